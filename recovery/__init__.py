@@ -1,0 +1,1 @@
+"""The core: deadlines, claims, runs, signals, recovery actions, workspaces and keys."""

@@ -1,0 +1,1 @@
+from recovery.admin import actions, gates, queues, runs, workspaces  # noqa: F401

@@ -1,0 +1,89 @@
+import json
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+
+from recovery import actions
+from recovery.admin.base import Operation, StateAdmin
+from recovery.admin.pages import Facts, Section, Summary, Table, link, value
+from recovery.errors import Invalid
+from recovery.models import RecoveryAction
+from recovery.models.actions import ActionState
+
+
+class ResolveForm(forms.Form):
+    version = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1)
+    resolution = forms.ChoiceField()
+    result = forms.CharField(required=False, help_text="What it would have returned: text, or JSON.")
+    note = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="How you know.")
+
+    def __init__(self, data: Any, action: RecoveryAction) -> None:
+        super().__init__(data, initial={"version": action.version})
+        review = actions.REVIEWS[action.kind]
+        choices = [(name, review.resolutions[name]) for name in action.resolutions]
+        self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
+        if not set(review.takes_result) & set(action.resolutions):
+            del self.fields["result"]
+
+
+def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any]) -> None:
+    def resolve_with(result: Any) -> None:
+        by = request.user.get_username()
+        actions.resolve(
+            action.id, data["resolution"], version=data["version"], by=by, result=result, note=data["note"]
+        )
+
+    typed = data.get("result") or "null"
+    try:
+        parsed = json.loads(typed)
+    except (ValueError, RecursionError):
+        parsed = typed
+    try:
+        resolve_with(parsed)
+    except Invalid:
+        if typed == "null":
+            raise
+        resolve_with(typed)  # a reference such as 12345, for an effect that returns text
+
+
+@admin.register(RecoveryAction)
+class RecoveryActionAdmin(StateAdmin):
+    list_display = ["__str__", "reason", "state", "workspace_id", "created_at"]
+    list_filter = ["state", "kind"]
+    ordering = ["state", "-pk"]
+    operations = [
+        Operation(
+            "resolve",
+            "Resolve",
+            "Check with the outside system first. Bide acts on your choice at once.",
+            _resolve,
+            offered=lambda action: action.state == ActionState.OPEN,
+            form=ResolveForm,
+        )
+    ]
+
+    def sections(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
+        facts = {
+            "Run": link(row.run),
+            "Opened": row.created_at,
+            "Version": row.version,
+            "Resolution": row.resolution,
+            "Resolved by": row.resolved_by,
+            "Resolved": row.resolved_at,
+            "Note": row.note,
+        }
+        return [
+            Summary(row.state, row.reason, self.buttons(request, row)),
+            Facts("Action", facts),
+            _evidence(row),
+        ]
+
+    def before_operation(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
+        return [Summary(row.state, row.reason), _evidence(row)]
+
+
+def _evidence(action: RecoveryAction) -> Table:
+    rows = [[item.at, item.kind.replace("_", " "), value(item.data)] for item in action.evidence]
+    return Table("Evidence", ["When", "What", "Details"], rows)

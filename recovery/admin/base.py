@@ -1,0 +1,189 @@
+"""Admin classes that keep to the user's workspaces, and that change state only through transitions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from unfold.admin import ModelAdmin
+
+from recovery.access import roles
+from recovery.admin.pages import Button, Section, page_url
+from recovery.errors import BideError
+from recovery.models import Role, Workspace
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+
+
+def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]:
+    """The workspaces in which the user has this role. Read once for each request."""
+    if "bide_roles" not in vars(request):
+        vars(request)["bide_roles"] = roles(request.user)
+    return [name for name, role in vars(request)["bide_roles"].items() if role.covers(at_least)]
+
+
+class WorkspaceAdmin(ModelAdmin):
+    """Rows that a workspace's admins edit. Roles decide, not Django's model permissions."""
+
+    view_role = Role.ADMIN
+    show_full_result_count = False
+
+    class Media:
+        css = {"all": ["bide/admin.css"]}
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        rows: QuerySet[Any] = super().get_queryset(request)
+        return rows.filter(workspace_id__in=administered(request, self.view_role))
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.related_model is Workspace:
+            kwargs["queryset"] = Workspace.objects.filter(name__in=administered(request))
+            kwargs["initial"] = DEFAULT_WORKSPACE
+        return super().formfield_for_foreignkey(db_field, request, **kwargs)
+
+    def may(self, request: HttpRequest, obj: Any = None, role: Role = Role.ADMIN) -> bool:
+        allowed = administered(request, role)
+        return obj.workspace_id in allowed if obj else bool(allowed)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, role=self.view_role)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, obj, self.view_role)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.may(request, obj)
+
+    def page(self, request: HttpRequest, title: str, **context: Any) -> TemplateResponse:
+        """Draw `sections`, then `form` with its `submit` button if there is one."""
+        base = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
+        return TemplateResponse(request, "bide/admin/page.html", base | context)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`."""
+
+    name: str
+    label: str
+    question: str
+    perform: Callable[[HttpRequest, Any, dict[str, Any]], object]
+    offered: Callable[[Any], bool] = lambda row: True
+    form: Callable[[Any, Any], forms.Form] = lambda data, row: forms.Form(data)
+    role: Role = Role.ADMIN
+    danger: bool = False
+
+
+class StateAdmin(WorkspaceAdmin):
+    """Rows that no form edits. A row's page is its `sections`, and `operations` are its transitions."""
+
+    view_role = Role.VIEWER
+    ordering = ["-pk"]
+    operations: Sequence[Operation] = ()
+
+    def sections(self, request: HttpRequest, row: Any) -> list[Section]:
+        raise NotImplementedError
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def buttons(self, request: HttpRequest, row: Any) -> list[Button]:
+        return [
+            Button(offer.label, reverse(f"admin:{self._url_name}", args=[row.pk, offer.name]), offer.danger)
+            for offer in self.operations
+            if offer.offered(row) and self.may(request, row, offer.role)
+        ]
+
+    @property
+    def _url_name(self) -> str:
+        return f"{self.opts.app_label}_{self.opts.model_name}_operate"
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.operate_view)
+        return [path("<str:object_id>/do/<slug:name>/", view, name=self._url_name), *super().get_urls()]
+
+    def _row(self, request: HttpRequest, object_id: str) -> Any:
+        row = self.get_object(request, object_id)
+        if row is None:
+            raise Http404
+        return row
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        row = self._row(request, object_id)
+        return self.page(request, str(row), original=row, sections=self.sections(request, row))
+
+    def operate_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+        row = self._row(request, object_id)
+        operation = next((offer for offer in self.operations if offer.name == name), None)
+        if operation is None:
+            raise Http404
+        if not self.may(request, row, operation.role):
+            raise PermissionDenied
+        form = operation.form(request.POST if request.method == "POST" else None, row)
+        if form.is_valid():
+            back = page_url(row)
+            try:
+                operation.perform(request, row, form.cleaned_data)
+            except BideError as error:
+                form.add_error(None, str(error))
+            else:
+                self.log_change(request, row, operation.label)
+                messages.success(request, f"{operation.label}: done.")
+                return redirect(back if self.get_object(request, object_id) else self._list_url)
+        return self.page(
+            request,
+            operation.label,
+            original=row,
+            sections=self.before_operation(request, row),
+            question=operation.question,
+            form=form,
+            submit=operation.label,
+            back=page_url(row),
+        )
+
+    def before_operation(self, request: HttpRequest, row: Any) -> list[Section]:
+        """What to show above an operation's form."""
+        return []
+
+    @property
+    def _list_url(self) -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+
+
+class DeploymentAdmin(StateAdmin):
+    """One screen, its `changelist_view`, about every workspace. Any admin reads it; a superuser saves it."""
+
+    view_role = Role.ADMIN
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        rows: QuerySet[Any] = self.model._default_manager.none()
+        return rows
+
+    def is_operator(self, request: HttpRequest) -> bool:
+        """Refuses whoever may not read the screen, or may not save it and tries to."""
+        operator = bool(getattr(request.user, "is_superuser", False))
+        if not self.has_view_permission(request) or (request.method == "POST" and not operator):
+            raise PermissionDenied
+        return operator

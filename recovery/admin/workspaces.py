@@ -1,0 +1,56 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest
+from unfold.admin import ModelAdmin
+
+from recovery.access import caller_in, new_key, stamp
+from recovery.admin.base import WorkspaceAdmin
+from recovery.admin.pages import Facts, code
+from recovery.models import ApiKey, Membership, Workspace
+
+
+@admin.register(Workspace)
+class WorkspacesAdmin(ModelAdmin):
+    list_display = ["name", "created_at"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # its name is its identity
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+@admin.register(Membership)
+class MembershipAdmin(WorkspaceAdmin):
+    list_display = ["user", "workspace", "role"]
+    list_filter = ["role"]
+
+
+@admin.register(ApiKey)
+class ApiKeyAdmin(WorkspaceAdmin):
+    """A key acts as its user, so only a superuser makes one for somebody else."""
+
+    list_display = ["__str__", "user", "workspace", "created_at"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        if obj:
+            return ["prefix", "user", "workspace", "created_at"]
+        return ["user", "workspace"] if getattr(request.user, "is_superuser", False) else ["workspace"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: Any) -> None:
+        obj.user_id = obj.user_id or request.user.pk
+        secret = new_key()
+        obj.prefix, obj.digest = stamp(secret)
+        obj.save()
+        # Shown on the response itself: a message would put the key in a cookie or the session.
+        vars(request)["bide_new_key"] = secret
+        if not caller_in(obj.workspace_id, obj.user):
+            messages.warning(request, f"It works once {obj.user} is a member of {obj.workspace_id}.")
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> Any:
+        facts = Facts("Copy the key now: it is not stored", {"Key": code(vars(request)["bide_new_key"])})
+        return self.page(request, "New API key", sections=[facts])

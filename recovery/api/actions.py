@@ -1,0 +1,83 @@
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from recovery import actions
+from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.models import RecoveryAction, Role
+from recovery.models.actions import ActionState
+from recovery.values import shown
+
+router = Router(tags=["Recovery"])
+
+
+class EvidenceOut(BaseModel):
+    kind: str
+    at: datetime
+    data: Any
+
+
+class ActionOut(BaseModel):
+    id: UUID
+    kind: str
+    subject: str
+    run_id: UUID | None
+    state: ActionState
+    version: int
+    reason: str
+    resolutions: list[str]
+    evidence: list[EvidenceOut]
+    resolution: str
+    resolved_by: str
+    note: str
+    created_at: datetime
+    resolved_at: datetime | None
+
+
+class ResolveIn(Body):
+    resolution: str
+    version: int = Field(ge=0, lt=2**31, description="The version whose evidence you read.")
+    result: Any = None
+    note: str = ""
+
+
+class ActionFilter(Paging):
+    state: Literal["open", "resolved", "all"] = "open"
+    run: UUID | None = None
+
+
+def show_action(action: RecoveryAction) -> ActionOut:
+    fields = {name: getattr(action, name) for name in ActionOut.model_fields}
+    evidence = [EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)) for item in action.evidence]
+    return ActionOut(**fields | {"evidence": evidence})
+
+
+@router.get("/recovery-actions", response=Page[ActionOut])
+def list_actions(request: HttpRequest, query: Query[ActionFilter]) -> Page[ActionOut]:
+    rows = RecoveryAction.objects.filter(workspace_id=caller(request).workspace)
+    if query.state != "all":
+        rows = rows.filter(state=query.state)
+    if query.run:
+        rows = rows.filter(run_id=query.run)
+    return page(rows, query, show_action)
+
+
+@router.get("/recovery-actions/{id}", response=ActionOut)
+def get_action(request: HttpRequest, id: str) -> ActionOut:
+    return show_action(caller(request).find(RecoveryAction.objects.all(), id))
+
+
+@router.post("/recovery-actions/{id}/resolve", response=ActionOut)
+def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ActionOut:
+    """Choose one of the action's `resolutions`. Another version, or a second choice, answers 409."""
+    who = caller(request, Role.ADMIN)
+    action = who.find(RecoveryAction.objects.all(), id)
+    return show_action(
+        actions.resolve(
+            action.id, body.resolution, version=body.version, by=who.name, result=body.result, note=body.note
+        )
+    )

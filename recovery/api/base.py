@@ -1,0 +1,150 @@
+"""What every route shares: authentication, errors as RFC 9457 problems, and paging."""
+
+import json
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, TypeVar
+from uuid import UUID
+
+import structlog
+from django.core.exceptions import RequestDataTooBig
+from django.db import InterfaceError, OperationalError
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI, Schema
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer, SessionAuth
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from recovery.access import Caller, caller_for_key, roles
+from recovery.errors import BideError, Forbidden, Invalid, TooLarge
+from recovery.models import Role
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.values import MAX_DEPTH, checked_text
+
+log = structlog.get_logger(__name__)
+
+Item = TypeVar("Item")
+Row = TypeVar("Row", bound=Model)
+
+# Text that is compared with, or saved in, a column.
+Text = Annotated[str, AfterValidator(lambda value: checked_text(value, "text", 10_000, blank=True))]
+
+
+class Body(BaseModel):
+    """A request's body. A misspelt field is refused rather than ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Paging(Schema):
+    limit: int = Field(50, ge=1, le=500)
+    cursor: UUID | None = Field(None, description="The `next` of the page before.")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: UUID | None
+
+
+def page(rows: QuerySet[Row], paging: Paging, show: Callable[[Row], Item]) -> Page[Item]:
+    """Newest first, by id."""
+    if paging.cursor:
+        rows = rows.filter(pk__lt=paging.cursor)
+    found = list(rows.order_by("-pk")[: paging.limit + 1])
+    more = len(found) > paging.limit
+    return Page(items=[show(row) for row in found[: paging.limit]], next=found[-2].pk if more else None)
+
+
+def caller(request: HttpRequest, role: Role = Role.VIEWER) -> Caller:
+    found: Caller = request.auth  # type: ignore[attr-defined]
+    return found.require(role)
+
+
+class _Key(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
+        return caller_for_key(token.strip())
+
+
+class _Session(SessionAuth):
+    def __call__(self, request: HttpRequest) -> Any:
+        # Asked only of a browser, so that a bad key is a 401 and not a CSRF failure.
+        if "Authorization" in request.headers or not request.user.is_authenticated:
+            return None
+        return super().__call__(request)
+
+    def authenticate(self, request: HttpRequest, key: str | None) -> Caller:
+        held = roles(request.user)
+        usual = DEFAULT_WORKSPACE if DEFAULT_WORKSPACE in held else next(iter(held), DEFAULT_WORKSPACE)
+        workspace = request.headers.get("Bide-Workspace", usual)
+        if workspace not in held:
+            raise Forbidden("You are not a member of that workspace.")
+        return Caller(request.user, workspace, held[workspace])
+
+
+class _Parser(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        try:
+            return json.loads(request.body)
+        except RequestDataTooBig:
+            raise TooLarge("body", "it is too large: a payload can be at most 1 MiB") from None
+        except RecursionError:
+            raise Invalid("body", f"it is nested more than {MAX_DEPTH} levels deep") from None
+        except ValueError as error:
+            raise BideError(f"The body is not JSON: {error}") from None
+
+
+def problem(status: int, code: str, detail: str, /, **extra: Any) -> HttpResponse:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "code": code, "detail": detail}
+    response = JsonResponse(
+        {**extra, **body, "status": status}, status=status, content_type="application/problem+json"
+    )
+    if status == HTTPStatus.UNAUTHORIZED:
+        response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _field(location: tuple[Any, ...]) -> str:
+    # ninja puts the source first, then for a body the name of the view's parameter.
+    return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or str(location[0])
+
+
+def _answer(request: HttpRequest, error: Any) -> HttpResponse:
+    if isinstance(error, HttpError) and isinstance(error.__cause__, BideError):
+        error = error.__cause__
+    if isinstance(error, ValidationError):
+        first, *rest = [(_field(item["loc"]), _message(item["msg"])) for item in error.errors[:20]]
+        error = Invalid(*first, *rest)
+    match error:
+        case BideError():
+            return problem(error.status, error.code, str(error), **error.extra)
+        case AuthenticationError():
+            return problem(401, "unauthorized", "Send a key as `Authorization: Bearer KEY`, or sign in.")
+        case HttpError():
+            code = HTTPStatus(error.status_code).name.lower()
+            return problem(error.status_code, code, str(error))
+        case Http404():
+            return problem(404, "not_found", "There is nothing at this address.")
+    log.error("request failed", exc_info=error)
+    if isinstance(error, OperationalError | InterfaceError):
+        return problem(503, "unavailable", "The database is busy or away. Send the request again.")
+    return problem(500, "internal", "Bide could not handle this request. Its log says where it failed.")
+
+
+def _message(text: str) -> str:
+    """A validator's `Invalid` has named the field already."""
+    return text.partition(": ")[2] or text if text.startswith("Value error, ") else text
+
+
+def make_api() -> NinjaAPI:
+    api = NinjaAPI(
+        title="Bide",
+        version="1",
+        urls_namespace="bide-api",
+        auth=[_Key(), _Session()],
+        parser=_Parser(),
+    )
+    for kind in (Exception, Http404, HttpError, ValidationError, AuthenticationError):
+        api.add_exception_handler(kind, _answer)
+    return api

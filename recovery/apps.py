@@ -1,0 +1,49 @@
+import importlib
+import os
+import sys
+from typing import Any
+
+from django.apps import AppConfig
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.db.models.signals import post_migrate
+
+
+class RecoveryConfig(AppConfig):
+    name = "recovery"
+    verbose_name = "Runs and recovery"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # These register checks, deadline kinds and reviews as they are imported.
+        for module in ("checks", "flows", "runs.activation", "runs.effects"):
+            importlib.import_module(f"recovery.{module}")
+        post_migrate.connect(_after_migrate, sender=self)
+        load_flows()
+
+
+def _after_migrate(using: str, **_: Any) -> None:
+    from recovery import statements
+    from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
+
+    if using == "default" and "bide_run" in connections[using].introspection.table_names():
+        statements.install()
+        Workspace.objects.get_or_create(name=DEFAULT_WORKSPACE)
+
+
+def load_flows() -> None:
+    from recovery.conf import conf
+    from recovery.runs import versions
+
+    if conf().flows and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # last, so that a user's `config` or `email.py` shadows nothing
+    for module in conf().flows:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise ImproperlyConfigured(
+                f"BIDE_FLOWS names {module}, but there is no such module in {os.getcwd()} or on the path."
+            ) from None
+    versions.current()

@@ -1,0 +1,63 @@
+-- See recovery/statements.py for how these are named and installed.
+
+-- `plan` is an arming.Plan. A null one arms nothing.
+CREATE OR REPLACE FUNCTION @arm(plan json, p_key text, p_workspace text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF plan IS NOT NULL THEN
+        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token)
+        SELECT p.kind, p_key, p_workspace, p.queue, p.due_at, p.look_at, p.token
+        FROM json_to_record(plan) AS p(kind text, queue text, due_at timestamptz, look_at timestamptz, token uuid)
+        ON CONFLICT (kind, key) DO UPDATE
+        SET queue = excluded.queue, due_at = excluded.due_at, look_at = excluded.look_at,
+            token = excluded.token, failures = 0, last_error = '';
+    END IF;
+END $$;
+
+-- Null if the deadline may not fire: its token is stale, it is not due, or its queue is paused.
+CREATE OR REPLACE FUNCTION @lateness(p_kind text, p_key text, p_token uuid, p_now timestamptz)
+RETURNS interval LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT p_now - d.due_at FROM bide_deadline d
+        WHERE d.kind = p_kind AND d.key = p_key AND d.token = p_token AND d.due_at <= p_now
+          AND NOT EXISTS (SELECT FROM bide_pause p WHERE p.queue = d.queue)
+    );
+END $$;
+
+-- The earliest look_at of each workspace in each queue that is not paused: one index probe for each.
+CREATE OR REPLACE FUNCTION @lanes(OUT o_queue text, OUT o_workspace text, OUT o_look_at timestamptz)
+RETURNS SETOF record LANGUAGE bounded AS $$
+BEGIN
+    o_queue := '';
+    o_workspace := '';
+    LOOP
+        SELECT queue, workspace_id, look_at INTO o_queue, o_workspace, o_look_at
+        FROM bide_deadline WHERE (queue, workspace_id) > (o_queue, o_workspace)
+        ORDER BY queue, workspace_id, look_at LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        IF NOT EXISTS (SELECT FROM bide_pause WHERE queue = o_queue) THEN
+            RETURN NEXT;
+        END IF;
+    END LOOP;
+END $$;
+
+-- Takes one page of a lane. What is due by p_horizon is marked as enqueued, and the rest is put off.
+CREATE OR REPLACE FUNCTION @rearm_page(
+    p_queue text, p_workspace text, p_before timestamptz, p_size int,
+    p_now timestamptz, p_horizon timestamptz, p_grace interval, p_lead interval
+) RETURNS TABLE (o_kind text, o_key text, o_token uuid, o_due_at timestamptz) LANGUAGE bounded AS $$
+BEGIN
+    RETURN QUERY
+    WITH page AS MATERIALIZED (
+        SELECT id FROM bide_deadline
+        WHERE queue = p_queue AND workspace_id = p_workspace AND look_at <= p_before
+        ORDER BY look_at LIMIT p_size FOR UPDATE SKIP LOCKED
+    ), taken AS (
+        UPDATE bide_deadline d
+        SET look_at = CASE WHEN d.due_at <= p_horizon THEN greatest(d.due_at, p_now, p_before) + p_grace
+                           ELSE d.due_at - p_lead END
+        WHERE d.id = ANY (ARRAY(SELECT id FROM page))
+        RETURNING d.kind, d.key, d.token, d.due_at
+    )
+    SELECT t.kind::text, t.key::text, t.token, t.due_at FROM taken t ORDER BY t.due_at;
+END $$;

@@ -1,0 +1,46 @@
+"""Secrets that must be read back. The first key encrypts, and every key decrypts."""
+
+import base64
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
+from django.db import models
+from django.utils.crypto import salted_hmac
+
+from recovery.conf import conf
+from recovery.errors import BideError
+
+
+class WrongKey(BideError):
+    status = 500
+    code = "wrong_key"
+
+
+def _keys() -> MultiFernet:
+    secrets = [*conf().encryption_keys, settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
+    derived = [salted_hmac("bide.encryption", "", secret, algorithm="sha256").digest() for secret in secrets]
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in derived])
+
+
+def encrypt(text: str) -> str:
+    return _keys().encrypt(text.encode()).decode()
+
+
+def decrypt(token: str) -> str:
+    try:
+        return _keys().decrypt(token).decode()
+    except InvalidToken:
+        raise WrongKey(
+            "A stored secret was encrypted with a key that is not set. Add that key to BIDE_ENCRYPTION_KEYS."
+        ) from None
+
+
+class EncryptedField(models.TextField):  # type: ignore[type-arg]
+    """Text that is encrypted in its column, so it cannot be searched. Empty stays empty."""
+
+    def get_prep_value(self, value: Any) -> Any:
+        return encrypt(value) if value else value
+
+    def from_db_value(self, value: Any, *_: Any) -> Any:
+        return decrypt(value) if value else value

@@ -1,0 +1,134 @@
+"""The errors that Bide raises, and how any error is made safe to keep."""
+
+import traceback
+from typing import Any
+
+import psycopg
+import pydantic
+from django.db import Error as DatabaseError
+
+MESSAGE_LIMIT = 2000
+
+
+class BideError(Exception):
+    """A refusal whose message names the cause and is safe to show. `extra` joins it in the API."""
+
+    status = 400
+    code = "bad_request"
+
+    def __init__(self, message: str = "", **extra: Any) -> None:
+        super().__init__(message)
+        self.extra = extra
+
+
+class Invalid(BideError, ValueError):
+    """A value does not fit. `field` names it."""
+
+    status = 422
+    code = "invalid"
+
+    def __init__(self, field: str, problem: str, *more: tuple[str, str]) -> None:
+        problems = [(storable(name), storable(text)) for name, text in ((field, problem), *more)]
+        super().__init__(
+            "; ".join(f"{name}: {text}" for name, text in problems),
+            errors=[{"field": name, "message": text} for name, text in problems],
+        )
+        self.field = field
+
+
+class TooLarge(Invalid):
+    status = 413
+    code = "too_large"
+
+
+class Forbidden(BideError):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(BideError, LookupError):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(BideError):
+    """Another decision was saved first."""
+
+    status = 409
+    code = "conflict"
+
+
+class Gone(BideError):
+    """What was to be answered has expired or been cancelled."""
+
+    status = 410
+    code = "gone"
+
+
+class Misuse(BideError):
+    """A call was made where it cannot keep its promise, such as a wait inside a step."""
+
+    code = "misuse"
+
+
+class TimedOut(BideError, TimeoutError):
+    """A wait reached its timeout."""
+
+    code = "timed_out"
+
+
+class RunFailed(BideError):
+    """The run whose result was asked for failed or was cancelled."""
+
+    code = "run_failed"
+
+
+class NotApplied(Exception):
+    """Raised by an effect, or its check, to say that nothing happened outside."""
+
+
+class StepFailed(Exception):
+    """A step or effect used up its attempts. It is also an instance of the error that it raised."""
+
+
+def storable(text: str, limit: int = MESSAGE_LIMIT) -> str:
+    """Spell out what PostgreSQL cannot store: NUL and lone surrogates."""
+    return text[:limit].encode(errors="backslashreplace").decode().replace("\x00", "\\x00")
+
+
+def problems(error: pydantic.ValidationError, root: str = "") -> list[tuple[str, str]]:
+    """Each field and its fault, without the value that pydantic would quote."""
+    return [
+        (".".join(str(part) for part in (root, *item["loc"]) if part != ""), item["msg"])
+        for item in error.errors(include_input=False, include_url=False)[:20]
+    ]
+
+
+def message(error: BaseException) -> str:
+    """The message of an error in users' code, less the values that libraries quote."""
+    if isinstance(error, pydantic.ValidationError):
+        return storable("; ".join(f"{field}: {text}" for field, text in problems(error)))
+    if isinstance(error, DatabaseError | psycopg.Error) and not isinstance(error, StepFailed):
+        cause = error.__cause__ or error
+        return f"{type(cause).__name__} (SQLSTATE {getattr(cause, 'sqlstate', None) or 'unknown'})"
+    return storable(str(error))
+
+
+def describe(error: BaseException) -> str:
+    """For the people who may read the run. Never log it: use `redact`."""
+    return f"{type(error).__name__}: {message(error)}".removesuffix(": ")
+
+
+def redact(error: BaseException) -> str:
+    """The type and the place of an error. Its message may quote a payload, so it is left out."""
+    places = traceback.extract_tb(error.__traceback__)
+    ours = [place for place in places if "site-packages" not in place.filename] or places
+    where = f" in {ours[-1].name}, line {ours[-1].lineno}" if ours else ""
+    if isinstance(error, DatabaseError | psycopg.Error):
+        return describe(error) + where
+    return type(error).__name__ + where
+
+
+def frames(error: BaseException) -> str:
+    """The traceback without its message."""
+    return storable("".join(traceback.format_tb(error.__traceback__)[-25:]), 10_000)

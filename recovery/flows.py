@@ -1,0 +1,137 @@
+"""What flow code may call. `start`, `signal` and `cancel` also work outside a flow."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.utils import timezone
+
+from recovery.durations import Duration, parse_moment
+from recovery.errors import Conflict
+from recovery.models import Run
+from recovery.runs.branches import gather, race
+from recovery.runs.context import current_branch, current_workspace, idempotency_key, in_flow
+from recovery.runs.definitions import Flow, find_flow, step
+from recovery.runs.endings import CHILD, cancel_run
+from recovery.runs.hot import Lease, Record
+from recovery.runs.recording import wait_for
+from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
+from recovery.runs.starting import RunHandle, start_run
+from recovery.runs.waits import TIMER
+
+__all__ = ["cancel", "child", "gather", "now", "race", "receive", "signal", "sleep", "start"]
+
+T = TypeVar("T")
+
+
+def timeout_at(timeout: Duration | datetime | None) -> Callable[[], datetime | None]:
+    """Read only when the wait opens, so a deploy may change a timeout without disturbing parked runs."""
+    return lambda: None if timeout is None else parse_moment(timeout, "timeout")
+
+
+@step(name="now")
+def _now() -> datetime:
+    return timezone.now()
+
+
+def now() -> datetime:
+    """The time when this call first ran."""
+    return _now()
+
+
+def sleep(duration: Duration | datetime, *, name: str = "sleep") -> None:
+    """Park for a duration, or until a time."""
+    wait_for(TIMER, name, None, summary="a timer", due_at=lambda: parse_moment(duration, "duration"))
+
+
+def receive(correlation: str, timeout: Duration | datetime | None = None, *, name: str = "receive") -> Any:
+    """Park until a signal with this correlation arrives, and return its payload. Raises `TimedOut`."""
+    checked_correlation(correlation)
+    return wait_for_signal(correlation, name, timeout_at(timeout), f"the signal “{correlation}”")
+
+
+def child(
+    flow: Flow[..., T] | str,
+    input: Mapping[str, Any] | None = None,
+    *,
+    timeout: Duration | datetime | None = None,
+    name: str | None = None,
+) -> T:
+    """Start another run and park until it finishes. Raises `RunFailed` or `TimedOut`."""
+    current_branch("bide.child()")
+    found = find_flow(flow)
+    found.encode_input(input)
+
+    def start_child(lease: Lease, wait: Record) -> None:
+        started_by = Run.objects.values_list("started_by", flat=True).get(id=lease.run_id)
+        start_run(found, input, workspace=lease.workspace, started_by=started_by, parent_call_id=wait.id)
+
+    result: T = wait_for(
+        CHILD,
+        name or found.name,
+        input or {},
+        summary=f"a child run of {found.name}",
+        due_at=timeout_at(timeout),
+        opened=start_child,
+        codec=found.result,
+        acts=True,
+    )
+    return result
+
+
+# In a flow, these three are steps that are safe to repeat. They are not written with the checkpoint,
+# because each locks another run.
+
+
+def start(
+    flow: Flow[..., T] | str,
+    input: Mapping[str, Any] | None = None,
+    *,
+    key: str | None = None,
+    workspace: str | None = None,
+) -> RunHandle[T]:
+    """Start a run, in the caller's transaction if there is one. The same key gives the same run."""
+    workspace = current_workspace(workspace)
+    if in_flow():
+        return RunHandle(*_start(find_flow(flow).name, input, key, workspace))
+    return start_run(flow, input, key=key, workspace=workspace)
+
+
+@step(name="start", retries=3)
+def _start(flow: str, input: Any, key: str | None, workspace: str) -> tuple[UUID, bool]:
+    handle: RunHandle[Any] = start_run(flow, input, key=key or idempotency_key(), workspace=workspace)
+    return handle.id, handle.created
+
+
+def signal(
+    correlation: str,
+    payload: Any = None,
+    *,
+    idempotency_key: str | None = None,
+    workspace: str | None = None,
+) -> Accepted:
+    """Send a signal, in the caller's transaction if there is one. An early one is kept for its wait."""
+    workspace, correlation = current_workspace(workspace), checked_correlation(correlation)
+    if in_flow():
+        return _signal(correlation, payload, idempotency_key, workspace)
+    return accept_signal(workspace, correlation, payload, idempotency_key)
+
+
+@step(name="signal", retries=3)
+def _signal(correlation: str, payload: Any, key: str | None, workspace: str) -> Accepted:
+    return accept_signal(workspace, correlation, payload, key or idempotency_key())
+
+
+def cancel(run: RunHandle[Any] | UUID | str, *, workspace: str | None = None) -> bool:
+    """Cancel a run and its children. False if it had already succeeded or failed."""
+    return _cancel(str(run.id if isinstance(run, RunHandle) else run), workspace)
+
+
+@step(name="cancel", retries=3)
+def _cancel(run_id: str, workspace: str | None) -> bool:
+    try:
+        cancel_run(run_id, workspace=workspace)
+    except Conflict:
+        return False
+    return True

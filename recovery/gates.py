@@ -1,0 +1,32 @@
+"""Feature gates. Off stops new emissions only: what exists stays readable and answerable."""
+
+from django.db.models import TextChoices
+
+from recovery.models import Switch
+
+
+class Gate(TextChoices):
+    HUMAN_TASK_PROJECTION = "human_task_projection", "Human task projection"
+    MCP_WRITE_TOOLS = "mcp_write_tools", "MCP write tools"
+    AGENT_GUARDRAIL_PROFILES = "agent_guardrail_profiles", "Agent guardrail profiles"
+    KNOWLEDGE_LIFECYCLE_WAITS = "knowledge_lifecycle_waits", "Knowledge lifecycle waits"
+
+    @property
+    def is_on(self) -> bool:
+        """Read each time, so a switch holds at once in every process."""
+        setting = Switch.objects.filter(gate=self.value).values_list("on", flat=True).first()
+        return self not in _OFF_AT_FIRST if setting is None else setting
+
+    def switch(self, on: bool, by: str = "") -> None:
+        Switch.objects.update_or_create(gate=self.value, defaults={"on": on, "by": by})
+
+
+# This one lets an outside agent change things, so an operator opts in.
+_OFF_AT_FIRST = {Gate.MCP_WRITE_TOOLS}
+
+WHEN_OFF = {
+    Gate.HUMAN_TASK_PROJECTION: "Off, a new ask makes no task. It parks until its wait is answered by id.",
+    Gate.MCP_WRITE_TOOLS: "Off, MCP clients can only read.",
+    Gate.AGENT_GUARDRAIL_PROFILES: "Off, profiles are not consulted, and every marked tool needs approval.",
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS: "Off, a flow cannot begin to wait for an index. Search still works.",
+}

@@ -1,0 +1,34 @@
+"""Waiting in a caller's process for a row to change, told by Redis instead of polling PostgreSQL."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from django.db import transaction
+
+from recovery.deadlines import broker
+
+# A hint can be lost, so the row is read again this often regardless.
+_RECHECK_SECONDS = 5.0
+
+
+def announce(subject: object) -> None:
+    """Tell whoever waits on this id, once the current transaction has committed."""
+    transaction.on_commit(lambda: broker.attempt(lambda: broker.client().publish(f"bide:{subject}", "")))
+
+
+def wait_until(done: Callable[[], bool], subject: object, seconds: float | None) -> bool:
+    if done():
+        return True
+    give_up = time.monotonic() + (float("inf") if seconds is None else seconds)
+    with closing(broker.client().pubsub()) as listener:
+        # The confirmation is the first message, so the row is read again once the hint cannot be missed.
+        listening = broker.attempt(lambda: listener.subscribe(f"bide:{subject}"))
+        while (left := give_up - time.monotonic()) > 0:
+            pause = min(left, _RECHECK_SECONDS)
+            listening = listening and broker.attempt(lambda: listener.get_message(timeout=pause))  # noqa: B023
+            if not listening:
+                time.sleep(min(pause, 1))
+            if done():
+                return True
+    return False

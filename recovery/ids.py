@@ -1,0 +1,22 @@
+"""Row ids."""
+
+import os
+import time
+from uuid import UUID
+
+from recovery.errors import NotFound
+
+
+def new_id() -> UUID:
+    """A version 7 UUID. Ids sort by time, so indexes grow at one end and lists page by id."""
+    milliseconds, rest = divmod(time.time_ns(), 1_000_000)
+    fraction = rest * 4096 // 1_000_000
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
+
+
+def parse_id(value: UUID | str, noun: str) -> UUID:
+    try:
+        return UUID(str(value).strip())
+    except ValueError:
+        raise NotFound(f"There is no such {noun}: its id is a UUID.") from None

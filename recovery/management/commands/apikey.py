@@ -1,0 +1,48 @@
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import Group
+from django.core.exceptions import ValidationError
+from django.core.management.base import CommandError, CommandParser
+from django.db import transaction
+
+from recovery.access import issue_key
+from recovery.management.base import BideCommand
+from recovery.models import Membership, Role, Workspace
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+
+
+class Command(BideCommand):
+    help = "Print a new API key for a user. The user, groups, workspace and membership are made if missing."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user")
+        parser.add_argument("--role", type=str.lower, choices=Role.values, help="member, for a new member")
+        parser.add_argument("--group", action="append", default=[], help="may be repeated")
+        parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
+
+    @transaction.atomic
+    def handle(self, user: str, role: str | None, group: list[str], workspace: str, **_: Any) -> str:
+        users: Any = get_user_model()
+        username = _clean(users, users.USERNAME_FIELD, user)
+        account = users._default_manager.get_or_create(
+            **{users.USERNAME_FIELD: username}, defaults={"password": make_password(None)}
+        )[0]
+        place = Workspace.objects.get_or_create(name=_clean(Workspace, "name", workspace))[0]
+        Membership.objects.update_or_create(
+            workspace=place, user=account, defaults={"role": role} if role else {}
+        )
+        if role == Role.ADMIN:
+            account.is_staff = True
+            account.save()
+        for name in group:
+            account.groups.add(Group.objects.get_or_create(name=_clean(Group, "name", name))[0])
+        return issue_key(account, place.name)
+
+
+def _clean(model: Any, field: str, value: str) -> str:
+    try:
+        return str(model._meta.get_field(field).clean(value.strip(), None))
+    except ValidationError as error:
+        raise CommandError(f"{model._meta.verbose_name} {value!r}: {' '.join(error.messages)}") from None

@@ -1,0 +1,35 @@
+"""What belongs to the deployment rather than to a workspace."""
+
+from django.db import models
+
+
+class Count(models.Model):
+    """A share of one counter. Each database connection adds to its own, so no two writers ever wait."""
+
+    pk = models.CompositePrimaryKey("name", "labels", "backend")
+    name = models.CharField(max_length=100)
+    labels = models.CharField(max_length=255)
+    backend = models.IntegerField()
+    value = models.BigIntegerField()
+
+    class Meta:
+        db_table = "bide_count"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.labels}"
+
+
+class Switch(models.Model):
+    """A feature gate that has been set. One with no row has its default."""
+
+    gate = models.CharField(primary_key=True, max_length=64)
+    on = models.BooleanField()
+    by = models.CharField(max_length=255, blank=True)
+    at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        db_table = "bide_switch"
+        verbose_name = "feature gate"
+
+    def __str__(self) -> str:
+        return self.gate

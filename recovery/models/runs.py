@@ -1,0 +1,215 @@
+"""A run and its history. Values are JSON text, since jsonb refuses NUL and reorders keys."""
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from recovery.ids import new_id
+from recovery.models.attempts import Claimable
+from recovery.models.workspaces import InWorkspace
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    BLOCKED = "blocked"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+class Run(Claimable):
+    """Its claim is the lease. While it runs, `worker`, `claimed_at` and the versions are its open segment."""
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    flow = models.CharField(max_length=255)
+    key = models.CharField(max_length=255, null=True, blank=True)
+    status = models.CharField(max_length=16, choices=Status, db_default=Status.QUEUED.value)
+    input = models.TextField()
+    result = models.TextField(db_default="null")
+    revision = models.PositiveIntegerField(db_default=0)
+    traceback = models.TextField(blank=True, db_default="")
+    retryable = models.BooleanField(db_default=False)
+    failed_call_id = models.UUIDField(null=True, blank=True)
+    crashes = models.PositiveSmallIntegerField(db_default=0)
+    misfit_since = models.DateTimeField(null=True, blank=True)
+    parent_call_id = models.UUIDField(null=True, blank=True)
+    started_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.DO_NOTHING,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_constraint=False,
+        db_index=False,
+    )
+    created_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True, blank=True)
+    compute_ms = models.FloatField(db_default=0.0)
+    claimed_at = models.DateTimeField(null=True, blank=True)
+    worker = models.CharField(max_length=255, blank=True, db_default="")
+    code_version = models.CharField(max_length=64, blank=True, db_default="")
+    policy_version = models.CharField(max_length=64, blank=True, db_default="")
+
+    class Meta(Claimable.Meta):
+        db_table = "bide_run"
+        constraints = [
+            *Claimable.Meta.constraints,
+            models.UniqueConstraint(
+                fields=["workspace", "key"], condition=Q(key__isnull=False), name="bide_run_key"
+            ),
+            models.UniqueConstraint(
+                fields=["parent_call_id"], condition=Q(parent_call_id__isnull=False), name="bide_run_parent"
+            ),
+            models.CheckConstraint(
+                condition=Q(status=Status.RUNNING, attempt_id__isnull=False)
+                | (~Q(status=Status.RUNNING) & Q(attempt_id=None)),
+                name="bide_run_lease_only_while_running",
+            ),
+        ]
+        indexes = [models.Index(fields=["workspace", "status", "id"], name="bide_run_status")]
+
+    def __str__(self) -> str:
+        return f"{self.flow} {self.key or self.id}"
+
+    @property
+    def parent(self) -> "Run | None":
+        return Run.objects.filter(calls=self.parent_call_id).first() if self.parent_call_id else None
+
+
+class CallState(models.TextChoices):
+    WAITING = "waiting"  # an open wait, or the backoff before another attempt
+    READY = "ready"  # due another attempt
+    RUNNING = "running"  # an effect under its claim
+    CHECKING = "checking"  # an effect whose check is to ask the provider
+    UNKNOWN = "unknown"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+class Call(Claimable):
+    """One recorded call of a flow: a step, an effect, a wait or the winner of a race."""
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="calls", db_index=False)
+    branch = models.TextField(blank=True)
+    name = models.CharField(max_length=255)
+    count = models.PositiveIntegerField()
+    kind = models.CharField(max_length=32)
+    digest = models.CharField(max_length=64)
+    state = models.CharField(max_length=16, choices=CallState)
+    result = models.TextField(db_default="null")
+    error = models.TextField(blank=True, db_default="")
+    summary = models.TextField(blank=True, db_default="")
+    correlation = models.CharField(max_length=255, null=True, blank=True)
+    has_check = models.BooleanField(db_default=False)
+    lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay never meets it
+    due_at = models.DateTimeField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    settled_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta(Claimable.Meta):
+        db_table = "bide_call"
+        constraints = [
+            *Claimable.Meta.constraints,
+            models.UniqueConstraint(fields=["run", "branch", "name", "count"], name="bide_call_identity"),
+        ]
+        indexes = [
+            models.Index(
+                fields=["workspace", "correlation", "id"],
+                condition=Q(state=CallState.WAITING, correlation__isnull=False),
+                name="bide_call_listening",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return call_label(self.branch, self.name, self.count)
+
+
+def call_label(branch: str, name: str, count: int) -> str:
+    return name + (f" #{count}" if count > 1 else "") + (f" in {branch.strip('/')}" if branch else "")
+
+
+class Closure(models.TextChoices):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    BLOCKED = "blocked"
+    SHUTDOWN = "shutdown"
+    WAITING_APPROVAL = "waiting-approval"
+    WAITING_TIMER = "waiting-timer"
+    WAITING_EVENT = "waiting-event"
+    WORKER_CRASH = "worker-crash"
+
+
+class Segment(models.Model):
+    """One activation of a run, written as it closes. Its id was the lease's."""
+
+    id = models.UUIDField(primary_key=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="segments")
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField()
+    closure = models.CharField(max_length=32, choices=Closure)
+    worker = models.CharField(max_length=255)
+    code_version = models.CharField(max_length=64)
+    policy_version = models.CharField(max_length=64)
+
+    class Meta:
+        db_table = "bide_segment"
+
+    def __str__(self) -> str:
+        return self.closure
+
+    @property
+    def compute_ms(self) -> float:
+        return (self.ended_at - self.started_at).total_seconds() * 1000
+
+
+class ReceiptState(models.TextChoices):
+    ACCEPTED = "accepted"
+    CONSUMED = "consumed"
+
+
+class Receipt(InWorkspace):
+    """A signal, or a person's answer, as it was accepted."""
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    correlation = models.CharField(max_length=255)
+    idempotency_key = models.CharField(max_length=255)
+    payload = models.TextField()
+    digest = models.CharField(max_length=64)
+    state = models.CharField(max_length=16, choices=ReceiptState, default=ReceiptState.ACCEPTED)
+    wait = models.OneToOneField(Call, models.CASCADE, null=True, blank=True, related_name="receipt")
+    sender = models.CharField(max_length=255, blank=True)
+    accepted_at = models.DateTimeField(default=timezone.now)
+    consumed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        db_table = "bide_receipt"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["workspace", "correlation", "idempotency_key"], name="bide_receipt_once"
+            ),
+            models.CheckConstraint(
+                condition=Q(state=ReceiptState.ACCEPTED, wait=None)
+                | Q(state=ReceiptState.CONSUMED, wait__isnull=False),
+                name="bide_receipt_consumed_by_a_wait",
+            ),
+        ]
+        indexes = [
+            models.Index(
+                fields=["workspace", "correlation", "id"],
+                condition=Q(state=ReceiptState.ACCEPTED),
+                name="bide_receipt_buffered",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.correlation} ({self.idempotency_key})"

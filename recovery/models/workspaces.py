@@ -1,0 +1,76 @@
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from recovery.ids import new_id
+
+DEFAULT_WORKSPACE = "default"
+
+
+class Workspace(models.Model):
+    name = models.SlugField(primary_key=True, max_length=64)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        db_table = "bide_workspace"
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class InWorkspace(models.Model):
+    # No constraint in the database: every insert would take a share lock on one workspace row.
+    workspace = models.ForeignKey(
+        Workspace,
+        models.PROTECT,
+        related_name="+",
+        db_default=DEFAULT_WORKSPACE,
+        db_constraint=False,
+        db_index=False,
+    )
+
+    class Meta:
+        abstract = True
+
+
+class Role(models.TextChoices):
+    """In rising order: a viewer reads, a member also starts and answers, an admin also recovers."""
+
+    VIEWER = "viewer"
+    MEMBER = "member"
+    ADMIN = "admin"
+
+    def covers(self, other: "Role") -> bool:
+        return Role.values.index(self) >= Role.values.index(other)
+
+
+class Membership(models.Model):
+    workspace = models.ForeignKey(Workspace, models.CASCADE, default=DEFAULT_WORKSPACE)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="bide_memberships")
+    role = models.CharField(max_length=16, choices=Role, default=Role.MEMBER)
+
+    class Meta:
+        db_table = "bide_membership"
+        constraints = [models.UniqueConstraint(fields=["workspace", "user"], name="bide_membership_once")]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.workspace_id}"
+
+
+class ApiKey(models.Model):
+    """Acts as its user in one workspace, with whatever role the user has there at the time."""
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    workspace = models.ForeignKey(Workspace, models.CASCADE)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    prefix = models.CharField(max_length=16)
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        db_table = "bide_api_key"
+        verbose_name = "API key"
+
+    def __str__(self) -> str:
+        return f"{self.prefix}…"

@@ -1,0 +1,31 @@
+"""Requests to addresses that users supply. Private ranges are refused unless BIDE_ALLOW_HOSTS lists them."""
+
+import requests
+from requests_hardened.config import Config
+from requests_hardened.ip_filter import InvalidIPAddress
+from requests_hardened.manager import Manager
+from urllib3.util import parse_url
+
+from recovery.conf import conf
+
+PrivateAddress = InvalidIPAddress  # raised before anything is sent
+
+
+def is_allowed(host: str, port: int | None = None) -> bool:
+    allowed = {entry.lower() for entry in conf().allow_hosts}
+    return bool({host.lower(), f"{host.lower()}:{port}"} & allowed)
+
+
+def session_for(url: str, timeout: float) -> requests.Session:
+    """For this URL's host alone. It follows no redirect, and connects to the address that it checked."""
+    parts = parse_url(url)  # the parser that will make the connection
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    config = Config(
+        ip_filter_enable=not is_allowed(parts.host or "", port),
+        ip_filter_allow_loopback_ips=False,
+        never_redirect=True,
+        default_timeout=(min(timeout, 10), timeout),
+        user_agent_override="Bide",
+    )
+    session: requests.Session = Manager(config).get_session()
+    return session

@@ -1,0 +1,169 @@
+"""One activation of a run: take its lease, replay its flow, and park or finish it."""
+
+from uuid import UUID
+
+import structlog
+
+from recovery import hints
+from recovery.deadlines.arming import Plan
+from recovery.draining import draining
+from recovery.errors import Invalid, Misuse, describe, frames
+from recovery.models import Call
+from recovery.models.runs import CallState, Closure, Status
+from recovery.runs import hot
+from recovery.runs.blocking import LEASES, announce_block, hand_back_misfit
+from recovery.runs.definitions import FLOWS
+from recovery.runs.endings import REPORT, end_run
+from recovery.runs.failures import Failure
+from recovery.runs.hot import Lease, Record
+from recovery.runs.replay import Branch, Changed, Drain, Lost, Misfit, Overflow, Replay
+from recovery.runs.waits import WAIT_KINDS, withdraw_waits
+from recovery.transactions import persistently, transition
+
+log = structlog.get_logger(__name__)
+
+
+def activate(key: str, token: str) -> bool:
+    lease = hot.claim_run(UUID(key), token, LEASES.kind)
+    if lease is None:
+        return False
+    with LEASES.renewed(lease.claim), structlog.contextvars.bound_contextvars(run=key):
+        try:
+            _drive(lease)
+        except Lost:
+            log.info("the run was cancelled or taken over, so this worker leaves it")
+        except Drain:
+            persistently(lambda: _release(lease, Status.QUEUED, Closure.SHUTDOWN, then=Plan.of(hot.WAKE)))
+        except Misfit as halt:
+            reason = str(halt)
+            persistently(lambda: hand_back_misfit(lease, reason))
+        except Overflow as halt:
+            reason = str(halt)
+            persistently(lambda: _fail(lease, reason))
+    return True
+
+
+hot.WAKE.shortcut = activate
+
+
+def _drive(lease: Lease) -> None:
+    replay = Replay(lease, lease.revision, []) if lease.first else Replay.load(lease)
+    while True:
+        try:
+            if _run_pass(replay):
+                return
+        except Changed:
+            replay = Replay.load(lease)
+
+
+def _run_pass(replay: Replay) -> bool:
+    """Says whether the activation is over."""
+    lease = replay.lease
+    flow = FLOWS.get(lease.flow)
+    if flow is None:
+        raise Misfit(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
+    try:
+        arguments, codec = flow.input.decode(lease.input, "input"), flow.result
+    except (Invalid, Misuse) as refusal:
+        raise Misfit(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
+
+    replay.begin_pass()
+    body = Branch(replay)
+    result, error = body.run(lambda: codec.encode(flow(**arguments), "result"))
+    if replay.deferred and replay.unvisited:
+        missed = min(replay.unvisited, key=lambda record: record.id)
+        raise Misfit(
+            f"The code reached {replay.deferred} without revisiting the recorded {missed.kind} {missed}. "
+            "If that was renamed, pin its old name with name=."
+        )
+    if replay.deferred:
+        return False
+    if body.parked:
+        replay.write(lambda: _park(replay))
+    elif error is None:
+        replay.write(lambda: _succeed(replay, result))
+    elif isinstance(error, SystemExit) and draining():
+        raise error  # the pool is ending this process
+    else:
+        _fail_on(replay, error)
+    return True
+
+
+def _release(
+    lease: Lease,
+    status: Status,
+    closure: Closure,
+    *,
+    revision: int | None = None,
+    result: str = "null",
+    then: Plan | None = None,
+) -> bool:
+    written = hot.release_run(
+        lease.run_id, lease.claim.attempt_id, status, closure, revision=revision, result=result, then=then
+    )
+    if written == "changed":
+        raise Changed
+    return written == "saved"
+
+
+def parks_as(waits: list[Record]) -> Closure:
+    closures = {
+        WAIT_KINDS[wait.kind].parks_as if wait.state == CallState.WAITING else Closure.WAITING_EVENT
+        for wait in waits
+    }
+    ranked = (Closure.WAITING_APPROVAL, Closure.WAITING_EVENT, Closure.WAITING_TIMER)
+    return next((closure for closure in ranked if closure in closures), Closure.WAITING_EVENT)
+
+
+def _park(replay: Replay) -> None:
+    unknown = next((record for record in replay.parked_on if record.state == CallState.UNKNOWN), None)
+    if unknown:
+        _block(replay, unknown)
+    else:
+        _release(replay.lease, Status.WAITING, parks_as(replay.parked_on), revision=replay.revision)
+
+
+@transition
+def _block(replay: Replay, unknown: Record) -> None:
+    if _release(replay.lease, Status.BLOCKED, Closure.BLOCKED, revision=replay.revision):
+        announce_block(replay.lease.run_id, unknown.stop_reason)
+
+
+def _succeed(replay: Replay, result: str) -> None:
+    lease = replay.lease
+
+    def finish() -> bool:
+        report = Plan.of(REPORT) if lease.parent_call_id else None
+        return _release(lease, Status.SUCCEEDED, Closure.COMPLETED, result=result, then=report)
+
+    @transition
+    def finish_and_withdraw() -> None:
+        if finish():
+            withdraw_waits(Call.objects.filter(run_id=lease.run_id))
+
+    # A wait is still open here only if a deploy took it out of the code.
+    if any(record.state in (CallState.WAITING, CallState.READY) for record in replay.records.values()):
+        finish_and_withdraw()
+    else:
+        finish()
+    hints.announce(lease.run_id)
+
+
+def _fail_on(replay: Replay, error: BaseException) -> None:
+    call_id = getattr(error, "bide_call_id", None) or getattr(error.__cause__, "bide_call_id", None)
+    call = next((record for record in replay.records.values() if record.id == call_id), None)
+    reason, traceback = describe(error), frames(error)
+    if call and hasattr(error, "bide_call_id"):
+        failure = Failure.read(call.error)
+        reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
+        traceback = failure.traceback or traceback
+    replay.write(
+        lambda: _fail(replay.lease, reason, traceback=traceback, failed_call_id=call_id, retryable=True)
+    )
+
+
+@transition
+def _fail(lease: Lease, reason: str, **details: object) -> None:
+    run = hot.lock_run(lease.run_id)
+    if run and run.attempt_id == lease.claim.attempt_id:
+        end_run(run, Status.FAILED, reason, **details)

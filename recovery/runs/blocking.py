@@ -1,0 +1,101 @@
+"""A run that cannot go on by itself: it keeps killing its worker, or no longer fits its code."""
+
+import random
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery import hints
+from recovery.actions import Review, add_evidence
+from recovery.claims import Claims
+from recovery.conf import conf
+from recovery.deadlines.arming import Plan
+from recovery.errors import storable
+from recovery.models import RecoveryAction, Run
+from recovery.models.actions import ActionState
+from recovery.models.runs import FINISHED, Closure, Status
+from recovery.runs import hot
+from recovery.runs.endings import end_run, run_stopped
+from recovery.runs.hot import Lease
+from recovery.transactions import transition
+
+MAX_CRASHES = 3
+
+
+def announce_block(run_id: UUID, reason: str) -> None:
+    Run.objects.filter(id=run_id).update(stop_reason=storable(reason))
+    run_stopped.send(Run, run=Run.objects.get(id=run_id))
+    hints.announce(run_id)
+
+
+def unblock(run_id: UUID) -> None:
+    """Let it replay, unless a question about the run as a whole is still open."""
+    held = RecoveryAction.objects.filter(subject=str(run_id), state=ActionState.OPEN).exists()
+    hot.wake_run(run_id, unblock=not held)
+
+
+def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+    run = Run.objects.get(id=action.subject)
+    if resolution == "retry":
+        unblock(run.id)
+    else:
+        end_run(run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
+
+
+_FAIL = {"fail": "Fail the run."}
+CRASH_LOOP = Review("crash_loop", {"retry": "The cause is fixed. Run it again.", **_FAIL}, _decide)
+MISFIT = Review("code_mismatch", {"retry": "Code that fits is deployed. Replay it.", **_FAIL}, _decide)
+
+
+@receiver(run_stopped)
+def _close_questions(run: Run, **_: Any) -> None:
+    if run.status in FINISHED:
+        CRASH_LOOP.close(run.id, run.status)
+        MISFIT.close(run.id, run.status)
+
+
+def _block(run: Run, review: Review, reason: str) -> None:
+    facts = {"worker": run.worker, "code_version": run.code_version, "revision": run.revision}
+    add_evidence(run.id, review.kind, facts, workspace=run.workspace_id)
+    review.open(run.id, reason, workspace=run.workspace_id, run_id=run.id)
+    announce_block(run.id, reason)
+
+
+def _lease_lapsed(run: Run, lease_id: UUID) -> None:
+    progress = run.calls.filter(Q(settled_at__gte=run.claimed_at) | Q(created_at__gte=run.claimed_at))
+    crashes = 1 if progress.exists() else run.crashes + 1
+    if crashes >= MAX_CRASHES:
+        hot.release_run(run.id, lease_id, Status.BLOCKED, Closure.WORKER_CRASH, at=run.heartbeat_at)
+        _block(run, CRASH_LOOP, f"Its worker died {crashes} times running while it ran this run.")
+        return
+    # Runs that died together are spread out, so that the one at fault stops taking the others with it.
+    at = timezone.now() + timedelta(seconds=random.uniform(0, 3)) if crashes > 1 else None
+    hot.release_run(
+        run.id, lease_id, Status.QUEUED, Closure.WORKER_CRASH, at=run.heartbeat_at, then=Plan.of(hot.WAKE, at)
+    )
+    Run.objects.filter(id=run.id).update(crashes=crashes, misfit_since=run.misfit_since)
+
+
+LEASES = Claims(Run, "run.lease", _lease_lapsed, lock=hot.lock_run)
+
+
+@transition
+def hand_back_misfit(lease: Lease, reason: str) -> None:
+    """During a rolling deploy another worker may have code that fits, so it is tried for a while."""
+    run, now = hot.lock_run(lease.run_id), timezone.now()
+    if run is None or run.attempt_id != lease.claim.attempt_id:
+        return
+    since, grace = run.misfit_since or now, conf().deploy_grace
+    if now - since >= grace:
+        hot.release_run(run.id, lease.claim.attempt_id, Status.BLOCKED, Closure.BLOCKED)
+        _block(run, MISFIT, reason)
+        return
+    again = min(now + max(now - since, timedelta(seconds=1)), since + grace)
+    hot.release_run(
+        run.id, lease.claim.attempt_id, Status.QUEUED, Closure.WAITING_TIMER, then=Plan.of(hot.WAKE, again)
+    )
+    Run.objects.filter(id=run.id).update(misfit_since=since, stop_reason=storable(reason))

@@ -1,0 +1,96 @@
+"""`gather` and `race`. Branches take turns on one thread: it is their waits that overlap."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from django.db.models import Q
+from django.utils import timezone
+
+from recovery.errors import Invalid
+from recovery.models import Call
+from recovery.models.runs import CallState
+from recovery.runs.context import current_branch
+from recovery.runs.hot import Record
+from recovery.runs.replay import Branch, Replay
+from recovery.runs.signals import give_back
+from recovery.runs.waits import withdraw_waits
+
+MAX_PATH = 1000  # a branch's path is part of an index key
+
+
+def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, racing: bool) -> list[Branch]:
+    if not all(map(callable, callables)):
+        raise Invalid(name, "give it callables, as in `lambda: step(x)`, not their results")
+    stem = f"{parent.path}/{quote(name, safe='')}#{count}"
+    if len(stem) > MAX_PATH:
+        raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
+    return [
+        Branch(parent.replay, f"{stem}.{index + 1}", in_race=racing or parent.in_race)
+        for index in range(len(callables))
+    ]
+
+
+def gather(*callables: Callable[[], Any], name: str = "gather") -> list[Any]:
+    """Run every callable, opening all their waits before parking, and return their results in order.
+
+    If one raises, the others still finish. Then the first error is raised.
+    """
+    parent = current_branch("bide.gather()")
+    branches = _fork(parent, name, parent.count(name), callables, racing=False)
+    ends = [branch.run(function) for branch, function in zip(branches, callables, strict=True)]
+    if any(branch.parked for branch in branches):
+        parent.park()
+    for _, error in ends:
+        if error:
+            raise error
+    return [value for value, _ in ends]
+
+
+def race(*callables: Callable[[], Any], name: str = "race") -> Any:
+    """Return or raise as the first callable to finish does, and withdraw the others' waits."""
+    parent = current_branch("bide.race()")
+    if not callables:
+        raise Invalid(name, "give it at least one callable")
+    replay = parent.replay
+    record = parent.visit("race", name, str(len(callables)))
+    branches = _fork(parent, name, record.count, callables, racing=True)
+    if record.state is None:
+        # If several waits ended before this pass, the branch that was ready first is asked first.
+        now = timezone.now()
+        order = sorted(range(len(branches)), key=lambda i: replay.last_settled.get(branches[i].path, now))
+    else:
+        order = [json.loads(record.result)]
+    parked_before = len(replay.parked_on)
+    for index in order:
+        value, error = branches[index].run(callables[index])
+        if branches[index].parked:
+            continue
+        if record.state is None:
+            _decide(replay, record, index, [branch.path for branch in branches])
+            del replay.parked_on[parked_before:]
+        if error:
+            raise error
+        return value
+    parent.park()
+
+
+def _decide(replay: Replay, record: Record, winner: int, paths: list[str]) -> None:
+    record.state, record.result, record.attempts = CallState.SUCCEEDED, json.dumps(winner), 1
+    won = paths[winner]
+
+    def save() -> set[Any]:
+        replay.save(record)
+        losers = Call.objects.filter(
+            run_id=replay.lease.run_id, branch__startswith=won.rpartition(".")[0] + "."
+        ).exclude(Q(branch=won) | Q(branch__startswith=won + "/"))
+        lost = set(losers.values_list("id", flat=True))
+        if lost:
+            losers = Call.objects.filter(id__in=lost)
+            losers.update(lost=True)
+            withdraw_waits(losers)
+            give_back(losers)
+        return lost
+
+    replay.forget(replay.checkpoint(save))

@@ -1,0 +1,248 @@
+"""The decorators `flow`, `step` and `effect`. They can be used before Django is set up."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Generic, NotRequired, ParamSpec, Protocol, TypeVar, get_type_hints, overload
+
+from pydantic import PydanticUserError, with_config
+from typing_extensions import TypedDict
+
+from recovery.durations import Duration, parse_duration
+from recovery.errors import Invalid, Misuse
+from recovery.retry import Retry
+from recovery.runs.context import current_branch, in_flow
+from recovery.values import Codec, canonical, checked_text
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FLOWS: dict[str, "Flow[..., Any]"] = {}
+# To check a result that a reviewer gives. A name that two effects share maps to None.
+EFFECT_STEPS: dict[str, "Step | None"] = {}
+POLICIES: dict[str, str] = {}  # each step's retries and timeout, for the policy version
+
+
+class Annotated:
+    """A function whose values are saved through its annotations, which are read at first use."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        if not callable(function):
+            raise Misuse("Give a decorator's options by keyword, as in @bide.step(retries=3).")
+        self.function = function
+        self.name = checked_text(name or function.__name__, "name", 200)
+        self.signature = inspect.signature(function)
+
+    def _codec(self, choose: Callable[[dict[str, Any]], Any]) -> Codec:
+        try:
+            return Codec(choose(get_type_hints(self.function, include_extras=True)))
+        except (NameError, PydanticUserError) as error:
+            cause = str(error).partition(". ")[0]
+            raise Misuse(f"The annotations of {self.name} do not describe saveable data: {cause}") from None
+
+    @functools.cached_property
+    def result(self) -> Codec:
+        return self._codec(lambda hints: hints.get("return", Any))
+
+
+class Flow(Annotated, Generic[P, T]):
+    """A function that can be started as a run. Called directly, it runs inline."""
+
+    def __init__(self, function: Callable[P, T], name: str | None) -> None:
+        super().__init__(function, name)
+        functools.update_wrapper(self, function, updated=())
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise Misuse(f"The flow {self.name} must be a plain `def`. Its steps may be `async def`.")
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
+            raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
+        self.file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = self.function(*args, **kwargs)
+        return result
+
+    @functools.cached_property
+    def input(self) -> Codec:
+        return self._codec(self._input_type)
+
+    def _input_type(self, hints: dict[str, Any]) -> Any:
+        named = {n: p for n, p in self.signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        fields = {
+            name: hints.get(name, Any) if given.default is given.empty else NotRequired[hints.get(name, Any)]
+            for name, given in named.items()
+        }
+        return with_config(
+            extra="forbid" if len(named) == len(self.signature.parameters) else "allow",
+            ser_json_inf_nan="constants",
+            ser_json_bytes="base64",
+            val_json_bytes="base64",
+        )(TypedDict(self.name, fields))  # type: ignore[operator]
+
+    def encode_input(self, input: Mapping[str, Any] | None) -> str:
+        if not isinstance(input, Mapping | None):
+            raise Invalid("input", f"give {self.name} its arguments by name, as in {{'order': 'A-17'}}")
+        text = self.input.encode(dict(input or {}), "input")
+        self.input.decode(text, "input")  # what cannot be read back is refused now, not by a worker
+        return text
+
+
+def find_flow(flow: "Flow[..., Any] | str") -> "Flow[..., Any]":
+    if isinstance(flow, Flow):
+        return flow
+    if not isinstance(flow, str):
+        raise Invalid("flow", "give a function marked with @bide.flow, or its name")
+    if flow in FLOWS:
+        return FLOWS[flow]
+    near = difflib.get_close_matches(flow[:200].lower(), FLOWS, 1)
+    hint = f"did you mean {near[0]}?" if near else "is its module listed in BIDE_FLOWS?"
+    raise Invalid("flow", f"there is no flow named {flow[:200]!r}: {hint}")
+
+
+@overload
+def flow(function: Callable[P, T], /) -> Flow[P, T]: ...
+@overload
+def flow(*, name: str | None = None) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
+def flow(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Mark a function as a flow. It runs from the top at each resume, so its work belongs in steps."""
+
+    def register(function: Callable[P, T]) -> Flow[P, T]:
+        made = Flow(function, name)
+        other = FLOWS.get(made.name, made)
+        if other.file != made.file:
+            raise Misuse(f"{other.file} and {made.file} both have a flow named {made.name}. Pass name=.")
+        FLOWS[made.name] = made
+        return made
+
+    return register if function is None else register(function)
+
+
+@dataclass(frozen=True)
+class Policy:
+    retry: Retry
+    timeout: timedelta | None
+
+    @classmethod
+    def of(cls, retries: int, backoff: Duration, timeout: Duration | None) -> "Policy":
+        if not isinstance(retries, int) or retries < 0:
+            raise Invalid("retries", "it must be a whole number, 0 or more")
+        first = parse_duration(backoff, "backoff")
+        return cls(
+            Retry(retries + 1, first, cap=max(first, timedelta(hours=1))),
+            None if timeout is None else parse_duration(timeout, "timeout"),
+        )
+
+
+class Step(Annotated):
+    """A step or an effect."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        policy: Policy,
+        check: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(function, name)
+        self.policy = policy
+        self.check = check
+        POLICIES[f"{function.__module__}.{self.name}"] = repr(policy)
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """By name and without defaults, so that a deploy may add a parameter."""
+        return canonical(self.signature.bind(*args, **kwargs).arguments, f"the arguments of {self.name}")
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Callable[P, T]: ...
+
+
+@overload
+def step(function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+@overload
+def step(function: Callable[P, T], /) -> Callable[P, T]: ...
+@overload
+def step(
+    *, name: str | None = ..., retries: int = ..., backoff: Duration = ..., timeout: Duration | None = ...
+) -> Decorator: ...
+def step(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retries: int = 0,
+    backoff: Duration = "1s",
+    timeout: Duration | None = None,
+) -> Any:
+    """Mark work that is safe to repeat. It runs at least once, and its result is saved.
+
+    Outside a flow, or inside another step, it is an ordinary call.
+    """
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        made = Step(function, name, Policy.of(retries, backoff, timeout))
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not in_flow():
+                return function(*args, **kwargs)
+            from recovery.runs.steps import run_step
+
+            return run_step(made, args, kwargs)
+
+        return call
+
+    return wrap if function is None else wrap(function)
+
+
+@overload
+def effect(function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+@overload
+def effect(function: Callable[P, T], /) -> Callable[P, T]: ...
+@overload
+def effect(
+    *,
+    name: str | None = ...,
+    retries: int = ...,
+    backoff: Duration = ...,
+    timeout: Duration | None = ...,
+    check: Callable[..., Any] | None = ...,
+) -> Decorator: ...
+def effect(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retries: int = 3,
+    backoff: Duration = "1s",
+    timeout: Duration | None = None,
+    check: Callable[..., Any] | None = None,
+) -> Any:
+    """Mark work that must not be repeated. It runs at most once, and an unknown outcome goes to review.
+
+    Only `NotApplied` is retried. After an unknown outcome `check` gets the same arguments, and returns the
+    result if the effect happened, or raises `NotApplied` if it did not.
+    """
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        made = Step(function, name, Policy.of(retries, backoff, timeout), check)
+        other = EFFECT_STEPS.get(made.name, made)
+        EFFECT_STEPS[made.name] = made if other and other.function.__module__ == function.__module__ else None
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            current_branch(f"The effect {made.name}")
+            from recovery.runs.effects import run_effect
+
+            return run_effect(made, args, kwargs)
+
+        return call
+
+    return wrap if function is None else wrap(function)

@@ -1,0 +1,160 @@
+"""Effects: claimed before they run, and so run at most once."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+
+from recovery.actions import add_evidence
+from recovery.claims import Claim
+from recovery.conf import conf
+from recovery.deadlines.arming import arm
+from recovery.errors import Misuse, NotApplied, describe, storable
+from recovery.ids import new_id
+from recovery.models import Call, Evidence
+from recovery.models.runs import FINISHED, CallState
+from recovery.retry import Retry
+from recovery.runs import hot
+from recovery.runs.context import current_branch
+from recovery.runs.definitions import Step
+from recovery.runs.hot import Lease, Record
+from recovery.runs.invoking import Outcome, invoke
+from recovery.runs.recording import outcome
+from recovery.runs.replay import Changed, Replay
+from recovery.runs.steps import conclude
+from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
+from recovery.runs.waits import WAIT_DUE
+from recovery.transactions import persistently, transition
+
+
+def run_effect(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    branch, codec = current_branch(f"The effect {step.name}"), step.result
+    if branch.in_race:
+        raise Misuse(f"The effect {step.name} cannot be called in a race: a loser could not take it back.")
+    arguments = step.arguments(args, kwargs)
+    record = branch.visit("effect", step.name, arguments)
+    if record.state in (None, CallState.READY):
+        branch.before_effect(record)
+        branch.before_work()
+        record.summary = storable(json.dumps(json.loads(arguments), ensure_ascii=False))
+        _attempt(branch.replay, record, step, partial(step.function, *args, **kwargs))
+    if record.state == CallState.CHECKING:
+        _check(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
+    return outcome(branch, record, codec)
+
+
+def _attempt(replay: Replay, record: Record, step: Step, function: Callable[[], Any]) -> None:
+    claim = replay.checkpoint(partial(_claim, replay, record, step, new_id()))
+    number = record.attempts + 1
+    settle = partial(_settle, replay.lease, claim, number, step.policy.retry)
+    with EFFECTS.renewed(claim):
+        ended = invoke(
+            record,
+            function,
+            step.result,
+            step.policy.timeout,
+            late=lambda ended: persistently(lambda: settle(ended)),
+        )
+        call = replay.write(lambda: settle(ended))
+    if call is None:
+        replay.abort(Changed())
+    _refresh(record, call)
+
+
+def _claim(replay: Replay, record: Record, step: Step, attempt_id: UUID) -> Claim:
+    replay.fence()
+    call = Call.objects.filter(id=record.id).first()
+    if call and call.attempt_id == attempt_id:  # this very claim committed, and its reply was lost
+        return Claim(call.id, attempt_id, call.workspace_id, conf().lease)
+    if call and call.state != CallState.READY:
+        raise Changed
+    call = call or Call(
+        id=record.id,
+        run_id=replay.lease.run_id,
+        workspace_id=replay.lease.workspace,
+        **{name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest", "summary")},
+    )
+    call.state, call.has_check, call.due_at = CallState.RUNNING, step.check is not None, None
+    claim = EFFECTS.take(call, conf().lease, attempt_id=attempt_id)
+    call.save()
+    return claim
+
+
+@transition
+def _settle(lease: Lease, claim: Claim, number: int, retry: Retry, ended: Outcome) -> Call | None:
+    """By the effect's own claim, whatever has become of the lease. Returns the call if both still stand."""
+    call = EFFECTS.settle(claim)
+    if call is None:
+        _keep_as_evidence(claim, number, ended)
+        return None
+    if ended.error is None or isinstance(ended.error, NotApplied):
+        _conclude(call, ended, retry)
+    elif ended.hopeless:
+        mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
+    else:
+        mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
+    if call.run.attempt_id == lease.claim.attempt_id:
+        return call
+    hot.wake_run(call.run_id)  # another worker may have parked on this claim
+    return None
+
+
+def _conclude(call: Call, ended: Outcome, retry: Retry) -> None:
+    conclude(call, ended, retry)
+    if call.state == CallState.WAITING and call.run.status in FINISHED:
+        call.state = CallState.WITHDRAWN
+    call.settled_at = timezone.now()
+    call.save()
+    if call.state == CallState.WAITING:
+        arm(WAIT_DUE, call.id, call.due_at, workspace=call.workspace_id)
+
+
+def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
+    call = Call.objects.filter(id=claim.key).first()
+    if call is None:
+        return
+    happened = ended.error is None
+    data = {"result": json.loads(ended.result)} if ended.error is None else {"error": describe(ended.error)}
+    kind = "late_result" if happened else "late_error"
+    add_evidence(call.id, kind, {"attempt": number, **data}, workspace=call.workspace_id)
+    undecided = call.state in (CallState.CHECKING, CallState.UNKNOWN) and call.attempts == number
+    believed = call.state == CallState.SUCCEEDED and call.attempts == number
+    if not undecided and (happened or isinstance(ended.error, NotApplied)) and happened != believed:
+        CONTRADICTION.open(
+            call.id,
+            f"Attempt {number} of the effect {call} has now reported that it "
+            f"{'happened' if happened else 'did not happen'}, after the opposite was decided.",
+            workspace=call.workspace_id,
+            run_id=call.run_id,
+        )
+
+
+def _check(replay: Replay, record: Record, step: Step, check: Callable[[], Any] | None) -> None:
+    """Asking is safe to repeat, so the run's own lease is claim enough."""
+    ended = Outcome(error=Misuse("The effect no longer has a check."))
+    if check:
+        ended = invoke(record, check, step.result, step.policy.timeout)
+
+    def save() -> Call:
+        replay.fence()
+        call = Call.objects.get(id=record.id)
+        if call.state != CallState.CHECKING:
+            raise Changed
+        said = {"error": describe(ended.error)} if ended.error else {"result": json.loads(ended.result)}
+        add_evidence(call.id, "check", said, workspace=call.workspace_id)
+        reported = Evidence.objects.filter(subject=str(call.id), kind="late_result").exists()
+        if ended.error is None or (isinstance(ended.error, NotApplied) and not reported):
+            _conclude(call, ended, step.policy.retry)
+        else:
+            send_to_review(call, "Its check could not settle the matter.")
+        return call
+
+    _refresh(record, replay.checkpoint(save))
+
+
+def _refresh(record: Record, call: Call) -> None:
+    for name in ("state", "result", "error", "attempts", "stop_reason"):
+        setattr(record, name, getattr(call, name))

@@ -1,0 +1,120 @@
+"""How a run ends, and how the news crosses to its parent or its children: always by deadline."""
+
+from uuid import UUID
+
+from django.db.models import Q
+from django.dispatch import Signal
+from django.utils import timezone
+
+from recovery import hints, retry
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import deadline
+from recovery.errors import Conflict, NotFound, RunFailed, storable
+from recovery.ids import parse_id
+from recovery.models import Call, Run
+from recovery.models.runs import FINISHED, CallState, Closure, Status
+from recovery.runs import hot
+from recovery.runs.waits import WaitKind, fail_wait, resolve_wait, withdraw_waits
+from recovery.transactions import transition
+
+# Sent with `run`, in the transaction in which it fails, is cancelled or is blocked.
+run_stopped = Signal()
+
+
+def end_run(run: Run, status: Status, reason: str, **details: object) -> None:
+    """Fail or cancel an unfinished run whose lock the caller holds."""
+    if run.attempt_id:
+        hot.release_run(run.id, run.attempt_id, status, Closure(status))
+    Run.objects.filter(id=run.id).update(
+        status=status, stop_reason=storable(reason), finished_at=timezone.now(), **details
+    )
+    run.refresh_from_db()
+    withdraw_waits(run.calls.all())
+    run_stopped.send(Run, run=run)
+    disarm(hot.WAKE, run.id)
+    if run.parent_call_id:
+        arm(REPORT, run.id, workspace=run.workspace_id)
+    hints.announce(run.id)
+
+
+def _locked(run_id: UUID | str, workspace: str | None) -> Run:
+    run = hot.lock_run(parse_id(run_id, "run"))
+    if run is None or workspace not in (None, run.workspace_id):
+        raise NotFound("There is no such run.")
+    return run
+
+
+@transition
+def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
+    """Cancelling twice is harmless. A run that has succeeded or failed has won already."""
+    run = _locked(run_id, workspace)
+    if run.status not in FINISHED:
+        end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
+    elif run.status != Status.CANCELLED:
+        raise Conflict(f"This run has already {run.status}.", winner={"status": run.status})
+
+
+@transition
+def retry_run(run_id: UUID | str) -> None:
+    """Resume a failed run. The call that failed it gets a fresh budget, and no other is repeated."""
+    run = _locked(run_id, None)
+    if run.status != Status.FAILED or not run.retryable:
+        raise Conflict(f"Only a run that failed on an error can be retried, and this one is {run.status}.")
+    for call in run.calls.filter(Q(id=run.failed_call_id), kind__in=["step", "effect", CHILD.name]):
+        retry.resume(call)
+        call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
+        call.due_at = None
+        call.save()
+        if call.kind == CHILD.name:
+            arm(RETRY_CHILD, call.id, workspace=call.workspace_id)
+    Run.objects.filter(id=run.id).update(
+        status=Status.WAITING, finished_at=None, traceback="", retryable=False, failed_call_id=None
+    )
+    hot.wake_run(run.id)
+
+
+@deadline("run.report")
+def REPORT(key: str) -> None:
+    """Give a finished child's result to its parent. The child is only read."""
+    child = Run.objects.filter(id=key, status__in=FINISHED).first()
+    if child is None or child.parent_call_id is None:
+        return
+    if child.status == Status.SUCCEEDED:
+        resolve_wait(child.parent_call_id, child.result)
+    else:
+        fail_wait(child.parent_call_id, failure_of(child))
+
+
+def failure_of(run: Run) -> RunFailed:
+    verb = "failed" if run.status == Status.FAILED else "was cancelled"
+    return RunFailed(f"The run {run} {verb}. {run.stop_reason}", status=run.status)
+
+
+def _child_of(wait_id: str) -> Run | None:
+    child_id = Run.objects.filter(parent_call_id=wait_id).values_list("id", flat=True).first()
+    return hot.lock_run(child_id) if child_id else None
+
+
+@deadline("run.cancel_child")
+def CANCEL_CHILD(key: str) -> None:
+    child = _child_of(key)
+    if child and child.status not in FINISHED:
+        end_run(child, Status.CANCELLED, "Its parent no longer waits for it.")
+
+
+@deadline("run.retry_child")
+def RETRY_CHILD(key: str) -> None:
+    child = _child_of(key)
+    if child is None or not Call.objects.filter(id=key, state=CallState.WAITING).exists():
+        return
+    if child.status == Status.FAILED and child.retryable:
+        retry_run(child.id)
+    elif child.status in FINISHED:
+        arm(REPORT, child.id, workspace=child.workspace_id)
+
+
+def _abandon_child(wait_id: UUID, state: CallState) -> None:
+    arm(CANCEL_CHILD, wait_id, workspace=Call.objects.only("workspace").get(id=wait_id).workspace_id)
+
+
+CHILD = WaitKind("child", abandoned=_abandon_child)

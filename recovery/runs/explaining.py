@@ -1,0 +1,47 @@
+"""Why a run stands where it does, and what can be done about it."""
+
+from datetime import UTC, datetime
+
+from recovery.models import Call, Pause, Queue, Run
+from recovery.models.actions import ActionState
+from recovery.models.runs import FINISHED, CallState, Status
+
+_MOST_WAITS = 5
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def reason(run: Run) -> str:
+    if run.status == Status.WAITING:
+        calls = run.calls.filter(state__in=[CallState.WAITING, CallState.RUNNING])
+        waits = [_waiting_for(call) for call in calls.defer("result").order_by("id")[:_MOST_WAITS]]
+        more = calls.count() - _MOST_WAITS if len(waits) == _MOST_WAITS else 0
+        return f"It is waiting for {'; and for '.join(waits)}{f'; and for {more} more' if more else ''}."
+    if run.status == Status.QUEUED:
+        if Pause.objects.filter(queue=Queue.RUNS).exists():
+            return "It is ready, but the runs queue is paused."
+        if run.misfit_since:
+            return f"It is being tried again in case a deploy is under way. {run.stop_reason}"
+        return "It is waiting for a worker."
+    if run.status == Status.RUNNING:
+        return f"It is running on {run.worker}."
+    return run.stop_reason
+
+
+def _waiting_for(call: Call) -> str:
+    if call.state == CallState.RUNNING:
+        return f"the effect {call} to report"
+    if call.kind in ("step", "effect") and call.due_at:
+        return f"attempt {call.attempts + 1} of {call}, at {moment(call.due_at)}"
+    return call.summary + (f", until {moment(call.due_at)}" if call.due_at else "")
+
+
+def allowed_actions(run: Run) -> list[str]:
+    allowed = {
+        "resolve": run.actions.filter(state=ActionState.OPEN).exists(),
+        "retry": run.status == Status.FAILED and run.retryable,
+        "cancel": run.status not in FINISHED,
+    }
+    return [action for action, offered in allowed.items() if offered]

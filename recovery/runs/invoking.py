@@ -1,0 +1,101 @@
+"""Calling a user's function, plain or async, within its timeout."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, InvalidStateError, wait
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db import connections
+
+from recovery.draining import draining
+from recovery.errors import Misuse, TimedOut
+from recovery.runs.context import INSIDE
+from recovery.runs.hot import Record
+from recovery.values import Codec
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: str = "null"
+    error: BaseException | None = None
+    hopeless: bool = False  # another attempt would end the same way
+
+
+def invoke(
+    record: Record,
+    function: Callable[[], Any],
+    codec: Codec,
+    timeout: timedelta | None,
+    late: Callable[[Outcome], object] = lambda outcome: None,
+) -> Outcome:
+    """`late` gets the outcome of a call that ends after its timeout."""
+    context = contextvars.copy_context()
+    context.run(INSIDE.set, record)
+    if timeout is None:
+        return context.run(_call, record, function, codec, None)
+
+    # Python cannot stop a thread. So the call gets one of its own, which is left behind at the timeout.
+    ended: Future[Outcome] = Future()
+    # Under bide.testing, everything must see the test's open transaction.
+    shared = connections["default"] if connections["default"].in_atomic_block else None
+
+    def call_aside() -> None:
+        if shared:
+            connections["default"] = shared
+        outcome = _call(record, function, codec, timeout)
+        try:
+            ended.set_result(outcome)
+        except InvalidStateError:
+            if not shared:
+                late(outcome)
+        finally:
+            if not shared:
+                connections.close_all()
+
+    if shared:
+        shared.inc_thread_sharing()
+    try:
+        threading.Thread(target=context.run, args=[call_aside], name=record.name, daemon=True).start()
+        wait([ended], min(timeout.total_seconds(), threading.TIMEOUT_MAX))
+    finally:
+        if shared:
+            shared.dec_thread_sharing()
+    return Outcome(error=_overran(record, timeout)) if ended.cancel() else ended.result()
+
+
+def _overran(record: Record, timeout: timedelta) -> TimedOut:
+    return TimedOut(f"{record.name} did not finish within {timeout.total_seconds():g} s.")
+
+
+def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: timedelta | None) -> Outcome:
+    try:
+        value = function()
+        if inspect.isawaitable(value):
+            value = async_to_sync(_await)(record, value, timeout)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, SystemExit) and draining():
+            raise  # the pool is ending this process
+        return Outcome(error=error, hopeless=isinstance(error, Misuse))
+    try:
+        result = codec.encode(value, "result")
+        codec.decode(result, "result")
+    except Exception as error:  # a validator of the user's may raise anything
+        return Outcome(error=error, hopeless=True)
+    return Outcome(result)
+
+
+async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> Any:
+    limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
+    try:
+        async with limit:
+            return await pending
+    except TimeoutError:
+        if timeout and limit.expired():
+            raise _overran(record, timeout) from None
+        raise

@@ -1,0 +1,103 @@
+"""What an app builds its flow calls from: `wait_for` parks, and `once` writes with the checkpoint."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from recovery.deadlines.arming import disarm
+from recovery.errors import TimedOut, storable
+from recovery.models import Call
+from recovery.models.runs import CallState
+from recovery.runs.context import current_branch
+from recovery.runs.failures import Failure
+from recovery.runs.hot import Lease, Record
+from recovery.runs.replay import Branch, Misfit
+from recovery.runs.waits import WAIT_DUE, WaitKind
+from recovery.values import JSON, Codec, canonical
+
+
+def outcome(branch: Branch, record: Record, codec: Codec) -> Any:
+    """Return the call's saved result, raise its saved error, or park on it."""
+    match record.state:
+        case CallState.SUCCEEDED:
+            return branch.replay.read(record, codec)
+        case CallState.FAILED:
+            raise Failure.read(record.error).exception(record.id)
+        case CallState.EXPIRED:
+            raise TimedOut(f"{record} timed out.")
+        case CallState.WITHDRAWN:
+            branch.replay.abort(Misfit(f"{record} was withdrawn, yet the code has reached it again."))
+    branch.park(record)
+
+
+def wait_for(
+    kind: WaitKind,
+    name: str,
+    arguments: Any,
+    *,
+    summary: str,
+    due_at: Callable[[], datetime | None] = lambda: None,
+    opened: Callable[[Lease, Record], str | None] | None = None,
+    codec: Codec = JSON,
+    acts: bool = False,
+    correlation: str | None = None,
+    lock: Callable[[Lease], None] = lambda lease: None,
+) -> Any:
+    """Open a wait the first time, and park until it ends. Raises `TimedOut` at `due_at`.
+
+    `arguments` must match on replay. `summary` completes "It is waiting for …". `opened` runs in the
+    transaction that saves the wait, and may return its result at once, as JSON text. A wait that `acts`
+    starts something outside, so like an effect it opens only after every earlier one has been revisited.
+    `lock` takes whatever comes before the run in the lock order.
+    """
+    branch = current_branch(f"The wait {name}")
+    replay = branch.replay
+    record = branch.visit(kind.name, name, canonical(arguments, f"the arguments of {name}"))
+    if record.state is None:
+        if acts:
+            branch.before_effect(record)
+        record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due_at()
+
+        def open_wait() -> str | None:
+            lock(replay.lease)
+            replay.save(record)
+            result = opened(replay.lease, record) if opened else None
+            if result is not None:
+                # Not resolve_wait: the run is awake, so its revision stays as it is.
+                Call.objects.filter(id=record.id).update(
+                    state=CallState.SUCCEEDED, result=result, settled_at=timezone.now()
+                )
+                disarm(WAIT_DUE, record.id)
+            return result
+
+        record.state = CallState.WAITING
+        try:
+            result = replay.checkpoint(open_wait) if opened else replay.write(open_wait)
+        except Exception:
+            record.state = None
+            raise
+        if result is not None:
+            record.state, record.result = CallState.SUCCEEDED, result
+    return outcome(branch, record, codec)
+
+
+def once(kind: str, name: str, arguments: Any, write: Callable[[Lease], Any], codec: Codec = JSON) -> Any:
+    """Run `write`, which touches only the database, in the commit that records it and its result.
+
+    With the kind "step", a deploy may drop the call. Any other kind must be revisited, as an effect must.
+    """
+    branch = current_branch(name)
+    replay = branch.replay
+    record = branch.visit(kind, name, canonical(arguments, f"the arguments of {name}"))
+    if record.state is None:
+
+        def write_and_record() -> None:
+            replay.fence()
+            record.result = codec.encode(write(replay.lease), "result")
+            record.state, record.attempts = CallState.SUCCEEDED, 1
+            replay.save(record)
+
+        replay.checkpoint(write_and_record)
+    return outcome(branch, record, codec)

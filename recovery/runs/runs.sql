@@ -1,0 +1,176 @@
+-- A run's hot transitions. Each locks the run first and its deadlines last. See hot.py for the callers.
+
+CREATE OR REPLACE FUNCTION @start_run(
+    p_id uuid, p_workspace text, p_flow text, p_key text, p_input text, p_parent_call uuid,
+    p_started_by bide_run.started_by_id%TYPE, p_now timestamptz, p_wake json
+) RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+BEGIN
+    INSERT INTO bide_run (id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at)
+    SELECT p_id, name, p_flow, p_key, p_input, p_parent_call, p_started_by, p_now
+    FROM bide_workspace WHERE name = p_workspace
+    ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING;
+    IF FOUND THEN
+        PERFORM @arm(p_wake, p_id::text, p_workspace);
+        RETURN QUERY SELECT p_id, p_flow;
+    ELSE
+        RETURN QUERY SELECT id, flow::text FROM bide_run WHERE workspace_id = p_workspace AND key = p_key;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION @claim_run(
+    p_run uuid, p_token uuid, p_lease uuid, p_now timestamptz, p_expires timestamptz,
+    p_worker text, p_code text, p_policy text, p_expiry json
+) RETURNS TABLE (
+    o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int
+) LANGUAGE bounded AS $$
+DECLARE
+    late interval;
+BEGIN
+    late := @lateness('run.wake', p_run::text, p_token, p_now);
+    IF late IS NULL THEN
+        RETURN;
+    END IF;
+    UPDATE bide_run
+    SET status = 'running', attempts = attempts + 1, attempt_id = p_lease, claim_expires_at = p_expires,
+        claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
+        policy_version = p_policy
+    WHERE id = p_run AND status = 'queued'
+    RETURNING workspace_id, flow, input, parent_call_id, revision, attempts
+    INTO o_workspace, o_flow, o_input, o_parent_call, o_revision, o_attempts;
+    IF FOUND THEN
+        DELETE FROM bide_deadline WHERE kind = 'run.wake' AND key = p_run::text;
+        PERFORM @arm(p_expiry, p_run::text, o_workspace), @count_fire('runs', late);
+        RETURN NEXT;
+    END IF;
+END $$;
+
+-- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
+CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid) RETURNS TABLE (
+    o_revision int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar, o_digest varchar,
+    o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz
+) LANGUAGE bounded AS $$
+BEGIN
+    RETURN QUERY
+    SELECT r.revision, c.id, c.branch, c.name, c.count, c.kind, c.digest,
+           c.state, c.result, c.error, c.attempts, c.stop_reason, c.settled_at
+    FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost
+    WHERE r.id = p_run AND r.attempt_id = p_lease;
+END $$;
+
+-- Records a call that is new, or due another attempt. 'changed' means that it is neither.
+CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_call json, p_result text, p_due json)
+RETURNS text LANGUAGE bounded AS $$
+DECLARE
+    workspace text;
+    call_id uuid;
+BEGIN
+    SELECT workspace_id INTO workspace FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN 'lost';
+    END IF;
+    INSERT INTO bide_call AS old (
+        id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
+        stop_reason, summary, correlation, due_at, created_at, settled_at
+    )
+    SELECT c.id, p_run, workspace, c.branch, c.name, c.count, c.kind, c.digest, c.state, p_result, c.error,
+           c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at
+    FROM json_populate_record(NULL::bide_call, p_call) c
+    ON CONFLICT (run_id, branch, name, count) DO UPDATE
+    SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
+        stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at
+    WHERE old.state = 'ready' AND old.attempts < excluded.attempts
+    RETURNING id INTO call_id;
+    IF NOT FOUND THEN
+        RETURN 'changed';
+    END IF;
+    PERFORM @arm(p_due, call_id::text, workspace);
+    RETURN 'saved';
+END $$;
+
+-- The one way out of 'running'. Given a revision it is a compare-and-set, and 'changed' is a miss.
+CREATE OR REPLACE FUNCTION @release_run(
+    p_run uuid, p_lease uuid, p_revision int, p_status text, p_closure text, p_result text,
+    p_at timestamptz, p_next json
+) RETURNS text LANGUAGE bounded AS $$
+DECLARE
+    held record;
+    ended timestamptz;
+BEGIN
+    SELECT workspace_id, revision, claimed_at, worker, code_version, policy_version INTO held
+    FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN 'lost';
+    ELSIF held.revision <> p_revision THEN
+        RETURN 'changed';
+    END IF;
+    ended := greatest(p_at, held.claimed_at);
+    UPDATE bide_run
+    SET status = p_status, result = p_result, attempt_id = NULL, claim_expires_at = NULL,
+        crashes = 0, misfit_since = NULL, stop_reason = '',
+        finished_at = CASE WHEN p_status IN ('succeeded', 'failed', 'cancelled') THEN ended END,
+        compute_ms = compute_ms + 1000 * extract(epoch FROM ended - held.claimed_at)
+    WHERE id = p_run;
+    INSERT INTO bide_segment (id, run_id, started_at, ended_at, closure, worker, code_version, policy_version)
+    VALUES (p_lease, p_run, held.claimed_at, ended, p_closure, held.worker, held.code_version, held.policy_version);
+    PERFORM @count('bide_segments', p_closure, 1);
+    DELETE FROM bide_deadline WHERE kind = 'run.lease' AND key = p_run::text;
+    PERFORM @arm(p_next, p_run::text, held.workspace_id);
+    RETURN 'saved';
+END $$;
+
+-- Raises the revision, so that a running worker cannot park past the change, and queues a parked run.
+CREATE OR REPLACE FUNCTION @wake_run(p_run uuid, p_unblock boolean, p_wake json) RETURNS boolean
+LANGUAGE bounded AS $$
+DECLARE
+    workspace text;
+    woken boolean;
+BEGIN
+    SELECT workspace_id, status = 'waiting' OR (p_unblock AND status = 'blocked') INTO workspace, woken
+    FROM bide_run WHERE id = p_run FOR NO KEY UPDATE;
+    UPDATE bide_run
+    SET revision = revision + 1,
+        status = CASE WHEN woken THEN 'queued' ELSE status END,
+        stop_reason = CASE WHEN woken THEN '' ELSE stop_reason END
+    WHERE id = p_run;
+    IF woken THEN
+        PERFORM @arm(p_wake, p_run::text, workspace);
+    END IF;
+    RETURN woken;
+END $$;
+
+-- The compare-and-set that answer and timeout race through. A cancel takes the same lock. No rows: lost.
+-- With no state given, the wait's time is up. With one, its time must not be up.
+CREATE OR REPLACE FUNCTION @settle_wait(
+    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, p_wake json
+) RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+BEGIN
+    SELECT id INTO o_run FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = p_call)
+    FOR NO KEY UPDATE;
+    UPDATE bide_call
+    SET state = coalesce(
+            p_state, CASE WHEN kind = 'timer' THEN 'succeeded' WHEN kind IN ('step', 'effect') THEN 'ready'
+                          ELSE 'expired' END),
+        result = p_result, error = coalesce(p_error, error), settled_at = p_now
+    WHERE id = p_call AND state = 'waiting' AND coalesce(due_at <= p_now, false) = (p_state IS NULL)
+    RETURNING kind, state INTO o_kind, o_state;
+    IF FOUND THEN
+        o_woken := @wake_run(o_run, false, p_wake);
+        DELETE FROM bide_deadline WHERE kind = 'wait.due' AND key = p_call::text;
+        RETURN NEXT;
+    END IF;
+END $$;
+
+-- The whole fire of a wait's deadline, for the kinds of wait that have no hook to run.
+CREATE OR REPLACE FUNCTION @fire_wait(p_call uuid, p_token uuid, p_now timestamptz, p_wake json)
+RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    late interval := @lateness('wait.due', p_call::text, p_token, p_now);
+BEGIN
+    IF late IS NOT NULL
+       AND EXISTS (SELECT FROM bide_call WHERE id = p_call AND kind IN ('timer', 'step', 'effect', 'signal')) THEN
+        RETURN QUERY SELECT * FROM @settle_wait(p_call, NULL, 'null', NULL, p_now, p_wake);
+        IF FOUND THEN
+            PERFORM @count_fire('timers', late);
+        END IF;
+    END IF;
+END $$;

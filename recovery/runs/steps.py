@@ -1,0 +1,37 @@
+"""Steps: run at least once, with their results and their backoff saved."""
+
+from typing import Any
+
+from recovery.models import Call
+from recovery.models.runs import CallState
+from recovery.retry import Retry
+from recovery.runs.context import current_branch
+from recovery.runs.definitions import Step
+from recovery.runs.failures import Failure
+from recovery.runs.hot import Record
+from recovery.runs.invoking import Outcome, invoke
+from recovery.runs.recording import outcome
+
+
+def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    branch, codec = current_branch(step.name), step.result
+    record = branch.visit("step", step.name, step.arguments(args, kwargs))
+    if record.state in (None, CallState.READY):
+        branch.before_work()
+        record.attempts += 1
+        ended = invoke(record, lambda: step.function(*args, **kwargs), codec, step.policy.timeout)
+        conclude(record, ended, step.policy.retry)
+        branch.replay.write(lambda: branch.replay.save(record))
+    return outcome(branch, record, codec)
+
+
+def conclude(call: Record | Call, ended: Outcome, retry: Retry) -> None:
+    """Set the state that follows an attempt whose outcome is known."""
+    call.result, call.due_at = ended.result, None
+    if ended.error is None:
+        call.state, call.error = CallState.SUCCEEDED, ""
+        return
+    failure = Failure.of(ended.error)
+    call.error = failure.text
+    call.due_at = (Retry(attempts=1) if ended.hopeless else retry).after_failure(call, str(failure))
+    call.state = CallState.WAITING if call.due_at else CallState.FAILED

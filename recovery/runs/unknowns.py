@@ -1,0 +1,96 @@
+"""An effect whose outcome is unknown: how it gets to review, and what the reviewer's choice does."""
+
+from typing import Any
+from uuid import UUID
+
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery.actions import Review, add_evidence
+from recovery.claims import Claims
+from recovery.models import Call, RecoveryAction, Run
+from recovery.models.runs import FINISHED, CallState, Status
+from recovery.runs import hot
+from recovery.runs.blocking import unblock
+from recovery.runs.context import key_of
+from recovery.runs.definitions import EFFECT_STEPS
+from recovery.runs.endings import end_run, run_stopped
+from recovery.runs.waits import lock_wait
+from recovery.values import JSON
+
+
+def mark_unknown(call: Call, why: str, error: str = "") -> None:
+    """The caller holds the run's lock, and has cleared the effect's claim."""
+    facts = {
+        "effect": str(call),
+        "arguments": call.summary,
+        "attempt": call.attempts,
+        "idempotency_key": key_of(call.run_id, call.branch, call.name, call.count),
+        "last_heartbeat": call.heartbeat_at,
+        "error": error or why,
+    }
+    add_evidence(call.id, "attempt", facts, workspace=call.workspace_id)
+    if call.has_check and call.run.status not in FINISHED:
+        call.state = CallState.CHECKING
+        call.save()
+    else:
+        send_to_review(call, why)
+
+
+def send_to_review(call: Call, why: str) -> None:
+    call.state, call.stop_reason = CallState.UNKNOWN, f"The outcome of the effect {call} is unknown. {why}"
+    call.save()
+    UNKNOWN_EFFECT.open(call.id, call.stop_reason, workspace=call.workspace_id, run_id=call.run_id)
+
+
+def _lapsed(call: Call, attempt_id: UUID) -> None:
+    mark_unknown(call, "Its worker stopped before it reported.")
+    hot.wake_run(call.run_id)
+
+
+EFFECTS = Claims(Call, "effect.claim", _lapsed, lock=lock_wait)
+
+
+@receiver(run_stopped)
+def _review_unchecked(run: Run, **_: Any) -> None:
+    if run.status in FINISHED:
+        for call in run.calls.filter(state=CallState.CHECKING):
+            send_to_review(call, "Its run ended before its check could ask.")
+
+
+def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+    call = Call.objects.select_related("run").get(id=action.subject)
+    over = call.run.status in FINISHED
+    if resolution == "fail":
+        if not over:
+            end_run(call.run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
+        return
+    if resolution == "happened":
+        step = EFFECT_STEPS.get(call.name)
+        call.state, call.result = (
+            CallState.SUCCEEDED,
+            (step.result if step else JSON).encode(result, "result"),
+        )
+    else:
+        call.state = CallState.WITHDRAWN if over else CallState.READY
+    call.settled_at, call.stop_reason = timezone.now(), ""
+    call.save()
+    unblock(call.run_id)
+
+
+UNKNOWN_EFFECT = Review(
+    "unknown_effect",
+    {
+        "happened": "It happened. Go on with the result given.",
+        "not_happened": "It did not happen. Run it again.",
+        "fail": "Fail the run.",
+    },
+    _decide,
+    takes_result=["happened"],
+)
+
+CONTRADICTION = Review(
+    "contradicted_effect",
+    {"acknowledge": "It has been put right outside Bide. Change nothing here."},
+    lambda action, resolution, result: None,
+)

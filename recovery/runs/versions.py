@@ -1,0 +1,22 @@
+"""The versions of code and policy that each compute segment records."""
+
+import hashlib
+from functools import lru_cache
+
+from recovery.conf import conf
+from recovery.runs.definitions import FLOWS, POLICIES
+from recovery.values import digest
+
+
+def current() -> tuple[str, str]:
+    settings = conf()
+    code, policy = _digests(len(FLOWS), f"{settings.lease} {settings.deploy_grace}")
+    return settings.code_version or code, policy
+
+
+@lru_cache(maxsize=1)
+def _digests(flow_count: int, timings: str) -> tuple[str, str]:
+    """First asked for as a worker starts, while the files still hold the code that it loaded."""
+    files = {flow.file for flow in FLOWS.values() if flow.file.is_file()}
+    sources = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+    return digest("".join(sources))[:12], digest(timings + repr(sorted(POLICIES.items())))[:12]

@@ -1,0 +1,82 @@
+"""Ending a wait from outside its run: by an answer, by its time, or by withdrawal. One of them wins."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import deadline
+from recovery.models import Call
+from recovery.models.runs import CallState, Closure
+from recovery.runs import hot
+from recovery.runs.failures import Failure
+
+WAIT_KINDS: dict[str, "WaitKind"] = {}
+
+
+@dataclass(frozen=True)
+class WaitKind:
+    """`abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind."""
+
+    name: str
+    parks_as: Closure = Closure.WAITING_EVENT
+    abandoned: Callable[[UUID, CallState], None] = lambda wait_id, state: None
+
+    def __post_init__(self) -> None:
+        WAIT_KINDS[self.name] = self
+
+
+TIMER = WaitKind("timer", Closure.WAITING_TIMER)
+SIGNAL = WaitKind("signal")
+# A step or an effect waits out its backoff.
+WaitKind("step", Closure.WAITING_TIMER)
+WaitKind("effect", Closure.WAITING_TIMER)
+
+
+def lock_wait(wait_id: UUID | str) -> Call | None:
+    """Lock its run, which guards the wait and whatever projects it. Lock nothing else first."""
+    for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
+        hot.lock_run(run_id)
+    return Call.objects.filter(id=wait_id).first()
+
+
+def resolve_wait(wait_id: UUID, result: str) -> bool:
+    """Give a wait its result, as JSON text, and wake its run. False if it is over, or its time is up."""
+    return hot.settle_wait(wait_id, CallState.SUCCEEDED.value, result, None) is not None
+
+
+def fail_wait(wait_id: UUID, error: BaseException) -> bool:
+    """Like `resolve_wait`, but the flow gets an error of this type and message."""
+    return hot.settle_wait(wait_id, CallState.FAILED.value, "null", Failure.of(error).text) is not None
+
+
+def expire_wait(wait_id: UUID) -> bool:
+    """End a wait if its time is up. Call it in a transaction."""
+    settled = hot.settle_wait(wait_id, None, "null", None)
+    if settled:
+        WAIT_KINDS[settled.kind].abandoned(wait_id, settled.state)
+    return settled is not None
+
+
+def withdraw_waits(calls: QuerySet[Call]) -> None:
+    """The caller holds the lock on their run."""
+    waits = dict(calls.filter(state__in=[CallState.WAITING, CallState.READY]).values_list("id", "kind"))
+    if not waits:
+        return
+    Call.objects.filter(id__in=waits).update(state=CallState.WITHDRAWN, settled_at=timezone.now())
+    for wait_id, kind in waits.items():
+        WAIT_KINDS[kind].abandoned(wait_id, CallState.WITHDRAWN)
+    disarm(WAIT_DUE, *waits)
+
+
+@deadline("wait.due")
+def WAIT_DUE(key: str) -> None:
+    if not expire_wait(UUID(key)):
+        for wait in Call.objects.filter(id=key, state=CallState.WAITING, due_at__isnull=False):
+            arm(WAIT_DUE, key, wait.due_at, workspace=wait.workspace_id)  # fired before its saved time
+
+
+WAIT_DUE.shortcut = hot.fire_wait

@@ -1,0 +1,47 @@
+"""The hot transitions, as PostgreSQL functions: one round trip each.
+
+Functions keep their plans without prepared statements, which a pooler would break, and carry their own
+lock timeout. Their names hold a digest of their source, so during a rolling deploy each release calls its
+own. `migrate` creates them.
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from django.db import connection
+
+from recovery.values import digest
+
+_SOURCES = ("metrics.sql", "deadlines/deadlines.sql", "runs/runs.sql")
+# A plan made while a table was nearly empty must not scan it once a burst has filled it.
+_OPTIONS = "LANGUAGE plpgsql SET lock_timeout = '5s' SET enable_seqscan = off SET jit = off"
+
+
+@cache
+def _source() -> str:
+    return "\n".join((Path(__file__).parent / name).read_text() for name in _SOURCES)
+
+
+@cache
+def full_name(name: str) -> str:
+    return f"bide_{name}_{digest(_source() + _OPTIONS)[:8]}"
+
+
+def install() -> None:
+    sql = _source().replace("LANGUAGE bounded", _OPTIONS)
+    with connection.cursor() as cursor:
+        cursor.execute(re.sub(r"@(\w+)", lambda match: full_name(match[1]), sql))
+
+
+def installed() -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regproc(%s) IS NOT NULL", [full_name("arm")])
+        return bool(cursor.fetchone()[0])
+
+
+def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {full_name(name)}({', '.join(['%s'] * len(arguments))})", arguments)
+        return list(cursor.fetchall())

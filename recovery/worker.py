@@ -1,0 +1,120 @@
+"""All the wiring of a Celery app. It can be imported before Django is set up."""
+
+import io
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import kombu
+from celery import Celery, bootsteps, signals
+from django.core.management import call_command
+from django.core.management.base import SystemCheckError
+from django.db import close_old_connections, connection
+from django.utils import timezone
+
+from recovery import statements
+from recovery.deadlines import broker
+from recovery.draining import set_draining
+
+MAX_SKEW_SECONDS = 2
+
+
+def install(app: "Celery[Any]") -> None:
+    """Add Bide's tasks, queues and watch to a Celery app whose broker is Redis.
+
+    Call it after the app has its own configuration. What that sets is left as it is.
+    """
+    broker.state.app = app
+    # Without it, Celery's Django support reconnects for every task.
+    app.add_defaults(lambda: {"CELERY_DB_REUSE_MAX": 10**12})
+    app.task(name=broker.FIRE, **_TASK)(_fire)
+    app.task(name=broker.FORWARD, **_TASK)(_forward)
+    app.task(name=broker.REARM, **_TASK)(_rearm)
+    app.steps["worker"].add(_WatchStep)
+    signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
+    signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
+
+
+# Acknowledged late, so that a worker holds no more messages than it has slots.
+_TASK: dict[str, Any] = {"acks_late": True, "ignore_result": True, "shared": False, "typing": False}
+
+
+def _configure(instance: Any, **_: Any) -> None:
+    app = instance.app
+    for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
+        if name not in app.amqp.queues:
+            app.amqp.queues.select_add(kombu.Queue(name, kombu.Exchange(name), name))
+    if str(app.conf.broker_read_url).startswith("redis://") and not app.conf.broker_transport:
+        app.conf.broker_transport = "recovery.transport:Transport"
+
+
+def _drain(**_: Any) -> None:
+    set_draining()
+
+
+def _with_database(work: Callable[[], None]) -> None:
+    close_old_connections()
+    try:
+        work()
+    finally:
+        close_old_connections()
+
+
+def _fire(kind: str, key: str, token: str) -> None:
+    from recovery.deadlines.firing import fire
+
+    _with_database(lambda: fire(kind, key, token))
+
+
+def _forward(kind: str, key: str, token: str, queue: str) -> None:
+    broker.enqueue(broker.Message(kind, key, token, queue, timezone.now()), insist=True)
+
+
+def _rearm(queue: str, before: str) -> None:
+    from recovery.deadlines.rearm import rearm
+
+    _with_database(lambda: rearm(queue, datetime.fromisoformat(before)))
+
+
+def clock_skew() -> float:
+    """Seconds by which the database's clock lies outside the time that it took to read it."""
+    with connection.cursor() as cursor:
+        before = timezone.now()
+        cursor.execute("SELECT clock_timestamp()")
+        theirs: datetime = cursor.fetchone()[0]
+    return max((before - theirs).total_seconds(), (theirs - timezone.now()).total_seconds(), 0)
+
+
+class _WatchStep(bootsteps.StartStopStep):
+    # After the pool, so that no child is forked from a process with this thread running.
+    requires = ("celery.worker.components:Pool",)
+    _watch: Any = None
+
+    def create(self, worker: Any) -> None:
+        try:
+            call_command("check", stdout=io.StringIO())
+            if not statements.installed():
+                raise SystemExit("The database is behind this release. Run `bide migrate`.")
+            if (skew := clock_skew()) > MAX_SKEW_SECONDS:
+                raise SystemExit(
+                    f"This machine's clock is {skew:.1f} s from the database's, and the limit is "
+                    f"{MAX_SKEW_SECONDS} s. Synchronise the clocks, then start the worker again."
+                )
+        except SystemCheckError as error:
+            raise SystemExit(str(error)) from None
+        finally:
+            connection.close()
+
+    def start(self, worker: Any) -> None:
+        from recovery.deadlines.watch import Watch
+
+        self._watch = Watch(set(worker.app.amqp.queues.consume_from) & set(broker.QUEUES))
+        self._watch.start()
+
+    def stop(self, worker: Any) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.stop()
+
+    def terminate(self, worker: Any) -> None:
+        self.stop(worker)
