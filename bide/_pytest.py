@@ -1,0 +1,62 @@
+"""The pytest plugin. It is loaded into every pytest session, so it imports nothing until it is used."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from bide.testing import Harness
+
+# Whether pytest-django manages a test database here.
+_HAS_SETTINGS = pytest.StashKey[bool]()
+
+
+@pytest.fixture(scope="session")
+def _bide_database() -> Iterator[None]:
+    """A throwaway PostgreSQL, so that no test can reach the database of `bide up` or of DATABASE_URL."""
+    import dj_database_url
+    from django.conf import settings
+    from django.core.management import call_command
+    from django.db import connections
+
+    import bide
+    from bide._local.services import temporary_postgres
+
+    with temporary_postgres(fsync="off") as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DATABASE_URL", server.url)
+        patch.setenv("SECRET_KEY", "only-for-tests")
+        bide._set_up()
+        # A module of the user's may have set Django up already, with another database.
+        connections["default"].close()
+        del connections["default"]
+        settings.DATABASES["default"].update(dj_database_url.parse(server.url))
+        call_command("migrate", verbosity=0, skip_checks=True)
+        yield
+        connections.close_all()
+
+
+@pytest.fixture
+def flows(request: pytest.FixtureRequest) -> Iterator["Harness"]:
+    """Runs flows with no Redis or worker, on a clock that the test moves."""
+    from django.db import transaction
+
+    from bide.testing import Harness
+
+    if request.config.stash.get(_HAS_SETTINGS, False):
+        request.getfixturevalue("db")
+        with Harness() as harness:
+            yield harness
+        return
+    request.getfixturevalue("_bide_database")
+    with transaction.atomic(), Harness() as harness:
+        yield harness
+        transaction.set_rollback(True)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Asked now, before the fixture above has set Django up itself."""
+    if session.config.pluginmanager.hasplugin("django"):
+        from pytest_django.lazy_django import django_settings_is_configured
+
+        session.config.stash[_HAS_SETTINGS] = django_settings_is_configured()

@@ -1,0 +1,157 @@
+"""Run flows in a test: real PostgreSQL, no Redis, no worker, and a clock that the test moves.
+
+    def test_a_large_refund_needs_approval(flows):
+        run = flows.start(refund, {"order": "A-17"})
+        flows.approve(run.task)
+        assert run.result == "paid"
+
+`flows` is a pytest fixture. Elsewhere, enter a `Harness` yourself, on a test database.
+"""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
+from uuid import UUID
+
+import time_machine
+
+import bide
+from recovery.durations import Duration, parse_duration
+
+if TYPE_CHECKING:
+    from humantasks.models import Task
+    from recovery.models import Run
+
+_MOST_FIRES = 100_000
+_ROUNDING = timedelta(milliseconds=1)  # deadlines round up to this
+
+
+class Started:
+    """A run under test. Each property reads it afresh."""
+
+    def __init__(self, id: UUID) -> None:
+        self.id = id
+
+    @property
+    def row(self) -> "Run":
+        from recovery.models import Run
+
+        return Run.objects.get(id=self.id)
+
+    @property
+    def status(self) -> str:
+        return self.row.status
+
+    @property
+    def reason(self) -> str:
+        """Why it is waiting, blocked or failed."""
+        from recovery.runs.explaining import reason
+
+        return reason(self.row)
+
+    @property
+    def result(self) -> Any:
+        """Raises `RunFailed` if it failed or was cancelled."""
+        from recovery.models.runs import FINISHED
+        from recovery.runs.starting import RunHandle
+
+        if self.status not in FINISHED:
+            raise AssertionError(f"The run has no result: it is {self.status}. {self.reason}")
+        return RunHandle[Any](self.id).result()
+
+    @property
+    def tasks(self) -> "list[Task]":
+        """Its open tasks, oldest first."""
+        return list(self.row.tasks.filter(status="open").order_by("id"))
+
+    @property
+    def task(self) -> "Task":
+        """Its one open task."""
+        tasks = self.tasks
+        if len(tasks) != 1:
+            raise AssertionError(f"The run has {len(tasks)} open tasks. It is {self.status}. {self.reason}")
+        return tasks[0]
+
+
+class Harness:
+    """Every method that changes something also runs whatever that makes due."""
+
+    def __enter__(self) -> Self:
+        from recovery.deadlines import broker
+
+        with ExitStack() as stack:
+            stack.callback(setattr, broker.state, "muted", broker.state.muted)
+            broker.state.muted = True
+            self._clock = stack.enter_context(time_machine.travel(datetime.now(UTC)))
+            self._leave = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leave.close()
+
+    @property
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def start(self, flow: Any, input: Mapping[str, Any] | None = None, **options: Any) -> Started:
+        handle: Any = bide.start(flow, input, **options)
+        self.settle()
+        return Started(handle.id)
+
+    def signal(self, correlation: str, payload: Any = None, **options: Any) -> None:
+        bide.signal(correlation, payload, **options)
+        self.settle()
+
+    def cancel(self, run: Started) -> None:
+        bide.cancel(run.id)
+        self.settle()
+
+    def approve(self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "") -> None:
+        """Answer as `by`, who need not exist or be an assignee."""
+        self._answer(task, by, "approved", values, comment)
+
+    def reject(self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "") -> None:
+        self._answer(task, by, "rejected", values, comment)
+
+    def _answer(self, task: "Task", by: str, outcome: str, values: Any, comment: str) -> None:
+        from humantasks.transitions import answer
+
+        answer(task, by, outcome, values, comment)
+        self.settle()
+
+    def resolve(self, run: Started, resolution: str, result: Any = None) -> None:
+        """Resolve the oldest open recovery action of a run."""
+        from recovery import actions
+
+        action = run.row.actions.filter(state="open").earliest("id")
+        actions.resolve(action.id, resolution, version=action.version, by="tester", result=result)
+        self.settle()
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock, stopping at each deadline on the way."""
+        self._pass_time(parse_duration(duration))
+
+    def jump(self, duration: Duration) -> None:
+        """Move the clock and fire nothing, as if every worker were down."""
+        self._clock.shift(parse_duration(duration))
+
+    def settle(self) -> None:
+        """Fire whatever is due, such as a run that the code under test started."""
+        self._pass_time(timedelta(0))
+
+    def _pass_time(self, left: timedelta) -> None:
+        from recovery.deadlines.firing import fire
+        from recovery.models import Deadline, Pause
+
+        due = Deadline.objects.exclude(queue__in=Pause.objects.values("queue")).order_by("due_at", "id")
+        for _ in range(_MOST_FIRES):
+            # The clock also ticks. Only jumps count, so that three days are enough for three sleeps of one.
+            row = due.filter(due_at__lte=self.now + left + _ROUNDING).first()
+            jump = max(row.due_at - self.now if row else left, timedelta(0))
+            self._clock.shift(jump)
+            if row is None:
+                return
+            left = max(left - max(jump - _ROUNDING, timedelta(0)), timedelta(0))
+            fire(row.kind, row.key, str(row.token))
+        raise AssertionError(f"{_MOST_FIRES:,} deadlines fired and more are due. Does a flow loop for ever?")

@@ -1,0 +1,1 @@
+"""Assembly only. Nothing imports this package."""

@@ -1,0 +1,35 @@
+import os
+from typing import Any
+
+from celery import Celery, signals
+from django.conf import settings
+
+import bide
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+
+app = Celery("bide")
+app.conf.update(
+    broker_url=settings.REDIS_URL,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    task_default_queue="timers",
+    # PostgreSQL has the results. A result backend would also make publishing wait on a frozen Redis.
+    task_ignore_result=True,
+    result_expires=None,
+    worker_pool="threads",
+    worker_concurrency=8,
+    # Prefetched work would wait behind a slow step, beside an idle worker.
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    beat_scheduler="django_celery_beat.schedulers:DatabaseScheduler",
+    beat_max_loop_interval=60,
+    timezone=settings.TIME_ZONE,
+)
+bide.install(app)
+
+
+@signals.setup_logging.connect
+def _keep_djangos_logging(**_: Any) -> None:
+    """Celery leaves logging alone when this signal has a receiver."""

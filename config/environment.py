@@ -1,0 +1,31 @@
+"""The settings that only the assembled service has."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Literal
+
+from dotenv import load_dotenv
+from pydantic import Field, field_validator
+
+from recovery.conf import Settings
+
+DATA = Path(os.environ.get("BIDE_DATA", ".bide"))
+
+
+def load_saved() -> None:
+    """With no database named, use the one that `bide up` made, so that other commands find it too."""
+    writes_them = sys.argv[1:2] == ["up"]
+    if not writes_them and not os.environ.get("DATABASE_URL") and os.access(DATA / "env", os.R_OK):
+        load_dotenv(DATA / "env", interpolate=False)
+
+
+class ServiceSettings(Settings):
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    time_zone: str = "UTC"
+    web_connections: int = Field(10, ge=2)
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.strip().upper()

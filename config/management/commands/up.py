@@ -1,0 +1,91 @@
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from bide._local.programs import SetUpError
+from config.environment import DATA
+from config.stack import Stack
+
+DEMO = "config.demo"
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Command(BaseCommand):
+    help = "Run all of Bide on this machine, with a private PostgreSQL and Redis unless you name your own."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--flows", action="append", help="your modules or files, comma-separated")
+        parser.add_argument("--port", type=int, default=8000)
+        parser.add_argument("--data", type=Path, default=DATA, help="where data and secrets are kept")
+
+    def handle(self, flows: list[str] | None, port: int, data: Path, **_: Any) -> None:
+        if not 0 < port < 65_536:
+            raise CommandError("--port must be between 1 and 65535.")
+        named = ",".join(flows or [os.environ.get("BIDE_FLOWS", "")])
+        modules = [_module(name.strip()) for name in named.split(",") if name.strip()] or [DEMO]
+        stack = Stack(data, port, {**os.environ, "BIDE_FLOWS": ",".join(modules)})
+        _on_stop(signal.default_int_handler)
+        try:
+            stack.claim_folder()
+            stack.start_services()
+            self._prepare(stack)
+            stack.start_processes()
+            self._welcome(stack, demo=DEMO in modules)
+            while True:
+                time.sleep(2)
+                stack.revive()
+        except (SetUpError, OSError) as error:
+            raise CommandError(str(error)) from None
+        except KeyboardInterrupt:
+            pass
+        finally:
+            _stop(stack)
+
+    def _prepare(self, stack: Stack) -> None:
+        """In a process of its own, since this one read its settings before the database existed."""
+        secrets = {name: stack.saved[name] for name in ("ADMIN_PASSWORD", "API_KEY")}
+        if subprocess.run(stack.python("config.first_start"), env=stack.environment | secrets).returncode:
+            raise SetUpError("Bide could not start. The cause is above.")
+
+    def _welcome(self, stack: Stack, demo: bool) -> None:
+        url, key = stack.environment["BIDE_URL"].rstrip("/"), stack.saved["API_KEY"]
+        run = '{"flow": "refund", "input": {"order": "A-17"}}' if demo else '{"flow": "NAME", "input": {}}'
+        self.stdout.write(
+            f"\nBide is up.\n\n"
+            f"  Address   {url}  (/inbox/, /admin/, /api/docs)\n"
+            f"  Login     admin\n"
+            f"  Password  {stack.saved['ADMIN_PASSWORD']}\n"
+            f"  API key   {key}\n\n"
+            f"Start a run, then answer it at {url}/inbox/\n\n"
+            f"  curl {url}/api/v1/runs -H 'Authorization: Bearer {key}' \\\n"
+            f"    -H 'Content-Type: application/json' -d '{run}'\n\n"
+            f"Ctrl-C stops everything. Data and secrets stay in {stack.data}."
+        )
+        self.stdout.flush()
+
+
+def _module(name: str) -> str:
+    """Accept a file's path too, as the shell completes it."""
+    if not name.endswith(".py") and os.sep not in name:
+        return name
+    path = Path(name).absolute()
+    if not path.exists() or not path.resolve().is_relative_to(Path.cwd().resolve()):
+        raise CommandError(f"--flows: {name} must be a file in this folder or below it.")
+    return ".".join(path.resolve().relative_to(Path.cwd().resolve()).with_suffix("").parts)
+
+
+def _on_stop(handler: Any) -> None:
+    for number in _STOPS:
+        signal.signal(number, handler)
+
+
+def _stop(stack: Stack) -> None:
+    # `make` passes Ctrl-C on, so one press can arrive twice.
+    _on_stop(signal.SIG_IGN)
+    stack.stop(patience=20)

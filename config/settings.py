@@ -1,0 +1,130 @@
+import os
+from typing import Any
+
+import dj_database_url
+import structlog
+from django.core.exceptions import ImproperlyConfigured
+
+from config.environment import ServiceSettings, load_saved
+from recovery.conf import CoreSettings
+from recovery.logs import redact_exceptions
+
+load_saved()
+_service = ServiceSettings.read()
+_url = CoreSettings.read().url
+
+SECRET_KEY = os.environ.get("SECRET_KEY", "")
+REDIS_URL = os.environ.get("REDIS_URL", "")
+
+_LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
+ALLOWED_HOSTS = [_url.host, *_LOOPBACK]
+CSRF_TRUSTED_ORIGINS = [f"{_url.scheme}://{_url.host}", f"{_url.scheme}://{_url.host}:{_url.port}"]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _url.scheme == "https"
+# Room for a payload of 1 MiB even when every character is sent escaped.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
+
+
+def _database() -> dict[str, Any]:
+    """Connections are long-lived: the doorbell stays quiet only within one."""
+    try:
+        database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or "postgres:///unset"))
+    except ValueError:
+        database = {}
+    if database.get("ENGINE") != "django.db.backends.postgresql":
+        raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.")
+    options = {"connect_timeout": 5, **database.get("OPTIONS", {})}  # type: ignore[dict-item]
+    if os.environ.get("BIDE_PROCESS") == "web":  # under ASGI each request has a new thread
+        pool = {"min_size": 2, "max_size": _service.web_connections, "timeout": 10}
+        return database | {"OPTIONS": options | {"pool": pool}, "CONN_HEALTH_CHECKS": True}
+    return database | {"OPTIONS": options, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+
+
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_celery_beat",
+    "ninja",
+    "recovery",
+    "humantasks",
+    "config",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "config.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+LOGIN_URL = "inbox:login"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
+]
+
+USE_TZ = True
+USE_I18N = False
+TIME_ZONE = _service.time_zone
+
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True  # straight from the packages, with no collectstatic
+UNFOLD = {"SITE_TITLE": "Bide", "SITE_HEADER": "Bide", "SITE_URL": "/inbox/"}
+
+_ABOUT: list[Any] = [
+    structlog.contextvars.merge_contextvars,
+    structlog.stdlib.add_log_level,
+    structlog.processors.TimeStamper(fmt="iso"),
+    redact_exceptions,
+]
+structlog.configure(
+    processors=[
+        structlog.stdlib.filter_by_level,
+        *_ABOUT,
+        structlog.stdlib.ProcessorFormatter.wrap_for_formatter,
+    ],
+    logger_factory=structlog.stdlib.LoggerFactory(),
+)
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "plain": {
+            "()": structlog.stdlib.ProcessorFormatter,
+            "processor": structlog.dev.ConsoleRenderer(colors=False),
+            "foreign_pre_chain": _ABOUT,
+        }
+    },
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": _service.log_level},
+    "loggers": {
+        "celery": {"level": "WARNING"},  # at INFO it writes two lines for each deadline
+        "django.db.backends": {"level": "INFO"},  # at DEBUG it writes SQL parameters
+        "django.request": {"level": "ERROR"},
+    },
+}

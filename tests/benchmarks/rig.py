@@ -1,0 +1,52 @@
+"""What every benchmark starts from. Import Bide's models only inside `rig()`, which sets Django up."""
+
+import os
+import statistics
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+
+from bide._local.services import temporary_postgres, temporary_redis
+
+
+@contextmanager
+def rig(**postgres_options):
+    """A tests.support.cluster.Cluster on a fresh PostgreSQL with durable commits, and a fresh Redis."""
+    with (
+        temporary_postgres(**postgres_options) as postgres,
+        temporary_redis() as redis_server,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        os.environ.update(
+            DATABASE_URL=postgres.url,
+            REDIS_URL=redis_server.url,
+            SECRET_KEY="only-for-benchmarks",
+            DJANGO_SETTINGS_MODULE="config.settings",
+            LEDGER=folder,
+        )
+        django.setup()
+        call_command("migrate", verbosity=0)
+
+        from tests.support.cluster import Cluster
+
+        cluster = Cluster(postgres, redis_server, Path(folder))
+        try:
+            yield cluster
+        finally:
+            cluster.kill_all()
+
+
+def p99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[98]
+
+
+def spread(values, digits=0):
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def report(measure, figure, target="", met=None):
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"{measure:<58} {figure:<26} {target:<26} {verdict}".rstrip(), flush=True)

@@ -1,0 +1,94 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from hypothesis import settings as hypothesis
+
+from bide._local.services import Postgres, Redis
+from recovery.deadlines import broker
+from recovery.runs import definitions
+from tests.support.api import Api
+from tests.support.browser import launch_chromium
+from tests.support.cluster import Cluster
+from tests.support.ledger import Ledger
+
+hypothesis.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.load_profile("seeded")
+
+# Playwright keeps an event loop in the test's thread, which Django would take for async code.
+os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
+
+
+@pytest.fixture(scope="session")
+def services():
+    with tempfile.TemporaryDirectory(prefix="bide-test-") as name:
+        Path(name).chmod(0o711)
+        yield Path(name).resolve()
+
+
+@pytest.fixture(scope="session")
+def postgres(services):
+    port, password = settings.SERVICES["postgres_port"], settings.SERVICES["password"]
+    server = Postgres(services, services / "data", port, password, {"fsync": "off"})
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(services):
+    server = Redis(services, settings.SERVICES["redis_port"], settings.SERVICES["password"])
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres, redis_server):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def _forget_what_a_test_defined():
+    registries = [definitions.FLOWS, definitions.EFFECT_STEPS, definitions.POLICIES]
+    before = [dict(registry) for registry in registries]
+    broker.state.away_until = 0
+    yield
+    for registry, contents in zip(registries, before, strict=True):
+        registry.clear()
+        registry.update(contents)
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    """What flows did, whichever process ran them."""
+    (tmp_path / "ledger").mkdir()
+    monkeypatch.setenv("LEDGER", str(tmp_path / "ledger"))
+    return Ledger()
+
+
+@pytest.fixture
+def cluster(transactional_db, postgres, redis_server, ledger, tmp_path):
+    """Starts real workers and web processes on the test's database."""
+    with Cluster(postgres, redis_server, tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def api(db):
+    """`api("ann", role="member", groups=["finance"])` is a client with that person's key."""
+    return Api.of
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launch_chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium):
+    with chromium.new_context() as context:
+        yield context.new_page()

@@ -1,0 +1,80 @@
+"""The flows that real workers run in these tests."""
+
+import os
+import signal
+
+import bide
+from recovery.deadlines.kinds import deadline
+from recovery.models import Workspace
+from tests.support.ledger import ledger
+
+
+@bide.step
+def note(entry: str) -> None:
+    ledger.note(entry)
+
+
+@bide.step
+def held(gate: str) -> int:
+    ledger.hold(gate)
+    return os.getpid()
+
+
+@bide.effect
+def held_payment() -> str:
+    ledger.hold("paying")
+    return "paid"
+
+
+@bide.step
+def kill_the_worker() -> None:
+    ledger.note("killing")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@bide.flow
+def nap(seconds: float) -> str:
+    bide.sleep(seconds)
+    note("resumed")
+    return "rested"
+
+
+@bide.flow
+def listen(correlation: str) -> str:
+    payload = bide.receive(correlation)
+    note("resumed")
+    return payload
+
+
+@bide.flow
+def hold_then_go_on() -> int:
+    pid = held("holding")
+    note("resumed")
+    return pid
+
+
+@bide.flow
+def hold_then_listen() -> str:
+    held("holding")
+    return listen("go")
+
+
+@bide.flow
+def pay_slowly() -> str:
+    receipt = held_payment()
+    note("resumed")
+    return receipt
+
+
+@bide.flow
+def poison() -> None:
+    kill_the_worker()
+
+
+@deadline("test.mark")
+def MARK(key):
+    if key == "broken":
+        raise ValueError("a secret payload")
+    # The row is this handler's own state: it tells a repeated fire from the first.
+    if Workspace.objects.get_or_create(name=f"fired-{key}")[1]:
+        return lambda: ledger.note(f"fired {key}")

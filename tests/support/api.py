@@ -1,0 +1,45 @@
+import io
+
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import Client
+
+from tests.support.browser import PASSWORD
+
+
+def person(name, role="member", groups=(), workspace="default", superuser=False, email=""):
+    """A user who can sign in with PASSWORD. Their API key is in `.key`."""
+    printed = io.StringIO()
+    call_command("apikey", name, role=role, group=list(groups), workspace=workspace, stdout=printed)
+    user = User.objects.get(username=name)
+    user.email = email or user.email
+    user.is_superuser, user.is_staff = superuser, superuser or user.is_staff
+    user.set_password(PASSWORD)
+    user.save()
+    user.key = printed.getvalue().strip()
+    return user
+
+
+class Api:
+    """Paths are relative to /api/v1."""
+
+    def __init__(self, user=None):
+        self.user = user
+        headers = {"Authorization": f"Bearer {user.key}"} if user else {}
+        self.client = Client(headers=headers, enforce_csrf_checks=True)
+
+    @classmethod
+    def of(cls, name=None, **options):
+        return cls(person(name, **options) if name else None)
+
+    def get(self, path, **query):
+        return self.client.get(f"/api/v1{path}", query)
+
+    def post(self, path, body=None):
+        return self.client.post(f"/api/v1{path}", body or {}, "application/json")
+
+    def put(self, path, body):
+        return self.client.put(f"/api/v1{path}", body, "application/json")
+
+    def delete(self, path):
+        return self.client.delete(f"/api/v1{path}")
