@@ -3,52 +3,28 @@
 Every name can be imported, and every decorator used, before Django is set up.
 """
 
+import ast
 import importlib
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from humantasks.answers import Answer as Answer
-    from humantasks.flows import ask as ask
-    from recovery.errors import BideError as BideError
-    from recovery.errors import Conflict as Conflict
-    from recovery.errors import Forbidden as Forbidden
-    from recovery.errors import Gone as Gone
-    from recovery.errors import Invalid as Invalid
-    from recovery.errors import Misuse as Misuse
-    from recovery.errors import NotApplied as NotApplied
-    from recovery.errors import NotFound as NotFound
-    from recovery.errors import RunFailed as RunFailed
-    from recovery.errors import StepFailed as StepFailed
-    from recovery.errors import TimedOut as TimedOut
-    from recovery.flows import cancel as cancel
-    from recovery.flows import child as child
-    from recovery.flows import gather as gather
-    from recovery.flows import now as now
-    from recovery.flows import race as race
-    from recovery.flows import receive as receive
-    from recovery.flows import signal as signal
-    from recovery.flows import sleep as sleep
-    from recovery.flows import start as start
-    from recovery.runs.context import idempotency_key as idempotency_key
-    from recovery.runs.context import run_id as run_id
-    from recovery.runs.definitions import effect as effect
-    from recovery.runs.definitions import flow as flow
-    from recovery.runs.definitions import step as step
-    from recovery.worker import install as install
+    from bide._names import *  # noqa: F403
 
-# A module whose name ends in `flows` needs Django's models, and exports only functions. No other does.
-_MODULES = {
-    "humantasks.answers": "Answer",
-    "humantasks.flows": "ask",
-    "recovery.errors": "BideError Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed "
-    "StepFailed TimedOut",
-    "recovery.flows": "cancel child gather now race receive signal sleep start",
-    "recovery.runs.context": "idempotency_key run_id",
-    "recovery.runs.definitions": "effect flow step",
-    "recovery.worker": "install",
-}
-_HOME = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+def _homes() -> dict[str, str]:
+    """Read from the files of `_names` without running them, since most of what they import needs Django."""
+    return {
+        alias.name: str(statement.module)
+        for file in (Path(__file__).parent / "_names").glob("[!_]*.py")
+        for statement in ast.parse(file.read_text()).body
+        if isinstance(statement, ast.ImportFrom)
+        for alias in statement.names
+    }
+
+
+_HOME = _homes()
 
 
 def _set_up() -> None:

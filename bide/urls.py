@@ -1,20 +1,32 @@
 """Every route but the admin's."""
 
+from importlib import import_module
+
 from django.http import HttpRequest, HttpResponse
-from django.urls import include, path, re_path
+from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
-import humantasks.api
-import recovery.api.actions
-import recovery.api.runs
-from recovery import health, monitoring
 from recovery.api.base import make_api, problem
 
+# Each has `routers`, which go under /api/v1, and `urlpatterns`, which go at the root.
+_PARTS = [
+    import_module(f"{package}.routes")
+    for package in (
+        "recovery",
+        "humantasks",
+        "humantasks.agents",
+        "engagement",
+        "recovery.transfers",
+        "recovery.runners",
+        "sync",
+    )
+]
+
 api = make_api()
-api.add_router("/v1", recovery.api.runs.router)
-api.add_router("/v1", recovery.api.actions.router)
-api.add_router("/v1", humantasks.api.router)
+for part in _PARTS:
+    for router in part.routers:
+        api.add_router("/v1", router)
 
 
 @csrf_exempt
@@ -23,11 +35,8 @@ def no_such_route(request: HttpRequest) -> HttpResponse:
 
 
 urlpatterns = [
+    *(pattern for part in _PARTS for pattern in part.urlpatterns),
     path("api/", api.urls),
     path("api/v1/openapi.json", RedirectView.as_view(pattern_name="bide-api:openapi-json")),
     re_path("^api/v1/", no_such_route),
-    path("inbox/", include("humantasks.urls")),
-    path("metrics", monitoring.metrics),
-    path("healthz", health.healthz),
-    path("readyz", health.readyz),
 ]

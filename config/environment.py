@@ -22,6 +22,7 @@ def load_saved() -> None:
 
 class ServiceSettings(Settings):
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    files: Path | None = None
     time_zone: str = "UTC"
     web_connections: int = Field(10, ge=2)
 

@@ -5,7 +5,7 @@ import dj_database_url
 import structlog
 from django.core.exceptions import ImproperlyConfigured
 
-from config.environment import ServiceSettings, load_saved
+from config.environment import DATA, ServiceSettings, load_saved
 from recovery.conf import CoreSettings
 from recovery.logs import redact_exceptions
 
@@ -54,7 +54,9 @@ INSTALLED_APPS = [
     "django_celery_beat",
     "ninja",
     "recovery",
+    "engagement",
     "humantasks",
+    "sync",
     "config",
 ]
 MIDDLEWARE = [
@@ -92,6 +94,7 @@ USE_TZ = True
 USE_I18N = False
 TIME_ZONE = _service.time_zone
 
+MEDIA_ROOT = _service.files or DATA.absolute() / "files"
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True  # straight from the packages, with no collectstatic
 UNFOLD = {"SITE_TITLE": "Bide", "SITE_HEADER": "Bide", "SITE_URL": "/inbox/"}

@@ -9,4 +9,6 @@ class HumanTasksConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        importlib.import_module("humantasks.flows")  # registers its kind of wait
+        # These register their kinds of wait and deadline as they are imported.
+        for module in ("flows", "agents.models", "agents.flows", "agents.admin"):
+            importlib.import_module(f"humantasks.{module}")

@@ -18,6 +18,9 @@ class RecoveryConfig(AppConfig):
         # These register checks, deadline kinds and reviews as they are imported.
         for module in ("checks", "flows", "runs.activation", "runs.effects"):
             importlib.import_module(f"recovery.{module}")
+        for part in ("transfers", "runners"):
+            for module in ("models", "flows"):
+                importlib.import_module(f"recovery.{part}.{module}")
         post_migrate.connect(_after_migrate, sender=self)
         load_flows()
 

@@ -1,9 +1,9 @@
 """Requests to addresses that users supply. Private ranges are refused unless BIDE_ALLOW_HOSTS lists them."""
 
 import requests
+from requests_hardened.client import HTTPSession
 from requests_hardened.config import Config
 from requests_hardened.ip_filter import InvalidIPAddress
-from requests_hardened.manager import Manager
 from urllib3.util import parse_url
 
 from recovery.conf import conf
@@ -27,5 +27,4 @@ def session_for(url: str, timeout: float) -> requests.Session:
         default_timeout=(min(timeout, 10), timeout),
         user_agent_override="Bide",
     )
-    session: requests.Session = Manager(config).get_session()
-    return session
+    return HTTPSession(config)

@@ -1,5 +1,8 @@
 """Installs the programs that the tests need, once, before they start in parallel."""
 
+import importlib
+from pathlib import Path
+
 from bide._local.programs import POSTGRES, REDIS
 from tests.support.browser import chromium_path
 
@@ -7,3 +10,5 @@ if __name__ == "__main__":
     POSTGRES.find()
     REDIS.find()
     chromium_path()
+    for file in sorted(Path(__file__).parent.glob("prepare_*.py")):
+        importlib.import_module(f"tests.support.{file.stem}").prepare()

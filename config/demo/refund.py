@@ -1,4 +1,4 @@
-"""The flows that `bide up` offers when it is given none. They touch nothing outside."""
+"""The README's flow."""
 
 from decimal import Decimal
 

@@ -1,0 +1,27 @@
+from recovery.errors import (
+    BideError as BideError,
+    Conflict as Conflict,
+    Forbidden as Forbidden,
+    Gone as Gone,
+    Invalid as Invalid,
+    Misuse as Misuse,
+    NotApplied as NotApplied,
+    NotFound as NotFound,
+    RunFailed as RunFailed,
+    StepFailed as StepFailed,
+    TimedOut as TimedOut,
+)
+from recovery.flows import (
+    cancel as cancel,
+    child as child,
+    gather as gather,
+    now as now,
+    race as race,
+    receive as receive,
+    signal as signal,
+    sleep as sleep,
+    start as start,
+)
+from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
+from recovery.runs.definitions import effect as effect, flow as flow, step as step
+from recovery.worker import install as install

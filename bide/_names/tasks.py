@@ -1,0 +1,2 @@
+from humantasks.answers import Answer as Answer
+from humantasks.flows import ask as ask

@@ -1,0 +1,11 @@
+from django.urls import path
+
+from recovery import health, monitoring
+from recovery.api import actions, runs
+
+routers = [runs.router, actions.router]
+urlpatterns = [
+    path("metrics", monitoring.metrics),
+    path("healthz", health.healthz),
+    path("readyz", health.readyz),
+]

@@ -1,0 +1,1 @@
+"""Long processes that outlive a deploy."""

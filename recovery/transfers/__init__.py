@@ -1,0 +1,1 @@
+"""File delivery through Microsoft Teams."""

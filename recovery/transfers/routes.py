@@ -1,0 +1,5 @@
+from django.urls import URLPattern, URLResolver
+from ninja import Router
+
+routers: list[Router] = []
+urlpatterns: list[URLPattern | URLResolver] = []
