@@ -107,17 +107,27 @@ class Harness:
         bide.cancel(run.id)
         self.settle()
 
-    def approve(self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "") -> None:
-        """Answer as `by`, who need not exist or be an assignee."""
-        self._answer(task, by, "approved", values, comment)
+    def approve(
+        self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "", **extra: Any
+    ) -> None:
+        """Answer as `by`, who need not exist or be an assignee. A quorum needs different names."""
+        self._answer(task, by, "approved", values, comment, extra)
 
-    def reject(self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "") -> None:
-        self._answer(task, by, "rejected", values, comment)
+    def reject(
+        self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "", **extra: Any
+    ) -> None:
+        self._answer(task, by, "rejected", values, comment, extra)
 
-    def _answer(self, task: "Task", by: str, outcome: str, values: Any, comment: str) -> None:
+    def _answer(
+        self, task: "Task", by: str, outcome: str, values: Any, comment: str, extra: dict[str, Any]
+    ) -> None:
+        from humantasks.kinds import kind_of
         from humantasks.transitions import answer
 
-        answer(task, by, outcome, values, comment)
+        # A field that echoes what the person saw, such as a proposal's hash, fills itself in.
+        kind = kind_of(task)
+        seen = {name: value for name, value in kind.detail(task).items() if name in kind.extra_fields}
+        answer(task, by, outcome, values, comment, seen | extra)
         self.settle()
 
     def resolve(self, run: Started, resolution: str, result: Any = None) -> None:

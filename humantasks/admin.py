@@ -2,8 +2,8 @@ from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
 
-from humantasks.assignees import may_answer
 from humantasks.models import Task
+from humantasks.people import may_answer
 from recovery.admin.base import StateAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, link
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from humantasks import transitions
 from humantasks.models import Outcome, Task, TaskStatus
-from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.api.base import Page, Paging, caller, page
 from recovery.models import Role
 
 router = Router(tags=["Tasks"])
@@ -33,7 +33,9 @@ class TaskFilter(Paging):
     run: UUID | None = None
 
 
-class AnswerIn(Body):
+class AnswerIn(BaseModel, extra="allow"):
+    """A kind of task may add fields, such as a proposal's `plan_hash`. Any other is refused."""
+
     outcome: Outcome
     values: dict[str, Any] | None = None
     comment: str | None = None
@@ -60,5 +62,7 @@ def complete(request: HttpRequest, id: str, body: AnswerIn) -> TaskOut:
     who = caller(request, Role.MEMBER)
     task = who.find(Task.objects.all(), id)
     return TaskOut.model_validate(
-        transitions.complete(task, who.user, body.outcome.value, body.values, body.comment or "")
+        transitions.complete(
+            task, who.user, body.outcome.value, body.values, body.comment or "", extra=body.model_extra
+        )
     )

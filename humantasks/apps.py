@@ -10,5 +10,5 @@ class HumanTasksConfig(AppConfig):
 
     def ready(self) -> None:
         # These register their kinds of wait and deadline as they are imported.
-        for module in ("flows", "agents.models", "agents.flows", "agents.admin"):
+        for module in ("flows", "transitions", "agents.models", "agents.flows", "agents.admin"):
             importlib.import_module(f"humantasks.{module}")

@@ -1,36 +1,50 @@
 """What flow code may call."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from typing import Literal
 
 from humantasks.answers import Answer
-from humantasks.assignees import parse_assignees
-from humantasks.transitions import ANSWER, APPROVAL, open_task
-from recovery.durations import Duration
-from recovery.errors import TimedOut
-from recovery.flows import timeout_at
-from recovery.runs.recording import wait_for
-from recovery.values import checked_text
-
-MAX_TITLE = 1000
+from humantasks.forms.schemas import Form
+from humantasks.hours import BusinessHours
+from humantasks.opening import Terms, wait_for_answer
+from humantasks.schedules import Escalations, Reminders, When
 
 
 def ask(
-    title: str, to: str | Sequence[str], *, timeout: Duration | datetime | None = None, name: str = "ask"
+    title: str,
+    to: str | Sequence[str],
+    *,
+    details: str = "",
+    form: Form | None = None,
+    priority: Literal["low", "normal", "high", "urgent"] = "normal",
+    due: When | None = None,
+    remind: Reminders | None = None,
+    escalate: Escalations | None = None,
+    timeout: When | None = None,
+    default: Literal["approved", "rejected"] | None = None,
+    business_hours: BusinessHours | str | None = None,
+    quorum: int = 1,
+    self_approval: bool = True,
+    name: str = "ask",
 ) -> Answer:
-    """Park until one of the assignees approves or rejects, or until the timeout gives "expired"."""
-    checked_text(title, "title", MAX_TITLE)
-    assignees = parse_assignees(to)
-    try:
-        answer: Answer = wait_for(
-            APPROVAL,
-            name,
-            {"title": title, "to": sorted(assignees)},
-            summary=f"{' or '.join(assignees)} to answer “{title}”",
-            due_at=timeout_at(timeout),
-            opened=lambda lease, wait: open_task(lease, wait, title, assignees),
-            codec=ANSWER,
-        )
-    except TimedOut:
-        return Answer("expired")
-    return answer
+    """Park until `quorum` assignees approve or one rejects, or the timeout gives "expired" or `default`.
+
+    `remind` is "1h" for once, "every 1h" to repeat, or a list. `escalate` maps each delay to the people
+    who are then added. Every duration counts from when the task opens.
+    """
+    terms = Terms(
+        title,
+        to,
+        details=details,
+        form=form,
+        priority=priority,
+        due=due,
+        remind=remind,
+        escalate=escalate,
+        timeout=timeout,
+        default=default,
+        business_hours=business_hours,
+        quorum=quorum,
+        self_approval=self_approval,
+    )
+    return wait_for_answer(terms, name)

@@ -1,84 +1,177 @@
-"""Opening and ending a task, always in the commit that does the same to its wait."""
+"""Answering. Of answer, timeout and cancel, one wins, and the others are told which."""
 
-from typing import Any
-from uuid import UUID
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from django.utils import timezone
 
 from humantasks.answers import Answer
-from humantasks.assignees import may_answer
-from humantasks.models import Outcome, Task, TaskStatus
+from humantasks.audit import REFUSED, record
+from humantasks.forms.values import checked_values
+from humantasks.kinds import PLAIN, Reply, kind_of
+from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote, WorkState
+from humantasks.opening import ANSWER, close_task
+from humantasks.people import Person, authorised, holder
 from recovery.access import User
-from recovery.errors import Conflict, Forbidden, Gone, Invalid
-from recovery.models.runs import CallState, Closure
-from recovery.runs.hot import Lease, Record
+from recovery.errors import BideError, Conflict, Gone, Invalid
+from recovery.models import Call
+from recovery.models.runs import CallState
 from recovery.runs.signals import answer_wait
-from recovery.runs.waits import WaitKind, expire_wait, lock_wait
+from recovery.runs.waits import expire_wait, lock_wait
 from recovery.transactions import transition
-from recovery.values import Codec, canonical, checked_text, shown
+from recovery.values import canonical, checked_text, shown
 
-ANSWER = Codec(Answer)
+Asked = TypeVar("Asked", Task, BareWait)
+
 MAX_COMMENT = 10_000
 
 
-def open_task(lease: Lease, wait: Record, title: str, to: list[str]) -> None:
-    Task.objects.create(
-        workspace_id=lease.workspace,
-        run_id=lease.run_id,
-        wait_id=wait.id,
-        title=title,
-        to=to,
-        expires_at=wait.due_at,
+class Claimed(Conflict):
+    """Somebody else has the task."""
+
+    code = "claimed"
+
+
+class _TimeIsUp(Exception):
+    """The wait's time ran out while its answer was being saved."""
+
+
+def complete(
+    task: Asked,
+    user: User,
+    outcome: str,
+    values: Any = None,
+    comment: str = "",
+    *,
+    extra: Mapping[str, Any] | None = None,
+    via: str = "",
+) -> Asked:
+    """Answer as a user. Returns the task, still open if its quorum needs more, or raises a BideError."""
+    return decide(
+        task, lambda fresh: authorised(user, fresh), Reply(outcome, values, comment, extra or {}, via)
     )
 
 
-def _abandon(wait_id: UUID, state: CallState) -> None:
-    status = TaskStatus.EXPIRED if state == CallState.EXPIRED else TaskStatus.CANCELLED
-    Task.objects.filter(wait_id=wait_id, status=TaskStatus.OPEN).update(
-        status=status, closed_at=timezone.now()
-    )
+def answer(
+    task: Asked, by: str, outcome: str, values: Any, comment: str, extra: Mapping[str, Any] | None = None
+) -> Asked:
+    """Answer in any name, with no check of authority. For tests."""
+    return decide(task, lambda fresh: Person(by, f"name:{by}"), Reply(outcome, values, comment, extra or {}))
 
 
-APPROVAL = WaitKind("approval", Closure.WAITING_APPROVAL, _abandon)
+def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> Asked:
+    """`identify` is asked under the lock who is answering, and raises if they may not."""
+    try:
+        try:
+            checked: Reply | Invalid = _checked(asked, reply)  # a form's validators run outside the lock
+        except Invalid as error:
+            checked = error
+        try:
+            result = _race(asked, identify, checked)
+        except _TimeIsUp:
+            result = _race(asked, identify, checked)
+        # Raised out here, since an expiry that this answer came upon must still commit.
+        if isinstance(result, BideError):
+            raise result
+    except BideError as error:
+        REFUSED.add(f"answer.{error.code}")
+        raise
+    return result
 
 
-def complete(task: Task, user: User, outcome: str, values: Any = None, comment: str = "") -> Task:
-    if not may_answer(user, task):
-        raise Forbidden(f"This task is for {', '.join(task.to)}, so you cannot answer it.")
-    return answer(task, user.get_username(), outcome, values, comment)
-
-
-def answer(task: Task, by: str, outcome: str, values: Any, comment: str) -> Task:
-    """Returns the task if this answer is the one that won, now or earlier."""
-    if outcome not in Outcome.values:
+def _checked(asked: Asked, reply: Reply) -> Reply:
+    if reply.outcome not in Outcome.values:
         raise Invalid("outcome", f"choose one of {', '.join(Outcome.values)}")
-    if not isinstance(values, dict | None):
-        raise Invalid("values", "it must be an object of names and values")
-    checked_text(comment, "comment", MAX_COMMENT, blank=True)
-    payload = ANSWER.encode(
-        {"outcome": outcome, "by": by, "comment": comment, "values": values or {}}, "answer"
-    )
-    task = _race(task, payload, by, outcome, comment)
-    # Raised out here, since an expiry that this answer came upon must still commit.
-    winner = {"status": task.status, "outcome": task.outcome or None, "by": task.answered_by or None}
-    if task.status != TaskStatus.COMPLETED:
-        raise Gone(task.ending, winner=winner)
-    if canonical(shown(task.wait.result), "answer") != canonical(shown(payload), "answer"):
-        raise Conflict(task.ending, winner=winner)
-    return task
+    checked_text(reply.comment, "comment", MAX_COMMENT, blank=True)
+    for name in reply.extra:
+        if name not in (kind_of(asked) if isinstance(asked, Task) else PLAIN).extra_fields:
+            raise Invalid(name[:100], "an answer to this task has no such field")
+    if reply.outcome == Outcome.REJECTED and reply.values in (None, {}):
+        return replace(reply, values={})  # nobody has to fill in a form to say no
+    return replace(reply, values=checked_values(asked, reply.values))
 
 
 @transition
-def _race(task: Task, payload: str, by: str, outcome: str, comment: str) -> Task:
-    wait, tasks = lock_wait(task.wait_id), Task.objects.filter(id=task.id)
-    if wait and answer_wait(wait, payload, by):
-        tasks.update(
-            status=TaskStatus.COMPLETED,
-            outcome=outcome,
-            answered_by=by,
-            comment=comment,
-            closed_at=timezone.now(),
-        )
+def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Invalid) -> Asked | BideError:
+    wait = lock_wait(asked.wait_id)
+    if wait is None:
+        raise Gone("This task and its run have been deleted.")
+    if wait.due_at and wait.due_at <= timezone.now() and expire_wait(wait.id):
+        wait.refresh_from_db()
+    asked = type(asked).objects.get(pk=asked.pk)
+    votes = list(wait.votes.all())
+    try:
+        person = identify(asked)
+    except BideError as error:
+        return error
+    if isinstance(reply, Invalid):
+        return reply if wait.state == CallState.WAITING else _loss(asked, wait)
+    given = Answer(reply.outcome, person.name, reply.comment, reply.values, extra=dict(reply.extra))  # type: ignore[arg-type]
+    text = ANSWER.encode(given, "answer")
+    repeated = any(vote.person == person.key and _same(vote.answer, text) for vote in votes)
+    if wait.state != CallState.WAITING:
+        won = repeated and wait.state == CallState.SUCCEEDED and votes[-1].outcome == reply.outcome
+        return asked if won else _loss(asked, wait)
+    if repeated:
+        return asked
+    if set(person.keys) & set(asked.voters):
+        return Conflict("You have already answered. This task is waiting for somebody else.")
+    if isinstance(asked, Task):
+        if holder(asked) not in ("", person.name):
+            return Claimed(f"{asked.claimed_by} has claimed this task, and must release it first.")
+        kind_of(asked).check(asked, person.user, reply)
+    _count(asked, wait, person, given, reply.via, votes)
+    return asked
+
+
+def _same(one: str, other: str) -> bool:
+    return canonical(shown(one), "answer") == canonical(shown(other), "answer")
+
+
+def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]) -> None:
+    """One rejection decides. Approval takes the quorum."""
+    delegator = person.on_behalf_of.name if person.on_behalf_of else ""
+    text = ANSWER.encode(given, "answer")
+    wait.votes.create(
+        person=person.key, by=person.name, on_behalf_of=delegator, outcome=given.outcome, answer=text
+    )
+    asked.voters += person.keys
+    asked.approvals += given.approved
+    decided = not given.approved or asked.approvals >= asked.quorum
+    if decided:
+        votes = (*(ANSWER.decode(vote.answer, "answer") for vote in earlier), given)
+        if not answer_wait(wait, ANSWER.encode(replace(given, votes=votes), "answer"), person.name):
+            raise _TimeIsUp
+    if not isinstance(asked, Task):
+        asked.save()
+        return
+    notes = [
+        f"on behalf of {delegator}" if delegator else "",
+        f"({asked.approvals} of {asked.quorum})" if given.approved and asked.quorum > 1 else "",
+        f"through {via}" if via else "",
+    ]
+    record(asked, Action(given.outcome), person.name, " ".join(filter(None, notes)), given.comment)
+    if decided:
+        asked.outcome, asked.answered_by, asked.comment = given.outcome, person.name, given.comment
+        close_task(asked, TaskStatus.COMPLETED)
     else:
-        expire_wait(task.wait_id)  # its time may be up although no worker has said so yet
-    return tasks.select_related("wait").get()
+        asked.work_state, asked.claimed_by, asked.delegated_by = WorkState.UNCLAIMED, "", ""
+        asked.save()
+        Draft.objects.filter(task=asked, user=person.user and person.user.pk).delete()
+
+
+def refusal(task: Task) -> BideError:
+    """What to tell someone who acts on a task that is over."""
+    winner = {"status": task.status, "outcome": task.outcome or None, "by": task.answered_by or None}
+    return (Conflict if task.status == TaskStatus.COMPLETED else Gone)(task.ending, winner=winner)
+
+
+def _loss(asked: Asked, wait: Call) -> BideError:
+    if isinstance(asked, Task):
+        return refusal(asked)
+    if wait.state != CallState.SUCCEEDED:
+        status = TaskStatus.EXPIRED if wait.state == CallState.EXPIRED else TaskStatus.CANCELLED
+        return refusal(Task(status=status))
+    won = ANSWER.decode(wait.result, "answer")
+    return refusal(Task(status=TaskStatus.COMPLETED, outcome=won.outcome, answered_by=won.by))

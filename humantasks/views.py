@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 
 from humantasks import transitions
-from humantasks.assignees import tasks_for
+from humantasks.listing import tasks_for
 from humantasks.models import TaskStatus
 from recovery.errors import BideError
 

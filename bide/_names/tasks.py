@@ -1,2 +1,3 @@
 from humantasks.answers import Answer as Answer
 from humantasks.flows import ask as ask
+from humantasks.hours import BusinessHours as BusinessHours

@@ -19,7 +19,13 @@ def pay(order: str, amount: Decimal) -> str:
 def refund(order: str) -> str:
     amount = quote(order)
     if amount > 100:
-        answer = bide.ask(f"Refund {amount} for {order}?", to="group:finance", timeout="1d")
+        answer = bide.ask(
+            f"Refund {amount} for {order}?",
+            to="group:finance",
+            remind="1h",
+            escalate={"4h": "group:managers"},
+            timeout="1d",
+        )
         if not answer.approved:
             return answer.outcome
     return pay(order, amount)

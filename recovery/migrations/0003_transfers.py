@@ -2,10 +2,11 @@
 
 import django.db.models.deletion
 import django.utils.timezone
-import recovery.encryption
-import recovery.ids
 from django.conf import settings
 from django.db import migrations, models
+
+import recovery.encryption
+import recovery.ids
 
 
 class Migration(migrations.Migration):

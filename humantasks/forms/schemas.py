@@ -1,0 +1,130 @@
+"""A form is saved as JSON Schema. One given as a pydantic model also keeps the name of that model."""
+
+import json
+import pkgutil
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel, PydanticUserError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from recovery.errors import Invalid
+from recovery.values import JSON
+
+Form = type[BaseModel] | Mapping[str, Any]
+Schema = dict[str, Any]
+
+MAX_BYTES = 100_000
+MONEY = ("money", "decimal")
+
+
+class _Generator(GenerateJsonSchema):
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        """pydantic's own allows any text, which would get round the bounds."""
+        bounds = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+        given: dict[str, Any] = dict(schema)
+        found = {word: float(given[name]) for name, word in bounds.items() if given.get(name) is not None}
+        if given.get("multiple_of") or given.get("decimal_places") is not None:
+            found["multipleOf"] = float(given.get("multiple_of") or f"1e-{given['decimal_places']}")
+        return {"type": "number", "format": "money", **found}
+
+
+def is_model(form: object) -> bool:
+    return isinstance(form, type) and issubclass(form, BaseModel)
+
+
+def find_model(name: str) -> type[BaseModel] | None:
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ValueError, ImportError, AttributeError):
+        return None
+    return found if is_model(found) else None
+
+
+def saved_form(form: Any) -> tuple[str, str]:
+    """The schema as JSON text, and the name by which a web process can find the model."""
+    if form is None:
+        return "", ""
+    if isinstance(form, Mapping):
+        return _checked(JSON.encode(dict(form), "form")), ""
+    if not is_model(form):
+        raise Invalid("form", "give a pydantic model (the class itself) or a JSON Schema")
+    name = f"{form.__module__}:{form.__qualname__}"
+    if find_model(name) is not form:
+        own = form.__pydantic_decorators__
+        if own.field_validators or own.model_validators:
+            raise Invalid("form", f"define {form.__name__} at the top of a module, so its validators can run")
+        name = ""
+    try:
+        return _checked(JSON.encode(form.model_json_schema(schema_generator=_Generator), "form")), name
+    except PydanticUserError:
+        raise Invalid("form", f"{form.__name__} has a field that JSON Schema cannot describe") from None
+
+
+@lru_cache(maxsize=64)
+def _checked(text: str) -> str:
+    from jsonschema import SchemaError  # slow to import, and most processes never need it
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    if len(text) > MAX_BYTES:
+        raise Invalid("form", f"its schema can be at most {MAX_BYTES:,} characters")
+    root = json.loads(text)
+    try:
+        dialect = validator_for(root, Draft202012Validator) if isinstance(root.get("$schema"), str) else None
+        (dialect or Draft202012Validator).check_schema(root)
+    except SchemaError as error:
+        raise Invalid(".".join(map(str, ["form", *error.path])), error.message[:200]) from None
+    except RecursionError:
+        raise Invalid("form", "it is nested too deeply") from None
+    for node in _nodes(root):
+        if isinstance(node.get("$ref"), str):
+            resolved(node, root)
+    top = resolved(root, root)
+    if top.get("type", "object") != "object" or not top.get("properties"):
+        raise Invalid("form", 'it must describe an object, as in {"type": "object", "properties": {…}}')
+    return text
+
+
+def _nodes(value: Any) -> Iterator[Schema]:
+    if isinstance(value, dict):
+        yield value
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _nodes(child)
+
+
+def _target(reference: str, root: Schema) -> Any:
+    head, *steps = unquote(reference).split("/")
+    found: Any = root if head == "#" else None
+    for step in steps:
+        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+    if not isinstance(found, dict):
+        raise Invalid(
+            "form", f"{reference[:100]!r} must point to a part of this schema, as #/$defs/Name does"
+        )
+    return found
+
+
+def resolved(node: Any, root: Schema) -> Schema:
+    """The node with its references followed and "or null" set aside, as `nullable`."""
+    node = dict(node) if isinstance(node, dict) else {}
+    for _ in range(20):
+        either = "anyOf" if "anyOf" in node else "oneOf" if "oneOf" in node else "allOf"
+        options = node.get(either, [])
+        real = [one for one in options if isinstance(one, dict) and one.get("type") != "null"]
+        if isinstance(node.get("$ref"), str):
+            node = _target(node.pop("$ref"), root) | node
+        elif len(real) == 1:
+            del node[either]
+            node = real[0] | node | ({"nullable": True} if len(options) > 1 else {})
+        else:
+            if isinstance(kinds := node.get("type"), list) and len(set(kinds) - {"null"}) == 1:
+                node |= {"type": (set(kinds) - {"null"}).pop(), "nullable": "null" in kinds}
+            return node
+    raise Invalid("form", "its references go round in a circle")
+
+
+def is_money(node: Schema) -> bool:
+    return node.get("format") in MONEY and node.get("type") == "number"

@@ -1,0 +1,63 @@
+"""What other parts plug into tasks: kinds of task, and the hooks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.dispatch import Signal
+
+from humantasks.models import Task
+from recovery.access import User
+
+# Both are sent in the transaction that made the change, under the run's lock.
+# With `task`, `users` and `reason`: "opened", "reminded", "escalated", "reassigned" or "delegated".
+task_notified = Signal()
+# With `task`, once it is completed, expired or cancelled.
+task_ended = Signal()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An answer as it was given. `extra` holds its kind's own fields, and `via` names the way it came."""
+
+    outcome: str
+    values: Any = None
+    comment: str = ""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    via: str = ""
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    """Declaring one registers it. The name is stored, so it is kept for good."""
+
+    name: str
+    # Safe HTML for the reader: above the answer form whatever the status, and inside that form.
+    panel: Callable[[Task, User], str] = lambda task, user: ""
+    inputs: Callable[[Task, User], str] = lambda task, user: ""
+    # Joins the API's detail.
+    detail: Callable[[Task], Mapping[str, Any]] = lambda task: {}
+    # Taken from the posted form or the API's body into `Reply.extra`, and on to `Answer.extra`.
+    extra_fields: tuple[str, ...] = ()
+    # Runs under the run's lock before an answer counts. A BideError refuses it and leaves the task open.
+    check: Callable[[Task, User | None, Reply], None] = lambda task, user, reply: None
+    always_projected: bool = False
+    # Whether it may be answered without its page: in bulk, or by a button in a chat.
+    one_click: bool = True
+    # Whether it may be reassigned, delegated, or answered through a resume link.
+    transferable: bool = True
+
+    def __post_init__(self) -> None:
+        TASK_KINDS[self.name] = self
+
+
+TASK_KINDS: dict[str, TaskKind] = {}
+PLAIN = TaskKind("approval")
+
+
+def kind_of(task: Task) -> TaskKind:
+    return TASK_KINDS[task.kind]
+
+
+def is_one_click(task: Task) -> bool:
+    return kind_of(task).one_click and not task.form

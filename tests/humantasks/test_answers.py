@@ -1,0 +1,146 @@
+import pytest
+
+from humantasks.kinds import TASK_KINDS, TaskKind, task_ended, task_notified
+from humantasks.models import Task
+from humantasks.opening import Terms, wait_for_answer
+from humantasks.people import has_authority
+from humantasks.transitions import complete
+from recovery.errors import Conflict, Forbidden
+from recovery.gates import Gate
+from recovery.models import Membership, Receipt
+from tests.support.api import person
+from tests.support.flows import as_flow
+
+YES, NO = {"outcome": "approved"}, {"outcome": "rejected"}
+
+
+def route(task):
+    return f"/human-tasks/{task.id}/complete"
+
+
+def test_an_answer_reaches_the_flow_whole(asking, flows, api):
+    ann, run = api("ann", groups=["finance"]), asking()
+    assert run.status == "waiting"
+    assert ann.post(route(run.task), YES | {"comment": "Fine", "values": {"n": 1}}).status_code == 200
+    flows.settle()
+    [answer] = asking.answers
+    assert (answer.outcome, answer.approved, answer.by) == ("approved", True, "ann")
+    assert (answer.comment, answer.values, answer.approvers) == ("Fine", {"n": 1}, ["ann"])
+    assert Receipt.objects.get().state == "consumed"
+
+
+def test_the_winner_may_repeat_and_every_other_answer_is_told_who_won(asking, flows, api):
+    ann, bob, run = api("ann", groups=["finance"]), api("bob", groups=["finance"]), asking()
+    path = route(run.task)
+    assert [ann.post(path, NO).status_code for _ in range(2)] == [200, 200]
+    for late in (bob.post(path, NO), ann.post(path, YES), ann.post(path, NO | {"comment": "x"})):
+        assert late.status_code == 409
+        assert late.json()["winner"] == {"status": "completed", "outcome": "rejected", "by": "ann"}
+    flows.settle()
+    assert [bool(answer) for answer in asking.answers] == [False]
+    assert (run.row.revision, Receipt.objects.count()) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [{}, {"outcome": "maybe"}, YES | {"values": [1]}, YES | {"comment": "\x00"}, YES | {"comemnt": "x"}],
+)
+def test_an_answer_of_the_wrong_shape_leaves_the_task_open(asking, api, body):
+    ann, run = api("ann", groups=["finance"]), asking()
+    assert ann.post(route(run.task), body).status_code == 422
+    assert run.task.is_open
+
+
+@pytest.mark.parametrize("workers_are_up", [True, False])
+def test_an_expiry_differs_from_a_rejection_and_refuses_a_late_answer(asking, flows, api, workers_are_up):
+    ann, run = api("ann", groups=["finance"]), asking(timeout="5 days")
+    task = run.task
+    (flows.advance if workers_are_up else flows.jump)("5 days 1s")
+    late = ann.post(route(task), YES)
+    assert (late.status_code, late.json()["winner"]["status"]) == (410, "expired")
+    flows.settle()
+    assert [(answer.outcome, answer.timed_out) for answer in asking.answers] == [("expired", True)]
+
+
+def test_a_timeout_can_have_a_default(asking, flows):
+    run = asking(timeout="1h", default="approved")
+    flows.advance("1h")
+    [answer] = asking.answers
+    assert (answer.approved, answer.timed_out, answer.by) == (True, True, None)
+    assert "counts as approved" in run.row.tasks.get().ending
+
+
+def test_a_quorum_takes_different_people(asking, flows, api):
+    ann, bob = api("ann", groups=["finance"]), api("bob", groups=["finance"])
+    run = asking(quorum=2)
+    path = route(run.task)
+    assert [ann.post(path, YES).json()["status"] for _ in range(2)] == ["open", "open"]
+    ann.user.username = "ann-renamed"
+    ann.user.save()
+    assert ann.post(path, YES | {"comment": "again"}).status_code == 409
+    assert (run.status, run.row.revision) == ("waiting", 0)
+    assert bob.post(path, YES).json()["status"] == "completed"
+    flows.settle()
+    assert asking.answers[0].approvers == ["ann", "bob"]
+
+
+def test_one_rejection_ends_a_quorum(asking, flows):
+    run = asking(quorum=3)
+    flows.approve(run.task, by="ann")
+    flows.reject(run.task, by="bob")
+    assert run.result == "rejected"
+    assert [vote.outcome for vote in asking.answers[0].votes] == ["approved", "rejected"]
+
+
+def test_whoever_started_the_run_can_be_barred_even_as_a_superuser(asking, api):
+    ann = api("ann", groups=["finance"], superuser=True)
+    run = asking(by=ann.user, self_approval=False)
+    assert ann.post(route(run.task), YES).status_code == 403
+    assert api("bob", groups=["finance"]).post(route(run.task), YES).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "revoke",
+    [
+        lambda user: type(user).objects.update(is_active=False),
+        lambda user: type(user).objects.all().delete(),
+        lambda user: user.groups.clear(),
+        lambda user: Membership.objects.all().delete(),
+        lambda user: Membership.objects.update(role="viewer"),
+    ],
+)
+def test_authority_is_that_of_the_moment_of_answering(asking, revoke):
+    ann, run = person("ann", groups=["finance"]), asking()
+    assert has_authority(run.task, "ann")
+    revoke(ann)
+    with pytest.raises(Forbidden):
+        complete(run.task, ann, "approved")
+    assert run.task.is_open
+    assert not has_authority(run.task, "ann")
+
+
+def test_a_kind_adds_fields_and_may_refuse_an_answer(flows, request):
+    def check(task, user, reply):
+        if reply.extra.get("seen") != "v2":
+            raise Conflict("That is not the current version.")
+
+    kind = TaskKind("versioned", extra_fields=("seen",), check=check, always_projected=True)
+    heard = []
+
+    def listen(task, users=None, reason="ended", **_):
+        heard.append((reason, [user.username for user in users or ()]))
+
+    task_notified.connect(listen)
+    task_ended.connect(listen)
+    request.addfinalizer(lambda: TASK_KINDS.pop(kind.name))
+    Gate.HUMAN_TASK_PROJECTION.switch(False)
+    ann, bob = person("ann", groups=["finance"]), person("bob", groups=["finance"])
+    terms = Terms("Go?", "group:finance", kind=kind, barred=[bob.pk])
+    run = flows.start(as_flow(lambda: wait_for_answer(terms, "go").extra))
+    with pytest.raises(Conflict):
+        complete(run.task, ann, "approved", extra={"seen": "v1"})
+    assert Task.objects.get().voters == []
+    complete(run.task, ann, "approved", extra={"seen": "v2"})
+    flows.settle()
+    assert run.result == {"seen": "v2"}
+    assert heard == [("opened", ["ann"]), ("ended", [])]
