@@ -6,6 +6,7 @@ import structlog
 from django.core.exceptions import ImproperlyConfigured
 
 from config.environment import DATA, ServiceSettings, load_saved
+from config.mail import mail_settings
 from recovery.conf import CoreSettings
 from recovery.logs import redact_exceptions
 
@@ -15,6 +16,7 @@ _url = CoreSettings.read().url
 
 SECRET_KEY = os.environ.get("SECRET_KEY", "")
 REDIS_URL = os.environ.get("REDIS_URL", "")
+globals().update(mail_settings(os.environ.get("EMAIL_URL", ""), _url.host or "localhost"))
 
 _LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
 ALLOWED_HOSTS = [_url.host, *_LOOPBACK]
@@ -129,5 +131,7 @@ LOGGING = {
         "celery": {"level": "WARNING"},  # at INFO it writes two lines for each deadline
         "django.db.backends": {"level": "INFO"},  # at DEBUG it writes SQL parameters
         "django.request": {"level": "ERROR"},
+        "msal": {"level": "WARNING"},
+        "urllib3": {"level": "ERROR"},  # below that it writes whole URLs, which can be secrets
     },
 }

@@ -1,7 +1,26 @@
+import importlib
+from typing import Any
+
 from django.apps import AppConfig
+from django.db import connections
+from django.db.models.signals import post_migrate
 
 
 class EngagementConfig(AppConfig):
     name = "engagement"
     verbose_name = "Notifications"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # These register deadline kinds, reviews, invariants and receivers as they are imported.
+        for module in ("flows", "outbox.operations"):
+            importlib.import_module(f"engagement.{module}")
+        post_migrate.connect(_after_migrate, sender=self)
+
+
+def _after_migrate(using: str, **_: Any) -> None:
+    from engagement.models import HashKey, Retention
+
+    if using == "default" and "engagement_retention" in connections[using].introspection.table_names():
+        HashKey.objects.get_or_create(id=1)
+        Retention.current()

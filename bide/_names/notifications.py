@@ -1,0 +1,1 @@
+from engagement.flows import notify as notify

@@ -1,0 +1,50 @@
+"""EMAIL_URL, as Django's mail settings."""
+
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import dj_email_url
+from django.core.exceptions import ImproperlyConfigured
+from pydantic import Field
+
+from engagement import mailbox
+from recovery.conf import Names, Settings
+
+_HELP = (
+    "EMAIL_URL must look like smtp://host:25, submission://user:password@host:587, "
+    "smtps://user:password@host:465 or anymail://postmark?server_token=TOKEN."
+)
+
+
+class MailSettings(Settings):
+    email_from: str = ""
+    email_webhook_secret: Names = Field([], repr=False)
+
+
+def mail_settings(url: str, host: str) -> dict[str, Any]:
+    given = MailSettings.read()
+    found: dict[str, Any] = {
+        "DEFAULT_FROM_EMAIL": f"Bide <bide@{host if host[-1].isalpha() else 'localhost'}>"
+    }
+    try:
+        found |= _backend(url.strip()) if url.strip() else {"EMAIL_BACKEND": mailbox.BACKEND}
+    except ValueError:
+        raise ImproperlyConfigured(_HELP) from None
+    if given.email_from:
+        found["DEFAULT_FROM_EMAIL"] = given.email_from
+    if given.email_webhook_secret:
+        found.setdefault("ANYMAIL", {})["WEBHOOK_SECRET"] = given.email_webhook_secret
+    return found
+
+
+def _backend(url: str) -> dict[str, Any]:
+    parts = urlsplit(url)
+    if parts.scheme == "anymail" and parts.hostname:
+        options = {f"{parts.hostname}_{name}".upper(): value for name, value in parse_qsl(parts.query)}
+        return {"EMAIL_BACKEND": f"anymail.backends.{parts.hostname}.EmailBackend", "ANYMAIL": options}
+    if parts.scheme == "smtps":  # TLS from the first byte, where the library would use STARTTLS
+        secure = parts._replace(scheme="smtp", query=f"{parts.query}&ssl=true")
+        return _backend(secure.geturl()) | {"EMAIL_PORT": parts.port or 465}
+    if parts.scheme not in dj_email_url.SCHEMES:
+        raise ValueError
+    return dict(dj_email_url.parse(url))

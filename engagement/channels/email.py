@@ -1,0 +1,84 @@
+"""E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
+
+from email.utils import parseaddr
+from typing import Any
+
+from django.conf import settings
+from django.core.mail import EmailMultiAlternatives, get_connection
+from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
+
+from engagement import mailbox
+from engagement.addresses import mask_address, parse_address
+from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register, smtp
+from engagement.channels.http import judge_failure, retry_after
+from engagement.conf import conf
+from engagement.models import Message
+from engagement.unsubscribing import unsubscribe_url
+
+
+def compose(message: Message) -> EmailMultiAlternatives:
+    content = message.content
+    domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2].encode("idna").decode()
+    # The same on a resend, so that a mailbox which has the first copy can drop the second.
+    headers = {"Message-ID": f"<{message.id}@{domain}>", "Auto-Submitted": "auto-generated"}
+    body = content.body
+    if message.unsubscribable:
+        url = unsubscribe_url(message)
+        headers |= {"List-Unsubscribe": f"<{url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
+        body += f"\n\nUnsubscribe: {url}\n"
+    subject = " ".join(content.subject.split())
+    mail = EmailMultiAlternatives(subject, body, to=[message.recipient], headers=headers)
+    if content.html:
+        mail.attach_alternative(content.html, "text/html")
+    return mail
+
+
+@register
+class EmailChannel(Channel):
+    name = "email"
+    label = "E-mail"
+
+    def recipient(self, text: str, workspace: str) -> str:
+        return parse_address(text, "to")
+
+    def mask(self, recipient: str) -> str:
+        return mask_address(recipient)
+
+    def send(self, message: Message) -> Result:
+        if mailbox.in_use():
+            return Sent(mailbox.RECEIPT)
+        try:
+            mail, backend = compose(message), get_connection()
+        except Exception as error:
+            return NotSent(f"The mail settings do not work ({type(error).__name__}). Check EMAIL_URL.")
+        if isinstance(backend, SmtpBackend):
+            backend.timeout = backend.timeout or conf().send_timeout.total_seconds()
+            return smtp.send(backend, mail)
+        if hasattr(backend, "esp_name"):
+            return _through_provider(backend, mail)
+        return Sent() if backend.send_messages([mail]) else Refused("The mail backend did not take it.")
+
+    def hang_up(self) -> None:
+        smtp.hang_up()
+
+
+def _through_provider(backend: Any, mail: Any) -> Result:
+    from anymail import exceptions
+
+    try:
+        backend.send_messages([mail])
+    except exceptions.AnymailRecipientsRefused:
+        return Refused(f"{backend.esp_name} refused the recipient.")
+    except exceptions.AnymailAPIError as error:
+        status = error.status_code
+        if status is None:
+            return judge_failure(error.__cause__ or error)
+        reason = f"{backend.esp_name} answered {status}."
+        if status in (401, 403, 429, 503):
+            return NotSent(reason, retry_after(getattr(error.response, "headers", {}).get("Retry-After")))
+        return Refused(reason) if 400 <= status < 500 else Unknown(reason)
+    except exceptions.AnymailError as error:
+        return Refused(f"{backend.esp_name} cannot carry this message ({type(error).__name__}).")
+    if mail.anymail_status.status <= {"failed", "invalid", "rejected"}:
+        return Refused(f"{backend.esp_name} refused the message.")
+    return Sent({"id": str(mail.anymail_status.message_id)})

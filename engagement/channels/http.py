@@ -1,0 +1,40 @@
+"""What the channels that speak HTTP share: whether a failed request can have arrived, and Retry-After."""
+
+from datetime import UTC, timedelta
+from email.utils import parsedate_to_datetime
+
+import requests
+from django.utils import timezone
+from urllib3.exceptions import MaxRetryError, SSLError
+
+from engagement.channels import NotSent, Refused, Unknown
+from recovery.outbound import PrivateAddress
+
+_LONGEST_SECONDS = 10**9  # Retry caps it. This only keeps it within a timedelta.
+
+
+def retry_after(header: str | None) -> timedelta:
+    """Seconds or a date. Anything else is zero, which leaves the backoff to decide."""
+    text = (header or "").strip()
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return timedelta(seconds=min(float(text), _LONGEST_SECONDS))
+        moment = parsedate_to_datetime(text)
+        return max(moment.replace(tzinfo=moment.tzinfo or UTC) - timezone.now(), timedelta(0))
+    except (ValueError, OverflowError):
+        return timedelta(0)
+
+
+def judge_failure(error: BaseException) -> NotSent | Refused | Unknown:
+    """For a request that got no answer. The error's own text is left out, since it quotes the URL."""
+    if isinstance(error, PrivateAddress):
+        return Refused("Its host has a private address. List it in BIDE_ALLOW_HOSTS to allow that.")
+    cause = error.args[0] if error.args else None
+    if isinstance(cause, MaxRetryError) and isinstance(cause.reason, SSLError):
+        # A TLS error can also come while the answer is read. Only a refused certificate is surely before.
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause.reason):
+            return NotSent("The server's certificate is not trusted.")
+    # requests wraps a failure to connect in MaxRetryError, and the address filter gives plain text.
+    elif isinstance(error, requests.ConnectionError) and isinstance(cause, MaxRetryError | str):
+        return NotSent("Could not connect.")
+    return Unknown(f"No answer came ({type(error).__name__}).")

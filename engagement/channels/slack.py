@@ -1,0 +1,82 @@
+"""Slack's chat.postMessage, and chat.update for a message that follows another."""
+
+import html
+import re
+from typing import Any
+
+import requests
+
+from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
+from engagement.channels.http import judge_failure, retry_after
+from engagement.conf import conf
+from engagement.models import Message
+from engagement.models.outbox import Content
+from recovery.errors import Invalid
+
+_SECTION = 3000
+_MOST_BLOCKS = 50
+_PASSING = {"ratelimited", "rate_limited", "service_unavailable"}
+_PARTLY_DONE = {"internal_error", "fatal_error", "request_timeout"}
+
+
+def blocks(content: Content) -> list[dict[str, Any]]:
+    """Plain text, since nothing in Slack's markup escapes `*` or `_`."""
+    parts = [
+        text[start : start + _SECTION]
+        for text in (content.subject, content.body)
+        for start in range(0, len(text), _SECTION)
+    ]
+    if len(parts) > _MOST_BLOCKS:
+        parts[_MOST_BLOCKS - 1 :] = ["… (cut short: Slack takes no more)"]
+    return [{"type": "section", "text": {"type": "plain_text", "text": part}} for part in parts]
+
+
+@register
+class SlackChannel(Channel):
+    name = "slack"
+    label = "Slack"
+
+    def recipient(self, text: str, workspace: str) -> str:
+        if not re.fullmatch(r"#?[\w.-]{1,80}", text):
+            raise Invalid("to", "name a Slack channel such as #ops, or the id of a channel or a member")
+        return text
+
+    def can_repeat(self, message: Message) -> bool:
+        return message.follows_id is not None  # an update, made twice, is the same update
+
+    def send(self, message: Message) -> Result:
+        if not conf().slack_token:
+            return Refused("BIDE_SLACK_TOKEN is not set.")
+        content, earlier = message.content, message.follows
+        arguments = {
+            "text": html.escape(content.subject or content.body[:_SECTION], quote=False),
+            "blocks": blocks(content),
+            **(content.payload or {}),
+            **(earlier.receipt if earlier else {"channel": message.recipient}),
+        }
+        try:
+            response = requests.post(
+                f"{str(conf().slack_api_url).rstrip('/')}/chat.{'update' if earlier else 'postMessage'}",
+                json=arguments,
+                headers={"Authorization": f"Bearer {conf().slack_token}"},
+                timeout=conf().send_timeout.total_seconds(),
+                allow_redirects=False,
+            )
+        except requests.RequestException as error:
+            return judge_failure(error)
+        return _judge(response)
+
+
+def _judge(response: requests.Response) -> Result:
+    status, wait = response.status_code, retry_after(response.headers.get("Retry-After"))
+    if status in (429, 503):
+        return NotSent(f"Slack answered {status}.", wait)
+    if status != 200:
+        return (Unknown if status >= 500 else Refused)(f"Slack answered {status}.")
+    answer = response.json()
+    if answer["ok"]:
+        return Sent({"channel": answer["channel"], "ts": answer["ts"]})
+    code = str(answer.get("error"))[:100]
+    if code in _PASSING:
+        return NotSent(f"Slack answered {code}.", wait)
+    return (Unknown if code in _PARTLY_DONE else Refused)(f"Slack answered {code}.")

@@ -1,0 +1,91 @@
+"""One SMTP transaction, phase by phase: the phase of a failure says whether the mail can have arrived."""
+
+import re
+import smtplib
+import threading
+from contextlib import suppress
+from typing import Any, Literal
+
+from django.core.mail import EmailMessage
+from django.core.mail.message import sanitize_address
+
+from engagement.channels import NotSent, Refused, Result, Sent, Unknown
+
+Phase = Literal["the greeting", "MAIL FROM", "RCPT TO", "DATA"]
+
+DEAD_ADDRESS = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
+_kept = threading.local()
+
+
+def enhanced_status(text: str) -> str:
+    found = re.search(r"(?<![\d.])[245]\.\d{1,3}\.\d{1,3}(?!\.?\d)", text)
+    return found[0] if found else ""
+
+
+def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
+    """Only the codes are kept, since the server's words often quote the address."""
+    status = enhanced_status(text)
+    reason = f"The mail server answered {phase} with {f'{code} {status}'.strip()}."
+    # Before the recipient is named, the fault is in our own set-up, which an operator can mend meanwhile.
+    ours = phase == "the greeting" or (phase == "MAIL FROM" and not status.startswith(("5.1", "5.3", "5.7")))
+    if code < 500 or ours or code == 530:
+        return NotSent(reason)
+    return Refused(reason, hard_bounce=phase == "RCPT TO" and status in DEAD_ADDRESS)
+
+
+def send(backend: Any, mail: EmailMessage) -> Result:
+    """`backend` is Django's SMTP backend. Its connection is kept for this thread's next message."""
+    data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
+    data = data.removesuffix(b"\r\n") + b"\r\n.\r\n"
+    sender, recipient = (sanitize_address(text, "utf-8") for text in (mail.from_email, mail.to[0]))
+    if not hasattr(_kept, "backend"):
+        _kept.backend = backend
+    result = _converse(_kept.backend, sender, recipient, data)
+    if not isinstance(result, Sent):
+        hang_up()
+    return result
+
+
+def _converse(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
+    try:
+        backend.open()
+        server: smtplib.SMTP = backend.connection
+        server.ehlo_or_helo_if_needed()
+        options = ["BODY=8BITMIME"] if server.has_extn("8bitmime") and not data.isascii() else []
+        _expect("MAIL FROM", server.mail(sender, options), 250)
+        _expect("RCPT TO", server.rcpt(recipient), 250, 251)
+        _expect("DATA", server.docmd("DATA"), 354)
+        server.send(data)  # if this fails, the final dot never left
+    except _Declined as declined:
+        return declined.result
+    except smtplib.SMTPResponseException as error:
+        return judge_reply("the greeting", error.smtp_code, str(error.smtp_error))
+    except OSError as error:
+        return NotSent(f"The mail server could not be reached, or hung up early ({type(error).__name__}).")
+    try:
+        code, text = server.getreply()
+    except OSError:
+        code, text = 0, b""
+    if 200 <= code < 300:
+        return Sent()
+    if 400 <= code < 600:
+        return judge_reply("DATA", code, text.decode(errors="replace"))
+    return Unknown("The mail server took the whole message, and never said whether it kept it.")
+
+
+class _Declined(Exception):
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def _expect(phase: Phase, reply: tuple[int, bytes], *codes: int) -> None:
+    if reply[0] not in codes:
+        raise _Declined(judge_reply(phase, reply[0], reply[1].decode(errors="replace")))
+
+
+def hang_up() -> None:
+    if backend := vars(_kept).pop("backend", None):
+        with suppress(OSError):
+            if backend.connection and backend.connection.sock:
+                backend.connection.sock.settimeout(1)  # the answer to QUIT is not worth a wait
+            backend.close()

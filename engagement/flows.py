@@ -1,0 +1,89 @@
+"""What flow code may call. Each also works outside a flow, in the caller's transaction."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from engagement.models import Hold
+from engagement.outbox.queueing import hold, queue
+from engagement.recipients import MOST_RECIPIENTS, resolve
+from recovery.durations import Duration, parse_moment
+from recovery.errors import Invalid
+from recovery.models import Workspace
+from recovery.runs.context import BRANCH, INSIDE, current_workspace, idempotency_key, in_flow, run_id
+from recovery.runs.recording import once
+from recovery.transactions import transition
+from recovery.values import Codec, canonical, checked_text, digest
+
+T = TypeVar("T")
+_IDS = Codec(list[UUID])
+
+
+def notify(
+    to: str | Sequence[str],
+    subject: str,
+    body: str = "",
+    *,
+    html: str = "",
+    delay: Duration | datetime | None = None,
+    key: str | None = None,
+    confidential: bool = False,
+    workspace: str | None = None,
+    name: str = "notify",
+) -> list[UUID]:
+    """Queue a message for each recipient, and return their ids. They are sent after the commit.
+
+    `to` is an e-mail address, `user:NAME`, `group:NAME`, `slack:#channel` or `webhook:NAME`, or a list of
+    them. The same `key` sends nothing new to a recipient who has had it.
+    """
+    names = list(to) if isinstance(to, list | tuple) else [to]
+    if not 0 < len(names) <= MOST_RECIPIENTS:
+        raise Invalid("to", f"name between 1 and {MOST_RECIPIENTS:,} recipients")
+    place, key = current_workspace(workspace), _key(key, [subject, body])
+
+    def write() -> list[UUID]:
+        at = None if delay is None else parse_moment(delay, "delay")
+        everyone = {}
+        for text in names:
+            found = resolve(text, place)  # type: ignore[arg-type]
+            if not found:
+                hold(place, "email", str(text), Hold.RECIPIENT, "Nobody there has an e-mail address.")
+            everyone |= {recipient.identity: recipient for recipient in found}
+        return [
+            queue(
+                recipient.channel,
+                recipient.address,
+                subject,
+                body,
+                html=html,
+                workspace=place,
+                run_id=run_id() if BRANCH.get() else None,
+                key=key and digest(f"{key}\n{identity}"),
+                at=at,
+                confidential=confidential,
+            ).id
+            for identity, recipient in everyone.items()
+        ]
+
+    # The body is left out of the call's identity, so that a deploy may reword it under parked runs.
+    return _write(name, [names, subject], place, write, _IDS)
+
+
+def _key(given: str | None, content: Any) -> str | None:
+    """A step runs at least once, so inside one the same call is the same message."""
+    if given is not None:
+        return checked_text(given, "key")
+    return digest(idempotency_key() + canonical(content, "body")) if INSIDE.get() else None
+
+
+def _write(name: str, arguments: Any, workspace: str, write: Callable[[], T], codec: Codec) -> T:
+    def checked() -> T:
+        if not Workspace.objects.filter(name=checked_text(workspace, "workspace")).exists():
+            raise Invalid("workspace", "there is no workspace with this name")
+        return write()
+
+    result: T = (
+        once("step", name, arguments, lambda _: checked(), codec) if in_flow() else transition(checked)()
+    )
+    return result

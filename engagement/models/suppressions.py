@@ -1,0 +1,50 @@
+import secrets
+
+from django.db import models
+from django.utils import timezone
+
+from recovery.ids import new_id
+from recovery.models.workspaces import InWorkspace
+
+
+class Reason(models.TextChoices):
+    HARD_BOUNCE = "hard_bounce", "Hard bounce"
+    COMPLAINT = "complaint"
+    UNSUBSCRIBE = "unsubscribe"  # the only one that stops rule mail alone
+    MANUAL = "manual", "Added by an admin"
+
+
+class Suppression(InWorkspace):
+    id = models.UUIDField(primary_key=True, default=new_id)
+    address_hash = models.CharField(max_length=64)
+    mask = models.CharField("address", max_length=255)
+    reason = models.CharField(max_length=16, choices=Reason)
+    source = models.CharField(max_length=255, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        db_table = "engagement_suppressions"
+        constraints = [
+            models.UniqueConstraint(fields=["address_hash", "workspace"], name="engagement_suppressed_once")
+        ]
+        indexes = [models.Index(fields=["workspace", "id"], name="engagement_suppressions_list")]
+
+    def __str__(self) -> str:
+        return self.mask
+
+
+def new_key() -> str:
+    return secrets.token_hex(32)
+
+
+class HashKey(models.Model):
+    """The one key of the address hashes. It lives with them, so no change of SECRET_KEY can orphan them."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    key = models.CharField(max_length=64, default=new_key)
+
+    class Meta:
+        db_table = "engagement_hash_key"
+
+    def __str__(self) -> str:
+        return "hash key"

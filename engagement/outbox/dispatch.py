@@ -1,0 +1,205 @@
+"""Sending: claim a message, make the attempt outside any transaction, and settle it."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from uuid import UUID
+
+import structlog
+from django.utils import timezone
+
+from engagement import metrics, suppressions
+from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channels
+from engagement.conf import conf
+from engagement.models import Message, Reason, State
+from engagement.models.outbox import UNSENT
+from engagement.outbox import lines
+from engagement.outbox.endings import end, save
+from engagement.outbox.lines import Line
+from recovery.actions import REVIEWS, add_evidence
+from recovery.claims import Claim, Claims
+from recovery.conf import conf as core
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import FollowUp, deadline
+from recovery.draining import draining
+from recovery.encryption import WrongKey
+from recovery.errors import redact, storable
+from recovery.models import Queue
+from recovery.transactions import persistently, transition
+
+log = structlog.get_logger(__name__)
+
+UNKNOWN_SEND = "unknown_send"  # the kind of its recovery action
+# How long a thread may go on sending to one server before it gives other work a turn.
+TURN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Attempt:
+    message: Message
+    claim: Claim
+
+
+@deadline("outbox.send", Queue.IO)
+def SEND(key: str) -> FollowUp | None:
+    message = CLAIMS.lock(key)
+    if message is None or message.state != State.SCHEDULED:
+        return None
+    if message.due_at > timezone.now() + timedelta(milliseconds=1):
+        arm(SEND, key, message.due_at, workspace=message.workspace_id)
+        return None
+    lines.lock(message.server)
+    line = Line.of(message.server)
+    if not line.has_room_for(message):
+        return None
+    attempt = _claim(message)
+    if attempt is None:
+        _call_next(line)  # somebody may have passed over this locked row, and left the line to it
+    return attempt and partial(_take_turn, attempt)
+
+
+@deadline("outbox.line", Queue.IO)
+def LINE(server: str) -> FollowUp | None:
+    lines.lock(server)
+    attempt = _claim_next(Line.of(server))
+    return attempt and partial(_take_turn, attempt)
+
+
+def _call_next(line: Line) -> None:
+    if line.ready().exists():
+        arm(LINE, line.server)
+
+
+def _claim_next(line: Line) -> Attempt | None:
+    message = line.first()
+    attempt = message and _claim(message)
+    if attempt:
+        line.in_flight.append(attempt.message.address_hash)
+        disarm(SEND, attempt.message.id)
+    if message:
+        _call_next(line)
+    return attempt
+
+
+def _claim(message: Message) -> Attempt | None:
+    """Unless there is now a reason not to send it."""
+    earlier = message.follows
+    if earlier and earlier.state in UNSENT:
+        schedule(message, max(earlier.due_at, timezone.now()) + timedelta(seconds=1))
+    elif message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
+        end(message, State.CANCELLED, "The message that it follows was not sent, or is no longer kept.")
+    elif message.channel == "email" and (found := suppressions.stopping(message).first()):
+        why = Reason(found.reason)
+        end(message, State.SUPPRESSED, f"The address is suppressed: {why.label.lower()}.", why)
+    else:
+        message.state = State.SENDING
+        claim = CLAIMS.take(message, core().lease)
+        save(message)
+        return Attempt(message, claim)
+    return None
+
+
+def schedule(message: Message, at: datetime) -> None:
+    message.state, message.due_at = State.SCHEDULED, at
+    save(message)
+    arm(SEND, message.id, at, workspace=message.workspace_id)
+
+
+def _take_turn(attempt: Attempt | None) -> None:
+    channel = channels().get(attempt.message.channel) if attempt else None
+    over_at = time.monotonic() + TURN_SECONDS
+    try:
+        while attempt:
+            with CLAIMS.renewed(attempt.claim):
+                result = _send(attempt.message)
+                go_on = time.monotonic() < over_at and not draining()
+                attempt = persistently(partial(_settle, attempt, result, go_on))
+    finally:
+        if channel:
+            channel.hang_up()
+
+
+def _send(message: Message) -> Result:
+    if message.channel not in channels():
+        return NotSent(f"This worker has no channel named {message.channel}.")
+    try:
+        message.content  # noqa: B018  decrypted first, so that a missing key is no unknown outcome
+        return channels()[message.channel].send(message)
+    except WrongKey as error:
+        return NotSent(str(error))
+    except Exception as error:
+        log.error("a channel failed", channel=message.channel, message=str(message.id), exc_info=error)
+        return Unknown(f"The channel raised {redact(error)}.")
+
+
+@transition
+def _settle(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
+    """Save the result, and in the same commit claim the next message in line."""
+    message = CLAIMS.settle(attempt.claim)
+    if message is None:
+        _keep_as_evidence(attempt, result)
+        return None
+    _conclude(message, result)
+    if go_on and (following := _claim_next(Line.of(message.server))):
+        return following
+    _leave(message.server)
+    return None
+
+
+def _leave(server: str) -> None:
+    lines.lock(server)
+    _call_next(Line.of(server))
+
+
+def _keep_as_evidence(attempt: Attempt, result: Result) -> None:
+    if Message.objects.filter(id=attempt.message.id).exists():
+        said = {"attempt": attempt.message.attempts, "outcome": type(result).__name__, **vars(result)}
+        add_evidence(attempt.message.id, "late_result", said, workspace=attempt.claim.workspace)
+
+
+def _conclude(message: Message, result: Result) -> None:
+    if isinstance(result, Sent):
+        message.receipt = result.receipt
+        end(message, State.SENT)
+        return
+    message.last_error = storable(result.reason)
+    if isinstance(result, Refused):
+        if result.hard_bounce:
+            suppressions.suppress(message.workspace_id, message.recipient, Reason.HARD_BOUNCE, "SMTP reply")
+        end(message, State.FAILED, result.reason, Reason.HARD_BOUNCE if result.hard_bounce else "refused")
+    elif isinstance(result, Unknown) and not _can_repeat(message):
+        end(message, State.UNKNOWN, result.reason)
+        REVIEWS[UNKNOWN_SEND].open(
+            message.id,
+            f"The {message.channel} message {message.id} may or may not have arrived. {result.reason}",
+            workspace=message.workspace_id,
+        )
+    elif message.withdrawn:
+        end(message, State.CANCELLED, "It was cancelled during an attempt that then failed.")
+    else:
+        _try_again(message, result)
+
+
+def _can_repeat(message: Message) -> bool:
+    channel = channels().get(message.channel)
+    return message.repeat_unknown or bool(channel and channel.can_repeat(message))
+
+
+def _try_again(message: Message, result: NotSent | Unknown) -> None:
+    wait = result.retry_after if isinstance(result, NotSent) else timedelta(0)
+    if at := conf().retry.after_failure(message, result.reason, wait):
+        schedule(message, at)
+        metrics.RETRIED.add(message.channel)
+    else:
+        end(message, State.FAILED, message.stop_reason, "exhausted")
+        metrics.EXHAUSTED.add(message.channel)
+
+
+def _lapsed(message: Message, attempt_id: UUID) -> None:
+    # Through the same budget as any failure, or a message that kills its worker would cycle for ever.
+    _conclude(message, Unknown("Its worker stopped during the attempt."))
+    _leave(message.server)
+
+
+CLAIMS: Claims[Message] = Claims(Message, "outbox.claim", _lapsed)

@@ -1,0 +1,88 @@
+"""What operators and other apps do to messages in the outbox."""
+
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from engagement.models import Message, State
+from engagement.models.outbox import UNSENT
+from engagement.outbox import endings
+from engagement.outbox.dispatch import CLAIMS, SEND, UNKNOWN_SEND, schedule
+from recovery import actions, retry
+from recovery.deadlines.arming import disarm
+from recovery.errors import Conflict, NotFound
+from recovery.models import RecoveryAction
+from recovery.models.actions import ActionState
+from recovery.transactions import transition
+
+
+def messages_about(*subjects: object) -> QuerySet[Message]:
+    return Message.objects.filter(about__in=[str(subject) for subject in subjects]).order_by("id")
+
+
+@transition
+def cancel_unsent(messages: QuerySet[Message], why: str = "It was cancelled.") -> int:
+    """Count those cancelled. An attempt under way cannot be called back, but it will be the last."""
+    cancelled = []
+    for message in messages.filter(state__in=UNSENT).order_by("id").select_for_update(no_key=True):
+        if message.state == State.SENDING:
+            message.withdrawn = True
+            endings.save(message)
+        else:
+            endings.end(message, State.CANCELLED, why)
+            cancelled.append(message.id)
+    disarm(SEND, *cancelled)
+    return len(cancelled)
+
+
+@transition
+def redispatch(message_id: UUID, by: str = "") -> None:
+    """Give a failed or unknown message a fresh budget. It keeps its id, and so its Message-ID."""
+    message = CLAIMS.lock(message_id)
+    if message is None:
+        raise NotFound("There is no such message.")
+    if message.state not in (State.FAILED, State.UNKNOWN):
+        raise Conflict(f"Only a failed or unknown message can be sent again, and this is {message.state}.")
+    if action := open_action(message):
+        actions.resolve(action.id, "resend", version=action.version, by=by)
+    else:
+        _resend(message)
+
+
+def open_action(message: Message) -> RecoveryAction | None:
+    return RecoveryAction.objects.filter(
+        subject=str(message.id), kind=UNKNOWN_SEND, state=ActionState.OPEN
+    ).first()
+
+
+def _resend(message: Message) -> None:
+    retry.resume(message)
+    message.ended_at = message.reviewed_at = None
+    message.withdrawn = False
+    schedule(message, timezone.now())
+    endings.log(message)
+
+
+def _apply(action: RecoveryAction, resolution: str, result: Any) -> None:
+    message = Message.objects.get(id=action.subject)
+    message.reviewed_at = timezone.now()
+    if resolution == "resend":
+        _resend(message)
+    elif resolution == "arrived":
+        endings.end(message, State.SENT, "An operator found that it had arrived.")
+    else:
+        endings.save(message)
+
+
+actions.Review(
+    UNKNOWN_SEND,
+    {
+        "arrived": "It arrived. Mark it as sent.",
+        "resend": "Send it again, at the risk of a second copy.",
+        "dismiss": "Leave it unknown, and send nothing.",
+    },
+    _apply,
+    lock=lambda action: CLAIMS.lock(action.subject),
+)

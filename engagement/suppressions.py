@@ -1,0 +1,41 @@
+"""Addresses that are not mailed. A workspace has one row for each, and no row expires."""
+
+from collections.abc import Sequence
+
+from django.db.models import QuerySet
+
+from engagement.addresses import hash_address, mask_address, parse_address
+from engagement.models import Message, Reason, Suppression
+from recovery.transactions import transition
+
+
+def suppress(workspace: str, address: str, reason: Reason, source: str = "") -> tuple[Suppression, bool]:
+    """The address's row, and whether this call added or widened it."""
+    address = parse_address(address)
+    hashed = hash_address(address)
+    row = Suppression(address_hash=hashed, mask=mask_address(address), reason=reason, source=source)
+    changed = add(workspace, [row])
+    return Suppression.objects.get(workspace_id=workspace, address_hash=hashed), bool(changed)
+
+
+@transition
+def add(workspace: str, rows: Sequence[Suppression]) -> int:
+    """Save rows with different hashes, and count those that changed something.
+
+    A row keeps its first reason, unless that was an unsubscribe: the others stop more mail.
+    """
+    for row in rows:
+        row.workspace_id = workspace
+    Suppression.objects.bulk_create(sorted(rows, key=lambda row: row.address_hash), ignore_conflicts=True)
+    changed = Suppression.objects.filter(id__in=[row.id for row in rows]).count()
+    wider = {row.address_hash: row for row in rows if row.reason != Reason.UNSUBSCRIBE}
+    narrow = Suppression.objects.filter(workspace_id=workspace, reason=Reason.UNSUBSCRIBE)
+    for address_hash in narrow.filter(address_hash__in=wider).values_list("address_hash", flat=True):
+        row = wider[address_hash]
+        changed += narrow.filter(address_hash=address_hash).update(reason=row.reason, source=row.source)
+    return changed
+
+
+def stopping(message: Message) -> QuerySet[Suppression]:
+    rows = Suppression.objects.filter(workspace_id=message.workspace_id, address_hash=message.address_hash)
+    return rows if message.unsubscribable else rows.exclude(reason=Reason.UNSUBSCRIBE)

@@ -1,0 +1,52 @@
+import pytest
+
+import bide
+from engagement.models import Message
+from engagement.outbox.queueing import queue
+from tests.engagement.helpers import fresh
+from tests.support.receiver import HANG_UP, Reply
+
+
+def test_text_stays_text_and_long_text_is_split(flows, slack):
+    bide.notify("slack:#ops", "<!channel> & *all*", "x" * 7000)
+    flows.settle()
+    [posted] = slack.messages.values()
+    assert posted["text"] == "&lt;!channel&gt; &amp; *all*"
+    assert {block["text"]["type"] for block in posted["blocks"]} == {"plain_text"}
+    assert "".join(block["text"]["text"] for block in posted["blocks"][1:]) == "x" * 7000
+
+
+def test_an_update_waits_for_its_message_and_edits_it(flows, slack):
+    slack.replies = [Reply(429, {"Retry-After": 120})]
+    first = queue("slack", "#ops", "Approve?", payload={"blocks": [{"type": "actions"}]})
+    queue("slack", "#ops", "Approved", payload={"blocks": []}, follows=first)
+    flows.advance("119s")
+    assert len(slack.requests) == 1
+    flows.advance("10s")
+    assert fresh(first).receipt == {"channel": "COPS", "ts": "1800000000.000001"}
+    assert [(posted["text"], posted["blocks"]) for posted in slack.messages.values()] == [("Approved", [])]
+
+
+@pytest.mark.parametrize(
+    ("reply", "state"),
+    [
+        (Reply(json={"ok": False, "error": "channel_not_found"}), "failed"),
+        (Reply(json={"ok": False, "error": "internal_error"}), "unknown"),
+        (Reply(500), "unknown"),
+        (Reply(json="not an answer"), "unknown"),
+        (HANG_UP, "unknown"),
+    ],
+)
+def test_a_post_that_may_have_arrived_or_cannot_is_not_repeated(flows, slack, reply, state):
+    slack.replies = [reply]
+    first = queue("slack", "#ops", "Hi")
+    update = queue("slack", "#ops", "Bye", follows=first)
+    flows.advance("1d")
+    assert (fresh(first).state, fresh(update).state, len(slack.requests)) == (state, "cancelled", 1)
+
+
+def test_with_no_token_the_failure_names_the_setting(flows, slack, settings):
+    settings.BIDE_SLACK_TOKEN = ""
+    bide.notify("slack:#ops", "Hi")
+    flows.settle()
+    assert "BIDE_SLACK_TOKEN" in Message.objects.get(state="failed").stop_reason
