@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from recovery.deadlines import broker
 
@@ -26,6 +26,8 @@ def wait_until(done: Callable[[], bool], subject: object, seconds: float | None)
         listening = broker.attempt(lambda: listener.subscribe(f"bide:{subject}"))
         while (left := give_up - time.monotonic()) > 0:
             pause = min(left, _RECHECK_SECONDS)
+            if getattr(connection, "pool", None) and not connection.in_atomic_block:
+                connection.close()  # back to the pool, or a few waiting requests would hold all of it
             listening = listening and broker.attempt(lambda: listener.get_message(timeout=pause))  # noqa: B023
             if not listening:
                 time.sleep(min(pause, 1))

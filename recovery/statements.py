@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psycopg
 from django.db import connection
 
 from recovery.values import digest
@@ -42,6 +43,14 @@ def installed() -> bool:
 
 
 def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT * FROM {full_name(name)}({', '.join(['%s'] * len(arguments))})", arguments)
-        return list(cursor.fetchall())
+    """On Django's connection and in its transaction, but past its cursor, which quotes values in Python."""
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors, psycopg.RawCursor(connection.connection) as cursor:
+        return cursor.execute(_select(name, len(arguments)), arguments).fetchall()
+
+
+@cache
+def _select(name: str, count: int) -> bytes:
+    return f"SELECT * FROM {full_name(name)}({', '.join(f'${n + 1}' for n in range(count))})".encode()

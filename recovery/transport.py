@@ -1,5 +1,7 @@
-"""kombu's Redis transport, mended so that a worker outlives a restart of Redis."""
+"""kombu's Redis transport, mended to outlive a restart of Redis and to reuse its client."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kombu.transport import redis as base
@@ -17,6 +19,14 @@ class QoS(base.QoS):
 
 class Channel(base.Channel):
     QoS = QoS
+    _shared: Any = None
+
+    @contextmanager
+    def conn_or_acquire(self, client: Any = None) -> Iterator[Any]:
+        # kombu builds a new client for every command, which costs more than the command.
+        if client is None and (self._shared is None or self._shared.connection_pool is not self.pool):
+            self._shared = self.Client(connection_pool=self.pool)
+        yield client or self._shared
 
 
 class Transport(base.Transport):

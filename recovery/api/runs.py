@@ -1,11 +1,12 @@
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.http import HttpRequest
 from ninja import Query, Router, Status
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from recovery import hints
 from recovery.api.base import Body, Page, Paging, Text, caller, page
 from recovery.models import Role, Run, runs
 from recovery.runs import explaining
@@ -99,8 +100,14 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
 
 
 @router.get("/runs/{id}", response=RunOut)
-def get_run(request: HttpRequest, id: str) -> RunOut:
-    return show_run(caller(request).find(Run.objects.all(), id))
+def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> RunOut:
+    """With `wait`, answer once the run has finished or is blocked, or after that many seconds."""
+    run = caller(request).find(Run.objects.all(), id)
+    if wait:
+        stopped = Run.objects.filter(id=run.id, status__in=[*runs.FINISHED, runs.Status.BLOCKED])
+        hints.wait_until(stopped.exists, run.id, wait)
+        run.refresh_from_db()
+    return show_run(run)
 
 
 @router.post("/runs/{id}/cancel", response=RunOut)

@@ -47,11 +47,16 @@ def _app() -> "celery.Celery[Any]":
     return state.app or celery.current_app
 
 
+def _transport(url: str) -> str | None:
+    return "recovery.transport:Transport" if url.startswith("redis://") else None
+
+
 @cache
-def _connections(url: str, pid: int) -> Any:
-    """Connections of Bide's own, so that these timeouts never touch the host project's."""
+def _producer(url: str, pid: int) -> kombu.Producer:
+    """Bide's own, so these timeouts never touch the host project's. Threads share it: Redis's pool is safe."""
     options = {**_app().conf.broker_transport_options, **_IMPATIENT, "max_retries": 0}
-    return _app().connection_for_write(url, transport_options=options).Pool(limit=None)
+    connection = _app().connection_for_write(url, transport=_transport(url), transport_options=options)
+    return kombu.Producer(connection.default_channel, auto_declare=False)
 
 
 @cache
@@ -83,10 +88,9 @@ def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None =
     headers, properties, body, _ = app.amqp.as_task_v2(
         kombu.uuid(), task, tuple(arguments), {}, eta=eta, ignore_result=True, argsrepr="", kwargsrepr=""
     )
-    with _connections(app.conf.broker_write_url, os.getpid()).acquire() as connection:
-        kombu.Producer(connection.default_channel, auto_declare=False).publish(
-            body, routing_key=queue, serializer="json", headers=headers, retry=False, **properties
-        )
+    _producer(app.conf.broker_write_url, os.getpid()).publish(
+        body, routing_key=queue, serializer="json", headers=headers, retry=False, **properties
+    )
 
 
 def enqueue(message: Message, *, insist: bool = False) -> bool:

@@ -1,0 +1,152 @@
+"""`bide up`, in a folder of the user's own, as a newcomer would use it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+import pytest
+import redis
+from dotenv import dotenv_values
+
+from bide._local import programs
+from bide._local.processes import free_port, kill_all
+from tests.support.browser import sign_in
+from tests.support.ledger import eventually
+
+ROOT = Path(__file__).parents[2]
+BIDE = Path(sys.executable).with_name("bide")
+OWN = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "DJANGO_")
+
+
+def readme_example(starting):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    return next(block for block in blocks if starting in block)
+
+
+class Newcomer:
+    def __init__(self, folder):
+        self.folder, self.port, self.family = folder, free_port(), set()
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith(OWN)}
+        self.environment["PYTHONDONTWRITEBYTECODE"] = ""
+        (folder / "shop.py").write_text(readme_example("@bide.flow"))
+
+    def run(self, *argv):
+        return subprocess.run(argv, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+
+    def up(self, **environment):
+        log = self.folder / "up.log"
+        with log.open("w") as output:
+            self.process = psutil.Popen(
+                [BIDE, "up", "--flows", "shop", "--port", str(self.port)],
+                cwd=self.folder,
+                env=self.environment | environment,
+                stdout=output,
+                stderr=output,
+            )
+        self.family.add(self.process)
+        eventually(lambda: "Ctrl-C" in log.read_text() or self.process.poll() is not None, 180)
+        assert "Bide is up" in log.read_text(), log.read_text()
+        self.family |= set(self.process.children(recursive=True))
+        self.url, self.password, key = re.findall(r"(?:Address|Password|API key) +(\S+)", log.read_text())
+        self.api = httpx.Client(
+            base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {key}"}, timeout=90
+        )
+        self.saved = dotenv_values(self.folder / ".bide/env")
+
+    def survivors(self):
+        found = []
+        for process in self.family:
+            with suppress(psutil.Error):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+
+@pytest.fixture
+def newcomer():
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o711)
+        user = Newcomer(Path(name))
+        yield user
+        for process in user.survivors():
+            with suppress(psutil.Error):
+                user.family |= set(process.children(recursive=True))
+        kill_all(list(user.family))
+
+
+@pytest.mark.timeout(480)
+def test_the_readme_refund_survives_the_death_of_every_process(newcomer, page):
+    (newcomer.folder / "config.py").write_text("raise RuntimeError('the user has a config of their own')")
+    newcomer.up()
+    run = newcomer.api.post("/runs", json={"flow": "refund", "input": {"order": "A-17"}}).json()["id"]
+    eventually(lambda: newcomer.api.get(f"/runs/{run}").json()["status"] == "waiting")
+    assert "Another `bide up`" in newcomer.run(BIDE, "up").stderr
+    assert re.fullmatch(r"bide_\S+\n", newcomer.run(BIDE, "apikey", "ann", "--group", "finance").stdout)
+    assert (newcomer.folder / ".bide/secrets").stat().st_mode & 0o077 == 0
+    with pytest.raises(psycopg.OperationalError, match="password"):
+        psycopg.connect(newcomer.saved["DATABASE_URL"], password="a guess")
+    listening = {
+        c.laddr.ip for p in newcomer.survivors() for c in p.net_connections() if c.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
+
+    redis.Redis.from_url(newcomer.saved["REDIS_URL"]).flushall()
+    password = newcomer.password
+    kill_all([newcomer.process, *newcomer.process.children(recursive=True)])
+    newcomer.up()
+    page.goto(f"{newcomer.url}/inbox/")
+    sign_in(page, "admin", password)
+    page.get_by_role("link", name="Refund 120.00 for A-17?").click()
+    page.get_by_role("button", name="Approve").click()
+    assert newcomer.api.get(f"/runs/{run}?wait=60").json()["result"] == "paid 120.00 for A-17"
+
+    newcomer.process.send_signal(signal.SIGINT)
+    assert newcomer.process.wait(90) == 0
+    eventually(lambda: not newcomer.survivors(), 10)
+
+
+@pytest.mark.timeout(480)
+def test_given_services_it_starts_none_and_clears_up_after_a_killed_up(newcomer, cluster):
+    given = {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
+    newcomer.up(**given)
+    assert not {"postgres", "redis-server"} & {process.name() for process in newcomer.survivors()}
+    newcomer.process.kill()
+    newcomer.process.wait()
+    orphans = set(newcomer.survivors())
+    newcomer.up(**given)
+    assert orphans
+    assert not orphans & set(newcomer.survivors())
+
+    script = "import bide, shop; print(bide.start(shop.refund, {'order': 'B-2'}).id)"
+    run = newcomer.run(sys.executable, "-c", script).stdout.strip()
+    eventually(lambda: newcomer.api.get(f"/runs/{run}").json()["status"] == "waiting")
+
+
+def test_a_module_that_is_not_there_is_named(newcomer, cluster):
+    newcomer.environment |= {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
+    refused = newcomer.run(BIDE, "up", "--flows", "shpo", "--port", str(newcomer.port))
+    assert refused.returncode == 1
+    assert "BIDE_FLOWS names shpo, but there is no such module" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
+def test_a_users_pytest_needs_no_settings_redis_or_worker(newcomer):
+    (newcomer.folder / "test_shop.py").write_text(readme_example("def test_"))
+    done = newcomer.run(sys.executable, "-m", "pytest", "-q")
+    assert "2 passed" in done.stdout, done.stdout
+
+
+def test_with_no_installer_the_command_to_run_is_printed(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(programs, "home", lambda: tmp_path)
+    with pytest.raises(programs.SetUpError, match=r"Run `.*install redis"):
+        programs.REDIS.find()
+    assert "Redis is not on this machine" in capsys.readouterr().err
