@@ -7,7 +7,7 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
-from recovery.api.base import make_api, problem
+from recovery.api.base import make_api, problem, urls_of
 
 # Each has `routers`, which go under /api/v1, and `urlpatterns`, which go at the root.
 _PARTS = [
@@ -36,7 +36,7 @@ def no_such_route(request: HttpRequest) -> HttpResponse:
 
 urlpatterns = [
     *(pattern for part in _PARTS for pattern in part.urlpatterns),
-    path("api/", api.urls),
+    path("api/", urls_of(api)),
     path("api/v1/openapi.json", RedirectView.as_view(pattern_name="bide-api:openapi-json")),
     re_path("^api/v1/", no_such_route),
 ]

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from functools import wraps
 from http import HTTPStatus
+from inspect import iscoroutinefunction
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -11,6 +13,7 @@ from django.core.exceptions import RequestDataTooBig
 from django.db import InterfaceError, OperationalError
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.urls import URLPattern
 from ninja import NinjaAPI, Schema
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.parser import Parser
@@ -87,8 +90,6 @@ class _Parser(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
         try:
             return json.loads(request.body)
-        except RequestDataTooBig:
-            raise TooLarge("body", "it is too large: a payload can be at most 1 MiB") from None
         except RecursionError:
             raise Invalid("body", f"it is nested more than {MAX_DEPTH} levels deep") from None
         except ValueError as error:
@@ -116,6 +117,8 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
     if isinstance(error, ValidationError):
         first, *rest = [(_field(item["loc"]), _message(item["msg"])) for item in error.errors[:20]]
         error = Invalid(*first, *rest)
+    if isinstance(error, RequestDataTooBig):
+        error = TooLarge("body", "it is too large: a payload can be at most 1 MiB")
     match error:
         case BideError():
             return problem(error.status, error.code, str(error), **error.extra)
@@ -135,6 +138,28 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
 def _message(text: str) -> str:
     """A validator's `Invalid` has named the field already."""
     return text.partition(": ")[2] or text if text.startswith("Value error, ") else text
+
+
+def urls_of(api: NinjaAPI) -> Any:
+    """ninja answers a wrong method before any handler of errors is asked."""
+    patterns, *names = api.urls
+    for pattern in patterns:
+        if isinstance(pattern, URLPattern) and not iscoroutinefunction(pattern.callback):
+            pattern.callback = _with_problem_for_405(pattern.callback)
+    return patterns, *names
+
+
+def _with_problem_for_405(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def answer(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response = view(request, *args, **kwargs)
+        if response.status_code != HTTPStatus.METHOD_NOT_ALLOWED:
+            return response
+        refusal = problem(405, "method_not_allowed", f"This route takes {response['Allow']}.")
+        refusal["Allow"] = response["Allow"]
+        return refusal
+
+    return answer
 
 
 def make_api() -> NinjaAPI:

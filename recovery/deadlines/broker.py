@@ -53,7 +53,7 @@ def _transport(url: str) -> str | None:
 
 @cache
 def _producer(url: str, pid: int) -> kombu.Producer:
-    """Bide's own, so these timeouts never touch the host project's. Threads share it: Redis's pool is safe."""
+    """Bide's own, so these timeouts never touch the host project's. Threads can share it."""
     options = {**_app().conf.broker_transport_options, **_IMPATIENT, "max_retries": 0}
     connection = _app().connection_for_write(url, transport=_transport(url), transport_options=options)
     return kombu.Producer(connection.default_channel, auto_declare=False)

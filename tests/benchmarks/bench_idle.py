@@ -29,7 +29,8 @@ WITH run AS (
     SELECT gen_random_uuid(), run.id, c.branch, c.name, c.count, c.kind, c.digest, c.state, c.due_at, now()
     FROM run, (SELECT * FROM bide_call WHERE state = 'waiting' LIMIT 1) c RETURNING id, due_at
 )
-INSERT INTO bide_deadline (kind, key, due_at, look_at) SELECT 'wait.due', id, due_at, due_at - interval '5 s' FROM call
+INSERT INTO bide_deadline (kind, key, due_at, look_at)
+SELECT 'wait.due', id, due_at, due_at - interval '5 s' FROM call
 """
 
 
@@ -55,7 +56,7 @@ with rig(shared_preload_libraries="pg_stat_statements") as cluster:
     with psycopg.connect(cluster.database_url, autocommit=True) as observer:
         observer.execute("SELECT pg_stat_statements_reset()")
         time.sleep(IDLE_SECONDS)
-        count = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query NOT LIKE '%pg_stat_statements%'"
+        count = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query !~ 'pg_stat_statements'"
         statements = observer.execute(count).fetchone()[0]
     growth = memory(workers) / empty - 1
     report(f"Workers' SQL in an idle minute, {PARKED:,} parked", f"{statements}", "0", statements == 0)
