@@ -1,0 +1,96 @@
+"""Writing a repository's next edition. The caller holds the lock on the repository."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Count, QuerySet, Sum
+
+from sync.chunking import Passage, key_of, passages
+from sync.models import Commit, File, Repository
+from sync.models.index import Skip
+from sync.words import CONFIGURATION, words
+
+_INSERT_CHUNKS = f"""
+    INSERT INTO bide_chunk (repository_id, file_id, start_line, end_line, digest, text, words)
+    SELECT %s, file_id, start_line, end_line, digest, text, to_tsvector('{CONFIGURATION}', words)
+    FROM unnest(%s::bigint[], %s::int[], %s::int[], %s::uuid[], %s::text[], %s::text[])
+        AS given(file_id, start_line, end_line, digest, text, words)
+"""
+
+
+@dataclass
+class Draft:
+    """A file made ready outside any transaction. With no version, the path is removed."""
+
+    path: bytes
+    version: str
+    skipped: str = ""
+    chunks: list[tuple[Passage, str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, path: bytes, version: str, content: bytes) -> "Draft":
+        if b"\0" in content:
+            return cls(path, version, Skip.BINARY)
+        if content.startswith(b"version https://git-lfs.github.com/spec/"):
+            return cls(path, version, Skip.LINKED)
+        draft = cls(path, version)
+        place = words(draft.shown_path[-500:])
+        text = content.decode("utf-8-sig", errors="replace")
+        draft.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
+        return draft
+
+    @property
+    def shown_path(self) -> str:
+        return self.path.decode(errors="backslashreplace")
+
+
+def next_files(repository_id: UUID) -> QuerySet[File]:
+    """The files of the edition being written."""
+    return File.objects.filter(repository_id=repository_id, removed_in=None)
+
+
+def save_files(repository: Repository, drafts: Sequence[Draft]) -> None:
+    edition = repository.edition + 1
+    replaced = next_files(repository.id).filter(path_key__in=[key_of(draft.path) for draft in drafts])
+    replaced.update(removed_in=edition)
+    added = [draft for draft in drafts if draft.version]
+    files = File.objects.bulk_create(
+        File(
+            repository_id=repository.id,
+            path=draft.shown_path,
+            path_key=key_of(draft.path),
+            version=draft.version,
+            skipped=draft.skipped,
+            chunk_count=len(draft.chunks),
+            added_in=edition,
+        )
+        for draft in added
+    )
+    rows = [
+        (file.id, passage.start_line, passage.end_line, passage.digest, passage.text, its_words)
+        for file, draft in zip(files, added, strict=True)
+        for passage, its_words in draft.chunks
+    ]
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.execute(_INSERT_CHUNKS, [repository.id, *map(list, zip(*rows, strict=True))])
+
+
+def save_history(repository: Repository, commits: list[str]) -> None:
+    Commit.objects.filter(repository=repository, edition__gt=repository.edition).delete()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO bide_commit (repository_id, edition, sha) SELECT %s, %s, unnest(%s::text[])",
+            [repository.id, repository.edition + 1, commits],
+        )
+
+
+def count(repository_id: UUID) -> dict[str, int]:
+    counts = dict.fromkeys(["files", "chunks", *Skip.values], 0)
+    kinds = next_files(repository_id).values_list("skipped").annotate(Count("id"), Sum("chunk_count"))
+    for skipped, files, chunks in kinds:
+        counts[skipped or "files"] = files
+        counts["chunks"] += chunks
+    return counts

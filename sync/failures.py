@@ -1,0 +1,46 @@
+"""Why a sync failed."""
+
+from datetime import timedelta
+
+from django.db import Error as DatabaseError
+
+from recovery.encryption import WrongKey
+from recovery.errors import redact, storable
+from sync.models.repositories import Cause
+
+
+class SyncFailed(Exception):
+    """Its message is the stop reason, so it holds no secret and no text of a file."""
+
+    def __init__(self, cause: Cause, reason: str) -> None:
+        super().__init__(storable(reason))
+        self.cause = cause
+
+
+class ProviderFailed(SyncFailed):
+    """`busy` is a rate limit, which passes by itself."""
+
+    def __init__(self, problem: str, *, retry_after: timedelta = timedelta(0), busy: bool = False) -> None:
+        super().__init__(Cause.EMBEDDING, f"The embedding provider {problem}.")
+        self.retry_after, self.busy = retry_after, busy
+
+
+class Unfinished(Exception):
+    """The slice ends here, and another carries on after `pause`."""
+
+    def __init__(self, pause: timedelta = timedelta(0)) -> None:
+        self.pause = pause
+
+
+def classify_failure(error: Exception) -> SyncFailed:
+    match error:
+        case SyncFailed():
+            return error
+        case WrongKey():
+            return SyncFailed(Cause.ACCESS, str(error))
+        case OSError():
+            place = f" at {error.filename}" if error.filename else ""
+            return SyncFailed(Cause.STORAGE, f"The worker could not use its disk{place}: {error.strerror}.")
+        case DatabaseError():
+            return SyncFailed(Cause.STORAGE, f"The index could not be saved: {redact(error)}.")
+    return SyncFailed(Cause.STORAGE, f"The sync met an unexpected error: {redact(error)}.")

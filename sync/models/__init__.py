@@ -1,0 +1,4 @@
+from sync.models.index import Chunk, Commit, Embedding, File, IndexWait, Space
+from sync.models.repositories import Episode, Repository
+
+__all__ = ["Chunk", "Commit", "Embedding", "Episode", "File", "IndexWait", "Repository", "Space"]
