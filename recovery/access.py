@@ -1,13 +1,15 @@
 """Who is calling, in which workspace, and with what role."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db.models import Model, QuerySet
+from django.utils import timezone
 
-from recovery.errors import Forbidden, NotFound
+from recovery.durations import Duration, parse_moment
+from recovery.errors import Forbidden, Invalid, NotFound
 from recovery.ids import parse_id
 from recovery.models import ApiKey, Membership, Role, Workspace
 from recovery.values import digest
@@ -21,6 +23,7 @@ class Caller:
     user: User
     workspace: str
     role: Role
+    key: ApiKey | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -60,18 +63,43 @@ def caller_in(workspace: str, user: User) -> Caller | None:
 
 
 def caller_for_key(secret: str) -> Caller | None:
+    """Read afresh for every request, so that a revocation holds at once in every process."""
     key = ApiKey.objects.select_related("user").filter(digest=digest(secret)).first()
-    return caller_in(key.workspace_id, key.user) if key else None
+    if key is None or key.state != "active":
+        return None
+    role = roles(key.user).get(key.workspace_id)
+    return Caller(key.user, key.workspace_id, role, key) if role else None
 
 
-def issue_key(user: User, workspace: str, secret: str = "") -> str:
+def issue_key(
+    user: User,
+    workspace: str,
+    secret: str = "",
+    *,
+    expires: Duration | None = None,
+    rate_limit: int | None = None,
+) -> str:
     """Only the digest is stored, so this is the one chance to show the key."""
+    if rate_limit is not None and not 0 < rate_limit < 2**31:
+        raise Invalid("rate_limit", "it must be between 1 and 2,147,483,647 requests a minute")
     secret = secret or new_key()
     prefix, hashed = stamp(secret)
     ApiKey.objects.get_or_create(
-        digest=hashed, defaults={"user": user, "workspace_id": workspace, "prefix": prefix}
+        digest=hashed,
+        defaults={
+            "user": user,
+            "workspace_id": workspace,
+            "prefix": prefix,
+            "expires_at": None if expires is None else parse_moment(expires, "expires"),
+            "rate_limit": rate_limit,
+        },
     )
     return secret
+
+
+def revoke_keys(keys: QuerySet[ApiKey]) -> int:
+    """The rows stay, as a record of who had a key and until when."""
+    return keys.filter(revoked_at=None).update(revoked_at=timezone.now())
 
 
 def new_key() -> str:

@@ -1,10 +1,11 @@
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from unfold.admin import ModelAdmin
 
-from recovery.access import caller_in, new_key, stamp
+from recovery.access import caller_in, new_key, revoke_keys, stamp
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import Facts, code
 from recovery.models import ApiKey, Membership, Workspace
@@ -31,12 +32,22 @@ class MembershipAdmin(WorkspaceAdmin):
 class ApiKeyAdmin(WorkspaceAdmin):
     """A key acts as its user, so only a superuser makes one for somebody else."""
 
-    list_display = ["__str__", "user", "workspace", "created_at"]
+    list_display = ["__str__", "user", "workspace", "state", "created_at", "expires_at"]
+    search_fields = ["prefix"]
+    actions = ["revoke"]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj:
-            return ["prefix", "user", "workspace", "created_at"]
-        return ["user", "workspace"] if getattr(request.user, "is_superuser", False) else ["workspace"]
+            return ["prefix", "user", "workspace", "created_at", "expires_at", "revoked_at", "rate_limit"]
+        fields = ["workspace", "expires_at"]
+        # The rate limit protects every workspace, so it is not one workspace's to raise.
+        return ["user", *fields, "rate_limit"] if getattr(request.user, "is_superuser", False) else fields
+
+    @admin.action(description="Revoke the selected keys", permissions=["delete"])
+    def revoke(self, request: HttpRequest, queryset: QuerySet[ApiKey]) -> None:
+        for key in queryset.filter(revoked_at=None):
+            self.log_change(request, key, "Revoked")
+        messages.success(request, f"Keys revoked: {revoke_keys(queryset)}.")
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

@@ -24,9 +24,13 @@ from recovery.access import Caller, caller_for_key, roles
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge
 from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.throttling import count_request
 from recovery.values import MAX_DEPTH, checked_text
 
 log = structlog.get_logger(__name__)
+
+_NO_KEY = "Send a key as `Authorization: Bearer KEY`, or sign in."
+_BAD_KEY = "This key is unknown, expired or revoked. Send a valid one as `Authorization: Bearer KEY`."
 
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)
@@ -67,7 +71,10 @@ def caller(request: HttpRequest, role: Role = Role.VIEWER) -> Caller:
 
 class _Key(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
-        return caller_for_key(token.strip())
+        found = caller_for_key(token.strip())
+        if found:
+            count_request(found)
+        return found
 
 
 class _Session(SessionAuth):
@@ -103,6 +110,8 @@ def problem(status: int, code: str, detail: str, /, **extra: Any) -> HttpRespons
     )
     if status == HTTPStatus.UNAUTHORIZED:
         response["WWW-Authenticate"] = "Bearer"
+    if "retry_after" in extra:
+        response["Retry-After"] = extra["retry_after"]
     return response
 
 
@@ -123,7 +132,7 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
         case BideError():
             return problem(error.status, error.code, str(error), **error.extra)
         case AuthenticationError():
-            return problem(401, "unauthorized", "Send a key as `Authorization: Bearer KEY`, or sign in.")
+            return problem(401, "unauthorized", _BAD_KEY if "Authorization" in request.headers else _NO_KEY)
         case HttpError():
             code = HTTPStatus(error.status_code).name.lower()
             return problem(error.status_code, code, str(error))
