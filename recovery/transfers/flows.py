@@ -1,0 +1,74 @@
+"""What flow code may call."""
+
+import hashlib
+from uuid import UUID
+
+from recovery.deadlines.arming import arm
+from recovery.errors import Invalid
+from recovery.models import Run
+from recovery.models.runs import CallState
+from recovery.runs.context import current_branch
+from recovery.runs.hot import Lease, Record
+from recovery.runs.recording import wait_for
+from recovery.runs.waits import WaitKind
+
+# The two that are not used here register their deadlines and invariants as they are imported.
+from recovery.transfers import conversations, diagnosis, files, people, review  # noqa: F401
+from recovery.transfers.conf import require_bot
+from recovery.transfers.models import Publication
+from recovery.transfers.opening import Label, open_transfer
+from recovery.transfers.projection import DELIVERY, lock
+from recovery.transfers.results import FileDelivery
+
+
+def _abandon(wait_id: UUID, state: CallState) -> None:
+    for key in Publication.objects.filter(wait_id=wait_id).values_list("id", flat=True):
+        if transfer := lock(key):
+            review.withdraw(transfer, "Its run no longer waits for it.")
+
+
+FILE = WaitKind("file", abandoned=_abandon)
+
+
+def send_file(
+    to: str, name: str, content: files.Content, *, description: str = "", call_name: str = "send_file"
+) -> FileDelivery:
+    """Deliver a file to one person in Teams, and park until that has ended, one way or another.
+
+    `content` is bytes, text, a Path, an open file, or a function that returns one of them. A Path, a
+    file or a function is read once, and not on replay.
+    """
+    workspace = current_branch("bide.send_file()").replay.lease.workspace
+    label = Label.checked(to, name, description)
+    given = files.as_bytes(content) if isinstance(content, str) else content
+    digest = hashlib.sha256(given).hexdigest() if isinstance(given, bytes | bytearray | memoryview) else None
+    stored: list[files.Stored] = []
+
+    def store() -> None:
+        require_bot()
+        stored.append(files.store(given, workspace))
+
+    def begin(lease: Lease, wait: Record) -> str | None:
+        try:
+            chat = people.find_recipient(label.to, workspace)
+        except Invalid as error:  # recorded, since the person may have added the bot by the next replay
+            arm(files.REMOVE, stored[0].name, workspace=workspace)
+            reason = f"{str(error).removeprefix('to: ')}."
+            return DELIVERY.encode(FileDelivery("failed", reason, digest=stored[0].digest), "result")
+        sender_id = Run.objects.values_list("started_by", flat=True).get(id=lease.run_id)
+        open_transfer(
+            workspace, label, chat, stored[0], sender_id=sender_id, run_id=lease.run_id, wait_id=wait.id
+        )
+        return None
+
+    delivery: FileDelivery = wait_for(
+        FILE,
+        call_name,
+        {"to": label.to, "name": label.name, "digest": digest},
+        summary=f"“{label.name}” to reach {label.to} in Teams",
+        due_at=store,  # called just once, and before the transaction, which a large file would outlast
+        opened=begin,
+        codec=DELIVERY,
+        acts=True,
+    )
+    return delivery

@@ -1,5 +1,6 @@
-from django.urls import URLPattern, URLResolver
-from ninja import Router
+from django.urls import path
 
-routers: list[Router] = []
-urlpatterns: list[URLPattern | URLResolver] = []
+from recovery.transfers import api, bot
+
+routers = [api.router]
+urlpatterns = [path("teams/messages", bot.messages, name="bide-teams-messages")]

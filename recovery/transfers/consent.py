@@ -1,0 +1,100 @@
+"""The person's answer to a consent card, and the hour in which they may give it."""
+
+from typing import Any
+
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import deadline
+from recovery.errors import Forbidden, NotFound
+from recovery.transactions import transition
+from recovery.transfers.activities import Callback
+from recovery.transfers.conf import teams_conf
+from recovery.transfers.models import Conversation, Transfer
+from recovery.transfers.phases import SETTLED, Phase
+from recovery.transfers.projection import conflict, lock, move, moved, note
+from recovery.values import digest
+
+_UNSENT = "A callback answered a consent card that Bide had not sent."
+
+
+@transition
+def accept_callback(conversation: Conversation, callback: Callback, card_id: str) -> None:
+    transfer = lock(callback.context.transfer)
+    if transfer is None:
+        raise NotFound("There is no such transfer.")
+    if (transfer.conversation_id, transfer.recipient_id) != (conversation.id, conversation.user_id):
+        raise Forbidden("This file is for someone else.")
+    # Teams repeats a callback under a new activity id, so it is known by what it says.
+    said = digest(f"{card_id}\n{callback.model_dump_json()}")
+    if said == transfer.answer_digest:
+        return
+    note(transfer, "callback", {"action": callback.action, "card": card_id, "digest": said})
+    if transfer.phase in (*SETTLED, Phase.CONFLICT):
+        return
+    if transfer.answer:
+        return conflict(transfer, "A second callback differs from the first.")
+    transfer.answer, transfer.answered_card_id, transfer.answer_digest = callback.action, card_id, said
+    if callback.action == "accept" and callback.upload_info:
+        transfer.upload_info = callback.upload_info.model_dump_json(by_alias=True)
+    if transfer.phase == Phase.CONSENT_SENDING:
+        move(transfer, transfer.phase)  # kept for the card's receipt, or for the end of its claim
+    elif transfer.phase in (Phase.AWAITING_CONSENT, Phase.CONSENT_UNKNOWN):
+        act_on_answer(transfer)
+    else:
+        conflict(transfer, _UNSENT)
+
+
+def act_on_answer(transfer: Transfer) -> None:
+    """The card has arrived: either its receipt says so, or this answer to it does."""
+    cards = {transfer.consent_card_id, transfer.answered_card_id} - {""}
+    if len(cards) > 1:
+        conflict(transfer, "A callback answered another consent card than the one that Bide sent.")
+    elif transfer.answer == "decline":
+        move(transfer, Phase.DECLINED, f"{transfer.publication.recipient_name} declined the file.")
+    elif is_overdue(transfer):
+        expire(transfer)
+    else:
+        transfer.attempts, transfer.next_call_at = 0, None
+        start_hour(transfer)  # now for the upload to begin in
+        move(transfer, Phase.UPLOAD_PENDING)
+
+
+def contradict_refusal(transfer: Transfer) -> None:
+    """Teams says that the card did not go, and yet somebody has answered it."""
+    conflict(transfer, _UNSENT)
+
+
+def start_hour(transfer: Transfer) -> None:
+    transfer.consent_expires_at = timezone.now() + teams_conf().teams_consent_expiry
+
+
+def is_overdue(transfer: Transfer) -> bool:
+    return transfer.consent_expires_at is not None and transfer.consent_expires_at <= timezone.now()
+
+
+def expire(transfer: Transfer) -> None:
+    move(transfer, Phase.EXPIRED, "The consent was not given, or not used, in time.")
+
+
+@deadline("transfer.consent")
+def EXPIRY(key: str) -> None:
+    transfer = lock(key)
+    if transfer and transfer.phase == Phase.AWAITING_CONSENT:
+        if is_overdue(transfer):
+            expire(transfer)
+        else:  # fired before its saved time
+            _arm(transfer)
+
+
+def _arm(transfer: Transfer) -> None:
+    arm(EXPIRY, transfer.pk, transfer.consent_expires_at, workspace=transfer.workspace_id)
+
+
+@receiver(moved)
+def _keep_deadline(transfer: Transfer, before: str, **_: Any) -> None:
+    if transfer.phase == Phase.AWAITING_CONSENT:
+        _arm(transfer)
+    elif before == Phase.AWAITING_CONSENT:
+        disarm(EXPIRY, transfer.pk)

@@ -1,0 +1,111 @@
+"""Learning each person's chat with the bot, and linking it to their user."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models.signals import post_delete
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery import retry
+from recovery.claims import Claim, Claims
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import FollowUp, deadline
+from recovery.errors import storable
+from recovery.models import Queue
+from recovery.transactions import persistently, transition
+from recovery.transfers import people, teams
+from recovery.transfers.activities import Activity
+from recovery.transfers.conf import teams_conf
+from recovery.transfers.models import Conversation
+from recovery.transfers.outcomes import Outcome, Verdict
+
+_RETRY = retry.Retry(attempts=8, first=timedelta(seconds=5))
+
+
+@transition
+def learn(activity: Activity) -> Conversation | None:
+    """From an authenticated activity. Only a personal chat is kept: file cards work in no other."""
+    sender, chat = activity.sender, activity.conversation
+    if chat.conversation_type != "personal" or not (sender.aad_object_id and sender.id and chat.id):
+        return None
+    seen = {"member_id": sender.id, "chat_id": chat.id, "service_url": activity.service_url}
+    facts: dict[str, Any] = seen | {"seen_at": timezone.now()}
+    if sender.name:
+        facts["name"] = storable(sender.name)[:255]
+    if activity.type == "installationUpdate":
+        facts["installed"] = not activity.action.startswith("remove")
+    elif activity.type == "message":
+        facts["installed"] = True
+    conversation, _ = Conversation.objects.update_or_create(
+        object_id=str(sender.aad_object_id), defaults=facts
+    )
+    if conversation.installed and conversation.user_id is None and conversation.attempt_id is None:
+        retry.resume(conversation)
+        conversation.save()
+        arm(IDENTIFY, conversation.id)
+    return conversation
+
+
+@deadline("teams.identify", Queue.IO)
+def IDENTIFY(key: str) -> FollowUp | None:
+    """An activity holds no e-mail address, so Teams is asked. It is only a read, and safe to repeat."""
+    conversation = LOOKUPS.lock(key)
+    if conversation is None or conversation.user_id is not None or conversation.attempt_id:
+        return None
+    claim = LOOKUPS.take(conversation, teams_conf().teams_claim)
+    conversation.save()
+
+    def ask() -> None:
+        outcome = teams.read_member(conversation)
+        persistently(lambda: _settle(claim, outcome))
+
+    return ask
+
+
+@transition
+def _settle(claim: Claim, outcome: Outcome) -> None:
+    conversation = LOOKUPS.settle(claim)
+    if conversation is None:
+        return
+    if outcome.verdict == Verdict.CONFIRMED:
+        _link(conversation, outcome.body)
+    elif outcome.verdict == Verdict.REFUSED:
+        conversation.stop_reason = f"Teams would not say who this is. {outcome.cause}"
+    else:
+        _again(conversation, outcome.cause, outcome.retry_after)
+    conversation.save()
+
+
+def _link(conversation: Conversation, member: dict[str, Any]) -> None:
+    given = (member.get("email"), member.get("userPrincipalName"))
+    addresses = [storable(text)[:320] for text in given if isinstance(text, str) and "@" in text]
+    conversation.email = next(iter(addresses), "")
+    matches = {user for address in addresses for user in people.with_email(address)}
+    if conversation.user_id is not None:  # an operator was quicker
+        return
+    if len(matches) == 1:
+        conversation.user = matches.pop()
+    else:
+        count = "Several users have" if matches else "No user has"
+        conversation.stop_reason = f"{count} this person's e-mail address. Choose their user."
+
+
+def _again(conversation: Conversation, cause: str, at_least: timedelta = timedelta(0)) -> None:
+    if at := _RETRY.after_failure(conversation, cause, at_least):
+        arm(IDENTIFY, conversation.id, at)
+
+
+def _lapsed(conversation: Conversation, attempt_id: UUID) -> None:
+    _again(conversation, "Its worker stopped.")
+    conversation.save()
+
+
+LOOKUPS = Claims(Conversation, "teams.identify_claim", _lapsed)
+
+
+@receiver(post_delete, sender=Conversation)
+def _leave_nothing(instance: Conversation, **_: Any) -> None:
+    for kind in (IDENTIFY, LOOKUPS.kind):
+        disarm(kind, instance.pk)

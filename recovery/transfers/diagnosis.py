@@ -1,0 +1,95 @@
+"""Finding what the deadlines should have done, and doing it by hand with the same handlers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import Case, Count, F, Q, QuerySet, Value, When
+from django.utils import timezone
+
+from recovery.deadlines.kinds import Kind
+from recovery.errors import redact
+from recovery.invariants import has_deadline, invariant
+from recovery.metrics import Gauge, Readings
+from recovery.models import Deadline
+from recovery.transfers.consent import EXPIRY
+from recovery.transfers.models import Publication, Transfer
+from recovery.transfers.phases import READY, SETTLED, STATE_OF, Phase, PublicationState
+from recovery.transfers.sending import CLAIMS, SEND
+
+_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Finding:
+    key: UUID
+    what: str
+    before: str
+    after: str | None = None  # None if it was left as it is
+    why_not: str = ""
+
+
+def recover(*, attempts_only: bool = False, dry_run: bool = False) -> Iterator[Finding]:
+    """One transaction for each transfer, so that a locked or broken one holds up no other."""
+    now = timezone.now()
+    due = [("lapsed claim", CLAIMS.kind, Q(claim_expires_at__lte=now))]
+    if not attempts_only:
+        due.append(("overdue consent", EXPIRY, Q(phase=Phase.AWAITING_CONSENT, consent_expires_at__lte=now)))
+    for what, kind, condition in due:
+        rows = Transfer.objects.filter(condition).order_by("pk").values_list("pk", "phase")
+        page = list(rows[:_PAGE])
+        while page:
+            for key, phase in page:
+                try:
+                    after = None if dry_run else _run(kind, key)
+                except Exception as error:
+                    yield Finding(key, what, phase, why_not=redact(error))
+                else:
+                    yield Finding(key, what, phase, after)
+            page = list(rows.filter(pk__gt=page[-1][0])[:_PAGE])
+
+
+@transaction.atomic  # not a transition, which would keep trying a locked row
+def _run(kind: Kind, key: UUID) -> str:
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL lock_timeout = '1s'")
+    fired = Deadline.objects.filter(kind=kind.name, key=str(key))
+    tokens = list(fired.values_list("token", flat=True))
+    kind.handler(str(key))
+    fired.filter(token__in=tokens).delete()
+    return Transfer.objects.filter(pk=key).values_list("phase", flat=True).first() or "deleted"
+
+
+@invariant(
+    "File transfers under way that have no deadline",
+    "Run `bide recover-transfers` once they are overdue, or cancel them in the admin.",
+)
+def _stranded() -> QuerySet[Transfer]:
+    return Transfer.objects.defer("upload_info").filter(
+        Q(~has_deadline(SEND), phase__in=list(READY))
+        | Q(~has_deadline(CLAIMS.kind), attempt_id__isnull=False)
+        | Q(~has_deadline(EXPIRY), phase=Phase.AWAITING_CONSENT)
+    )
+
+
+@invariant(
+    "File transfers that disagree with their publication",
+    "Something other than Bide has written to them. Cancel them in the admin, and send the files again.",
+)
+def _at_odds() -> QuerySet[Transfer]:
+    state = Case(*(When(phase=phase, then=Value(str(shown))) for phase, shown in STATE_OF.items()))
+    same = {name: F(name) for name in ("workspace_id", "recipient_id", "digest")}
+    rows = Transfer.objects.defer("upload_info").exclude(phase__in=SETTLED)
+    return rows.exclude(publication__state=state, **{f"publication__{name}": to for name, to in same.items()})
+
+
+_UNFINISHED = [state for state in PublicationState if state not in (STATE_OF[phase] for phase in SETTLED)]
+
+
+def _unfinished() -> Readings:
+    counts = Publication.objects.filter(state__in=_UNFINISHED).values_list("state").annotate(Count("id"))
+    return {(state,): count for state, count in counts}
+
+
+Gauge("bide_transfers", "Unfinished file transfers.", _unfinished, state=_UNFINISHED)

@@ -1,0 +1,130 @@
+"""A transfer's file in Django's storage. It is streamed, never held whole, and cannot be left behind."""
+
+import hashlib
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import IO, Any
+
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.utils import timezone
+
+from recovery.deadlines.arming import arm
+from recovery.deadlines.kinds import deadline
+from recovery.errors import Invalid, TooLarge
+from recovery.ids import new_id
+from recovery.models import Queue
+from recovery.transfers.conf import teams_conf
+from recovery.transfers.models import Transfer
+from recovery.values import checked_text
+
+Source = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes]
+Content = Source | Callable[[], Source]
+
+_FOLDER = "bide/transfers"
+_BLOCK = 1024 * 1024
+_UNCLAIMED_FOR = timedelta(hours=1)
+_NOT_IN_NAMES = '"*:<>?/\\|'  # OneDrive refuses these, but only after the person has clicked Allow
+
+
+class Altered(Exception):
+    """The stored file is missing, or is not the one that was sent."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    size: int
+    digest: str
+
+
+def checked_name(name: Any) -> str:
+    name = checked_text(name, "name").strip()
+    if name.endswith(".") or any(char in _NOT_IN_NAMES or char < " " for char in name):
+        raise Invalid(
+            "name", f"it cannot end in a dot, or hold a control character or any of {_NOT_IN_NAMES}"
+        )
+    return str(name)
+
+
+def as_bytes(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise Invalid("content", "it holds a lone surrogate, which is not valid Unicode") from None
+
+
+@contextmanager
+def _opened(content: Any) -> Iterator[Any]:
+    content = content() if callable(content) else content
+    if isinstance(content, os.PathLike):
+        if not os.path.isfile(content):
+            raise Invalid("content", f"there is no file at {os.fspath(content)}")
+        with open(content, "rb") as file:
+            yield file
+    elif isinstance(content, str | bytes | bytearray | memoryview):
+        yield io.BytesIO(as_bytes(content) if isinstance(content, str) else content)
+    elif hasattr(content, "read"):
+        if hasattr(content, "seekable") and content.seekable():
+            content.seek(0)  # a buffer that has just been written stands at its end
+        yield content
+    else:
+        raise Invalid("content", f"give bytes, text, a Path or an open file, not {type(content).__name__}")
+
+
+def store(content: Content, workspace: str) -> Stored:
+    """Call it outside any transaction. The file is removed again unless a transfer takes it."""
+    limit, hashed = teams_conf().teams_max_file, hashlib.sha256()
+    with _opened(content) as source, tempfile.TemporaryFile() as copy:
+        while block := source.read(_BLOCK):
+            block = as_bytes(block) if isinstance(block, str) else block
+            hashed.update(block)
+            copy.write(block)
+            if copy.tell() > limit:
+                raise TooLarge(
+                    "content", f"the file is over the limit of {limit.human_readable(separator=' ')}"
+                )
+        size = copy.tell()
+        if not size:
+            raise Invalid("content", "the file is empty")
+        name = f"{_FOLDER}/{new_id()}"
+        arm(REMOVE, name, timezone.now() + _UNCLAIMED_FOR, workspace=workspace)
+        copy.seek(0)
+        return Stored(default_storage.save(name, File(copy)), size, hashed.hexdigest())
+
+
+def verify(transfer: Transfer) -> None:
+    hashed = hashlib.sha256()
+    with _stored(transfer) as file:
+        while block := file.read(_BLOCK):
+            hashed.update(block)
+    if hashed.hexdigest() != transfer.digest:
+        raise Altered("The stored file no longer matches its digest.")
+
+
+def read(transfer: Transfer, start: int, end: int) -> bytes:
+    with _stored(transfer) as file:
+        file.seek(start)
+        chunk: bytes = file.read(end - start)
+    if len(chunk) != end - start:
+        raise Altered("The stored file no longer matches its digest.")
+    return chunk
+
+
+def _stored(transfer: Transfer) -> "File[Any]":
+    try:
+        return default_storage.open(transfer.stored_as)
+    except FileNotFoundError:
+        raise Altered("The stored file is missing. Do web and workers share BIDE_FILES?") from None
+
+
+@deadline("transfer.remove_file", Queue.IO)
+def REMOVE(key: str) -> None:
+    """Deleting twice is harmless, so it needs no claim: if it fails, the deadline fires again."""
+    if key.startswith(f"{_FOLDER}/"):
+        default_storage.delete(key)
