@@ -1,0 +1,53 @@
+"""A card in one person's chat with the Teams bot. A message that follows another replaces it."""
+
+from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
+from engagement.models import Message
+from recovery.access import User
+from recovery.errors import Invalid
+from recovery.transfers import cards, people, teams
+from recovery.transfers.conf import has_bot
+from recovery.transfers.outcomes import Verdict
+
+
+@register
+class TeamsChannel(Channel):
+    name = "teams"
+    label = "Microsoft Teams"
+
+    def recipient(self, text: str, workspace: str) -> str:
+        """A user's name or address, stored as `user:NAME`."""
+        if not has_bot():
+            raise Invalid("to", "no Teams bot is set up: see docs/teams.md")
+        to = people.parse_recipient(text if "@" in text or ":" in text else f"user:{text}")
+        user: User = people.find_recipient(to, workspace).user
+        return f"user:{user.get_username()}"
+
+    def can_repeat(self, message: Message) -> bool:
+        return message.follows_id is not None  # a replacement, made twice, is the same replacement
+
+    def send(self, message: Message) -> Result:
+        if not has_bot():
+            return NotSent("This worker has no BIDE_TEAMS_APP_ID.")
+        try:
+            chat = people.find_recipient(message.recipient, message.workspace_id)
+        except Invalid:
+            return Refused("This person has left the workspace, or no longer has a chat with the bot.")
+        content = message.content
+        given = content.payload.get("card") if isinstance(content.payload, dict) else None
+        card = given or cards.card(content.subject, content.body)
+        activity = {
+            "summary": (content.subject or content.body)[:200],
+            "attachments": [{"contentType": cards.CARD_TYPE, "content": card}],
+        }
+        if message.follows:
+            outcome = teams.replace_activity(chat, message.follows.receipt["id"], activity)
+        else:
+            outcome = teams.send_activity(chat, activity)
+        match outcome.verdict:
+            case Verdict.CONFIRMED:
+                return Sent({"id": outcome.activity_id})
+            case Verdict.NOT_STARTED:
+                return NotSent(outcome.cause, outcome.retry_after)
+            case Verdict.REFUSED:
+                return Refused(outcome.cause)
+        return Unknown(outcome.cause)
