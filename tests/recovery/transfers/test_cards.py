@@ -1,0 +1,97 @@
+"""Teams as a notification channel, and the cards of tasks."""
+
+import json
+
+import pytest
+
+import bide
+import humantasks.teams  # noqa: F401
+from engagement.models import Message
+from tests.support.flows import as_flow
+from tests.support.receiver import Reply
+
+TITLE = "Pay **[now](https://example.test)** <at>all</at>?"
+
+
+def words(card):
+    return [run["text"] for block in card["body"] for run in block.get("inlines", [])]
+
+
+def buttons(card):
+    return [action["title"] for action in card["body"][-1]["actions"]]
+
+
+@pytest.mark.parametrize("to", ["teams:ann", "teams:user:ann", "Teams: ANN@example.test"])
+def test_a_notification_is_a_card_of_plain_text(world, flows, teams, to):
+    bide.notify(to, TITLE, "The _body_.")
+    flows.settle()
+    (card,) = teams.of("card")
+    assert (card.chat, words(card.attachment["content"])) == (world.member.chat, [TITLE, "The _body_."])
+    assert "TextBlock" not in json.dumps(card.attachment).replace("RichTextBlock", "")
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "cards"), [(429, "sent", 1), (403, "failed", 0), (502, "unknown", 0)]
+)
+def test_a_notification_is_repeated_only_if_it_never_started(world, flows, teams, status, state, cards):
+    teams.instead["card"].append(Reply(status))
+    bide.notify("teams:ann", "Hello", "é" * 50_000)
+    flows.advance("1d")
+    assert (Message.objects.get().state, len(teams.of("card"))) == (state, cards)
+
+
+def test_a_person_without_the_bot_cannot_be_notified(world):
+    with pytest.raises(bide.Invalid, match="has not added the bot"):
+        bide.notify("teams:sam", "Hello", "there")
+
+
+def asking(**options):
+    def body() -> list[str]:
+        answer = bide.ask(TITLE, **{"to": ["user:ann", "user:sam"], **options})
+        return [answer.outcome, answer.by, answer.comment]
+
+    return as_flow(body)
+
+
+def press(world, member, task, verb="approve", trigger="manual"):
+    action = {"type": "Action.Execute", "verb": verb, "data": {"task": str(task.id), "comment": " Fine. "}}
+    value = {"action": action, "trigger": trigger}
+    response = world.post(world.teams.activity(member, "invoke", name="adaptiveCard/action", value=value))
+    assert response.status_code == 200
+    return response.json()
+
+
+@pytest.mark.parametrize(("verb", "outcome"), [("approve", "approved"), ("reject", "rejected")])
+def test_a_click_answers_the_task_and_takes_the_buttons_away(world, flows, teams, verb, outcome):
+    run = flows.start(asking())
+    task, (card,) = run.task, teams.of("card")
+    assert buttons(card.attachment["content"]) == ["Approve", "Reject", "Open in Bide"]
+    assert card.attachment["content"]["body"][-1]["actions"][0]["data"] == {"task": str(task.id)}
+    answer = press(world, world.member, task, verb)
+    assert press(world, world.member, task, verb) == answer
+    flows.settle()
+    assert run.result == [outcome, "ann", "Fine."]
+    assert words(answer["value"]) == [TITLE, f"This task was {outcome} by ann."]
+    assert [(item.id, item.attachment["content"]) for item in teams.of("update")] == [
+        (card.id, answer["value"])
+    ]
+
+
+def test_a_click_that_may_not_count_says_why(world, flows, teams):
+    run = flows.start(asking())
+    task = run.task
+    assert "cannot answer" in press(world, world.join("bob")[1], task)["value"]
+    assert "no such task" in press(world, world.join("eve", workspace="other")[1], task)["value"]
+    assert "not linked" in press(world, teams.member("nobody"), task)["value"]
+    assert press(world, world.member, task, trigger="automatic")["statusCode"] == 400
+    assert run.status == "waiting"
+    flows.cancel(run)
+    assert "cancelled" in press(world, world.member, task)["value"]
+    assert buttons(teams.of("update")[0].attachment["content"]) == ["Open in Bide"]
+
+
+def test_a_task_with_a_form_is_answered_only_on_its_page(world, flows, teams):
+    run = flows.start(asking(form={"type": "object", "properties": {"amount": {"type": "number"}}}))
+    assert buttons(teams.of("card")[0].attachment["content"]) == ["Open in Bide"]
+    assert "on its page" in press(world, world.member, run.task)["value"]
+    assert run.status == "waiting"
