@@ -1,31 +1,66 @@
+from typing import Any
+
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
+from unfold.admin import ModelAdmin
 
-from humantasks.models import Task
-from humantasks.people import may_answer
+from humantasks import listing, monitoring, notices
+from humantasks.models import SlackAccount, Task
+from humantasks.people import may_read, unanswerable
 from recovery.admin.base import StateAdmin
-from recovery.admin.pages import Button, Facts, Section, Summary, link
+from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
+
+
+class Attention(admin.SimpleListFilter):
+    title = "need of attention"
+    parameter_name = "attention"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("overdue", "Overdue"), ("unanswerable", "Too few people can answer")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Task]) -> QuerySet[Task]:
+        wanted = {"overdue": listing.overdue, "unanswerable": monitoring.stuck}.get(self.value() or "")
+        return queryset.filter(wanted()) if wanted else queryset
 
 
 @admin.register(Task)
 class TaskAdmin(StateAdmin):
-    list_display = ["title", "to", "status", "outcome", "workspace_id", "created_at", "expires_at"]
-    list_filter = ["status"]
+    list_display = ["title", "to", "status", "claimed_by", "outcome", "workspace_id", "created_at", "due_at"]
+    list_filter = ["status", Attention, "work_state", "priority"]
     search_fields = ["title"]
 
     def sections(self, request: HttpRequest, row: Task) -> list[Section]:
-        inbox = Button("Open in the inbox", reverse("inbox:task", args=[row.id]))
+        reads = may_read(request.user, row)
         facts = {
             "Run": link(row.run),
+            "Wait token": row.wait_id,
             "For": ", ".join(row.to),
-            "Comment": row.comment,
+            "Work state": f"{row.get_work_state_display()} {row.claimed_by and f'({row.claimed_by})'}",
+            "Priority": row.get_priority_display(),
+            "Approvals": f"{row.approvals} of {row.quorum}",
             "Opened": row.created_at,
+            "Due": row.due_at,
             "Expires": row.expires_at,
             "Closed": row.closed_at,
+            "Failed deliveries": " ".join(notices.failures(row)),
         }
         sentence = row.ending or "It is waiting for an answer."
+        if unanswerable([row]):
+            sentence = "Too few of its assignees can answer it. Reassign it in the inbox, or add people."
+        buttons = [Button("Open in the inbox", reverse("inbox:task", args=[row.id]))] if reads else []
+        history = [(event.at, str(event), event.comment if reads else "") for event in row.events.all()]
         return [
-            Summary(row.status, sentence, [inbox] if may_answer(request.user, row) else []),
+            Summary(row.status, sentence, buttons),
             Facts("Task", facts),
+            Table("History", ["When", "What", "Comment"], history),
         ]
+
+
+@admin.register(SlackAccount)
+class SlackAccountAdmin(ModelAdmin):
+    """Under Django's own permissions, as users are: whoever edits this can answer as anyone."""
+
+    list_display = ["user", "member_id"]
+    search_fields = ["member_id"]

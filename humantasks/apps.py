@@ -1,6 +1,10 @@
 import importlib
+import pkgutil
 
 from django.apps import AppConfig
+
+# These register their flows, hooks, metrics and kinds of wait and deadline as they are imported.
+_PARTS = ["flows", "standalone", "monitoring", "agents.models", "agents.flows", "agents.admin"]
 
 
 class HumanTasksConfig(AppConfig):
@@ -9,6 +13,9 @@ class HumanTasksConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        # These register their kinds of wait and deadline as they are imported.
-        for module in ("flows", "transitions", "agents.models", "agents.flows", "agents.admin"):
+        from humantasks.links import keep_secrets_out_of_logs
+
+        teams = [found.name for found in pkgutil.iter_modules([self.path]) if found.name.startswith("teams")]
+        for module in (*_PARTS, *teams):
             importlib.import_module(f"humantasks.{module}")
+        keep_secrets_out_of_logs()

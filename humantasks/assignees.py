@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from django.contrib.auth import get_user_model
-from django.core.exceptions import ValidationError
-from django.core.validators import validate_email
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 
+from engagement.addresses import parse_address
 from recovery.access import User
 from recovery.errors import Invalid
 from recovery.models import Membership, Role
@@ -29,10 +28,9 @@ def _parse(text: str, field: str) -> str:
     if kind.lower() in ("user", "group") and name:
         return f"{kind.lower()}:{name}"
     try:
-        validate_email(text)
-    except ValidationError:
+        return parse_address(text).lower()
+    except Invalid:
         raise Invalid(field, f"{text!r} is not user:NAME, group:NAME or an e-mail address") from None
-    return text.lower()
 
 
 def is_address(assignee: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from humantasks.answers import Answer
+from humantasks.callbacks import Callback, make_callback
 from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
 from humantasks.opening import Terms, wait_for_answer
@@ -48,3 +49,8 @@ def ask(
         self_approval=self_approval,
     )
     return wait_for_answer(terms, name)
+
+
+def callback(*, name: str = "callback") -> Callback:
+    """A one-time URL for an outside system to POST to. It has `url`, and `wait(timeout=)` for the body."""
+    return make_callback(name)

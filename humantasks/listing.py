@@ -1,18 +1,42 @@
 """Which tasks a list shows."""
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
-from humantasks.assignees import names_of
-from humantasks.models import Task
-from recovery.access import User, workspaces
-from recovery.models import Role
+from humantasks.assignees import group_names, names_of, own_names
+from humantasks.models import Task, TaskStatus
+from humantasks.people import key_of
+from recovery.access import User
+
+OPEN = Q(status=TaskStatus.OPEN)
 
 
-def for_user(user: User) -> Q:
+def listed() -> QuerySet[Task]:
+    """Without the columns that are large or secret."""
+    return Task.objects.defer("details", "schedule", "callback_url")
+
+
+def overdue() -> Q:
+    return OPEN & Q(due_at__lte=timezone.now())
+
+
+def addressed_to(user: User) -> Q:
     return Q(to__overlap=names_of(user)) | Q(claimed_by=user.get_username())
 
 
-def tasks_for(user: User) -> QuerySet[Task]:
-    """A superuser may answer any task, and so sees them all."""
-    tasks = Task.objects.filter(workspace_id__in=workspaces(user, Role.MEMBER))
-    return tasks if user.is_superuser else tasks.filter(for_user(user))
+def awaiting(user: User) -> Q:
+    """Open, and the user has neither answered it nor been barred from it."""
+    key = [key_of(user.pk)]
+    return OPEN & ~Q(voters__contains=key) & ~Q(barred__contains=key)
+
+
+def personal(user: User) -> Q:
+    return Q(to__overlap=own_names(user)) | Q(claimed_by=user.get_username())
+
+
+def of_groups(user: User) -> Q:
+    return Q(to__overlap=group_names(user))
+
+
+def matching(words: str) -> Q:
+    return Q(*(Q(title__icontains=word) for word in words.replace("\x00", " ").split()[:20]))

@@ -4,10 +4,12 @@ from typing import Any
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
+from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from recovery.conf import public_url
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
 from recovery.models import Call, Run
@@ -93,7 +95,6 @@ class Task(Question):
     comment = models.TextField(blank=True)
     schedule = models.JSONField(default=dict, blank=True)  # the reminders and escalations still to come
     callback_url = EncryptedField(blank=True)
-    callback_secret = EncryptedField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     due_at = models.DateTimeField(null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
@@ -126,6 +127,10 @@ class Task(Question):
 
     def __str__(self) -> str:
         return self.title
+
+    @property
+    def url(self) -> str:
+        return public_url(f"/inbox/{self.id}/")  # not `reverse`, which would make a worker import every view
 
     @property
     def is_open(self) -> bool:
@@ -239,3 +244,23 @@ class ResumeLink(models.Model):
 
     def __str__(self) -> str:
         return f"link {self.id}"
+
+
+class SlackAccount(models.Model):
+    """Where a user's tasks are sent in Slack, and whose click counts as that user's answer."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    member_id = models.CharField(
+        "member ID",
+        max_length=32,
+        unique=True,
+        validators=[RegexValidator(r"\A[UW][A-Z0-9]+\Z", "A member ID looks like U012AB3CD.")],
+        help_text="In Slack, open the person's profile and choose Copy member ID.",
+    )
+
+    class Meta:
+        db_table = "bide_slack_account"
+        verbose_name = "Slack account"
+
+    def __str__(self) -> str:
+        return f"{self.user} ({self.member_id})"

@@ -9,10 +9,10 @@ from django.utils import timezone
 from humantasks.answers import Answer
 from humantasks.audit import REFUSED, record
 from humantasks.forms.values import checked_values
-from humantasks.kinds import PLAIN, Reply, kind_of
+from humantasks.kinds import PLAIN, Reply, is_one_click, kind_of
 from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote, WorkState
 from humantasks.opening import ANSWER, close_task
-from humantasks.people import Person, authorised, holder
+from humantasks.people import UNCHECKED, Person, authorised, holder
 from recovery.access import User
 from recovery.errors import BideError, Conflict, Gone, Invalid
 from recovery.models import Call
@@ -53,11 +53,20 @@ def complete(
     )
 
 
+def click(task: Task, user: User, outcome: str, comment: str = "", via: str = "") -> Task:
+    """Answer without the task's page, in bulk or from a chat."""
+    if task.is_open and not is_one_click(task):
+        raise Invalid("task", "it must be answered on its own page")
+    return complete(task, user, outcome, comment=comment, via=via)
+
+
 def answer(
     task: Asked, by: str, outcome: str, values: Any, comment: str, extra: Mapping[str, Any] | None = None
 ) -> Asked:
     """Answer in any name, with no check of authority. For tests."""
-    return decide(task, lambda fresh: Person(by, f"name:{by}"), Reply(outcome, values, comment, extra or {}))
+    return decide(
+        task, lambda fresh: Person(by, UNCHECKED + by), Reply(outcome, values, comment, extra or {})
+    )
 
 
 def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> Asked:

@@ -1,12 +1,13 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from humantasks import views
+from humantasks.pages import inbox, task
 
 app_name = "inbox"
 urlpatterns = [
-    path("", views.inbox, name="list"),
-    path("<uuid:id>/", views.task, name="task"),
+    path("", inbox.inbox, name="list"),
+    path("<uuid:id>/", task.task, name="task"),
+    path("<uuid:id>/draft/", task.draft, name="draft"),
     path(
         "login/",
         LoginView.as_view(template_name="bide/inbox/login.html", next_page="inbox:list"),

@@ -5,6 +5,7 @@ import pytest
 import bide
 from bide.testing import Started
 from recovery.runs.starting import start_run
+from tests.engagement.conftest import receiver, slack, smtp  # noqa: F401
 
 
 @pytest.fixture

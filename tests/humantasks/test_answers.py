@@ -1,5 +1,7 @@
 import pytest
 
+import bide
+from config.demo.refund import refund
 from humantasks.kinds import TASK_KINDS, TaskKind, task_ended, task_notified
 from humantasks.models import Task
 from humantasks.opening import Terms, wait_for_answer
@@ -8,20 +10,18 @@ from humantasks.transitions import complete
 from recovery.errors import Conflict, Forbidden
 from recovery.gates import Gate
 from recovery.models import Membership, Receipt
+from tests.humantasks.helpers import NO, YES, route
 from tests.support.api import person
 from tests.support.flows import as_flow
-
-YES, NO = {"outcome": "approved"}, {"outcome": "rejected"}
-
-
-def route(task):
-    return f"/human-tasks/{task.id}/complete"
 
 
 def test_an_answer_reaches_the_flow_whole(asking, flows, api):
     ann, run = api("ann", groups=["finance"]), asking()
     assert run.status == "waiting"
-    assert ann.post(route(run.task), YES | {"comment": "Fine", "values": {"n": 1}}).status_code == 200
+    assert (
+        ann.post(route(run.task, "complete"), YES | {"comment": "Fine", "values": {"n": 1}}).status_code
+        == 200
+    )
     flows.settle()
     [answer] = asking.answers
     assert (answer.outcome, answer.approved, answer.by) == ("approved", True, "ann")
@@ -31,7 +31,7 @@ def test_an_answer_reaches_the_flow_whole(asking, flows, api):
 
 def test_the_winner_may_repeat_and_every_other_answer_is_told_who_won(asking, flows, api):
     ann, bob, run = api("ann", groups=["finance"]), api("bob", groups=["finance"]), asking()
-    path = route(run.task)
+    path = route(run.task, "complete")
     assert [ann.post(path, NO).status_code for _ in range(2)] == [200, 200]
     for late in (bob.post(path, NO), ann.post(path, YES), ann.post(path, NO | {"comment": "x"})):
         assert late.status_code == 409
@@ -47,7 +47,7 @@ def test_the_winner_may_repeat_and_every_other_answer_is_told_who_won(asking, fl
 )
 def test_an_answer_of_the_wrong_shape_leaves_the_task_open(asking, api, body):
     ann, run = api("ann", groups=["finance"]), asking()
-    assert ann.post(route(run.task), body).status_code == 422
+    assert ann.post(route(run.task, "complete"), body).status_code == 422
     assert run.task.is_open
 
 
@@ -56,7 +56,7 @@ def test_an_expiry_differs_from_a_rejection_and_refuses_a_late_answer(asking, fl
     ann, run = api("ann", groups=["finance"]), asking(timeout="5 days")
     task = run.task
     (flows.advance if workers_are_up else flows.jump)("5 days 1s")
-    late = ann.post(route(task), YES)
+    late = ann.post(route(task, "complete"), YES)
     assert (late.status_code, late.json()["winner"]["status"]) == (410, "expired")
     flows.settle()
     assert [(answer.outcome, answer.timed_out) for answer in asking.answers] == [("expired", True)]
@@ -73,7 +73,7 @@ def test_a_timeout_can_have_a_default(asking, flows):
 def test_a_quorum_takes_different_people(asking, flows, api):
     ann, bob = api("ann", groups=["finance"]), api("bob", groups=["finance"])
     run = asking(quorum=2)
-    path = route(run.task)
+    path = route(run.task, "complete")
     assert [ann.post(path, YES).json()["status"] for _ in range(2)] == ["open", "open"]
     ann.user.username = "ann-renamed"
     ann.user.save()
@@ -95,8 +95,8 @@ def test_one_rejection_ends_a_quorum(asking, flows):
 def test_whoever_started_the_run_can_be_barred_even_as_a_superuser(asking, api):
     ann = api("ann", groups=["finance"], superuser=True)
     run = asking(by=ann.user, self_approval=False)
-    assert ann.post(route(run.task), YES).status_code == 403
-    assert api("bob", groups=["finance"]).post(route(run.task), YES).status_code == 200
+    assert ann.post(route(run.task, "complete"), YES).status_code == 403
+    assert api("bob", groups=["finance"]).post(route(run.task, "complete"), YES).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -144,3 +144,55 @@ def test_a_kind_adds_fields_and_may_refuse_an_answer(flows, request):
     flows.settle()
     assert run.result == {"seen": "v2"}
     assert heard == [("opened", ["ann"]), ("ended", [])]
+
+
+def test_the_readme_refund_reminds_escalates_and_pays_once(flows, api, mailoutbox):
+    api("ann", groups=["finance"], email="ann@example.com")
+    boss = api("boss", groups=["managers"], email="boss@example.com")
+    run = flows.start(refund, {"order": "A-17"})
+    assert boss.post(route(run.task, "complete"), YES).status_code == 403
+    flows.advance("4h")
+    assert [(mail.to, mail.subject.partition(":")[0]) for mail in mailoutbox] == [
+        (["ann@example.com"], "Approval needed"),
+        (["ann@example.com"], "Reminder"),
+        (["boss@example.com"], "Escalated to you"),
+    ]
+    assert boss.post(route(run.task, "complete"), YES).status_code == 200
+    flows.settle()
+    assert run.result == "paid 120.00 for A-17"
+
+
+def test_the_loser_of_a_race_is_withdrawn_and_refuses_a_late_answer(flows, api):
+    ann = api("ann")
+    body = lambda: bide.race(lambda: bide.sleep("1s"), lambda: bide.ask("Go?", "user:ann", timeout="4h"))  # noqa: E731
+    run = flows.start(as_flow(body))
+    task = run.task
+    flows.advance("1s")
+    assert (run.status, run.tasks) == ("succeeded", [])
+    late = ann.post(route(task, "complete"), YES)
+    assert (late.status_code, late.json()["winner"]["status"]) == (410, "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ({"title": " "}, "title"),
+        ({"to": "finance"}, "to"),
+        ({"to": []}, "to"),
+        ({"quorum": 0}, "quorum"),
+        ({"priority": "soon"}, "priority"),
+        ({"default": "approved"}, "default"),
+        ({"default": "yes", "timeout": "1h"}, "default"),
+        ({"remind": "often"}, "remind"),
+        ({"remind": "every 0s"}, "remind"),
+        ({"escalate": "group:managers"}, "escalate"),
+        ({"escalate": {"4h": "managers"}}, "escalate"),
+        ({"due": "2030-01-31T17:00"}, "due"),
+        ({"business_hours": "Mars/Olympus", "timeout": "1h"}, "business_hours"),
+        ({"form": int}, "form"),
+    ],
+)
+def test_a_bad_ask_fails_its_run_and_names_the_argument(asking, options, field):
+    run = asking(**options)
+    assert (run.status, Task.objects.count()) == ("failed", 0)
+    assert f"{field}: " in run.reason

@@ -1,0 +1,66 @@
+"""A one-time URL for a flow to wait on. The call is a signal, so an early one is kept."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from humantasks.links import issue_link
+from humantasks.models import ResumeLink
+from recovery.durations import Duration
+from recovery.encryption import decrypt, encrypt
+from recovery.errors import Conflict, Gone
+from recovery.flows import timeout_at
+from recovery.models import Call
+from recovery.models.runs import FINISHED, CallState, ReceiptState
+from recovery.runs.hot import Lease
+from recovery.runs.recording import once
+from recovery.runs.signals import RESERVED, Accepted, accept_signal, wait_for_signal
+from recovery.transactions import transition
+
+
+def _correlation(link_id: object) -> str:
+    return f"{RESERVED}callback:{link_id}"
+
+
+@dataclass
+class Callback:
+    """Give `url` to an outside system in a step or an effect, then `wait`."""
+
+    url: str = field(repr=False)
+    _id: str
+    _name: str
+    _payloads: list[Any] = field(default_factory=list, repr=False)
+
+    def wait(self, timeout: Duration | datetime | None = None) -> Any:
+        """Park until the URL gets a POST, and return its body. Raises `TimedOut`, and the URL is spent."""
+        if not self._payloads:
+            correlation, name = _correlation(self._id), f"{self._name}.wait"
+            self._payloads.append(wait_for_signal(correlation, name, timeout_at(timeout), "a callback"))
+        return self._payloads[0]
+
+
+def make_callback(name: str) -> Callback:
+    def issue(lease: Lease) -> list[str]:
+        link, url = issue_link(lease.run_id)
+        return [str(link.id), encrypt(url)]  # replay needs it again, and people read the history
+
+    link_id, url = once("step", name, None, issue)
+    return Callback(decrypt(url), link_id, name)
+
+
+@transition
+def call_back(link: ResumeLink, payload: Any) -> Accepted:
+    """The same payload again is acknowledged, since senders retry. Nothing resumes twice."""
+    correlation = _correlation(link.id)
+    try:
+        accepted = accept_signal(link.run.workspace_id, correlation, payload, "callback", "callback")
+    except Conflict:
+        raise Conflict("This link has already been used.") from None
+    if accepted.state == ReceiptState.ACCEPTED:
+        waits = Call.objects.filter(run_id=link.run_id, correlation=correlation)
+        live = waits.filter(state=CallState.WAITING).exclude(due_at__lte=timezone.now())
+        if link.run.status in FINISHED or (waits.exists() and not live.exists()):
+            raise Gone("The run no longer waits for this callback.")
+    return accepted

@@ -1,0 +1,162 @@
+"""A form in a browser. What was *typed* is kept as it was, in the shape of the values, until it is read."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from django.http import QueryDict
+from django.utils import timezone
+
+from humantasks.forms.layout import Part, as_text
+from humantasks.forms.numbers import read_number
+
+ROOT = "values"
+MOST_ENTRIES = 200
+_BLANK = object()
+
+
+def posted(part: Part, data: QueryDict, path: str = ROOT, *, tidy: bool = False) -> Any:
+    """What was typed, after the Add or Remove button if one was pressed. `tidy` drops empty entries."""
+    if part.control == "group":
+        return {name: posted(one, data, f"{path}.{name}", tidy=tidy) for name, one in part.parts.items()}
+    if part.control == "choices":
+        return data.getlist(path)
+    if part.control == "checkbox":
+        return path in data
+    if part.item is None:
+        return str(data.get(path, "")).replace("\r\n", "\n").strip()
+    paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
+    entries = [posted(part.item, data, one, tidy=tidy) for one in paths if one != data.get("remove")]
+    if data.get("add") == path and len(entries) < MOST_ENTRIES:
+        entries.append(None)
+    return [entry for entry in entries if not (tidy and _untouched(part.item, entry))]
+
+
+def _untouched(part: Part, typed: Any) -> bool:
+    """Whether nothing but a default is in it."""
+    if part.control == "group":
+        return all(_untouched(one, typed[name]) for name, one in part.parts.items())
+    return not typed or as_text(typed) == as_text(part.node.get("default"))
+
+
+def read(part: Part, typed: Any, errors: dict[str, str], path: str = ROOT) -> Any:
+    """The values that were meant. What cannot be read goes into `errors`, by its path."""
+    if part.control == "group":
+        if not part.required and not part.node.get("default") and _untouched(part, typed):
+            return None if part.node.get("nullable") else _BLANK
+        values = {name: read(one, typed[name], errors, f"{path}.{name}") for name, one in part.parts.items()}
+        return {name: value for name, value in values.items() if value is not _BLANK}
+    if part.item is not None:
+        entries = [read(part.item, one, errors, f"{path}.{index}") for index, one in enumerate(typed)]
+        if not entries and not part.required and not part.node.get("default"):
+            return None if part.node.get("nullable") else _BLANK
+        return [None if entry is _BLANK else entry for entry in entries]
+    if typed == "":
+        cleared = part.control in ("text", "textarea") and part.node.get("default")
+        return None if part.node.get("nullable") else "" if cleared else _BLANK
+    try:
+        return _scalar(part, typed)
+    except ValueError as error:
+        errors[path] = str(error)
+        return _BLANK
+
+
+def _scalar(part: Part, typed: Any) -> Any:
+    match part.control:
+        case "choice":
+            return part.options.get(typed, ("", typed))[1]
+        case "money":
+            return str(read_number(typed, part.control))
+        case "integer" | "number":
+            number = read_number(typed, part.control)
+            return int(number) if number == int(number) else float(number)
+        case "datetime-local":
+            return local_time(typed).isoformat()
+        case "json":
+            try:
+                return json.loads(typed)
+            except (ValueError, RecursionError):
+                if typed.startswith(("{", "[")):
+                    raise ValueError("This is not valid JSON.") from None
+    return typed
+
+
+def local_time(typed: str) -> datetime:
+    """In the reader's time zone."""
+    try:
+        moment = datetime.fromisoformat(typed)
+    except ValueError:
+        raise ValueError("Enter a date and a time.") from None
+    return moment if timezone.is_aware(moment) else timezone.make_aware(moment)
+
+
+@dataclass
+class Field:
+    """A part as the template draws it."""
+
+    part: Part
+    name: str
+    label: str
+    value: Any = None
+    error: str = ""
+    fields: list["Field"] = field(default_factory=list)
+    focus: bool = False
+
+    @property
+    def id(self) -> str:
+        return quote(self.name)
+
+    def walk(self) -> Iterator["Field"]:
+        yield self
+        for child in self.fields:
+            yield from child.walk()
+
+
+def bound(part: Part, typed: Any, path: str = ROOT, label: str = "") -> Field:
+    """`typed` may be a draft from the API, so it may have any shape."""
+    typed = part.node.get("default") if typed is None else typed
+    drawn = Field(part, path, label or part.label)
+    if part.control == "group":
+        given = typed if isinstance(typed, dict) else {}
+        drawn.fields = [bound(one, given.get(name), f"{path}.{name}") for name, one in part.parts.items()]
+    elif part.control == "choices":
+        drawn.value = [as_text(one) for one in typed] if isinstance(typed, list) else []
+    elif part.item is not None:
+        entries = typed[:MOST_ENTRIES] if isinstance(typed, list) else [None] * part.required
+        drawn.fields = [
+            bound(part.item, entry, f"{path}.{index}", f"{drawn.label} {index + 1}")
+            for index, entry in enumerate(entries)
+        ]
+    else:
+        drawn.value = typed is True if part.control == "checkbox" else as_text(typed)
+    return drawn
+
+
+def placed(form: Field, errors: Mapping[str, str]) -> list[Field]:
+    """Put each error beside the nearest field that was drawn, and return the fields that have one."""
+    fields = {one.name: one for one in form.walk()}
+    for path, text in errors.items():
+        while path and path not in fields:
+            path = path.rpartition(".")[0]
+        target = fields.get(path, form)
+        target.error = target.error or text
+    return [one for one in fields.values() if one.error]
+
+
+def described(part: Part, value: Any, label: str = "") -> Iterator[tuple[str, str]]:
+    """Saved values as labelled lines."""
+    if part.control == "group" and isinstance(value, dict):
+        for name, one in part.parts.items():
+            yield from described(one, value.get(name), f"{label}: {one.label}" if label else one.label)
+    elif part.control == "list" and part.item and isinstance(value, list):
+        for number, entry in enumerate(value, 1):
+            yield from described(part.item, entry, f"{label} {number}")
+    elif isinstance(value, bool):
+        yield label, "Yes" if value else "No"
+    elif value not in (None, "", []):
+        texts = map(as_text, value if part.control == "choices" else [value])
+        shown = ", ".join(part.options.get(text, (text,))[0] for text in texts)
+        yield label, f"{shown} {part.node.get('currency', '')}".strip()

@@ -1,0 +1,68 @@
+"""What `/metrics` and `bide doctor` say of tasks."""
+
+from collections.abc import Iterator
+
+from django.db.models import Count, Q, QuerySet
+
+from humantasks import listing
+from humantasks.models import Task, WorkState
+from humantasks.nudges import NUDGE
+from humantasks.people import unanswerable
+from recovery.invariants import has_deadline, invariant
+from recovery.metrics import Gauge, Readings
+from recovery.models.runs import FINISHED, CallState
+
+_RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters"]
+
+
+def _stuck_groups() -> Iterator[tuple[Q, int]]:
+    """Tasks with the same rules are judged together, so the cost follows the variety and not the number."""
+    rows = Task.objects.filter(listing.OPEN).values(*_RULES).annotate(count=Count("*"))
+    samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}  # type: ignore[literal-required]
+    for task in unanswerable(list(samples)):
+        yield Q(**{name: getattr(task, name) for name in _RULES}), samples[task]
+
+
+def stuck() -> Q:
+    """The open tasks that too few people can answer."""
+    return listing.OPEN & Q(Q(pk=None), *(rules for rules, _ in _stuck_groups()), _connector=Q.OR)
+
+
+def _open_tasks() -> Readings:
+    rows = Task.objects.filter(listing.OPEN).values_list("work_state").annotate(count=Count("*"))
+    return {(state,): count for state, count in rows}
+
+
+Gauge("bide_tasks_open", "Open tasks.", _open_tasks, work_state=WorkState.values)
+Gauge(
+    "bide_tasks_overdue",
+    "Open tasks that are past their due date.",
+    lambda: {(): Task.objects.filter(listing.overdue()).count()},
+)
+Gauge(
+    "bide_tasks_unanswerable",
+    "Open tasks that too few people can answer.",
+    lambda: {(): sum(count for _, count in _stuck_groups())},
+)
+
+
+@invariant(
+    "An open task whose run is not waiting for it",
+    "No answer to it can count. Read its run's page to see how the wait ended.",
+)
+def _lost_its_run() -> QuerySet[Task]:
+    # The run itself may be queued or running, for the sake of another branch.
+    return Task.objects.filter(listing.OPEN, ~Q(wait__state=CallState.WAITING) | Q(run__status__in=FINISHED))
+
+
+@invariant("A closed task whose run still waits for it", "Answer it at POST /api/v1/waits/{id}/resolve.")
+def _closed_early() -> QuerySet[Task]:
+    return Task.objects.filter(~listing.OPEN, wait__state=CallState.WAITING)
+
+
+@invariant(
+    "A task with a reminder or an escalation to come, and no deadline",
+    "It can still be answered, and will still expire. Reassign it to tell people now.",
+)
+def _forgotten() -> QuerySet[Task]:
+    return Task.objects.filter(listing.OPEN, ~has_deadline(NUDGE)).exclude(schedule={})

@@ -1,0 +1,1 @@
+"""The pages: the inbox, a task, and what a resume link opens."""

@@ -1,0 +1,99 @@
+"""The lists of the inbox, and bulk decisions."""
+
+from contextlib import suppress
+
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize, truncatechars
+from django.views.decorators.cache import never_cache
+
+from humantasks import listing, notices, transitions
+from humantasks.kinds import is_one_click
+from humantasks.models import Task
+from humantasks.people import unanswerable
+from recovery.access import User, workspaces
+from recovery.errors import BideError, NotFound
+from recovery.ids import parse_id
+from recovery.models import Role
+
+PAGE_SIZE = 50
+TABS = {"todo": "To do", "mine": "Mine", "groups": "My groups", "done": "Done"}
+SORTS = {
+    "oldest": ("Oldest first", ["id"]),
+    "newest": ("Newest first", ["-id"]),
+    "due": ("Due soonest", ["due_at", "id"]),
+    "priority": ("Highest priority", ["-priority", "id"]),
+}
+
+
+def _shown(user: User, tab: str) -> QuerySet[Task]:
+    tasks = listing.listed().filter(workspace_id__in=workspaces(user, Role.MEMBER))
+    if tab in ("mine", "groups"):
+        return tasks.filter(
+            listing.awaiting(user), (listing.personal if tab == "mine" else listing.of_groups)(user)
+        )
+    # A superuser may answer any task, and so sees them all.
+    theirs = Q() if user.is_superuser else listing.addressed_to(user)
+    return tasks.filter(theirs, ~listing.OPEN if tab == "done" else listing.awaiting(user))
+
+
+@never_cache
+@login_required(login_url="inbox:login")
+def inbox(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        _decide_many(request)
+        return redirect(request.get_full_path())
+    asked = request.GET
+    tab = asked["show"] if asked.get("show") in TABS else "todo"
+    sort = asked["sort"] if asked.get("sort") in SORTS else "oldest"
+    number = int(asked["page"]) if asked.get("page", "").isdecimal() and len(asked["page"]) < 7 else 1
+    start = max(number - 1, 0) * PAGE_SIZE
+    tasks = _shown(request.user, tab).filter(listing.matching(asked.get("q", "")))
+    # One row more says whether there is a next page. Counting them all would cost as much as reading them.
+    found = list(
+        tasks.order_by(*(["-closed_at"] if tab == "done" else SORTS[sort][1]))[start : start + PAGE_SIZE + 1]
+    )
+    page = found[:PAGE_SIZE]
+    stuck, failed = set(unanswerable(page)), notices.undelivered(page)
+    rows = [
+        {
+            "task": task,
+            "stuck": task in stuck,
+            "undelivered": task.id in failed,
+            "bulk": task.is_open and is_one_click(task),
+        }
+        for task in page
+    ]
+    context = {
+        "tabs": TABS,
+        "tab": tab,
+        "sorts": {name: label for name, (label, _) in SORTS.items()},
+        "sort": sort,
+        "words": asked.get("q", ""),
+        "rows": rows,
+        "bulk": any(row["bulk"] for row in rows),
+        "previous": number - 1 if number > 1 else None,
+        "next": number + 1 if len(found) > PAGE_SIZE else None,
+    }
+    return render(request, "bide/inbox/list.html", context)
+
+
+def _decide_many(request: HttpRequest) -> None:
+    ids = []
+    for given in request.POST.getlist("task")[:PAGE_SIZE]:
+        with suppress(NotFound):
+            ids.append(parse_id(given, "task"))
+    user, outcome, done = request.user, request.POST.get("outcome", ""), 0
+    for task in Task.objects.filter(id__in=ids, workspace_id__in=workspaces(user)).order_by("id"):
+        try:
+            transitions.click(task, user, outcome, request.POST.get("comment", "").strip())
+            done += 1
+        except BideError as error:
+            messages.error(request, f"“{truncatechars(task.title, 60)}” was not {outcome[:8]}. {error}")
+    if done:
+        messages.success(request, f"You {outcome} {done} task{pluralize(done)}.")
+    elif not ids:
+        messages.error(request, "Tick the tasks to decide first.")

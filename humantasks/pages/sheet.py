@@ -1,0 +1,98 @@
+"""The answer form, which the inbox and resume links share."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, QueryDict
+from django.utils import timezone
+
+from humantasks.forms import filling
+from humantasks.forms.layout import as_text, layout
+from humantasks.forms.values import checked_values
+from humantasks.kinds import Reply, kind_of
+from humantasks.models import Outcome, Task
+from recovery.errors import BideError, Invalid
+from recovery.values import shown
+
+
+def readers_zone(request: HttpRequest) -> AbstractContextManager[None]:
+    """The page's script says in which time zone the times in a form were typed."""
+    try:
+        return timezone.override(ZoneInfo(request.POST.get("zone", "")))
+    except (LookupError, ValueError, OSError):
+        return timezone.override(None)
+
+
+class Sheet:
+    """What one person has typed, and what is wrong with it."""
+
+    def __init__(self, task: Task, draft: dict[str, Any] | None = None) -> None:
+        self.task = task
+        self.layout = layout(schema) if (schema := task.schema) else None
+        self.typed: Any = (draft or {}).get("values")
+        self.comment: str = (draft or {}).get("comment", "")
+        self.errors: dict[str, str] = {}
+        self.refusal = ""
+        self._grown = ""
+
+    def take(self, data: QueryDict) -> None:
+        self.typed = filling.posted(self.layout, data, tidy="outcome" in data) if self.layout else {}
+        self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
+        self._grown = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
+
+    def submit(self, data: QueryDict, decide: Callable[[Reply], object], via: str = "") -> int:
+        """Returns the status to answer with. Anything but 200 leaves a refusal to show."""
+        outcome = str(data.get("outcome", ""))
+        extra = {name: data[name] for name in kind_of(self.task).extra_fields if name in data}
+        try:
+            values = self._values()
+            if self.errors and outcome == Outcome.REJECTED:  # a half-filled form does not stop a no
+                self.errors, values = {}, None
+            if self.errors and self.task.is_open:
+                self.refusal = "Correct the marked fields."
+                return Invalid.status
+            self.errors = {}
+            decide(Reply(outcome, values, self.comment, extra, via))
+        except BideError as error:
+            self.refusal = str(error)
+            return error.status
+        return 200
+
+    def _values(self) -> Any:
+        if self.layout is None:
+            return None
+        values = filling.read(self.layout, self.typed, self.errors)
+        try:
+            checked_values(self.task, values)
+        except Invalid as error:
+            for problem in error.extra["errors"]:
+                self.errors.setdefault(problem["field"], problem["message"])
+        return values
+
+    def context(self) -> dict[str, Any]:
+        form = filling.bound(self.layout, self.typed) if self.layout else None
+        for one in form.walk() if form and self._grown else ():
+            if one.name == self._grown and one.fields:  # the page was drawn again: carry on where they were
+                next(box for box in one.fields[-1].walk() if not box.fields).focus = True
+        return {
+            "form": form,
+            "mistakes": filling.placed(form, self.errors) if form else [],
+            "comment": self.comment,
+            "refusal": self.refusal,
+        }
+
+    def votes(self) -> list[dict[str, Any]]:
+        """The answers given so far, with their values as labelled lines."""
+        found = []
+        for vote in self.task.wait.votes.all():
+            answer = shown(vote.answer)
+            values = answer["values"]
+            lines = (
+                filling.described(self.layout, values)
+                if self.layout
+                else ((name, as_text(value)) for name, value in values.items())
+            )
+            found.append({"vote": vote, "comment": answer["comment"], "lines": list(lines)})
+        return found

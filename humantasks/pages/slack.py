@@ -1,0 +1,77 @@
+"""Where Slack posts a click on Approve or Reject."""
+
+import hmac
+import time
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+from pydantic import BaseModel, Field, ValidationError
+
+from engagement.outbox.queueing import queue
+from humantasks import transitions
+from humantasks.models import Outcome, SlackAccount, Task
+from humantasks.slack import SlackSettings
+from recovery.api.base import problem
+from recovery.errors import BideError, Forbidden
+
+_TOLERANCE_SECONDS = 300
+
+
+class _Member(BaseModel):
+    id: str = Field(pattern=r"^\w{1,32}$")
+
+
+class _Decision(BaseModel):
+    action_id: Outcome
+    value: UUID
+
+
+class _Click(BaseModel):
+    user: _Member
+    actions: tuple[_Decision]
+
+
+def _is_signed(request: HttpRequest) -> bool:
+    secret, sent = (
+        SlackSettings.get().slack_signing_secret,
+        request.headers.get("X-Slack-Request-Timestamp", ""),
+    )
+    if (
+        not (secret and sent.isdecimal() and len(sent) < 12)
+        or abs(time.time() - int(sent)) > _TOLERANCE_SECONDS
+    ):
+        return False
+    expected = hmac.new(secret.encode(), f"v0:{sent}:".encode() + request.body, "sha256").hexdigest()
+    return constant_time_compare(f"v0={expected}", request.headers.get("X-Slack-Signature", ""))
+
+
+@csrf_exempt
+@require_POST
+def actions(request: HttpRequest) -> HttpResponse:
+    """Slack wants 200 within three seconds, so whatever there is to say goes through the outbox."""
+    if not _is_signed(request):
+        return problem(
+            401, "unauthorized", "This is not signed with BIDE_SLACK_SIGNING_SECRET, or is too old."
+        )
+    try:
+        click = _Click.model_validate_json(request.POST.get("payload", ""))
+    except ValidationError:
+        return HttpResponse()  # Slack also reports a click on the button that only opens the inbox
+    for task in Task.objects.filter(id=click.actions[0].value):
+        if reply := _decide(task, click):
+            queue("slack", click.user.id, body=reply, workspace=task.workspace_id, run_id=task.run_id)
+    return HttpResponse()
+
+
+def _decide(task: Task, click: _Click) -> str:
+    account = SlackAccount.objects.filter(member_id=click.user.id).first()
+    try:
+        if account is None:
+            raise Forbidden("Your Slack account is not linked to a Bide user.")
+        task = transitions.click(task, account.user, click.actions[0].action_id.value, via="Slack")
+    except BideError as error:
+        return f"Your answer was not accepted. {error}"
+    return f"Your answer was saved: {task.approvals} of {task.quorum} approvals." if task.is_open else ""

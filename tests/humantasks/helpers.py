@@ -1,0 +1,24 @@
+import re
+
+from django.test import Client
+
+YES, NO = {"outcome": "approved"}, {"outcome": "rejected"}
+
+
+def route(task, action=""):
+    return f"/human-tasks/{task.id}/{action}".rstrip("/")
+
+
+def signed_in(user):
+    client = Client()
+    client.force_login(user)
+    return client
+
+
+def link_in(mail):
+    """The path of the one link in a message."""
+    return re.search(r"^http://[^/]+(\S+)", mail.body, re.MULTILINE)[1]
+
+
+def trail(task):
+    return [(event.actor, event.action) for event in task.events.all()]
