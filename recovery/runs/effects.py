@@ -23,7 +23,7 @@ from recovery.runs.definitions import Step
 from recovery.runs.hot import Lease, Record
 from recovery.runs.invoking import Outcome, invoke
 from recovery.runs.recording import outcome
-from recovery.runs.replay import Changed, Replay
+from recovery.runs.replay import Branch, Changed, Replay
 from recovery.runs.steps import conclude
 from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
@@ -31,25 +31,42 @@ from recovery.transactions import persistently, transition
 
 
 def run_effect(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    branch, codec = current_branch(f"The effect {step.name}"), step.result
-    if branch.in_race:
-        raise Misuse(f"The effect {step.name} cannot be called in a race: a loser could not take it back.")
-    arguments = step.arguments(args, kwargs)
-    record = branch.visit("effect", step.name, arguments)
-    if record.state in (None, CallState.READY):
-        branch.before_effect(record)
-        branch.before_work()
+    branch, arguments = current_branch(f"The effect {step.name}"), step.arguments(args, kwargs)
+    record = visit_effect(branch, step.name, arguments)
+    if is_due(record):
         record.summary = storable(json.dumps(json.loads(arguments), ensure_ascii=False))
-        _attempt(branch.replay, record, step, partial(step.function, *args, **kwargs))
+        attempt(branch, record, step, partial(step.function, *args, **kwargs))
     if record.state == CallState.CHECKING:
-        _check(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
-    return outcome(branch, record, codec)
+        check_outcome(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
+    return outcome(branch, record, step.result)
 
 
-def _attempt(replay: Replay, record: Record, step: Step, function: Callable[[], Any]) -> None:
-    claim = replay.checkpoint(partial(_claim, replay, record, step, new_id()))
-    number = record.attempts + 1
-    settle = partial(_settle, replay.lease, claim, number, step.policy.retry)
+def visit_effect(branch: Branch, name: str, arguments: str) -> Record:
+    if branch.in_race:
+        raise Misuse(f"The effect {name} cannot be called in a race: a loser could not take it back.")
+    return branch.visit("effect", name, arguments)
+
+
+def is_due(effect: Record | Call) -> bool:
+    """It has not been tried, or is known not to have happened and may be tried again."""
+    return effect.state in (None, CallState.READY)
+
+
+def attempt(
+    branch: Branch,
+    record: Record,
+    step: Step,
+    function: Callable[[], Any],
+    guard: Callable[[], bool] = lambda: True,
+) -> bool:
+    """Claim the effect, run it and settle it. `guard` is asked in the claim's transaction, and may refuse."""
+    branch.before_effect(record)
+    branch.before_work()
+    replay = branch.replay
+    claim = replay.checkpoint(partial(_claim, replay, record, step, new_id(), guard))
+    if claim is None:
+        return False
+    settle = partial(settle_effect, replay.lease, claim, record.attempts + 1, step.policy.retry)
     with EFFECTS.renewed(claim):
         ended = invoke(
             record,
@@ -62,30 +79,41 @@ def _attempt(replay: Replay, record: Record, step: Step, function: Callable[[], 
     if call is None:
         replay.abort(Changed())
     _refresh(record, call)
+    return True
 
 
-def _claim(replay: Replay, record: Record, step: Step, attempt_id: UUID) -> Claim:
+def _claim(
+    replay: Replay, record: Record, step: Step, attempt_id: UUID, guard: Callable[[], bool]
+) -> Claim | None:
     replay.fence()
     call = Call.objects.filter(id=record.id).first()
     if call and call.attempt_id == attempt_id:  # this very claim committed, and its reply was lost
         return Claim(call.id, attempt_id, call.workspace_id, conf().lease)
     if call and call.state != CallState.READY:
         raise Changed
+    if not guard():
+        return None
     call = call or Call(
         id=record.id,
         run_id=replay.lease.run_id,
         workspace_id=replay.lease.workspace,
-        **{name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest", "summary")},
+        **{name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest")},
     )
     call.state, call.has_check, call.due_at = CallState.RUNNING, step.check is not None, None
+    call.summary = record.summary
     claim = EFFECTS.take(call, conf().lease, attempt_id=attempt_id)
     call.save()
     return claim
 
 
 @transition
-def _settle(lease: Lease, claim: Claim, number: int, retry: Retry, ended: Outcome) -> Call | None:
-    """By the effect's own claim, whatever has become of the lease. Returns the call if both still stand."""
+def settle_effect(
+    lease: Lease | None, claim: Claim, number: int, retry: Retry, ended: Outcome
+) -> Call | None:
+    """By the effect's own claim, whatever has become of the lease. Returns the call if both still stand.
+
+    An effect made outside any worker has no lease.
+    """
     call = EFFECTS.settle(claim)
     if call is None:
         _keep_as_evidence(claim, number, ended)
@@ -96,7 +124,7 @@ def _settle(lease: Lease, claim: Claim, number: int, retry: Retry, ended: Outcom
         mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
     else:
         mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
-    if call.run.attempt_id == lease.claim.attempt_id:
+    if lease and call.run.attempt_id == lease.claim.attempt_id:
         return call
     hot.wake_run(call.run_id)  # another worker may have parked on this claim
     return None
@@ -132,7 +160,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
         )
 
 
-def _check(replay: Replay, record: Record, step: Step, check: Callable[[], Any] | None) -> None:
+def check_outcome(replay: Replay, record: Record, step: Step, check: Callable[[], Any] | None) -> None:
     """Asking is safe to repeat, so the run's own lease is claim enough."""
     ended = Outcome(error=Misuse("The effect no longer has a check."))
     if check:

@@ -18,6 +18,8 @@ from recovery.runs.endings import end_run, run_stopped
 from recovery.runs.waits import lock_wait
 from recovery.values import JSON
 
+REDEEMED = "redeemed call"  # the name of an effect that an outside agent makes, and no worker
+
 
 def mark_unknown(call: Call, why: str, error: str = "") -> None:
     """The caller holds the run's lock, and has cleared the effect's claim."""
@@ -44,7 +46,8 @@ def send_to_review(call: Call, why: str) -> None:
 
 
 def _lapsed(call: Call, attempt_id: UUID) -> None:
-    mark_unknown(call, "Its worker stopped before it reported.")
+    outside = call.name == REDEEMED
+    mark_unknown(call, "It was never reported." if outside else "Its worker stopped before it reported.")
     hot.wake_run(call.run_id)
 
 
