@@ -1,5 +1,6 @@
-from django.urls import URLPattern, URLResolver
-from ninja import Router
+from django.urls import path
 
-routers: list[Router] = []
-urlpatterns: list[URLPattern | URLResolver] = []
+from humantasks.agents import api, views
+
+routers = [api.router]
+urlpatterns = [path("inbox/proposals/<uuid:id>/edit/", views.edit, name="edit-proposal")]

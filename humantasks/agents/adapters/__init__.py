@@ -1,0 +1,56 @@
+"""One module for each agent framework, imported only when one of its agents runs.
+
+Each has `advance(agent, input, state, replies, options) -> Progress`. It goes on from the saved state, and
+stops as soon as a model call has finished or a marked tool has been called.
+"""
+
+import importlib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from humantasks.agents.plans import Arguments
+from humantasks.agents.tools import Tool
+from recovery.errors import Invalid, Misuse
+
+_MODULES = {"langgraph": "langchain", "agents": "openai_agents", "pydantic_ai": "pydantic_ai"}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`calls` are what `described` made, by the framework's id for each. With no `state`, it has finished."""
+
+    state: str | None
+    calls: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    output: Any = None
+    asked_model: bool = True
+
+
+Advance = Callable[[Any, Any, str | None, Mapping[str, str], Mapping[str, Any]], Awaitable[Progress]]
+
+
+def adapter_for(agent: Any) -> Advance:
+    for kind in type(agent).__mro__:
+        if name := _MODULES.get(kind.__module__.partition(".")[0]):
+            advance: Advance = importlib.import_module(f"{__name__}.{name}").advance
+            return advance
+    raise Invalid(
+        "agent", f"give an agent of LangChain, OpenAI Agents or Pydantic AI, not {type(agent).__name__}"
+    )
+
+
+def described(tool: Tool, given: Mapping[str, Any] | Arguments) -> dict[str, Any]:
+    """A marked call as JSON data. Raises `Invalid` if the model's arguments do not fit."""
+    arguments = tool.normalise(given)
+    tool.plan(arguments)
+    return {"tool": tool.name, "module": tool.function.__module__, "arguments": arguments.values}
+
+
+def unfit(error: Invalid) -> str:
+    return f"The call did not run, because its arguments do not fit. {error}"
+
+
+def own_approval(what: str) -> Misuse:
+    return Misuse(
+        f"{what} asks for the framework's own approval. Take that off, and mark it with @bide.tool."
+    )

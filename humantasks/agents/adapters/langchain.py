@@ -1,0 +1,88 @@
+"""LangChain and LangGraph. The state is the graph's last checkpoint, and a marked call is an interrupt."""
+
+import base64
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.tools import DEFER, Tool
+from recovery.errors import Invalid
+from recovery.runs.context import run_id
+
+_MODEL_NODE = "model"  # as `create_agent` names it
+
+
+def _defer(tool: Tool, given: dict[str, Any]) -> Any:
+    try:
+        call = described(tool, given)
+    except Invalid as error:
+        return unfit(error)
+    # As text, since a checkpoint cannot hold every JSON number.
+    return interrupt({"bide": json.dumps(call)})
+
+
+async def advance(
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+) -> Progress:
+    DEFER.set(_defer)
+    saver = _restore(state) if state else InMemorySaver()
+    graph = agent.copy({"checkpointer": saver})
+    config = dict(options.get("config") or {})
+    config["configurable"] = {**config.get("configurable", {}), "thread_id": str(run_id())}
+    if state:
+        input = Command(resume=dict(replies)) if replies else None
+    elif not isinstance(input, Mapping):
+        input = {"messages": [{"role": "user", "content": input}] if isinstance(input, str) else input}
+    pause = [_MODEL_NODE] if _MODEL_NODE in graph.nodes else None
+    await graph.ainvoke(
+        input, **{**options, "config": config, "interrupt_after": pause, "durability": "exit"}
+    )
+
+    snapshot = await graph.aget_state(config)
+    calls = {}
+    for task in snapshot.tasks:
+        for asked in task.interrupts if task.result is None else ():
+            if not (isinstance(asked.value, dict) and "bide" in asked.value):
+                raise own_approval(f"The node {task.name}")
+            calls[asked.id] = json.loads(asked.value["bide"])
+    if snapshot.next or calls:
+        return Progress(_save(saver), calls, asked_model=not calls)
+    return Progress(None, output=_output(snapshot.values))
+
+
+def _output(values: Any) -> Any:
+    if isinstance(values, dict) and values.get("structured_response") is not None:
+        return values["structured_response"]
+    if isinstance(values, dict) and values.get("messages"):
+        return str(values["messages"][-1].text)
+    return values
+
+
+def _save(saver: InMemorySaver) -> str:
+    latest: dict[str, Any] = {}  # of the graph, and of each subgraph
+    for saved in saver.list(None):  # newest first
+        where = saved.config["configurable"]
+        latest.setdefault(
+            where["checkpoint_ns"], [where, saved.checkpoint, saved.metadata, saved.pending_writes]
+        )
+    kind, data = saver.serde.dumps_typed(list(latest.values()))
+    return f"{kind}:{base64.b64encode(data).decode()}"
+
+
+def _restore(state: str) -> InMemorySaver:
+    saver = InMemorySaver()
+    kind, _, data = state.partition(":")
+    for where, checkpoint, metadata, writes in saver.serde.loads_typed((kind, base64.b64decode(data))):
+        del where["checkpoint_id"]  # or it would be taken for its own parent
+        config = saver.put({"configurable": where}, checkpoint, metadata, checkpoint["channel_versions"])
+        by_task = defaultdict(list)
+        for task, channel, value in writes:
+            by_task[task].append((channel, value))
+        for task, its_writes in by_task.items():
+            saver.put_writes(config, its_writes, task)
+    return saver

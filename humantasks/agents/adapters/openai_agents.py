@@ -1,0 +1,101 @@
+"""OpenAI Agents. The state is its `RunState`.
+
+It pauses only for approvals. So a copy of the agent runs, in which every function tool asks for one, and a
+marked tool does nothing but return what the flow has already got for that call.
+"""
+
+import copy
+import json
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from agents import Agent, FunctionTool, Handoff, Runner, RunState
+
+from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.plans import Arguments
+from humantasks.agents.tools import Tool, marked
+from recovery.errors import Invalid, Misuse
+
+
+class _Copies:
+    def __init__(self, replies: Mapping[str, str]) -> None:
+        self.replies = replies
+        self.agents: dict[int, Agent[Any]] = {}
+        self.marked: dict[tuple[str, str], Tool] = {}  # by the names of the agent and of its tool
+
+    def agent(self, original: Agent[Any]) -> Agent[Any]:
+        if id(original) not in self.agents:
+            made = self.agents[id(original)] = original.clone()
+            made.tools = [
+                self._tool(made, one) if isinstance(one, FunctionTool) else one for one in made.tools
+            ]
+            made.handoffs = [self._handoff(one) for one in made.handoffs]
+        return self.agents[id(original)]
+
+    def _handoff(self, original: Agent[Any] | Handoff[Any, Any]) -> Any:
+        if isinstance(original, Agent):
+            return self.agent(original)
+
+        async def hand_off(context: Any, arguments: str) -> Agent[Any]:
+            return self.agent(await original.on_invoke_handoff(context, arguments))
+
+        made = copy.copy(original)
+        made.on_invoke_handoff = hand_off
+        if original._agent_ref and (target := original._agent_ref()):  # how a saved state finds its agent
+            made._agent_ref = weakref.ref(self.agent(target))
+        return made
+
+    def _tool(self, agent: Agent[Any], original: FunctionTool) -> FunctionTool:
+        tool = marked(getattr(original, "__wrapped__", None))
+        if tool is None and original.needs_approval:
+            raise own_approval(f"The tool {original.name}")
+        if tool is None:
+            return replace(original, needs_approval=True)
+        if original.tool_input_guardrails:
+            raise Misuse(
+                f"The input guardrails of {original.name} would run too late. Use a guardrail profile."
+            )
+        self.marked[agent.name, original.name] = tool
+
+        async def reply(context: Any, arguments: str) -> str:
+            try:
+                _call(tool, arguments)
+            except Invalid as error:
+                return unfit(error)
+            return self.replies[context.tool_call_id]
+
+        return replace(original, needs_approval=True, on_invoke_tool=reply)
+
+
+def _call(tool: Tool, arguments: str | None) -> dict[str, Any]:
+    return described(tool, Arguments.of(arguments or "{}"))
+
+
+async def advance(
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+) -> Progress:
+    copies = _Copies(replies)
+    agent, given = copies.agent(agent), {"max_turns": None, **options}
+    if state:
+        context = {"context_override": given.pop("context")} if "context" in given else {}
+        input = await RunState.from_json(agent, json.loads(state), **context)
+        for item in input.get_interruptions():
+            input.approve(item)
+    result = await Runner.run(agent, input, **given)
+    if not result.interruptions:
+        return Progress(None, output=result.final_output)
+
+    calls = {}
+    for item in result.interruptions:
+        if not any(isinstance(one, FunctionTool) and one.name == item.name for one in item.agent.tools):
+            raise own_approval(f"The tool {item.name}")
+        if tool := copies.marked.get((item.agent.name, str(item.name))):
+            try:
+                calls[str(item.call_id)] = _call(tool, item.arguments)
+            except Invalid:
+                continue  # `reply` tells the model
+    # The context is the flow's to give again, so it is not saved.
+    saved = result.to_state().to_json(context_serializer=lambda context: {})
+    return Progress(json.dumps(saved), calls)

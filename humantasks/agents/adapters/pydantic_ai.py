@@ -1,0 +1,49 @@
+"""Pydantic AI. The state is the message history, and a marked call is one of its deferred calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults
+from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.tools import DEFER, Tool
+from recovery.errors import Invalid
+
+
+def _defer(tool: Tool, given: dict[str, Any]) -> str:
+    try:
+        call = described(tool, given)
+    except Invalid as error:
+        return unfit(error)
+    raise CallDeferred({"bide": call})
+
+
+async def advance(
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+) -> Progress:
+    DEFER.set(_defer)
+    given = dict(options)
+    outputs = given.get("output_type", agent.output_type)
+    if DeferredToolRequests not in (outputs if isinstance(outputs, list | tuple) else [outputs]):
+        given["output_type"] = [outputs, DeferredToolRequests]
+    if state:
+        given["message_history"] = ModelMessagesTypeAdapter.validate_json(state)
+    if replies:
+        given["deferred_tool_results"] = DeferredToolResults(calls=dict(replies))
+
+    asked = False
+    async with agent.iter(None if state else input, **given) as run:
+        async for node in run:
+            asked = asked or Agent.is_model_request_node(node)
+            if asked and Agent.is_call_tools_node(node) and node.model_response.tool_calls:
+                return Progress(run.all_messages_json().decode())
+    output = run.result.output
+    if not isinstance(output, DeferredToolRequests):
+        return Progress(None, output=output, asked_model=asked)
+    calls = {id: about["bide"] for id, about in output.metadata.items() if "bide" in about}
+    for call in [*output.approvals, *output.calls]:
+        if call.tool_call_id not in calls:
+            raise own_approval(f"The tool {call.tool_name}")
+    in_order = {call.tool_call_id: calls[call.tool_call_id] for call in output.calls}
+    return Progress(run.result.all_messages_json().decode(), in_order, asked_model=asked)

@@ -1,0 +1,161 @@
+"""A marked call in a flow: rounds of decision, then one effect.
+
+Only the last round counts. Another is added when a reviewer edits the call, or when the check before the
+call finds that something has changed. A call that has run replays from the history alone, with no query.
+"""
+
+import itertools
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+from uuid import UUID
+
+from humantasks.agents.clearing import clear
+from humantasks.agents.models import Execution, Proposal, Round
+from humantasks.agents.plans import Arguments, Plan
+from humantasks.agents.proposing import Origin, Place, open_round, propose, stored_terms
+from humantasks.agents.tools import Tool, ToolRefused
+from recovery.errors import Invalid, storable
+from recovery.models import Call, Run
+from recovery.models.runs import CallState
+from recovery.runs import effects
+from recovery.runs.context import current_branch
+from recovery.runs.hot import Record
+from recovery.runs.recording import outcome
+from recovery.runs.replay import Branch, Changed, Misfit
+from recovery.runs.waits import withdraw_waits
+from recovery.values import canonical
+
+
+@dataclass(frozen=True)
+class Made:
+    value: Any
+    effect: Record
+    rounds: int
+
+
+def visit_rounds(branch: Branch, name: str) -> list[Record]:
+    records = (branch.replay.records.get((branch.path, name, count)) for count in itertools.count(1))
+    rounds = [record for record in itertools.takewhile(bool, records) if record]
+    branch.replay.unvisited.difference_update(rounds)
+    return rounds
+
+
+def await_approval(branch: Branch, round: Record) -> None:
+    """Return if the round ended in approval. Otherwise park, or raise `ToolRefused`."""
+    if round.state == CallState.WAITING:
+        branch.park(round)
+    if round.state == CallState.EXPIRED:
+        raise ToolRefused("Nobody approved the call in time.", "expired")
+    if round.state != CallState.SUCCEEDED:
+        branch.replay.abort(Misfit(f"The {round} was withdrawn, yet the code has reached it again."))
+    answer = json.loads(round.result)
+    by, said = answer.get("by"), answer["comment"]
+    if answer["outcome"] == "denied":
+        raise ToolRefused(f"The guardrails denied the call. {said}")
+    if answer["outcome"] != "approved":
+        raise ToolRefused(f"{by} rejected the call{f': {said}' if said else '.'}", "rejected", by, said)
+
+
+def run_tool(tool: Tool, given: Mapping[str, Any] | Arguments) -> Made:
+    return _ToolCall(current_branch(f"The tool {tool.name}"), tool, given).run()
+
+
+class _ToolCall:
+    def __init__(self, branch: Branch, tool: Tool, given: Mapping[str, Any] | Arguments) -> None:
+        self.branch, self.replay, self.tool, self.given = branch, branch.replay, tool, given
+        self.effect = effects.visit_effect(
+            branch, tool.name, canonical(given, f"the arguments of {tool.name}")
+        )
+        self.name = f"approval of {tool.name} ({self.effect.count})"
+        self.rounds = visit_rounds(branch, self.name)
+
+    def run(self) -> Made:
+        effect, tool = self.effect, self.tool
+        while effects.is_due(effect):
+            if not self.rounds or self.rounds[-1].digest != effect.digest:
+                self._propose()
+            await_approval(self.branch, self.rounds[-1])
+            self._attempt()
+        if effect.state == CallState.CHECKING:
+            spent = self.replay.write(lambda: Execution.objects.get(call_id=effect.id).proposal)
+            effects.check_outcome(
+                self.replay, effect, tool, tool.check and self._bound(tool.check, spent.plan)
+            )
+        return Made(outcome(self.branch, effect, tool.result), effect, len(self.rounds))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return self.tool.plan(self.tool.normalise(self.given))
+
+    def _origin(self) -> Origin:
+        lease, terms = self.replay.lease, self.tool.terms
+        starters = Run.objects.values_list("started_by", flat=True)
+        starter = None if terms.self_approval else starters.get(id=lease.run_id)
+        stored = stored_terms(terms, [] if starter is None else [starter])
+        module = self.tool.function.__module__
+        return Origin(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
+
+    def _bound(self, function: Callable[..., Any], plan: Plan) -> Callable[[], Any]:
+        """The values that were hashed, not the flow's own objects, which it could have changed since."""
+        try:
+            return partial(function, **self.tool.typed(plan.arguments))
+        except Invalid as error:
+            self.replay.abort(Misfit(f"The approved arguments of {self.effect} no longer fit ({error})."))
+
+    def _fence(self) -> None:
+        self.replay.fence()
+        rounds = Call.objects.filter(run_id=self.replay.lease.run_id, branch=self.branch.path, name=self.name)
+        if rounds.count() != len(self.rounds):
+            raise Changed
+
+    def _propose(self) -> None:
+        """The first proposal, or a new one because a deploy has changed the call's arguments."""
+        plan = self._plan
+        self.branch.before_effect(self.effect)
+
+        def save() -> Call:
+            self._fence()
+            origin, replaces, why = self._origin(), None, ""
+            if self.rounds:
+                withdraw_waits(Call.objects.filter(id=self.rounds[-1].id))
+                unreplaced = Proposal.objects.filter(rounds=self.rounds[-1].id, replaced_by=None)
+                replaces, why = unreplaced.first(), "The flow now makes this call with other arguments."
+            proposal = propose(origin, plan, replaces)
+            place = Place(self.branch.path, self.name, len(self.rounds) + 1, self.effect.digest)
+            return open_round(proposal, place, why)
+
+        self._follow(self.replay.checkpoint(save))
+
+    def _attempt(self) -> None:
+        rounds = Round.objects.select_related("proposal", "wait")
+        round = self.replay.write(lambda: rounds.get(wait_id=self.rounds[-1].id))
+        plan = self._edited(round.proposal) if round.proposal.edited_by else self._plan
+        following: dict[UUID, Call | None] = {}
+
+        def guard() -> bool:
+            self._fence()
+            following[round.pk] = clear(round, self._origin(), plan, self.effect.id)
+            return following[round.pk] is None
+
+        self.effect.summary = storable(json.dumps(plan.arguments.masked, ensure_ascii=False))
+        effects.attempt(self.branch, self.effect, self.tool, self._bound(self.tool.function, plan), guard)
+        if wait := following.get(round.pk):
+            self._follow(wait)
+
+    def _edited(self, proposal: Proposal) -> Plan:
+        """The reviewer's arguments, under today's code."""
+        try:
+            return self.tool.plan(self.tool.normalise(proposal.plan.arguments))
+        except Invalid as error:
+            self.replay.abort(Misfit(f"The edited arguments of {self.effect} no longer fit ({error})."))
+
+    def _follow(self, wait: Call) -> None:
+        result = wait.result if wait.state == CallState.SUCCEEDED else "null"
+        record = Record(
+            wait.id, wait.branch, wait.name, wait.count, wait.kind, wait.digest, wait.state, result
+        )
+        self.replay.records[record.branch, record.name, record.count] = record
+        self.rounds.append(record)

@@ -1,0 +1,81 @@
+"""A reviewer's edit: a new proposal that takes the old one's place, and needs an approval of its own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from humantasks.agents.asking import check_hash
+from humantasks.agents.models import Proposal
+from humantasks.agents.plans import MASK, Arguments, Plan
+from humantasks.agents.proposing import Origin, Place, open_round, propose
+from humantasks.agents.rules import Decision
+from humantasks.agents.showing import last_round
+from humantasks.agents.tools import find_tool, parse_target
+from humantasks.audit import record
+from humantasks.models import Action, Task
+from humantasks.nudges import lock_task
+from humantasks.people import authorised, holder
+from humantasks.transitions import Claimed, refusal
+from recovery.access import User
+from recovery.errors import Conflict, Forbidden, Invalid
+from recovery.models import Call
+from recovery.runs import hot
+from recovery.runs.waits import withdraw_waits
+from recovery.transactions import transition
+
+
+def edit(
+    proposal: Proposal, user: User, plan_hash: str, changes: Mapping[str, Any], target: str | None = None
+) -> Proposal:
+    """`changes` holds only the arguments that change. A secret that is still its mask stays as it is."""
+    task = Task.objects.filter(wait=last_round(proposal).wait).first()
+    if task is None:
+        raise Conflict("The guardrails decided this proposal, so there is nothing to edit.")
+    authorised(user, task)
+    check_hash(plan_hash, proposal.plan_hash)
+    return _replace(task, user, proposal, _edited(proposal, changes, target))
+
+
+def _edited(proposal: Proposal, changes: Mapping[str, Any], target: str | None) -> Plan:
+    old = proposal.plan
+    given = {name: value for name, value in changes.items() if name not in proposal.secret or value != MASK}
+    arguments = Arguments.of({**old.arguments.values, **given}, proposal.secret)
+    if proposal.outside:
+        plan = replace(
+            old, arguments=arguments, target=old.target if target is None else parse_target(target)
+        )
+    elif target is not None:
+        raise Invalid("target", "a marked tool's target follows from its arguments")
+    elif tool := find_tool(proposal.tool, proposal.module):
+        plan = tool.plan(tool.normalise(arguments))
+    else:
+        raise Conflict(
+            f"The web process does not know the tool {proposal.tool}. List its module in BIDE_FLOWS."
+        )
+    if (plan.target, plan.arguments.digests) == (old.target, old.arguments.digests):
+        raise Invalid("arguments", "nothing has changed")
+    return plan
+
+
+@transition
+def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal:
+    task = lock_task(seen.id) or seen
+    person = authorised(user, task)
+    if not task.is_open:
+        raise refusal(task)
+    if holder(task) not in ("", person.name):
+        raise Claimed(f"{task.claimed_by} has claimed this task, and must release it first.")
+    origin = Origin.of(proposal)
+    ruling = origin.rule_on(plan)
+    if ruling.verdict.decision == Decision.DENY:
+        raise Forbidden(
+            f"The guardrails deny the edited call, so nothing was changed. {ruling.verdict.reason}"
+        )
+    edited = propose(origin, plan, proposal, edited_by=person.name, ruling=ruling)
+    record(
+        task, Action.COMMENTED, person.name, comment=f"Edited the call. Proposal {edited} replaces this one."
+    )
+    withdraw_waits(Call.objects.filter(id=task.wait_id))
+    open_round(edited, Place.after(task.wait))
+    hot.wake_run(task.run_id)  # so that a worker in mid-replay cannot go on without this round
+    return edited

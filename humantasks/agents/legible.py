@@ -1,0 +1,61 @@
+"""Arguments as a person must see them: nothing in a value can hide, or reorder what is around it."""
+
+import json
+import unicodedata
+from typing import Any
+
+from django.utils.html import escape
+from django.utils.safestring import SafeString, mark_safe
+
+# Controls, format characters (bidirectional ones among them), unassigned ones, and every odd space.
+_UNSEEN_KINDS = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"}
+# Letters, marks and symbols that also draw nothing: fillers, variation selectors, the blank braille cell.
+_UNSEEN_RANGES = [
+    (0x034F, 0x034F),
+    (0x115F, 0x1160),
+    (0x17B4, 0x17B5),
+    (0x180B, 0x180F),
+    (0x2800, 0x2800),
+    (0x3164, 0x3164),
+    (0xFE00, 0xFE0F),
+    (0xFFA0, 0xFFA0),
+    (0xFFFC, 0xFFFC),
+    (0x1D159, 0x1D159),
+    (0xE0100, 0xE01EF),
+]
+
+
+def unseen(text: str, keep: str = " ") -> set[str]:
+    return {
+        char
+        for char in set(text) - set(keep)
+        if unicodedata.category(char) in _UNSEEN_KINDS
+        or any(low <= ord(char) <= high for low, high in _UNSEEN_RANGES)
+    }
+
+
+def spelt(text: str) -> str:
+    """For plain text, such as a title."""
+    return text.translate({ord(char): f"[U+{ord(char):04X}]" for char in unseen(text)})
+
+
+def marked_up(text: str) -> SafeString:
+    """Escaped, with each unseen character as a mark that no text can imitate."""
+    marks = {
+        ord(char): f'<mark title="{unicodedata.name(char, "unnamed")}">U+{ord(char):04X}</mark>'
+        for char in unseen(text, keep=" \n")
+    }
+    return mark_safe(escape(text).translate(marks))
+
+
+def written(value: Any) -> str:
+    """Text keeps its quotes, so that "5" is not taken for 5, and its line breaks, so that a letter reads."""
+    if isinstance(value, str):
+        return f'"{value}"'
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def editable(value: Any) -> str:
+    """JSON in which unseen characters are escapes."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return text.translate({ord(char): json.dumps(char)[1:-1] for char in unseen(text, keep=" \n")})

@@ -1,0 +1,112 @@
+"""Guardrail profiles: which one governs a call, saving a version, and trying one on past proposals."""
+
+from collections import Counter as Tally
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+from django.db.models import Count
+from pydantic import ValidationError
+
+from humantasks.agents.models import Execution, GuardrailProfile, GuardrailVersion, Proposal
+from humantasks.agents.plans import Plan
+from humantasks.agents.rules import Decision, Rules, Verdict, decide, matches_any
+from recovery.errors import Conflict
+from recovery.gates import Gate
+from recovery.metrics import Counter
+from recovery.transactions import transition
+
+BUILT_IN = "bide:always-ask"  # no profile can have this name
+TRIED = 200
+
+_DENIALS = ["denied", "no_rule", "unjudged", "call_cap", "bad_profile", "two_profiles"]
+_STAGES = {
+    "propose": ["allowed", "approval_required", "no_profile", "gate_off", *_DENIALS],
+    "execute": ["passed", "hash_mismatch", "policy_changed", "approver_revoked", *_DENIALS],
+}
+DECISIONS = Counter(
+    "bide_guardrail_decisions",
+    "Decisions on marked tool calls.",
+    code=[f"{stage}.{rule}" for stage, rules in _STAGES.items() for rule in rules],
+)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    policy_id: str
+    policy_version: int
+    verdict: Verdict
+
+
+def rule_on(plan: Plan, workspace: str, source: str, scope: str, own_call: UUID | None = None) -> Ruling:
+    """Under the policy in force now. Whatever goes wrong here, the call is not allowed."""
+    if not Gate.AGENT_GUARDRAIL_PROFILES.is_on:
+        return _always_ask("gate_off", "Guardrail profiles are off, so every marked tool needs approval.")
+    enabled = list(GuardrailProfile.objects.filter(workspace_id=workspace, enabled=True).order_by("name"))
+    named = [profile for profile in enabled if matches_any(source, profile.applies_to)]
+    found = named or [profile for profile in enabled if not profile.applies_to]
+    if not found:
+        return _always_ask("no_profile", "No guardrail profile applies, so it needs approval.")
+    profile = found[0]
+    if len(found) > 1:
+        verdict = Verdict(Decision.DENY, "two_profiles", f"Both {profile} and {found[1]} claim to govern it.")
+    else:
+        try:
+            verdict = decide(Rules.model_validate(profile.rules), plan, _made(scope, own_call))
+        except ValidationError:
+            verdict = Verdict(Decision.DENY, "bad_profile", f"The profile {profile} cannot be read.")
+    return Ruling(profile.name, profile.version, verdict)
+
+
+def _always_ask(rule: str, reason: str) -> Ruling:
+    return Ruling(BUILT_IN, 1, Verdict(Decision.REQUIRE_APPROVAL, rule, reason))
+
+
+def _made(scope: str, own_call: UUID | None) -> dict[str, int]:
+    made = Execution.objects.filter(proposal__scope=scope).exclude(pk=own_call)
+    return dict(made.values_list("proposal__tool").annotate(Count("pk")))
+
+
+@transition
+def save_profile(
+    workspace: str,
+    name: str,
+    rules: Rules,
+    *,
+    by: str,
+    applies_to: Sequence[str] = (),
+    enabled: bool = True,
+    based_on: int = 0,
+) -> GuardrailProfile:
+    """`based_on` is the version that was edited, or 0 for a new profile. No change makes no version."""
+    content = {"rules": rules.model_dump(mode="json"), "applies_to": list(applies_to), "enabled": enabled}
+    profile = GuardrailProfile.objects.select_for_update().filter(workspace_id=workspace, name=name).first()
+    profile = profile or GuardrailProfile(workspace_id=workspace, name=name, version=0)
+    if profile.version != based_on:
+        raise Conflict(f"The profile {name} exists, and is at version {profile.version}. Open it afresh.")
+    if all(getattr(profile, field) == value for field, value in content.items()):
+        return profile
+    for field, value in content.items():
+        setattr(profile, field, value)
+    profile.version += 1
+    try:
+        with transaction.atomic():
+            profile.save()
+    except IntegrityError:
+        raise Conflict("Another profile already has this name, or already applies to everything.") from None
+    GuardrailVersion.objects.create(profile=profile, version=profile.version, saved_by=by, **content)
+    return profile
+
+
+def try_profile(workspace: str, rules: Rules, applies_to: Sequence[str]) -> list[tuple[Proposal, Verdict]]:
+    """What these rules would have said of the latest proposals. Nothing is saved or counted."""
+    recent = Proposal.objects.filter(workspace_id=workspace).order_by("-id")[:TRIED]
+    proposals = [one for one in recent if not applies_to or matches_any(one.source, list(applies_to))]
+    executions = Execution.objects.filter(proposal__scope__in={one.scope for one in proposals})
+    made = list(executions.values_list("proposal__scope", "proposal_id", "proposal__tool"))
+
+    def earlier(one: Proposal) -> Tally[str]:
+        return Tally(tool for scope, id, tool in made if scope == one.scope and id < one.id)
+
+    return [(one, decide(rules, one.plan, earlier(one))) for one in proposals]

@@ -1,0 +1,245 @@
+"""The decorator `tool`. It can be used before Django is set up."""
+
+import functools
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from string import Formatter
+from typing import Any, Literal, ParamSpec, TypeVar, get_type_hints, overload
+
+from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+
+from humantasks.agents.plans import MAX_TARGET, Arguments, Plan, Risk, parse_risk, tool_name
+from recovery.durations import Duration, parse_duration
+from recovery.errors import BideError, Invalid, Misuse, problems
+from recovery.runs.context import current_branch
+from recovery.runs.definitions import EFFECT_STEPS, Decorator, Flow, Policy, Step
+from recovery.values import Codec, canonical, check_depth, checked_text
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TOOLS: dict[str, dict[str, "Tool"]] = {}  # by name, then by module
+
+
+class ToolRefused(BideError):
+    """A marked call did not run. `feedback` is what the person who rejected it wrote."""
+
+    status = 403
+    code = "tool_refused"
+
+    def __init__(
+        self,
+        message: str,
+        outcome: Literal["rejected", "denied", "expired"] = "denied",
+        by: str | None = None,
+        feedback: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.outcome, self.by, self.feedback = outcome, by, feedback
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Who is asked, unless a guardrail rule says otherwise, and for how long."""
+
+    approvers: str | Sequence[str] = ()
+    quorum: int = 1
+    timeout: Duration | None = None
+    self_approval: bool = True
+
+
+class Tool(Step):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        policy: Policy,
+        check: Callable[..., Any] | None,
+        *,
+        risk: str,
+        target: str | Callable[..., Any],
+        secret: Sequence[str],
+        terms: Terms,
+    ) -> None:
+        super().__init__(function, name, policy, check)
+        self.name, self.risk, self.terms = tool_name(self.name), parse_risk(risk), terms
+        self.secret = frozenset([secret] if isinstance(secret, str) else secret)
+        parameters = self.signature.parameters
+        if any(one.kind in (one.POSITIONAL_ONLY, one.VAR_POSITIONAL) for one in parameters.values()):
+            raise Misuse(f"The tool {self.name} gets its arguments by name, so it cannot take *args or `/`.")
+        if isinstance(target, str):
+            target = f"{{{target}}}" if target in parameters else target
+            fields = [field for _, field, _, _ in Formatter().parse(target) if field is not None]
+            self._named = {re.split(r"[.\[]", field)[0] for field in fields}
+        else:
+            self._named = set()
+        self._target = target
+        if stray := sorted((self.secret | self._named) - set(parameters)):
+            raise Misuse(f"The tool {self.name} has no parameter named {stray[0]!r}.")
+
+    @functools.cached_property
+    def _type(self) -> Any:
+        """A flow also takes its input by name, so the same type describes it."""
+        return Flow._input_type(self, get_type_hints(self.function, include_extras=True))  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _input(self) -> Codec:
+        return self._codec(lambda hints: self._type)
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self._type)
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        self.signature.bind(*args, **kwargs)
+        return {**dict(zip(self.signature.parameters, args, strict=False)), **kwargs}
+
+    def normalise(self, given: Mapping[str, Any] | Arguments) -> Arguments:
+        """Through the annotations and with the defaults, so that a reviewer sees all that the call gets."""
+        named = self.typed(given) if isinstance(given, Arguments) else dict(given)
+        check_depth(named, "arguments")
+        codec, parameters = self._input, self.signature.parameters.items()
+        defaults = {name: one.default for name, one in parameters if one.default is not one.empty}
+        try:
+            arguments = self._written(self._adapter.validate_python(defaults | named, by_name=True))
+        except ValidationError as error:
+            first, *rest = problems(error, "arguments")
+            raise Invalid(*first, *rest) from None
+        if self._written(codec.decode(arguments.text, "arguments")).values != arguments.values:
+            raise Misuse(f"The arguments of {self.name} change when read back, so none could be approved.")
+        return arguments
+
+    def _written(self, typed: Mapping[str, Any]) -> Arguments:
+        hidden = set(self.secret)
+        dumped = self._adapter.dump_python(typed, round_trip=True)
+        plain = {name: _reveal(value, functools.partial(hidden.add, name)) for name, value in dumped.items()}
+        values = json.loads(canonical(plain, "arguments"))
+        return Arguments.of({name: values[name] for name in plain}, hidden & set(plain))
+
+    def typed(self, arguments: Arguments) -> dict[str, Any]:
+        values: dict[str, Any] = self._input.decode(arguments.text, "arguments")
+        return values
+
+    def plan(self, arguments: Arguments) -> Plan:
+        values = self.typed(arguments)
+        if isinstance(self._target, str):
+            if shown := sorted(self._named & arguments.secret):
+                raise Misuse(f"The target of {self.name} would show its secret argument {shown[0]}.")
+            target = self._target.format_map(values)
+        else:
+            wanted = inspect.signature(self._target).parameters
+            takes_all = any(one.kind == one.VAR_KEYWORD for one in wanted.values())
+            target = self._target(**{key: item for key, item in values.items() if takes_all or key in wanted})
+        return Plan(self.name, parse_target(str(target)), self.risk, arguments)
+
+
+def parse_target(text: Any) -> str:
+    return checked_text(text, "target", MAX_TARGET, blank=True).strip()
+
+
+def _reveal(value: Any, found: Callable[[], None]) -> Any:
+    """pydantic would write a secret as stars, and the call would then run with those."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        found()
+        return value.get_secret_value()
+    if isinstance(value, dict):
+        return {key: _reveal(item, found) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_reveal(item, found) for item in value]
+    if isinstance(value, set | frozenset):
+        return {_reveal(item, found) if isinstance(item, SecretStr | SecretBytes) else item for item in value}
+    return value
+
+
+def find_tool(name: str, module: str = "") -> Tool | None:
+    """The one in that module, or else the only one of its name, since a deploy may have moved it."""
+    found = TOOLS.get(name, {})
+    return found.get(module) or (next(iter(found.values())) if len(found) == 1 else None)
+
+
+def marked(function: Any) -> Tool | None:
+    found = getattr(function, "bide_tool", None)
+    return found if isinstance(found, Tool) else None
+
+
+# Set while an agent's framework runs. It hands a marked call to the flow instead of making it.
+DEFER: ContextVar[Callable[[Tool, dict[str, Any]], Any] | None] = ContextVar("bide_defer", default=None)
+
+
+@overload
+def tool(function: Callable[P, T], /) -> Callable[P, T]: ...
+@overload
+def tool(
+    *,
+    risk: Risk = ...,
+    target: str | Callable[..., Any] = ...,
+    approvers: str | Sequence[str] = ...,
+    quorum: int = ...,
+    secret: Sequence[str] = ...,
+    self_approval: bool = ...,
+    approval_timeout: Duration | None = ...,
+    name: str | None = ...,
+    retries: int = ...,
+    backoff: Duration = ...,
+    timeout: Duration | None = ...,
+    check: Callable[..., Any] | None = ...,
+) -> Decorator: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    risk: Risk = "medium",
+    target: str | Callable[..., Any] = "",
+    approvers: str | Sequence[str] = (),
+    quorum: int = 1,
+    secret: Sequence[str] = (),
+    self_approval: bool = True,
+    approval_timeout: Duration | None = None,
+    name: str | None = None,
+    retries: int = 3,
+    backoff: Duration = "1s",
+    timeout: Duration | None = None,
+    check: Callable[..., Any] | None = None,
+) -> Any:
+    """Mark an effect that runs only as approved. A call that does not run raises `ToolRefused`.
+
+    `target` is a parameter's name, a template such as "orders/{order}", or a function of the arguments.
+    The last four options are those of `effect`.
+    """
+    if not isinstance(quorum, int) or quorum < 1:
+        raise Invalid("quorum", "it must be a whole number, 1 or more")
+    patience = None if approval_timeout is None else parse_duration(approval_timeout, "approval_timeout")
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        made = Tool(
+            function,
+            name,
+            Policy.of(retries, backoff, timeout),
+            check,
+            risk=risk,
+            target=target,
+            secret=secret,
+            terms=Terms(approvers, quorum, patience, self_approval),
+        )
+        TOOLS.setdefault(made.name, {})[function.__module__] = made
+        other = EFFECT_STEPS.get(made.name, made)
+        EFFECT_STEPS[made.name] = made if other and other.function.__module__ == function.__module__ else None
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = made.by_name(args, kwargs)
+            if defer := DEFER.get():
+                return defer(made, given)
+            current_branch(f"The tool {made.name}")
+            from humantasks.agents.calls import run_tool
+
+            return run_tool(made, given).value
+
+        vars(call)["bide_tool"] = made
+        return call
+
+    return wrap if function is None else wrap(function)

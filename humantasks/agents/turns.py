@@ -1,0 +1,128 @@
+"""Running an agent in a flow. Each turn is a step that makes at most one model call."""
+
+import asyncio
+import functools
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from pydantic_core import to_jsonable_python
+
+from humantasks.agents.adapters import Progress, adapter_for
+from humantasks.agents.calls import run_tool
+from humantasks.agents.models import AgentState, Proposal
+from humantasks.agents.plans import Arguments
+from humantasks.agents.tools import ToolRefused, find_tool
+from recovery.encryption import decrypt, encrypt
+from recovery.errors import BideError, NotApplied
+from recovery.runs.branches import gather
+from recovery.runs.context import current_branch, run_id
+from recovery.runs.definitions import Policy, Step
+from recovery.runs.replay import Misfit
+from recovery.runs.steps import run_step
+from recovery.values import Codec, canonical
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the history keeps of a turn. `calls` is encrypted, since some arguments are secret."""
+
+    state: UUID | None
+    calls: str = ""
+    output: Any = None
+    asked_model: bool = True
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """What the model is told of a marked call. `revised` is its effect, if it was proposed more than once."""
+
+    text: str
+    revised: UUID | None = None
+
+    def told(self) -> str:
+        proposal = Proposal.objects.filter(execution=self.revised).first() if self.revised else None
+        if proposal is None or not proposal.edited_by:
+            return self.text
+        arguments = json.dumps(proposal.plan.arguments.masked, ensure_ascii=False)
+        return f"A reviewer edited this call. It ran with {arguments} instead, and returned: {self.text}"
+
+
+@functools.cache
+def _loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One for the life of the process: a model client's connections belong to the loop that made them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="agents", daemon=True).start()
+    return loop
+
+
+def _turn(
+    agent: Any, input: Any, state: UUID | None, replies: Mapping[str, _Reply], options: Mapping[str, Any]
+) -> Turn:
+    saved = AgentState.objects.get(id=state) if state else None
+    if saved:  # this turn could start only once the one before was recorded
+        AgentState.objects.filter(id=saved.follows).delete()
+    told = {id: reply.told() for id, reply in replies.items()}
+
+    async def advance() -> Progress:
+        return await adapter(agent, input, saved.state if saved else None, told, options)
+
+    adapter = adapter_for(agent)
+    progress = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid())).result()
+    if progress.state is None:
+        return Turn(None, output=to_jsonable_python(progress.output))
+    row = AgentState.objects.create(run_id=run_id(), follows=state, state=progress.state)
+    calls = encrypt(json.dumps(progress.calls)) if progress.calls else ""
+    return Turn(row.id, calls, asked_model=progress.asked_model)
+
+
+class _TurnStep(Step):
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """The saved state stands for all that came before it. The agent itself may change with a deploy."""
+        return canonical(kwargs["state"] or kwargs["input"], "the agent's input")
+
+
+_TURN = _TurnStep(_turn, "agent turn", Policy.of(3, "2s", None))
+
+
+def _make(call: Mapping[str, Any]) -> _Reply:
+    tool = find_tool(call["tool"], call["module"])
+    if tool is None:
+        current_branch("An agent").replay.abort(Misfit(f"No marked tool is named {call['tool']} any more."))
+    try:
+        made = run_tool(tool, Arguments(call["arguments"]))
+    except (ToolRefused, NotApplied) as error:
+        return _Reply(f"The call did not run. {error}")
+    text = made.value if isinstance(made.value, str) else made.effect.result
+    return _Reply(text, made.effect.id if made.rounds > 1 else None)
+
+
+def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 100, **options: Any) -> Any:
+    """Run an agent of LangChain, OpenAI Agents or Pydantic AI to its end, parking on each marked call.
+
+    Its final output comes back as JSON data, or as the type `returns`. `options` go to the framework at each
+    turn and are not saved.
+    """
+    current_branch("bide.run_agent()")
+    adapter_for(agent)
+    state: UUID | None = None
+    replies: dict[str, _Reply] = {}
+    while max_turns > 0:
+        given = {"agent": agent, "input": input, "state": state, "replies": replies, "options": options}
+        turn: Turn = run_step(_TURN, (), given)
+        if turn.state is None:
+            return turn.output if returns is Any else Codec(returns).decode(json.dumps(turn.output), "output")
+        max_turns -= turn.asked_model
+        if max_turns <= 0:
+            break
+        calls = json.loads(decrypt(turn.calls)) if turn.calls else {}
+        makers: list[Callable[[], _Reply]] = [functools.partial(_make, call) for call in calls.values()]
+        state, replies = (
+            turn.state,
+            dict(zip(calls, gather(*makers, name="tools") if calls else [], strict=True)),
+        )
+    raise BideError("The agent used up its model calls without finishing. Raise max_turns if it needs more.")
