@@ -13,14 +13,18 @@ class EngagementConfig(AppConfig):
 
     def ready(self) -> None:
         # These register deadline kinds, reviews, invariants and receivers as they are imported.
-        for module in ("flows", "outbox.operations"):
+        for module in ("flows", "invariants", "outbox.operations", "retention.pruning"):
             importlib.import_module(f"engagement.{module}")
         post_migrate.connect(_after_migrate, sender=self)
 
 
 def _after_migrate(using: str, **_: Any) -> None:
     from engagement.models import HashKey, Retention
+    from engagement.retention import nightly
 
-    if using == "default" and "engagement_retention" in connections[using].introspection.table_names():
+    tables = connections[using].introspection.table_names() if using == "default" else []
+    if "engagement_retention" in tables:
         HashKey.objects.get_or_create(id=1)
         Retention.current()
+        if nightly.has_beat() and "django_celery_beat_periodictask" in tables:
+            nightly.entry()

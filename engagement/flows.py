@@ -1,10 +1,11 @@
 """What flow code may call. Each also works outside a flow, in the caller's transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
+from engagement import events
 from engagement.models import Hold
 from engagement.outbox.queueing import hold, queue
 from engagement.recipients import MOST_RECIPIENTS, resolve
@@ -14,7 +15,7 @@ from recovery.models import Workspace
 from recovery.runs.context import BRANCH, INSIDE, current_workspace, idempotency_key, in_flow, run_id
 from recovery.runs.recording import once
 from recovery.transactions import transition
-from recovery.values import Codec, canonical, checked_text, digest
+from recovery.values import JSON, Codec, canonical, checked_text, digest
 
 T = TypeVar("T")
 _IDS = Codec(list[UUID])
@@ -68,6 +69,28 @@ def notify(
 
     # The body is left out of the call's identity, so that a deploy may reword it under parked runs.
     return _write(name, [names, subject], place, write, _IDS)
+
+
+def emit(
+    event: str,
+    data: Mapping[str, Any] | None = None,
+    *,
+    subject: str = "",
+    key: str | None = None,
+    workspace: str | None = None,
+) -> None:
+    """Tell the rules that something happened. They act after the commit.
+
+    `subject` is what it is about, such as an order's number, for the rules' cooldowns. The same `key` fires
+    the rules only once.
+    """
+    event, place = events.checked_name(event), current_workspace(workspace)
+    key = _key(key, [data, subject])
+
+    def write() -> int:
+        return events.record(event, data, workspace=place, subject=subject, key=key)
+
+    _write(f"emit {event}"[:255], subject, place, write, JSON)
 
 
 def _key(given: str | None, content: Any) -> str | None:

@@ -33,7 +33,7 @@ def resolve(text: str, workspace: str, channel: str = "email") -> list[Recipient
     text = checked_text(text, "to", 2000).strip()
     prefix, colon, rest = text.partition(":")
     prefix, rest = prefix.strip().lower(), rest.strip()
-    if colon and prefix in ("user", "group"):
+    if colon and prefix in ("user", "group") and channel == "email":
         return [Recipient("email", address) for address in _addresses(prefix, rest, workspace)]
     if colon and prefix in channels():
         channel, text = prefix, rest

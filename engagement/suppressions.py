@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from django.contrib.admin.models import DELETION
 from django.db.models import QuerySet
 
 from engagement.addresses import hash_address, mask_address, parse_address
+from engagement.audit import audit
 from engagement.models import Message, Reason, Suppression
+from recovery.access import User
+from recovery.errors import NotFound
 from recovery.transactions import transition
 
 
@@ -34,6 +38,20 @@ def add(workspace: str, rows: Sequence[Suppression]) -> int:
         row = wider[address_hash]
         changed += narrow.filter(address_hash=address_hash).update(reason=row.reason, source=row.source)
     return changed
+
+
+@transition
+def lift(workspace: str, address_hash: str, by: User) -> None:
+    row = (
+        Suppression.objects.select_for_update()
+        .filter(workspace_id=workspace, address_hash=address_hash)
+        .first()
+    )
+    if row is None:
+        raise NotFound(f"There is no such suppression in the workspace {workspace}.")
+    sentence = f"Lifted in {workspace}. Its reason was {row.reason}, since {row.created_at:%Y-%m-%d}."
+    audit(by, row, DELETION, sentence, key=f"{workspace}:{address_hash}")
+    row.delete()
 
 
 def stopping(message: Message) -> QuerySet[Suppression]:

@@ -18,6 +18,12 @@ def unsubscribe_url(message: Message) -> str:
     return public_url(f"/unsubscribe/{_signer().sign_object(named)}/")
 
 
+def with_footer(message: Message) -> str:
+    """Its body, with the link for readers whose mail program shows no button."""
+    footer = f"\n\nUnsubscribe: {unsubscribe_url(message)}\n" if message.unsubscribable else ""
+    return message.content.body + footer
+
+
 def read_token(token: str) -> tuple[str, str, str]:
     """The workspace, the address's hash and its mask."""
     try:

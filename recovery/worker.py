@@ -10,6 +10,7 @@ from celery import Celery, bootsteps, signals
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 from django.db import close_old_connections, connection
+from django.dispatch import Signal
 from django.utils import timezone
 
 from recovery import statements
@@ -17,6 +18,10 @@ from recovery.deadlines import broker
 from recovery.draining import set_draining
 
 MAX_SKEW_SECONDS = 2
+PRUNE_TASK = "bide.prune"
+
+# Sent when beat's one entry runs.
+night_fell = Signal()
 
 
 def install(app: "Celery[Any]") -> None:
@@ -30,6 +35,7 @@ def install(app: "Celery[Any]") -> None:
     app.task(name=broker.FIRE, **_TASK)(_fire)
     app.task(name=broker.FORWARD, **_TASK)(_forward)
     app.task(name=broker.REARM, **_TASK)(_rearm)
+    app.task(name=PRUNE_TASK, **_TASK)(_prune)
     app.steps["worker"].add(_WatchStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
     signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
@@ -52,7 +58,7 @@ def _drain(**_: Any) -> None:
     set_draining()
 
 
-def _with_database(work: Callable[[], None]) -> None:
+def _with_database(work: Callable[[], object]) -> None:
     close_old_connections()
     try:
         work()
@@ -74,6 +80,10 @@ def _rearm(queue: str, before: str) -> None:
     from recovery.deadlines.rearm import rearm
 
     _with_database(lambda: rearm(queue, datetime.fromisoformat(before)))
+
+
+def _prune() -> None:
+    _with_database(lambda: night_fell.send(None))
 
 
 def clock_skew() -> float:

@@ -1,1 +1,1 @@
-from engagement.flows import notify as notify
+from engagement.flows import emit as emit, notify as notify

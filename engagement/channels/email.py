@@ -13,7 +13,7 @@ from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown
 from engagement.channels.http import judge_failure, retry_after
 from engagement.conf import conf
 from engagement.models import Message
-from engagement.unsubscribing import unsubscribe_url
+from engagement.unsubscribing import unsubscribe_url, with_footer
 
 
 def compose(message: Message) -> EmailMultiAlternatives:
@@ -21,13 +21,11 @@ def compose(message: Message) -> EmailMultiAlternatives:
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2].encode("idna").decode()
     # The same on a resend, so that a mailbox which has the first copy can drop the second.
     headers = {"Message-ID": f"<{message.id}@{domain}>", "Auto-Submitted": "auto-generated"}
-    body = content.body
     if message.unsubscribable:
         url = unsubscribe_url(message)
         headers |= {"List-Unsubscribe": f"<{url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
-        body += f"\n\nUnsubscribe: {url}\n"
     subject = " ".join(content.subject.split())
-    mail = EmailMultiAlternatives(subject, body, to=[message.recipient], headers=headers)
+    mail = EmailMultiAlternatives(subject, with_footer(message), to=[message.recipient], headers=headers)
     if content.html:
         mail.attach_alternative(content.html, "text/html")
     return mail

@@ -1,5 +1,10 @@
-from engagement.models import Message
+from functools import partial
+
+from engagement.models import Message, Rule
+from recovery.deadlines.firing import fire
+from recovery.invariants import INVARIANTS
 from recovery.metrics import Everything
+from recovery.models import Deadline
 
 
 def fresh(message):
@@ -9,3 +14,17 @@ def fresh(message):
 def counted(name, **labels):
     samples = [sample for metric in Everything().collect() for sample in metric.samples]
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def rule(**fields):
+    usual = {"name": "Late", "event": "order.late", "recipients": "ann@example.com", "subject": "Late"}
+    return Rule.objects.create(**usual | fields)
+
+
+def breaches():
+    return [invariant.breach for invariant in INVARIANTS if invariant.rows().exists()]
+
+
+def firing(kind):
+    """A call that fires each deadline of this kind, for releasing together."""
+    return [partial(fire, row.kind, row.key, str(row.token)) for row in Deadline.objects.filter(kind=kind)]

@@ -1,0 +1,68 @@
+"""What the lists share: a sentence above them, and an export that is safe in a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from recovery.admin.base import WorkspaceAdmin, administered
+from recovery.admin.pages import TONES, Button
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+
+MOST_EXPORTED = 200_000
+
+TONES.update(sent="good", scheduled="busy", sending="busy", suppressed="warm", held="warm")
+
+
+@dataclass
+class Intro:
+    sentence: str
+    buttons: list[Button] = field(default_factory=list)
+    template = "bide/engagement/intro.html"
+
+
+class IntroducedList(WorkspaceAdmin):
+    change_list_template = "bide/engagement/list.html"
+    list_title = ""
+
+    def intro(self, request: HttpRequest) -> Intro:
+        raise NotImplementedError
+
+    def footer(self) -> str:
+        return ""
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        own = administered(request)
+        usual = DEFAULT_WORKSPACE if DEFAULT_WORKSPACE in own else own[0]
+        return {"workspace": usual, **super().get_changeform_initial_data(request)}
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return super().formfield_for_foreignkey(db_field, request, **kwargs | {"required": True})
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        context = {"title": self.list_title, "intro": self.intro(request), "footer": self.footer()}
+        return super().changelist_view(request, context | (extra_context or {}))
+
+
+def inert(value: object) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = "" if value is None else str(value)
+    return f"'{text}" if re.match(r"[\t\r]|\s*[=+@-]", text) else text
+
+
+def export(request: HttpRequest, rows: QuerySet[Any], columns: Sequence[str]) -> HttpResponse | None:
+    if rows[MOST_EXPORTED:].exists():
+        messages.error(request, f"An export holds at most {MOST_EXPORTED:,} rows. Filter the list first.")
+        return None
+    response = HttpResponse(content_type="text/csv; charset=utf-8")
+    response["Content-Disposition"] = f'attachment; filename="{rows.model._meta.db_table}.csv"'
+    response.write("\ufeff")  # or Excel reads it in the local code page
+    writer = csv.writer(response, quoting=csv.QUOTE_ALL)
+    writer.writerow(columns)
+    writer.writerows(map(inert, row) for row in rows.values_list(*columns))
+    return response

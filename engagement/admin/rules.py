@@ -1,0 +1,192 @@
+import json
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+from unfold import widgets
+
+from engagement.admin.lists import Intro, IntroducedList
+from engagement.channels import channels
+from engagement.events import checked_name, encode_data
+from engagement.models import Event, Rule
+from engagement.models.rules import DAY_SECONDS
+from engagement.outbox.queueing import Origin
+from engagement.rules.firing import Draft, entries, recipients_of
+from recovery.admin.pages import Facts, code, page_url
+from recovery.durations import parse_duration
+from recovery.errors import Invalid
+from recovery.transactions import transition
+
+_RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason": "It raised.", "url": "URL"}
+
+
+def as_form_error(error: Invalid) -> forms.ValidationError:
+    text = str(error).partition(": ")[2]
+    return forms.ValidationError(f"{text[:1].upper()}{text[1:]}.")
+
+
+class SecondsField(forms.CharField):
+    """A duration as people write it, up to a day."""
+
+    widget = widgets.UnfoldAdminTextInputWidget
+
+    def clean(self, value: Any) -> int:
+        try:
+            seconds = parse_duration(super().clean(value) or 0).total_seconds()
+            if seconds > DAY_SECONDS:
+                raise Invalid("duration", "it can be at most a day, which is 86,400 seconds")
+        except Invalid as error:
+            raise as_form_error(error) from None
+        return round(seconds)
+
+
+class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
+    channel = forms.ChoiceField(
+        choices=lambda: [(name, channel.label) for name, channel in channels().items()],
+        widget=widgets.UnfoldAdminSelectWidget,
+    )
+    delay_seconds = SecondsField(
+        label="Delay", required=False, help_text="Seconds, or 15m or 2h. Up to a day."
+    )
+    cooldown_seconds = SecondsField(
+        label="Cooldown",
+        required=False,
+        help_text="How long a recipient is spared another message on the same subject. Up to a day.",
+    )
+
+    class Meta:
+        help_texts = {
+            "event": "One that you emit, such as order.shipped, or run.failed, run.blocked or run.cancelled.",
+            "recipients": "One a line. For e-mail: an address, user:NAME or group:NAME. For Slack: #channel. "
+            "For a webhook: the endpoint's name. {{ email }} takes one from the event.",
+            "subject": "A Liquid template. The event's data gives its variables, as in {{ order }}.",
+            "hourly_ceiling": "The most messages that this rule may queue in any hour. Empty is no limit.",
+            "repeat_unknown": "Repeat a send that may have arrived, at the risk of a second copy.",
+        }
+
+    def clean_event(self) -> str:
+        try:
+            return checked_name(self.cleaned_data["event"])
+        except Invalid as error:
+            raise as_form_error(error) from None
+
+    def clean(self) -> dict[str, Any]:
+        from engagement.rules.templates import parse
+
+        given = self.cleaned_data
+        templates = [(name, given[name]) for name in ("subject", "body") if name in given]
+        named = entries(given.get("recipients", ""))
+        if "recipients" in given and not named:
+            self.add_error("recipients", "Name at least one.")
+        for name, source in [*templates, *(("recipients", entry) for entry in named)]:
+            try:
+                parse(source, name)
+            except Invalid as error:
+                self.add_error(name, as_form_error(error))
+        if "workspace" in given and "channel" in given:
+            rule = Rule(workspace=given["workspace"], channel=given["channel"])
+            for entry in (entry for entry in named if "{" not in entry):
+                try:
+                    recipients_of(rule, entry)
+                except Invalid as error:
+                    self.add_error("recipients", f"{entry}: {as_form_error(error).message}")
+        return given
+
+
+class PreviewForm(forms.Form):
+    data = forms.CharField(label="The event's data, as JSON", widget=forms.Textarea({"rows": 7}))  # type: ignore[assignment]
+    to = forms.CharField(
+        label="Send the test to",
+        required=False,
+        help_text="It goes at once, and no cooldown or ceiling holds it back or counts it.",
+    )
+
+
+@admin.register(Rule)
+class RuleAdmin(IntroducedList):
+    form = RuleForm
+    list_title = "Rules"
+    list_display = ["name", "event", "channel", "enabled", "workspace_id", "preview"]
+    list_filter = ["enabled", "channel"]
+    search_fields = ["name", "event"]
+    ordering = ["name"]
+    readonly_fields = ["preview"]
+    fieldsets = [
+        (None, {"fields": ["name", "workspace", "enabled", "event", "channel", "recipients"]}),
+        ("Message", {"fields": ["subject", "body", "preview"]}),
+        ("Pace", {"fields": ["delay_seconds", "cooldown_seconds", "hourly_ceiling", "repeat_unknown"]}),
+    ]
+
+    def intro(self, request: HttpRequest) -> Intro:
+        return Intro("A rule turns an event into messages. The send log shows what it sent or held back.")
+
+    def preview(self, rule: Rule) -> str:
+        if rule._state.adding:
+            return "Save the rule to preview it."
+        url = reverse("admin:engagement_rule_preview", args=[rule.pk])
+        return format_html('<a class="bide-link" href="{}">Preview and test</a>', url)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.preview_view)
+        return [path("<uuid:id>/preview/", view, name="engagement_rule_preview"), *super().get_urls()]
+
+    def preview_view(self, request: HttpRequest, id: Any) -> HttpResponse:
+        rule = self.get_object(request, str(id))
+        if rule is None:
+            raise Http404
+        own = getattr(request.user, "email", "") if rule.channel == "email" else ""
+        form = PreviewForm(request.POST or {"data": json.dumps(_sample(rule), indent=2), "to": own})
+        sections = []
+        try:
+            if form.is_valid():
+                draft = _draft(rule, form.cleaned_data["data"])
+                sections.append(Facts("Preview", {"Subject": draft.subject, "Body": code(draft.body)}))
+                if "send" in request.POST:
+                    sent = _send_test(draft, form.cleaned_data["to"])
+                    messages.success(request, "The test is in the outbox.")
+                    return redirect(page_url(sent))
+        except Invalid as error:
+            field = error.field if error.field in form.fields else None
+            form.add_error(field, as_form_error(error) if field else str(error))
+        response = self.page(request, f"Preview of {rule}", sections=sections, form=form, back=page_url(rule))
+        response.template_name = "bide/engagement/preview.html"
+        return response
+
+
+def _sample(rule: Rule) -> dict[str, Any]:
+    """Data with a place for each variable that the templates name."""
+    from engagement.rules.templates import variables
+
+    if rule.event.startswith("run."):
+        return _RUN_SAMPLE
+    sample: dict[str, Any] = {}
+    for *parents, last in variables(rule.subject) + variables(rule.body):
+        place = sample
+        for parent in parents:
+            if not isinstance(place.get(parent), dict):
+                place[parent] = {}
+            place = place[parent]
+        place.setdefault(last, last.upper())
+    sample.pop("event", None)
+    data = sample.pop("data", None)
+    return sample | data if isinstance(data, dict) else sample
+
+
+def _draft(rule: Rule, typed: str) -> Draft:
+    try:
+        data = json.loads(typed)
+    except (ValueError, RecursionError) as error:
+        raise Invalid("data", f"it is not JSON: {error}") from None
+    return Draft.of(rule, Event(name=rule.event, data=encode_data(data)))
+
+
+@transition
+def _send_test(draft: Draft, to: str) -> Any:
+    found = recipients_of(draft.rule, to)
+    if len(found) != 1:
+        raise Invalid("to", "a test goes to one recipient")
+    return draft.queue(found[0], Origin(rule_name=f"{draft.rule.name[:240]} (test)", event=draft.rule.event))

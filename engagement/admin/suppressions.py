@@ -1,0 +1,166 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.models import DELETION
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+
+from engagement import audit, suppressions
+from engagement.admin.lists import Intro, IntroducedList, export
+from engagement.admin.sends import by_address
+from engagement.imports import MAX_BYTES, import_suppressions
+from engagement.models import Reason, Suppression
+from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin.pages import Button, Facts, Section, Summary, Table
+from recovery.errors import Invalid
+from recovery.models import Role
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+
+NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead address again."
+_SHOWN = 1000
+
+
+class _Form(forms.Form):
+    workspace = forms.ChoiceField(initial=DEFAULT_WORKSPACE)
+    reason = forms.ChoiceField(choices=Reason.choices, initial=Reason.MANUAL)
+
+    def __init__(self, request: HttpRequest) -> None:
+        if not (workspaces := administered(request)):
+            raise PermissionDenied
+        posted = request.method == "POST"
+        super().__init__(request.POST if posted else None, request.FILES if posted else None)
+        self.fields["workspace"].choices = [(name, name) for name in workspaces]  # type: ignore[attr-defined]
+
+
+class AddForm(_Form):
+    address = forms.CharField(help_text="Only a keyed hash and a mask of it are stored.")
+    field_order = ["address"]
+
+
+class ImportForm(_Form):
+    file = forms.FileField(help_text="CSV, up to 20 MiB.")
+    reason = forms.ChoiceField(
+        choices=Reason.choices, initial=Reason.MANUAL, label="Reason, if it gives none"
+    )
+    field_order = ["file"]
+
+
+@admin.register(Suppression)
+class SuppressionAdmin(IntroducedList, StateAdmin):
+    view_role = Role.ADMIN
+    list_title = "Suppressions"
+    list_display = ["mask", "reason", "source", "workspace_id", "created_at", "lift"]
+    list_filter = ["reason"]
+    search_fields = ["mask"]
+    search_help_text = "An address, or a domain"
+    actions = ["export_selected"]
+    operations = [
+        Operation(
+            "lift",
+            "Lift",
+            "Mail this address again? Mail to a dead address, or to someone who complained, harms your "
+            "reputation as a sender. What was held back is not sent.",
+            lambda request, row, data: suppressions.lift(row.workspace_id, row.address_hash, request.user),
+            danger=True,
+        )
+    ]
+
+    def intro(self, request: HttpRequest) -> Intro:
+        pages = {"Suppress an address": "new", "Import CSV": "import", "Past lifts": "lifts"}
+        buttons = [
+            Button(label, reverse(f"admin:engagement_suppression_{name}")) for label, name in pages.items()
+        ]
+        return Intro(f"These addresses are not mailed. {NEVER_EXPIRE}", buttons)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        return queryset.filter(by_address(search_term, "mask")) if search_term else queryset, False
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        """`lift` writes the entry itself, in its own transaction."""
+
+    @admin.display(description="action")
+    def lift(self, row: Suppression) -> str:
+        url = reverse(f"admin:{self._url_name}", args=[row.pk, "lift"])
+        return format_html('<a class="bide-button" href="{}" aria-label="Lift {}">Lift</a>', url, row.mask)
+
+    @admin.action(description="Export as CSV")
+    def export_selected(self, request: HttpRequest, rows: QuerySet[Suppression]) -> HttpResponse | None:
+        return export(request, rows, ["mask", "reason", "source", "workspace", "created_at", "address_hash"])
+
+    def before_operation(self, request: HttpRequest, row: Suppression) -> list[Section]:
+        facts = {
+            "Address": row.mask,
+            "Reason": row.get_reason_display(),
+            "Source": row.source,
+            "Workspace": row.workspace_id,
+            "Since": row.created_at,
+        }
+        return [Facts("Suppression", facts)]
+
+    def sections(self, request: HttpRequest, row: Suppression) -> list[Section]:
+        stops = "Rules send" if row.reason == Reason.UNSUBSCRIBE else "Bide sends"
+        summary = Summary("suppressed", f"{stops} no mail here. {NEVER_EXPIRE}", self.buttons(request, row))
+        return [summary, *self.before_operation(request, row)]
+
+    def get_urls(self) -> list[URLPattern]:
+        views = {"new": self.new_view, "import": self.import_view, "lifts": self.lifts_view}
+        own = [
+            path(f"{name}/", self.admin_site.admin_view(view), name=f"engagement_suppression_{name}")
+            for name, view in views.items()
+        ]
+        return [*own, *super().get_urls()]
+
+    def new_view(self, request: HttpRequest) -> HttpResponse:
+        form = AddForm(request)
+        if form.is_valid():
+            given = form.cleaned_data
+            try:
+                row, added = suppressions.suppress(
+                    given["workspace"], given["address"], Reason(given["reason"]), request.user.get_username()
+                )
+            except Invalid as error:
+                form.add_error("address", str(error))
+            else:
+                messages.success(request, f"{row} {'is now' if added else 'was already'} suppressed.")
+                return redirect(self._list_url)
+        return self.page(request, "Suppress an address", form=form, submit="Suppress", back=self._list_url)
+
+    def import_view(self, request: HttpRequest) -> HttpResponse:
+        form = ImportForm(request)
+        sections: list[Section] = []
+        if form.is_valid():
+            given, source = form.cleaned_data, f"import by {request.user.get_username()}"
+            try:
+                data = given["file"].read(MAX_BYTES + 1)
+                report = import_suppressions(given["workspace"], data, Reason(given["reason"]), source)
+            except Invalid as error:
+                form.add_error("file", str(error))
+            else:
+                cut = f"These are the first {_SHOWN:,}. `bide import_suppressions` lists them all."
+                note = cut if len(report.unused) > _SHOWN else ""
+                unused = Table("Rows not used", ["Line", "Why"], report.unused[:_SHOWN], note=note)
+                sections = [Summary("completed", str(report)), unused]
+        return self.page(
+            request,
+            "Import suppressions",
+            sections=sections,
+            question="Take an export from SendGrid, Mailgun, Postmark, Amazon SES or Mailchimp, or a plain "
+            "list of addresses. Soft bounces and blocks are left out.",
+            form=form,
+            submit="Import",
+            back=self._list_url,
+        )
+
+    def lifts_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        theirs = Q(*(Q(object_id__startswith=f"{name}:") for name in administered(request)), _connector=Q.OR)
+        lifts = audit.entries(Suppression).filter(theirs, action_flag=DELETION)[:_SHOWN]
+        rows = [[entry.action_time, entry.object_repr, entry.user, entry.change_message] for entry in lifts]
+        table = Table("Newest first", ["When", "Address", "By", "What"], rows, "Nothing has been lifted.")
+        return self.page(request, "Past lifts", sections=[table])

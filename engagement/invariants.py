@@ -1,0 +1,36 @@
+from django.db.models import Exists, OuterRef, QuerySet
+
+from engagement.events import APPLY_RULES
+from engagement.models import Event, Message, State
+from engagement.outbox.dispatch import CLAIMS, LINE, SEND
+from recovery.invariants import has_deadline, invariant
+from recovery.models import Deadline
+
+
+@invariant(
+    "A scheduled message has no deadline, and nothing is working through its server's line.",
+    f"Insert a deadline of the kind {SEND.name} on the queue io, keyed by its id.",
+)
+def _forgotten() -> QuerySet[Message]:
+    return Message.objects.filter(
+        ~has_deadline(SEND),
+        ~Exists(Message.objects.filter(server=OuterRef("server"), state=State.SENDING)),
+        ~Exists(Deadline.objects.filter(kind=LINE.name, key=OuterRef("server"))),
+        state=State.SCHEDULED,
+    )
+
+
+@invariant(
+    "A message is being sent under a claim that cannot expire.",
+    f"Insert a deadline of the kind {CLAIMS.kind.name}, keyed by its id.",
+)
+def _claimed_for_ever() -> QuerySet[Message]:
+    return Message.objects.filter(~has_deadline(CLAIMS.kind), state=State.SENDING)
+
+
+@invariant(
+    "An event has no deadline to show it to the rules.",
+    f"Insert a deadline of the kind {APPLY_RULES.name}, keyed by its id.",
+)
+def _unseen() -> QuerySet[Event]:
+    return Event.objects.filter(~has_deadline(APPLY_RULES))

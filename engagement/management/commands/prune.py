@@ -1,0 +1,40 @@
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from engagement.models import Retention
+from engagement.retention.pruning import Pass, prune_once
+from engagement.retention.tables import TABLES, Table
+from recovery.management.base import BideCommand
+
+
+class Command(BideCommand):
+    help = "Delete what is past its horizon, as the nightly prune does."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--dry-run", action="store_true", help="only count what would be deleted")
+
+    def handle(self, dry_run: bool, **_: Any) -> None:
+        retention, failed = Retention.current(), []
+        for table in TABLES.values():
+            if (days := table.days(retention)) is None:
+                said = "kept for ever"
+            elif dry_run:
+                said = f"would delete {table.expired(retention).count():,} older than {days} days"
+            else:
+                done = _prune_whole(table)
+                said = f"deleted {done.deleted:,} older than {days} days"
+                if done.error:
+                    said += f", then failed with {done.error}"
+                    failed.append(table.name)
+            self.stdout.write(f"{table.name}: {said}")
+        if failed:
+            raise CommandError(f"Could not finish {', '.join(failed)}. The other tables were pruned.")
+
+
+def _prune_whole(table: Table) -> Pass:
+    total = Pass(more=True)
+    while total.more:
+        done = prune_once(table)
+        total = Pass(total.deleted + done.deleted, done.more, done.error)
+    return total

@@ -1,0 +1,129 @@
+"""The tables that have a horizon, and which of their rows are past it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import CASCADE, CharField, Exists, Model, OuterRef, QuerySet, UUIDField
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from engagement.models import Cooldown, Message, Retention, Send
+from engagement.models.outbox import PRUNABLE
+from recovery.deadlines.kinds import KINDS
+from recovery.invariants import has_deadline
+from recovery.models import Call, Evidence, RecoveryAction, Run
+from recovery.models.actions import ActionState
+from recovery.models.runs import FINISHED, Segment
+from recovery.transfers.models import Publication
+
+RUNS_SETTING = "finished_runs_retain_days"
+TABLES: dict[str, "Table"] = {}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` gives those that age may remove, and `column` is the time that they age from."""
+
+    name: str
+    pruned: str
+    rows: Callable[[], QuerySet[Any]]
+    column: str
+    setting: str
+    reviewed: bool = True  # whether evidence and recovery actions can name its rows
+
+    def __post_init__(self) -> None:
+        TABLES[self.name] = self
+
+    def days(self, retention: Retention) -> int | None:
+        days: int | None = getattr(retention, self.setting)
+        return days
+
+    def expired(self, retention: Retention) -> QuerySet[Any]:
+        if (days := self.days(retention)) is None:
+            return self.rows().none()
+        horizon = timezone.now() - timedelta(days=days)
+        return self.rows().filter(**{f"{self.column}__lt": horizon}).order_by(self.column)
+
+    def remove(self, keys: list[Any]) -> None:
+        doomed = self.rows().model._base_manager.filter(pk__in=keys)
+        if self.reviewed:
+            for rows in _with_dependants(doomed):
+                subjects = rows.values(subject_id=Cast("pk", CharField()))
+                Evidence.objects.filter(subject__in=subjects).delete()
+                RecoveryAction.objects.filter(state=ActionState.RESOLVED, subject__in=subjects).delete()
+        doomed.only("pk").delete()
+
+
+def with_finished_runs(name: str, pruned: str, rows: Callable[[], QuerySet[Any]], column: str) -> None:
+    """Give the horizon of finished runs to another app's finished rows that hang on no run."""
+    Table(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
+
+
+def _cascades(model: type[Model]) -> Iterator[tuple[Any, str]]:
+    """Each model whose rows are deleted with this one's, and the field that ties them."""
+    for relation in model._meta.get_fields(include_hidden=True):
+        if getattr(relation, "on_delete", None) is CASCADE and relation.related_model is not model:
+            yield relation.related_model, relation.remote_field.name  # type: ignore[union-attr]
+
+
+def _with_dependants(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
+    key = rows.model._meta.pk
+    if isinstance(getattr(key, "target_field", key), UUIDField):  # a number could be any table's
+        yield rows
+    for model, field in _cascades(rows.model):
+        yield from _with_dependants(model._base_manager.filter(**{f"{field}__in": rows}))
+
+
+def _under_review() -> Exists:
+    subject = Cast(OuterRef("pk"), CharField())
+    return Exists(RecoveryAction.objects.filter(state=ActionState.OPEN, subject=subject))
+
+
+def _finished_runs() -> QuerySet[Run]:
+    """Less those that something still needs: an operator, an effect in flight, a live parent, a deadline."""
+    pending = has_deadline(*KINDS.values())
+    parents = Call.objects.filter(id=OuterRef("parent_call_id"))
+    runs = Run.objects.filter(
+        ~Exists(RecoveryAction.objects.filter(run=OuterRef("pk"), state=ActionState.OPEN)),
+        ~Exists(Call.objects.filter(run=OuterRef("pk"), attempt_id__isnull=False)),
+        ~Exists(parents.exclude(run__status__in=FINISHED)),
+        ~pending,
+        status__in=FINISHED,
+    )
+    for model, field in _cascades(Run):
+        if model not in (Call, Segment, RecoveryAction):
+            runs = runs.exclude(Exists(model._base_manager.filter(pending, **{field: OuterRef("pk")})))
+    return runs
+
+
+SENDS = Table(
+    "engagement_sends", "Every row.", Send.objects.all, "created_at", "engagement_sends_retain_days", False
+)
+COOLDOWNS = Table(
+    "engagement_cooldowns",
+    "By when it last fired.",
+    Cooldown.objects.all,
+    "last_fired_at",
+    "engagement_cooldowns_retain_days",
+    False,
+)
+OUTBOX = Table(
+    "engagement_outbox",
+    "Sent, failed, cancelled and suppressed messages, and unknown ones once reviewed. Never one still to be "
+    "sent.",
+    lambda: Message.objects.filter(PRUNABLE),
+    "created_at",
+    "engagement_outbox_retain_days",
+)
+RUNS = Table(
+    "bide_run",
+    "Finished runs, with their tasks and receipts. Never a live run, or one with an open recovery action.",
+    _finished_runs,
+    "finished_at",
+    RUNS_SETTING,
+)
+with_finished_runs(
+    Publication._meta.db_table, "Finished file transfers.", Publication.objects.all, "finished_at"
+)

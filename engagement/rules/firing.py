@@ -1,0 +1,134 @@
+"""What one rule does with one event: queue a message for each recipient, or log why not."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from engagement.models import Cooldown, Event, Hold, Message, Rule, Send
+from engagement.models.sends import HELD
+from engagement.outbox.queueing import MAX_SUBJECT, Origin, hold, queue
+from engagement.recipients import Recipient, resolve
+from recovery.errors import Invalid, storable
+from recovery.values import digest, shown
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A rule's message for one event."""
+
+    rule: Rule
+    event: Event
+    variables: dict[str, Any]
+    subject: str
+    body: str
+
+    @classmethod
+    def of(cls, rule: Rule, event: Event) -> "Draft":
+        from engagement.rules.templates import MOST_TEXT, render
+
+        data = shown(event.data)
+        variables = {**data, "data": data, "event": event.name}
+        subject = storable(" ".join(render(rule.subject, variables, "subject").split()), MAX_SUBJECT // 4)
+        return cls(rule, event, variables, subject, storable(render(rule.body, variables, "body"), MOST_TEXT))
+
+    def recipients(self, entry: str) -> list[Recipient]:
+        """Each entry is rendered alone, so an event's data can fill in a recipient but not add one."""
+        from engagement.rules.templates import render
+
+        return recipients_of(self.rule, render(entry, self.variables, "recipients"))
+
+    def queue(self, recipient: Recipient, origin: Origin, delay: int = 0) -> Message:
+        rule, event = self.rule, self.event
+        announcement = {
+            "type": event.name,
+            "timestamp": event.created_at.isoformat(),
+            "subject": self.subject,
+            "body": self.body,
+            "data": self.variables["data"],
+        }
+        return queue(
+            recipient.channel,
+            recipient.address,
+            self.subject,
+            self.body,
+            payload=announcement if recipient.channel == "webhook" else None,
+            workspace=rule.workspace_id,
+            at=timezone.now() + timedelta(seconds=delay) if delay else None,
+            unsubscribable=recipient.channel == "email",
+            repeat_unknown=rule.repeat_unknown,
+            origin=origin,
+        )
+
+
+def entries(recipients: str) -> list[str]:
+    """One a line. Commas and semicolons separate too, except in a template, a URL or a quoted name."""
+    parts = [
+        part
+        for line in recipients.splitlines()
+        for part in ([line] if "{" in line or "://" in line else re.findall(r'(?:"[^"]*"|[^,;])+', line))
+    ]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def recipients_of(rule: Rule, text: str) -> list[Recipient]:
+    found = resolve(text, rule.workspace_id, rule.channel)
+    if any(recipient.channel != rule.channel for recipient in found):
+        raise Invalid("to", f"it is not on the rule's channel, {rule.channel}")
+    return found
+
+
+def fire(rule: Rule, event: Event) -> None:
+    """The caller holds the rule's lock, so concurrent fires cannot pass a cooldown or the ceiling."""
+    origin = Origin(rule.id, rule.name, event.name, event.id)
+
+    def held(mask: str, why: Hold, detail: object) -> None:
+        hold(rule.workspace_id, rule.channel, mask, why, str(detail), origin)
+
+    try:
+        draft = Draft.of(rule, event)
+    except Invalid as error:
+        return held("everyone", Hold.TEMPLATE, error)
+    everyone = {}
+    for number, entry in enumerate(entries(rule.recipients), 1):
+        try:
+            if not (found := draft.recipients(entry)):
+                raise Invalid("to", "nobody there has an e-mail address")
+            everyone |= {recipient.identity: recipient for recipient in found}
+        except Invalid as error:
+            held(f"recipient {number}", Hold.RECIPIENT, error)
+    room = _room(rule, len(everyone))
+    for identity, recipient in everyone.items():
+        key = digest(json.dumps([identity, event.subject or draft.subject]))
+        if _is_cooling(rule, key):
+            detail = f"It had this subject within the last {rule.cooldown_seconds:,} s."
+            held(recipient.mask, Hold.COOLDOWN, detail)
+        elif room <= 0:
+            held(recipient.mask, Hold.CEILING, f"The rule has reached {rule.hourly_ceiling:,} in an hour.")
+        else:
+            try:
+                draft.queue(recipient, origin, rule.delay_seconds)
+            except Invalid as error:
+                held(recipient.mask, Hold.TEMPLATE, error)
+                continue
+            room -= 1
+            if rule.cooldown_seconds:
+                Cooldown.objects.update_or_create(
+                    rule=rule, key=key, defaults={"last_fired_at": timezone.now()}
+                )
+
+
+def _room(rule: Rule, wanted: int) -> int:
+    if rule.hourly_ceiling is None:
+        return wanted
+    recent = Send.objects.filter(rule_id=rule.id, created_at__gt=timezone.now() - timedelta(hours=1))
+    return rule.hourly_ceiling - recent.exclude(status=HELD).count()
+
+
+def _is_cooling(rule: Rule, key: str) -> bool:
+    since = timezone.now() - timedelta(seconds=rule.cooldown_seconds)
+    recent = Cooldown.objects.filter(rule=rule, key=key, last_fired_at__gt=since)
+    return rule.cooldown_seconds > 0 and recent.exists()

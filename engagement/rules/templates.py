@@ -1,0 +1,95 @@
+"""Rules' templates. Liquid sees only the plain data that it is given, and its work is bounded here."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache, wraps
+from typing import Any
+
+from liquid import BoundTemplate, Environment, RenderContext
+from liquid.builtin.expressions.primitive import IntegerLiteral, RangeLiteral
+from liquid.exceptions import LiquidError
+
+from recovery.errors import Invalid
+
+MOST_TURNS = 10_000
+MOST_TEXT = 1_000_000
+
+
+class _Sandbox(Environment):
+    loop_iteration_limit = MOST_TURNS
+    local_namespace_limit = MOST_TEXT
+    output_stream_limit = MOST_TEXT
+
+
+def _bounded(function: Callable[..., Any], growth: Callable[..., int]) -> Callable[..., Any]:
+    """Liquid's own limits apply only once a filter has built its result."""
+
+    @wraps(function)
+    def checked(value: Any, *arguments: Any, **options: Any) -> Any:
+        if arguments and growth(value, *arguments) > MOST_TEXT:
+            raise OverflowError
+        return function(value, *arguments, **options)
+
+    return checked
+
+
+@cache
+def _environment() -> Environment:
+    sandbox = _Sandbox()
+    for name in ("include", "render"):
+        del sandbox.tags[name]
+    growths: dict[str, Callable[..., int]] = {
+        "replace": lambda value, old, new="": str(value).count(str(old)) * len(str(new)),
+        "join": lambda value, glue: len(value) * len(str(glue)) if isinstance(value, list | range) else 0,
+        **dict.fromkeys(
+            ["append", "prepend", "concat"], lambda value, more: len(str(value)) + len(str(more))
+        ),
+    }
+    for name, growth in growths.items():
+        sandbox.filters[name] = _bounded(sandbox.filters[name], growth)
+    return sandbox
+
+
+def _expressions(nodes: Any, context: RenderContext) -> Iterator[Any]:
+    for node in nodes:
+        waiting = list(node.expressions())
+        while waiting:
+            expression = waiting.pop()
+            waiting += expression.children()
+            yield expression
+        yield from _expressions(node.children(context), context)
+
+
+@lru_cache(maxsize=256)
+def parse(source: str, field: str) -> BoundTemplate:
+    try:
+        template = _environment().from_string(source)
+    except (LiquidError, RecursionError) as error:
+        raise Invalid(field, _fault(error)) from None
+    for part in _expressions(template.nodes, RenderContext(template)):
+        if isinstance(part, RangeLiteral) and not all(
+            isinstance(end, IntegerLiteral) and abs(end.value) <= MOST_TURNS for end in part.children()
+        ):
+            raise Invalid(field, f"a range must be two plain numbers, each at most {MOST_TURNS:,}")
+    return template
+
+
+def render(source: str, variables: Mapping[str, Any], field: str) -> str:
+    template = parse(source, field)
+    try:
+        return template.render(variables)
+    except OverflowError:
+        raise Invalid(field, f"it builds more than {MOST_TEXT:,} characters") from None
+    except Exception as error:
+        # The type alone, since a filter's message may quote the event's data.
+        raise Invalid(field, f"it could not be rendered ({type(error).__name__})") from None
+
+
+def _fault(error: Exception) -> str:
+    token = getattr(error, "token", None)
+    line = token.source.count("\n", 0, token.start_index) + 1 if token and token.start_index >= 0 else 0
+    return f"{getattr(error, 'message', 'it is nested too deeply')}{f', on line {line}' if line else ''}"
+
+
+def variables(source: str) -> list[list[str]]:
+    """The path of each variable that a template takes from its data."""
+    return [list(map(str, path)) for path in parse(source, "template").global_variable_segments()]

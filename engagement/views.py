@@ -1,0 +1,75 @@
+"""The pages outside the admin: unsubscribing, providers' reports, and the mailbox."""
+
+from django.conf import settings
+from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import resolve
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods, require_safe
+
+from engagement import mailbox, suppressions
+from engagement.bounces import take_report
+from engagement.models import Message, Reason, Suppression
+from engagement.unsubscribing import read_token, with_footer
+from recovery.api.base import problem
+from recovery.errors import NotFound
+
+
+@csrf_exempt  # mail providers post here with no cookie, and the token is the proof
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
+    """Only POST changes anything, since scanners follow links."""
+    page = "bide/engagement/unsubscribe.html"
+    try:
+        workspace, address_hash, mask = read_token(token)
+    except NotFound as error:
+        return render(request, page, {"error": error}, status=404)
+    if request.method == "POST":
+        row = Suppression(address_hash=address_hash, mask=mask, reason=Reason.UNSUBSCRIBE, source="link")
+        suppressions.add(workspace, [row])
+    return render(request, page, {"mask": mask, "done": request.method == "POST"})
+
+
+@csrf_exempt
+@require_http_methods(["HEAD", "POST"])
+def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
+    from anymail.exceptions import AnymailError, AnymailWebhookValidationFailure
+
+    # Anymail would only warn, and let anybody suppress any address.
+    if not getattr(settings, "ANYMAIL", {}).get("WEBHOOK_SECRET"):
+        return problem(403, "forbidden", "Set BIDE_EMAIL_WEBHOOK_SECRET before taking a provider's reports.")
+    found = resolve(f"/{provider}/{'' if provider == 'mandrill' else 'tracking/'}", "anymail.urls")
+    if request.method == "HEAD":
+        return HttpResponse()
+    view = found.func.view_class()  # type: ignore[attr-defined]
+    try:
+        view.run_validators(request)
+        for event in view.parse_events(request):
+            take_report(view.esp_name, event)
+    except AnymailWebhookValidationFailure:
+        refusal = problem(401, "unauthorized", "Send the webhook secret as basic authentication.")
+        refusal["WWW-Authenticate"] = 'Basic realm="Bide"'
+        return refusal
+    except (AnymailError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return problem(400, "bad_request", f"This is not a report from {view.esp_name}.")
+    return HttpResponse()
+
+
+@never_cache
+@require_safe
+@login_required
+def read_mailbox(request: HttpRequest) -> HttpResponse:
+    """It stands in for every recipient's inbox, secret links included, so it is for superusers."""
+    if not mailbox.in_use():
+        raise Http404
+    if not getattr(request.user, "is_superuser", False):
+        raise PermissionDenied
+    kept = Message.objects.filter(channel="email", receipt=mailbox.RECEIPT).order_by("-id")
+    page = Paginator(kept, 20).get_page(request.GET.get("page"))
+    mails = [(message, with_footer(message)) for message in page]
+    return render(request, "bide/engagement/mailbox.html", {"page": page, "mails": mails})
