@@ -7,7 +7,8 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import Count, QuerySet, Sum
 
-from sync.chunking import Passage, key_of, passages
+from sync.chunking import Passage, passages
+from sync.mirror import Entry
 from sync.models import Commit, File, Repository
 from sync.models.index import Skip
 from sync.words import CONFIGURATION, words
@@ -22,20 +23,19 @@ _INSERT_CHUNKS = f"""
 
 @dataclass
 class Draft:
-    """A file made ready outside any transaction. With no version, the path is removed."""
+    """A file made ready outside any transaction."""
 
-    path: bytes
-    version: str
+    entry: Entry
     skipped: str = ""
     chunks: list[tuple[Passage, str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, path: bytes, version: str, content: bytes) -> "Draft":
+    def of(cls, entry: Entry, content: bytes) -> "Draft":
         if b"\0" in content:
-            return cls(path, version, Skip.BINARY)
+            return cls(entry, Skip.BINARY)
         if content.startswith(b"version https://git-lfs.github.com/spec/"):
-            return cls(path, version, Skip.LINKED)
-        draft = cls(path, version)
+            return cls(entry, Skip.LINKED)
+        draft = cls(entry)
         place = words(draft.shown_path[-500:])
         text = content.decode("utf-8-sig", errors="replace")
         draft.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
@@ -43,7 +43,7 @@ class Draft:
 
     @property
     def shown_path(self) -> str:
-        return self.path.decode(errors="backslashreplace")
+        return self.entry.path.decode(errors="backslashreplace")
 
 
 def next_files(repository_id: UUID) -> QuerySet[File]:
@@ -53,15 +53,15 @@ def next_files(repository_id: UUID) -> QuerySet[File]:
 
 def save_files(repository: Repository, drafts: Sequence[Draft]) -> None:
     edition = repository.edition + 1
-    replaced = next_files(repository.id).filter(path_key__in=[key_of(draft.path) for draft in drafts])
+    replaced = next_files(repository.id).filter(path_key__in=[draft.entry.key for draft in drafts])
     replaced.update(removed_in=edition)
-    added = [draft for draft in drafts if draft.version]
+    added = [draft for draft in drafts if draft.entry.version]
     files = File.objects.bulk_create(
         File(
             repository_id=repository.id,
             path=draft.shown_path,
-            path_key=key_of(draft.path),
-            version=draft.version,
+            path_key=draft.entry.key,
+            version=draft.entry.version,
             skipped=draft.skipped,
             chunk_count=len(draft.chunks),
             added_in=edition,

@@ -60,10 +60,8 @@ def _embed(texts: Sequence[str], give_up: float) -> list[Vector]:
 def endpoint(url: str) -> str:
     """The server's address, its base URL and the full one all work."""
     parts = urllib3.util.parse_url(url)
-    base = (
-        (parts.path or "").rstrip("/").removesuffix("/embeddings") if parts.path not in (None, "/") else "/v1"
-    )
-    return parts._replace(path=f"{base}/embeddings").url
+    base = (parts.path or "").rstrip("/") or "/v1"
+    return parts._replace(path=base.removesuffix("/embeddings") + "/embeddings").url
 
 
 def _ask(texts: Sequence[str], give_up: float) -> list[Vector]:

@@ -1,5 +1,9 @@
-from django.urls import URLPattern, URLResolver
+from django.urls import URLPattern, URLResolver, path
 from ninja import Router
 
-routers: list[Router] = []
-urlpatterns: list[URLPattern | URLResolver] = []
+from sync import api, webhooks
+
+routers: list[Router] = [api.router]
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("hooks/git/<uuid:id>", webhooks.receive_push, name="bide-push")
+]

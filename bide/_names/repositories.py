@@ -1,0 +1,2 @@
+from sync.flows import indexed as indexed, search as search
+from sync.hits import Hit as Hit

@@ -67,6 +67,7 @@ class Chunk(models.Model):
 
     class Meta:
         db_table = "bide_chunk"
+        verbose_name_plural = "search"  # its entry in the admin
         indexes = [
             models.Index(fields=["file"], name="bide_chunk_file"),
             models.Index(fields=["repository", "digest"], name="bide_chunk_digest"),

@@ -1,0 +1,3 @@
+from sync.admin import provider, repositories
+
+__all__ = ["provider", "repositories"]

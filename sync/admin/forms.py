@@ -1,0 +1,67 @@
+from typing import Any
+
+from django import forms
+
+from sync.models import Repository
+from sync.search import MAX_QUERY
+
+_SECRET = {"rows": 2, "autocomplete": "off", "spellcheck": "false"}
+
+
+class WriteOnly(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class RepositoryForm(forms.Form):
+    name = forms.CharField()
+    url = forms.CharField(label="URL", help_text="https://host/path, git@host:path or an allowed local path.")
+    branch = forms.CharField(required=False, help_text="Empty follows the default branch.")
+    username = forms.CharField(required=False, help_text="For HTTPS, where a token alone is not enough.")
+    credential = forms.CharField(
+        required=False,
+        widget=WriteOnly(_SECRET),
+        help_text="A token, or an SSH private key. It is encrypted.",
+    )
+    credential_ref = forms.CharField(
+        label="Credential reference",
+        required=False,
+        help_text="Instead: the name of a file in the workspace's folder of BIDE_SYNC_CREDENTIALS.",
+    )
+    host_key = forms.CharField(
+        label="SSH host key",
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="Empty trusts the first key that the server shows, and keeps it.",
+    )
+
+
+class AddForm(RepositoryForm):
+    def __init__(self, data: Any, workspaces: list[str]) -> None:
+        super().__init__(data, initial={"workspace": "default"})
+        self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])
+
+
+class ChangeForm(RepositoryForm):
+    forget_credential = forms.BooleanField(required=False, label="Forget the stored credential")
+    webhook_secret = forms.CharField(required=False, widget=WriteOnly(_SECRET), label="New webhook secret")
+
+    def __init__(self, data: Any, repository: Repository) -> None:
+        shown = ("name", "url", "branch", "username", "credential_ref", "host_key")
+        super().__init__(data, initial={name: getattr(repository, name) for name in shown})
+
+    def clean(self) -> dict[str, Any]:
+        """Only what was edited."""
+        edited = {name: value for name, value in self.cleaned_data.items() if name in self.changed_data}
+        return {"credential": ""} | edited if edited.pop("forget_credential", False) else edited
+
+
+class SearchForm(forms.Form):
+    q = forms.CharField(label="Words, an identifier or a question", max_length=MAX_QUERY)
+
+    def __init__(self, data: Any, workspaces: list[str]) -> None:
+        super().__init__(data, label_suffix="")
+        if len(workspaces) > 1:
+            self.fields["workspace"] = forms.ChoiceField(
+                choices=[(name, name) for name in workspaces], required=False
+            )

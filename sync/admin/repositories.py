@@ -1,0 +1,203 @@
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from django.utils.safestring import SafeString
+
+from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin.pages import (
+    TONES,
+    Button,
+    Facts,
+    Section,
+    Summary,
+    Table,
+    badge,
+    code,
+    link,
+    page_url,
+    span,
+)
+from recovery.encryption import WrongKey
+from recovery.errors import BideError
+from recovery.models import Role
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+from sync import repositories, schedule
+from sync.admin.forms import AddForm, ChangeForm, SearchForm
+from sync.models import Chunk, IndexWait, Repository
+from sync.models.index import Skip
+from sync.search import search_workspace
+from sync.snapshot import sentence
+from sync.webhooks import webhook_url
+
+TONES.update({"ok": "good", "syncing": "busy", "pending": "warm", "backoff-suppressed": "bad"})
+
+_MOST_WAITS = 50
+
+
+def _switch(enabled: bool) -> Any:
+    return lambda request, row, data: repositories.change_repository(row.id, enabled=enabled)
+
+
+@admin.register(Repository)
+class RepositoryAdmin(StateAdmin):
+    list_display = ["name", "state", "what_is_happening", "workspace_id"]
+    list_select_related = ["episode"]
+    list_filter = ["failure_class", "enabled"]
+    search_fields = ["name", "url"]
+    ordering = ["name"]
+    operations = [
+        Operation(
+            "sync",
+            "Sync now",
+            "Make one attempt now. During a backoff, only its success clears the streak.",
+            lambda request, row, data: repositories.sync_now(row.id),
+            offered=lambda row: row.enabled,
+            role=Role.MEMBER,
+        ),
+        Operation(
+            "edit",
+            "Edit",
+            "Secrets left empty stay as they are, but a move to another host forgets the credential.",
+            lambda request, row, data: repositories.change_repository(row.id, **data),
+            form=ChangeForm,
+        ),
+        Operation(
+            "disable",
+            "Disable",
+            "Stop syncing. The index stays searchable.",
+            _switch(False),
+            lambda row: row.enabled,
+        ),
+        Operation(
+            "enable", "Enable", "Sync now, and then on schedule.", _switch(True), lambda row: not row.enabled
+        ),
+        Operation(
+            "delete",
+            "Delete",
+            "Delete the repository and its index. Runs that wait for it get an error.",
+            lambda request, row, data: repositories.delete_repository(row.id),
+            danger=True,
+        ),
+    ]
+
+    @admin.display(description="Status")
+    def state(self, row: Repository) -> SafeString:
+        return badge(row.status.value)
+
+    def what_is_happening(self, row: Repository) -> str:
+        return sentence(row)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request)
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        form = AddForm(request.POST if request.method == "POST" else None, administered(request))
+        if form.is_valid():
+            try:
+                added = repositories.add_repository(
+                    **{name: text for name, text in form.cleaned_data.items() if text}
+                )
+            except BideError as error:
+                form.add_error(None, str(error))
+            else:
+                self.log_addition(request, added, "Added.")
+                return redirect(page_url(added))
+        return self.page(request, "Add a repository", form=form, submit="Add and sync")
+
+    def sections(self, request: HttpRequest, row: Repository) -> list[Section]:
+        failures = row.consecutive_failures
+        recovery = schedule.recovery_state(row, row.episode)
+        search = Button("Search", f"{reverse('admin:sync_chunk_changelist')}?workspace={row.workspace_id}")
+        timing = {
+            "Recovery state": recovery and recovery.value,
+            "Stop reason": row.stop_reason,
+            "Class of failure": row.failure_class,
+            "Consecutive failures": failures,
+            "Backoff multiplier": f"{schedule.backoff_multiplier(failures):,}",
+            "Effective cadence": span(schedule.effective_cadence(failures)),
+            "Next due": row.next_due_at,
+            "Next probe": row.episode.next_probe_at if row.episode else None,
+            "Gap between grants": span(row.grant_gap) if row.grant_gap else None,
+            "Access readiness": row.access_readiness,
+        }
+        index = {
+            "Last ingested revision": row.last_ingested_rev or "none yet",
+            "Last synced": row.synced_at,
+            "Files": row.counts.get("files"),
+            "Passages": row.counts.get("chunks"),
+            **{f"Skipped as {kind}": row.counts.get(kind) or None for kind in Skip.values},
+            "Embedded with": row.space,
+        }
+        return [
+            Summary(row.status.value, sentence(row), [search, *self.buttons(request, row)]),
+            Facts("Schedule", timing),
+            Facts("Index", index),
+            self._source(request, row),
+            _waits(row),
+        ]
+
+    def _source(self, request: HttpRequest, row: Repository) -> Facts:
+        stored = Repository.objects.filter(id=row.id).exclude(credential="").exists()
+        try:
+            secret = row.webhook_secret if self.may(request, row) else None
+        except WrongKey as error:
+            secret = str(error)
+        facts = {
+            "URL": row.url,
+            "Branch": row.branch or f"{row.tracked_branch} (the default)".strip(),
+            "Credential": "stored, encrypted" if stored else row.credential_ref,
+            "SSH host key": row.host_key,
+            "Webhook URL": webhook_url(row),
+            "Webhook secret": secret,
+            "Workspace": row.workspace_id,
+        }
+        return Facts("Source", facts)
+
+
+def _waits(repository: Repository) -> Table:
+    waits = IndexWait.objects.filter(repository=repository).select_related("wait__run").order_by("wait_id")
+    rows = [
+        [link(row.wait.run), str(row), row.wait.created_at, row.wait.due_at] for row in waits[:_MOST_WAITS]
+    ]
+    note = f"The oldest {_MOST_WAITS} are shown." if len(rows) == _MOST_WAITS else ""
+    return Table("Waiting runs", ["Run", "Waits for", "Since", "Times out"], rows, note=note)
+
+
+@dataclass
+class SearchBox:
+    form: forms.Form
+    template = "bide/admin/search.html"
+
+
+@admin.register(Chunk)
+class SearchAdmin(StateAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [path("", self.admin_site.admin_view(self.changelist_view), name="sync_chunk_changelist")]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        workspaces = sorted(administered(request, Role.VIEWER), key=lambda name: name != DEFAULT_WORKSPACE)
+        if not workspaces:
+            raise PermissionDenied
+        form = SearchForm(request.GET if "q" in request.GET else None, workspaces)
+        form.initial["workspace"] = request.GET.get("workspace")
+        sections: list[Any] = [SearchBox(form)]
+        if form.is_valid():
+            found = search_workspace(
+                form.cleaned_data.get("workspace") or workspaces[0], form.cleaned_data["q"], limit=20
+            )
+            rows = [
+                [hit.repository, hit.path, "{}-{}".format(*hit.lines), hit.revision[:8], code(hit.snippet)]
+                for hit in found.items
+            ]
+            headers = ["Repository", "Path", "Lines", "Revision", "Passage"]
+            empty = "Nothing matches. Try fewer words, and check that the repository has synced."
+            sections.append(Table(f"Results ({found.mode})", headers, rows, empty, found.note))
+        return self.page(request, "Search", sections=sections)

@@ -1,0 +1,53 @@
+"""What flow code may call. `search` also works outside a flow."""
+
+from datetime import datetime
+from uuid import UUID
+
+from recovery.durations import Duration
+from recovery.flows import timeout_at
+from recovery.runs.context import current_workspace
+from recovery.runs.definitions import step
+from recovery.runs.recording import wait_for
+from recovery.values import checked_text
+from sync.hits import Hit
+from sync.search import search_workspace
+from sync.waits import INDEX, open_wait, parse_revision
+
+
+def _name(repo: str | UUID) -> str:
+    return checked_text(str(repo) if isinstance(repo, UUID) else repo, "repo")
+
+
+def indexed(
+    repo: str | UUID,
+    revision: str | None = None,
+    timeout: Duration | datetime | None = None,
+    *,
+    name: str = "indexed",
+) -> str:
+    """Park until the index holds this commit or a descendant, or with no revision until the first sync.
+
+    Returns the revision that is indexed. Raises `TimedOut`, or `Gone` if the repository is deleted.
+    """
+    repository, wanted = _name(repo), parse_revision(revision)
+    reached: str = wait_for(
+        INDEX,
+        name,
+        {"repo": repository, "revision": wanted},
+        summary=f"the repository “{repository}” to be indexed" + (f" at {wanted[:12]}" if wanted else ""),
+        due_at=timeout_at(timeout),
+        opened=lambda lease, wait: open_wait(lease.workspace, wait.id, repository, wanted),
+    )
+    return reached
+
+
+def search(
+    query: str, *, repo: str | UUID | None = None, limit: int = 10, workspace: str | None = None
+) -> list[Hit]:
+    """The best passages first. In a flow it is a step, so a replay sees the same ones."""
+    return _search(query, None if repo is None else _name(repo), limit, current_workspace(workspace))
+
+
+@step(name="search")
+def _search(query: str, repo: str | None, limit: int, workspace: str) -> list[Hit]:
+    return search_workspace(workspace, query, repository=repo, limit=limit).items

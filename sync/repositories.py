@@ -1,0 +1,171 @@
+"""What people and webhooks do to a repository."""
+
+import base64
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+
+from recovery.deadlines.arming import arm, disarm
+from recovery.errors import Conflict, Invalid, NotFound
+from recovery.transactions import transition
+from recovery.values import checked_text
+from sync import canary
+from sync.addresses import parse_address, parse_branch
+from sync.locks import lock_repository, lock_schedule
+from sync.models import Repository, Space
+from sync.models.repositories import Readiness
+from sync.remote import HOST_KEY
+from sync.syncing import CLAIMS, DUE, save_schedule
+from sync.tidying import TIDY
+from sync.waits import FAN_OUT
+
+_MAX_SECRET = 20_000
+_CONNECTION = ("url", "branch", "username", "credential_ref", "host_key", "enabled")
+
+
+def _locked(repository_id: UUID) -> Repository:
+    repository = lock_repository(repository_id)
+    if repository is None:
+        raise NotFound("The repository has been deleted.")
+    return repository
+
+
+@transition
+def add_repository(workspace: str, name: str, url: str, **given: Any) -> Repository:
+    """Its first sync is due at once."""
+    lock_schedule()
+    secret = f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
+    repository = Repository(workspace_id=workspace, webhook_secret=secret)
+    _apply(repository, {"name": name, "url": url, **given})
+    save_schedule(repository)
+    return repository
+
+
+@transition
+def change_repository(repository_id: UUID, **given: Any) -> Repository:
+    """A change to how it is reached ends the sync under way and makes one attempt. The streak stays."""
+    repository = _locked(repository_id)
+    before = [getattr(repository, name) for name in _CONNECTION]
+    _apply(repository, given)
+    if "credential" in given or before != [getattr(repository, name) for name in _CONNECTION]:
+        CLAIMS.clear(repository)
+        repository.phase, repository.attempts, repository.scheduled_at = "", 0, timezone.now()
+        repository.access_readiness, repository.sync_again = Readiness.UNKNOWN, False
+    if not repository.enabled:
+        canary.leave(repository)
+    save_schedule(repository)
+    return repository
+
+
+def _apply(repository: Repository, given: Mapping[str, Any]) -> None:
+    if "name" in given:
+        repository.name = _free_name(repository, given["name"])
+    if "branch" in given:
+        repository.branch = parse_branch(given["branch"])
+    if "enabled" in given:
+        repository.enabled = given["enabled"]
+    if "url" in given:
+        _move(repository, given["url"])
+    if "username" in given:
+        repository.username = checked_text(given["username"], "username", blank=True).strip()
+    if given.get("credential") and given.get("credential_ref"):
+        raise Invalid("credential", "give it or credential_ref, not both")
+    if "credential_ref" in given:
+        reference = given["credential_ref"].strip()
+        if not re.fullmatch(r"(\w[\w.-]{0,99})?", reference, re.ASCII):
+            raise Invalid("credential_ref", "it is a file's name, of letters, digits, dots, - and _")
+        repository.credential_ref = reference
+        if reference:
+            repository.credential = ""
+    if "credential" in given:
+        repository.credential = checked_text(
+            given["credential"], "credential", _MAX_SECRET, blank=True
+        ).strip()
+        if repository.credential:
+            repository.credential_ref = ""
+    if "host_key" in given:
+        keys = HOST_KEY.findall(checked_text(given["host_key"], "host_key", _MAX_SECRET, blank=True))
+        if given["host_key"].strip() and not keys:
+            raise Invalid("host_key", "give lines as ssh-keyscan prints them, such as ssh-ed25519 AAAA…")
+        repository.host_key = "\n".join(keys)
+    if "webhook_secret" in given:
+        repository.webhook_secret = checked_text(given["webhook_secret"], "webhook_secret").strip()
+
+
+def _free_name(repository: Repository, given: str) -> str:
+    name = checked_text(given, "name", 100).strip()
+    others = Repository.objects.filter(workspace_id=repository.workspace_id).exclude(id=repository.id)
+    for other in others.filter(name__iexact=name):
+        raise Conflict(f"The workspace already has a repository named {other.name}.", id=other.id)
+    return name
+
+
+def _move(repository: Repository, url: str) -> None:
+    if repository.url and url == repository.url:
+        return
+    address = parse_address(url)
+    if address.host != repository.host:  # a stored secret is never sent to another host
+        repository.username = repository.credential = repository.credential_ref = repository.host_key = ""
+    repository.url, repository.host = address.url, address.host
+    if address.password:
+        repository.username = checked_text(address.username, "url", blank=True)
+        repository.credential, repository.credential_ref = address.password, ""
+    elif re.match(r"gh[a-z]_|github_pat_|glpat-|\w{32}", address.username):  # a token with no user name
+        repository.credential, repository.credential_ref = address.username, ""
+    elif address.username:
+        repository.username = checked_text(address.username, "url")
+
+
+@transition
+def delete_repository(repository_id: UUID) -> None:
+    """It leaves search at once. Its index is removed, and its waits are ended, by deadline."""
+    repository = _locked(repository_id)
+    canary.leave(repository)
+    CLAIMS.clear(repository)
+    Repository.objects.filter(id=repository_id).delete()
+    disarm(DUE, repository_id)
+    for kind in (TIDY, FAN_OUT):
+        arm(kind, repository_id, workspace=repository.workspace_id)
+
+
+@transition
+def sync_now(repository_id: UUID) -> Repository:
+    """One attempt, even during a backoff. Only its result changes the streak."""
+    repository = _locked(repository_id)
+    if not repository.enabled:
+        raise Conflict("The repository is disabled. Enable it first.")
+    _bring_forward(repository)
+    return repository
+
+
+@transition
+def pushed(repository_id: UUID, ref: str, revision: str) -> str:
+    """Says what became of the push: `scheduled`, `deferred` or `ignored`."""
+    repository = _locked(repository_id)
+    branch = repository.branch or repository.tracked_branch
+    if not repository.enabled or (branch and ref != f"refs/heads/{branch}"):
+        return "ignored"
+    if revision == repository.last_ingested_rev and not repository.target_rev and not repository.phase:
+        return "ignored"
+    if repository.consecutive_failures and not repository.phase:
+        return "deferred"
+    _bring_forward(repository)
+    return "scheduled"
+
+
+def _bring_forward(repository: Repository) -> None:
+    if repository.phase:  # it may have fetched already, so another follows if it succeeds
+        repository.sync_again = True
+    else:
+        repository.scheduled_at = min(repository.scheduled_at, timezone.now())
+    save_schedule(repository)
+
+
+@transition
+def embed_again() -> None:
+    """For a model that has changed under its old name. Each repository re-embeds at its next sync."""
+    Space.objects.update(retired=True)

@@ -1,0 +1,112 @@
+import pytest
+
+import bide
+from recovery.gates import Gate
+from recovery.models import Receipt, Workspace
+from recovery.runs.endings import retry_run
+from sync import repositories, waits
+from sync.models import IndexWait
+from tests.support.flows import as_flow
+
+
+@pytest.fixture
+def wait(flows):
+    @as_flow
+    def waiting(revision: str | None, timeout: str | None) -> str:
+        return bide.indexed("handbook", revision=revision, timeout=timeout)
+
+    return lambda revision=None, timeout=None, **options: flows.start(
+        waiting, {"revision": revision, "timeout": timeout}, **options
+    )
+
+
+def test_an_indexed_revision_returns_at_once(origin, track, wait):
+    older, head = origin.commit({"a": "one"}), origin.commit({"a": "two"})
+    track(origin)
+    for revision in (head, older, f" {older[:7].upper()}\n", None):
+        run = wait(revision)
+        assert (run.result, run.row.segments.count()) == (head, 1)
+
+
+def test_each_waiting_run_gets_one_receipt(origin, track, wait, monkeypatch):
+    monkeypatch.setattr(waits, "_PAGE", 2)
+    repo = track(origin)
+    passed, head = origin.commit({"a": "one"}), origin.commit({"a": "two"})
+    runs, never = [wait(revision) for revision in (head, head, head[:9], passed, passed)], wait("f" * 40)
+    assert runs[0].reason == f"It is waiting for the repository “handbook” to be indexed at {head[:12]}."
+    repo.sync()
+    repo.sync()
+    assert ([run.result for run in runs], never.status) == ([head] * 5, "waiting")
+    assert sorted(Receipt.objects.values_list("wait__run_id", flat=True)) == [run.id for run in runs]
+
+
+def test_a_revision_that_is_not_embedded_yet_does_not_wake(origin, provider, track, wait, flows):
+    revision = origin.commit({"a": "text"})
+    provider.fail()
+    track(origin)
+    runs = [wait(revision), wait()]
+    flows.advance("31s")
+    assert [run.status for run in runs] == ["waiting"] * 2
+    provider.repair()
+    flows.advance("1m")
+    assert [run.result for run in runs] == [revision] * 2
+
+
+def test_a_revision_that_was_forced_away_times_out(origin, track, wait, flows):
+    gone = origin.commit({"a": "one"})
+    repo = track(origin)
+    origin.commit({"a": "two"}, "--amend")
+    repo.sync()
+    run, cancelled = wait(gone, "5m"), wait(gone)
+    flows.cancel(cancelled)
+    flows.advance("5m")
+    assert (run.status, "TimedOut" in run.reason, IndexWait.objects.count()) == ("failed", True, 0)
+
+
+def test_deleting_the_repository_ends_its_waits(origin, track, wait, flows):
+    repo = track(origin)
+    run = wait("f" * 40)
+    repositories.delete_repository(repo.id)
+    flows.settle()
+    assert "Gone: The repository was deleted" in run.reason
+
+
+def test_a_bad_wait_names_its_cause(origin, track, wait):
+    Workspace.objects.create(name="other")
+    track(origin)
+    assert "no repository 'handbook' in the workspace other" in wait(workspace="other").reason
+    assert "not a branch or tag" in wait("main").reason
+
+
+def test_the_gate_stops_new_waits_only(origin, track, wait, flows):
+    repo = track(origin)
+    revision = origin.commit({"a": "needle"})
+    parked = wait(revision)
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(False)
+    refused = wait(revision)
+    repo.sync()
+    assert (parked.result, refused.status) == (revision, "failed")
+    assert "Knowledge lifecycle waits" in refused.reason
+    assert [hit.path for hit in bide.search("needle")] == ["a"]
+
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(True)
+    retry_run(refused.id)
+    flows.settle()
+    assert refused.result == revision
+
+
+def test_a_search_in_a_flow_is_recorded(origin, track, flows):
+    @as_flow
+    def searching() -> list[bide.Hit]:
+        hits = bide.search("needle", repo="handbook")
+        bide.sleep("1m")
+        return hits
+
+    Workspace.objects.create(name="other")
+    revision = origin.commit({"a": "needle"})
+    repo = track(origin, workspace="other")
+    run = flows.start(searching, workspace="other")
+    origin.commit({"a": "gone"})
+    repo.sync()
+    flows.advance("1m")
+    assert run.result == [bide.Hit("handbook", "a", (1, 1), revision, "needle", 1.0)]
