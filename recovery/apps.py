@@ -16,7 +16,14 @@ class RecoveryConfig(AppConfig):
 
     def ready(self) -> None:
         # These register checks, deadline kinds and reviews as they are imported.
-        for module in ("checks", "flows", "runs.activation", "runs.effects", "runs.invariants"):
+        for module in (
+            "checks",
+            "flows",
+            "runs.activation",
+            "runs.effects",
+            "runs.invariants",
+            "control.schedules",
+        ):
             importlib.import_module(f"recovery.{module}")
         for part in ("transfers", "runners"):
             for module in ("models", "flows"):

@@ -7,6 +7,8 @@ from uuid import UUID
 
 from django.utils import timezone
 
+from recovery.control.compensation import compensate
+from recovery.control.evolving import patched, start_over
 from recovery.durations import Duration, parse_moment
 from recovery.errors import Conflict
 from recovery.models import Run
@@ -20,7 +22,20 @@ from recovery.runs.signals import Accepted, accept_signal, checked_correlation, 
 from recovery.runs.starting import RunHandle, start_run
 from recovery.runs.waits import TIMER
 
-__all__ = ["cancel", "child", "gather", "now", "race", "receive", "signal", "sleep", "start"]
+__all__ = [
+    "cancel",
+    "child",
+    "compensate",
+    "gather",
+    "now",
+    "patched",
+    "race",
+    "receive",
+    "signal",
+    "sleep",
+    "start",
+    "start_over",
+]
 
 T = TypeVar("T")
 
@@ -64,8 +79,16 @@ def child(
     found.encode_input(input)
 
     def start_child(lease: Lease, wait: Record) -> None:
-        started_by = Run.objects.values_list("started_by", flat=True).get(id=lease.run_id)
-        start_run(found, input, workspace=lease.workspace, started_by=started_by, parent_call_id=wait.id)
+        parent = Run.objects.only("started_by", "labels", "priority").get(id=lease.run_id)
+        start_run(
+            found,
+            input,
+            workspace=lease.workspace,
+            started_by=parent.started_by_id,
+            parent_call_id=wait.id,
+            labels=parent.labels,
+            priority=found.priority or parent.priority,
+        )
 
     result: T = wait_for(
         CHILD,
@@ -90,17 +113,23 @@ def start(
     *,
     key: str | None = None,
     workspace: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
 ) -> RunHandle[T]:
     """Start a run, in the caller's transaction if there is one. The same key gives the same run."""
     workspace = current_workspace(workspace)
     if in_flow():
-        return RunHandle(*_start(find_flow(flow).name, input, key, workspace))
-    return start_run(flow, input, key=key, workspace=workspace)
+        return RunHandle(*_start(find_flow(flow).name, input, key, workspace, labels, priority))
+    return start_run(flow, input, key=key, workspace=workspace, labels=labels, priority=priority)
 
 
 @step(name="start", retries=3)
-def _start(flow: str, input: Any, key: str | None, workspace: str) -> tuple[UUID, bool]:
-    handle: RunHandle[Any] = start_run(flow, input, key=key or idempotency_key(), workspace=workspace)
+def _start(
+    flow: str, input: Any, key: str | None, workspace: str, labels: Any, priority: int | None
+) -> tuple[UUID, bool]:
+    handle: RunHandle[Any] = start_run(
+        flow, input, key=key or idempotency_key(), workspace=workspace, labels=labels, priority=priority
+    )
     return handle.id, handle.created
 
 

@@ -49,6 +49,12 @@ def persistently(write: Callable[[], T]) -> T:
     return _again(write, lambda error: True, conf().lease.total_seconds())
 
 
+def lock_name(name: str) -> None:
+    """Lock something that has no row, until the transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
 def _contended(error: Exception) -> bool:
     return getattr(error.__cause__, "sqlstate", None) in _CONTENDED
 

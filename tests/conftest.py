@@ -7,6 +7,7 @@ from django.conf import settings
 from hypothesis import settings as hypothesis
 
 from bide._local.services import Postgres, Redis
+from recovery.control.declared import DECLARED
 from recovery.deadlines import broker
 from recovery.runs import definitions
 from tests.support.api import Api
@@ -52,7 +53,13 @@ def django_db_modify_db_settings(postgres, redis_server):
 
 @pytest.fixture(autouse=True)
 def _forget_what_a_test_defined():
-    registries = [definitions.FLOWS, definitions.EFFECT_STEPS, definitions.POLICIES]
+    registries = [
+        definitions.FLOWS,
+        definitions.EFFECT_STEPS,
+        definitions.POLICIES,
+        definitions.STEPS,
+        DECLARED,
+    ]
     before = [dict(registry) for registry in registries]
     broker.state.away_until = 0
     yield

@@ -1,3 +1,4 @@
+from recovery.control.declared import schedule as schedule
 from recovery.errors import (
     BideError as BideError,
     Conflict as Conflict,
@@ -14,14 +15,18 @@ from recovery.errors import (
 from recovery.flows import (
     cancel as cancel,
     child as child,
+    compensate as compensate,
     gather as gather,
     now as now,
+    patched as patched,
     race as race,
     receive as receive,
     signal as signal,
     sleep as sleep,
     start as start,
+    start_over as start_over,
 )
 from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
 from recovery.runs.definitions import effect as effect, flow as flow, step as step
+from recovery.runs.limits import Limit as Limit
 from recovery.worker import install as install

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.http import HttpRequest
 from ninja import Query, Router, Status
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from recovery import hints
 from recovery.api.base import Body, Page, Paging, Text, caller, page
@@ -22,6 +22,8 @@ class StartIn(Body):
     flow: str
     input: dict[str, Any] | None = None
     key: str | None = None
+    labels: dict[str, str] | None = None
+    priority: int | None = None
 
 
 class SignalIn(Body):
@@ -35,6 +37,8 @@ class RunItem(BaseModel, from_attributes=True):
     flow: str
     key: str | None
     status: runs.Status
+    labels: dict[str, str] | None
+    priority: int
     revision: int
     compute_ms: float
     created_at: datetime
@@ -57,6 +61,8 @@ class RunOut(RunItem):
     actions: list[str]
     waits: list[WaitOut]
     parent_id: UUID | None
+    source_id: UUID | None
+    origin: str
     code_version: str
     policy_version: str
 
@@ -71,6 +77,8 @@ def show_run(run: Run) -> RunOut:
         actions=explaining.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in waits],
         parent_id=parent.id if (parent := run.parent) else None,
+        source_id=run.source_id,
+        origin=run.origin,
         code_version=run.code_version,
         policy_version=run.policy_version,
     )
@@ -81,7 +89,13 @@ def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
     """Start a run. A key that already has one gives that run, with 200."""
     who = caller(request, Role.MEMBER)
     handle: RunHandle[Any] = start_run(
-        body.flow, body.input, key=body.key, workspace=who.workspace, started_by=who.user.pk
+        body.flow,
+        body.input,
+        key=body.key,
+        workspace=who.workspace,
+        started_by=who.user.pk,
+        labels=body.labels,
+        priority=body.priority,
     )
     return Status(201 if handle.created else 200, show_run(Run.objects.get(id=handle.id)))
 
@@ -90,12 +104,22 @@ class RunFilter(Paging):
     status: runs.Status | None = None
     flow: Text | None = None
     key: Text | None = None
+    label: list[Text] = Field([], description="NAME=VALUE. It may be repeated.")
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
 
 
 @router.get("/runs", response=Page[RunItem])
 def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
     wanted = query.model_dump(include={"status", "flow", "key"}, exclude_none=True)
     rows = Run.objects.filter(workspace_id=caller(request).workspace, **wanted).defer("input", "result")
+    for label in query.label:
+        name, _, text = label.partition("=")
+        rows = rows.filter(labels__isnull=False, labels__contains={name.strip(): text.strip()})
+    if query.since:
+        rows = rows.filter(created_at__gte=query.since)
+    if query.until:
+        rows = rows.filter(created_at__lt=query.until)
     return page(rows, query, RunItem.model_validate)
 
 
@@ -108,6 +132,26 @@ def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le
         hints.wait_until(stopped.exists, run.id, wait)
         run.refresh_from_db()
     return show_run(run)
+
+
+class CallOut(BaseModel, from_attributes=True):
+    id: UUID
+    kind: str
+    name: str
+    branch: str
+    count: int
+    state: runs.CallState
+    attempts: int
+    stop_reason: str
+    created_at: datetime
+    settled_at: datetime | None
+
+
+@router.get("/runs/{id}/calls", response=Page[CallOut])
+def list_calls(request: HttpRequest, id: str, query: Query[Paging]) -> Page[CallOut]:
+    """The run's history, newest first."""
+    run = caller(request).find(Run.objects.only("id"), id)
+    return page(run.calls.defer("result"), query, CallOut.model_validate)
 
 
 @router.post("/runs/{id}/cancel", response=RunOut)

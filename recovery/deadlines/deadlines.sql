@@ -1,15 +1,20 @@
 -- See recovery/statements.py for how these are named and installed.
 
 -- `plan` is an arming.Plan. A null one arms nothing.
-CREATE OR REPLACE FUNCTION @arm(plan json, p_key text, p_workspace text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @arm(plan json, p_key text, p_workspace text) RETURNS void LANGUAGE bounded AS $$
+DECLARE
+    urgency smallint := 0;
 BEGIN
+    IF plan->>'kind' = 'run.wake' THEN
+        urgency := coalesce((SELECT priority FROM bide_run WHERE id = p_key::uuid), 0);
+    END IF;
     IF plan IS NOT NULL THEN
-        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token)
-        SELECT p.kind, p_key, p_workspace, p.queue, p.due_at, p.look_at, p.token
+        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token, priority)
+        SELECT p.kind, p_key, p_workspace, p.queue, p.due_at, p.look_at, p.token, urgency
         FROM json_to_record(plan) AS p(kind text, queue text, due_at timestamptz, look_at timestamptz, token uuid)
         ON CONFLICT (kind, key) DO UPDATE
         SET queue = excluded.queue, due_at = excluded.due_at, look_at = excluded.look_at,
-            token = excluded.token, failures = 0, last_error = '';
+            token = excluded.token, priority = excluded.priority, failures = 0, last_error = '';
     END IF;
 END $$;
 

@@ -1,4 +1,5 @@
 from recovery.models.actions import Evidence, RecoveryAction
+from recovery.models.control import FlowControl, Schedule, Slot
 from recovery.models.deadlines import Deadline, Pause, Queue
 from recovery.models.operation import Count, Switch
 from recovery.models.runs import Call, Receipt, Run, Segment
@@ -10,6 +11,7 @@ __all__ = [
     "Count",
     "Deadline",
     "Evidence",
+    "FlowControl",
     "Membership",
     "Pause",
     "Queue",
@@ -17,7 +19,9 @@ __all__ = [
     "RecoveryAction",
     "Role",
     "Run",
+    "Schedule",
     "Segment",
+    "Slot",
     "Switch",
     "Workspace",
 ]

@@ -22,6 +22,7 @@ class Deadline(InWorkspace):
     due_at = models.DateTimeField()
     token = models.UUIDField(db_default=RandomUUID())
     look_at = models.DateTimeField(db_default=Now())
+    priority = models.SmallIntegerField(db_default=0)  # a wake-up has its run's
     failures = models.PositiveIntegerField(db_default=0)
     last_error = models.TextField(blank=True, db_default="")
 
@@ -31,7 +32,17 @@ class Deadline(InWorkspace):
             models.UniqueConstraint(fields=["kind", "key"], name="bide_deadline_once"),
             models.CheckConstraint(condition=models.Q(queue__in=Queue.values), name="bide_deadline_queue"),
         ]
-        indexes = [models.Index(fields=["queue", "workspace", "look_at"], name="bide_deadline_look")]
+        indexes = [
+            models.Index(fields=["queue", "workspace", "look_at"], name="bide_deadline_look"),
+            models.Index(
+                fields=["workspace", "id"], condition=models.Q(failures__gt=0), name="bide_deadline_failing"
+            ),
+            models.Index(
+                fields=["workspace", "-priority", "due_at"],
+                condition=models.Q(kind="run.wake"),
+                name="bide_deadline_turn",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -1,6 +1,9 @@
 """A run and its history. Values are JSON text, since jsonb refuses NUL and reorders keys."""
 
+from uuid import UUID
+
 from django.conf import settings
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -23,6 +26,14 @@ class Status(models.TextChoices):
 FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
 
 
+class Origin(models.TextChoices):
+    """How a run came from its `source`."""
+
+    FORK = "fork"
+    CONTINUATION = "continuation"  # its source is the first run of the chain
+    COMPENSATION = "compensation"
+
+
 class Run(Claimable):
     """Its claim is the lease. While it runs, `worker`, `claimed_at` and the versions are its open segment."""
 
@@ -32,6 +43,11 @@ class Run(Claimable):
     status = models.CharField(max_length=16, choices=Status, db_default=Status.QUEUED.value)
     input = models.TextField()
     result = models.TextField(db_default="null")
+    labels = models.JSONField(null=True, blank=True)
+    priority = models.SmallIntegerField(db_default=0)
+    trace = models.CharField(max_length=64, blank=True, db_default="")
+    source_id = models.UUIDField(null=True, blank=True)
+    origin = models.CharField(max_length=16, choices=Origin, blank=True, db_default="")
     revision = models.PositiveIntegerField(db_default=0)
     traceback = models.TextField(blank=True, db_default="")
     retryable = models.BooleanField(db_default=False)
@@ -72,10 +88,29 @@ class Run(Claimable):
                 name="bide_run_lease_only_while_running",
             ),
         ]
-        indexes = [models.Index(fields=["workspace", "status", "id"], name="bide_run_status")]
+        indexes = [
+            models.Index(fields=["workspace", "status", "id"], name="bide_run_status"),
+            models.Index(fields=["workspace", "flow", "id"], name="bide_run_flow"),
+            models.Index(
+                fields=["source_id", "id"], condition=Q(source_id__isnull=False), name="bide_run_source"
+            ),
+            GinIndex(
+                fields=["labels"],
+                opclasses=["jsonb_path_ops"],
+                condition=Q(labels__isnull=False),
+                name="bide_run_labels",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"{self.flow} {self.key or self.id}"
+
+    @property
+    def latest_id(self) -> UUID:
+        """Its own id, or that of the last run that continues it."""
+        first = self.source_id if self.origin == Origin.CONTINUATION else self.id
+        chain = Run.objects.filter(Q(source_id=first), origin=Origin.CONTINUATION).order_by("id")
+        return chain.values_list("id", flat=True).last() or self.id
 
     @property
     def parent(self) -> "Run | None":

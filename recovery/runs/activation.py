@@ -1,22 +1,24 @@
 """One activation of a run: take its lease, replay its flow, and park or finish it."""
 
-from uuid import UUID
+from typing import Any
 
 import structlog
 
 from recovery import hints
+from recovery.control.admission import take_turn
+from recovery.control.evolving import continue_as_new
 from recovery.deadlines.arming import Plan
 from recovery.draining import draining
 from recovery.errors import Invalid, Misuse, describe, frames
 from recovery.models import Call
 from recovery.models.runs import CallState, Closure, Status
-from recovery.runs import hot
+from recovery.runs import hot, tracing
 from recovery.runs.blocking import LEASES, announce_block, hand_back_misfit
 from recovery.runs.definitions import FLOWS
 from recovery.runs.endings import REPORT, end_run
 from recovery.runs.failures import Failure
 from recovery.runs.hot import Lease, Record
-from recovery.runs.replay import Branch, Changed, Drain, Lost, Misfit, Overflow, Replay
+from recovery.runs.replay import Branch, Changed, Drain, Lost, Misfit, Overflow, Replay, StartOver
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 from recovery.transactions import persistently, transition
 
@@ -24,10 +26,19 @@ log = structlog.get_logger(__name__)
 
 
 def activate(key: str, token: str) -> bool:
-    lease = hot.claim_run(UUID(key), token, LEASES.kind)
-    if lease is None:
-        return False
-    with LEASES.renewed(lease.claim), structlog.contextvars.bound_contextvars(run=key):
+    """A wake-up's message buys one turn, which goes to the run that most deserves it: maybe another."""
+    turn = take_turn()
+    if isinstance(turn, Lease):
+        _work_on(turn)
+    return bool(turn)
+
+
+def _work_on(lease: Lease) -> None:
+    with (
+        LEASES.renewed(lease.claim),
+        structlog.contextvars.bound_contextvars(run=str(lease.run_id)),
+        tracing.activation(lease),
+    ):
         try:
             _drive(lease)
         except Lost:
@@ -40,7 +51,9 @@ def activate(key: str, token: str) -> bool:
         except Overflow as halt:
             reason = str(halt)
             persistently(lambda: _fail(lease, reason))
-    return True
+        except StartOver as halt:
+            input = str(halt)
+            persistently(lambda: continue_as_new(lease, input))
 
 
 hot.WAKE.shortcut = activate
@@ -56,8 +69,8 @@ def _drive(lease: Lease) -> None:
             replay = Replay.load(lease)
 
 
-def _run_pass(replay: Replay) -> bool:
-    """Says whether the activation is over."""
+def play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
+    """One pass from the top: the flow's body, and its result or its error."""
     lease = replay.lease
     flow = FLOWS.get(lease.flow)
     if flow is None:
@@ -76,6 +89,12 @@ def _run_pass(replay: Replay) -> bool:
             f"The code reached {replay.deferred} without revisiting the recorded {missed.kind} {missed}. "
             "If that was renamed, pin its old name with name=."
         )
+    return body, result, error
+
+
+def _run_pass(replay: Replay) -> bool:
+    """Says whether the activation is over."""
+    body, result, error = play(replay)
     if replay.deferred:
         return False
     if body.parked:

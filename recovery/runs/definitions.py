@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -16,6 +16,7 @@ from recovery.durations import Duration, parse_duration
 from recovery.errors import Invalid, Misuse
 from recovery.retry import Retry
 from recovery.runs.context import current_branch, in_flow
+from recovery.runs.limits import Limit
 from recovery.values import Codec, canonical, checked_text
 
 P = ParamSpec("P")
@@ -24,6 +25,8 @@ T = TypeVar("T")
 FLOWS: dict[str, "Flow[..., Any]"] = {}
 # To check a result that a reviewer gives. A name that two effects share maps to None.
 EFFECT_STEPS: dict[str, "Step | None"] = {}
+# Every step and effect by its full name, with the function that a flow calls.
+STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}
 POLICIES: dict[str, str] = {}  # each step's retries and timeout, for the policy version
 
 
@@ -47,24 +50,6 @@ class Annotated:
     @functools.cached_property
     def result(self) -> Codec:
         return self._codec(lambda hints: hints.get("return", Any))
-
-
-class Flow(Annotated, Generic[P, T]):
-    """A function that can be started as a run. Called directly, it runs inline."""
-
-    def __init__(self, function: Callable[P, T], name: str | None) -> None:
-        super().__init__(function, name)
-        functools.update_wrapper(self, function, updated=())
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-            raise Misuse(f"The flow {self.name} must be a plain `def`. Its steps may be `async def`.")
-        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
-        if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
-            raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
-        self.file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self.function(*args, **kwargs)
-        return result
 
     @functools.cached_property
     def input(self) -> Codec:
@@ -91,14 +76,50 @@ class Flow(Annotated, Generic[P, T]):
         return text
 
 
+class Flow(Annotated, Generic[P, T]):
+    """A function that can be started as a run. Called directly, it runs inline."""
+
+    internal = False  # Bide's own: nobody may start it by name
+
+    def __init__(
+        self, function: Callable[P, T], name: str | None, limits: Sequence[Limit] = (), priority: int = 0
+    ) -> None:
+        super().__init__(function, name)
+        self.limits, self.priority = tuple(limits), checked_priority(priority)
+        for limit in self.limits:
+            if limit.per is not None and limit.per not in self.signature.parameters:
+                raise Invalid("per", f"{self.name} has no parameter named {limit.per!r}")
+        functools.update_wrapper(self, function, updated=())
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise Misuse(f"The flow {self.name} must be a plain `def`. Its steps may be `async def`.")
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
+            raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
+        self.file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = self.function(*args, **kwargs)
+        return result
+
+
+def checked_priority(priority: Any) -> int:
+    if not isinstance(priority, int) or not -1000 <= priority <= 1000:
+        raise Invalid("priority", "it must be a whole number from -1000 to 1000")
+    return priority
+
+
+def startable() -> list[str]:
+    return sorted(name for name, flow in FLOWS.items() if not flow.internal)
+
+
 def find_flow(flow: "Flow[..., Any] | str") -> "Flow[..., Any]":
     if isinstance(flow, Flow):
         return flow
     if not isinstance(flow, str):
         raise Invalid("flow", "give a function marked with @bide.flow, or its name")
-    if flow in FLOWS:
+    if flow in FLOWS and not FLOWS[flow].internal:
         return FLOWS[flow]
-    near = difflib.get_close_matches(flow[:200].lower(), FLOWS, 1)
+    near = difflib.get_close_matches(flow[:200].lower(), startable(), 1)
     hint = f"did you mean {near[0]}?" if near else "is its module listed in BIDE_FLOWS?"
     raise Invalid("flow", f"there is no flow named {flow[:200]!r}: {hint}")
 
@@ -106,12 +127,24 @@ def find_flow(flow: "Flow[..., Any] | str") -> "Flow[..., Any]":
 @overload
 def flow(function: Callable[P, T], /) -> Flow[P, T]: ...
 @overload
-def flow(*, name: str | None = None) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
-def flow(function: Any = None, /, *, name: str | None = None) -> Any:
-    """Mark a function as a flow. It runs from the top at each resume, so its work belongs in steps."""
+def flow(
+    *, name: str | None = ..., limit: Limit | Sequence[Limit] = ..., priority: int = ...
+) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
+def flow(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    limit: Limit | Sequence[Limit] = (),
+    priority: int = 0,
+) -> Any:
+    """Mark a function as a flow. It runs from the top at each resume, so its work belongs in steps.
+
+    Within a workspace, runs of a higher priority go first.
+    """
 
     def register(function: Callable[P, T]) -> Flow[P, T]:
-        made = Flow(function, name)
+        made = Flow(function, name, [limit] if isinstance(limit, Limit) else limit, priority)
         other = FLOWS.get(made.name, made)
         if other.file != made.file:
             raise Misuse(f"{other.file} and {made.file} both have a flow named {made.name}. Pass name=.")
@@ -150,7 +183,8 @@ class Step(Annotated):
         super().__init__(function, name)
         self.policy = policy
         self.check = check
-        POLICIES[f"{function.__module__}.{self.name}"] = repr(policy)
+        self.full_name = f"{function.__module__}.{self.name}"
+        POLICIES[self.full_name] = repr(policy)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """By name and without defaults, so that a deploy may add a parameter."""
@@ -197,6 +231,7 @@ def step(
 
             return run_step(made, args, kwargs)
 
+        STEPS[made.full_name] = made, call
         return call
 
     return wrap if function is None else wrap(function)
@@ -243,6 +278,7 @@ def effect(
 
             return run_effect(made, args, kwargs)
 
+        STEPS[made.full_name] = made, call
         return call
 
     return wrap if function is None else wrap(function)

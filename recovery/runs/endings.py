@@ -31,6 +31,7 @@ def end_run(run: Run, status: Status, reason: str, **details: object) -> None:
     run.refresh_from_db()
     withdraw_waits(run.calls.all())
     run_stopped.send(Run, run=run)
+    hot.free_slots(run.id)
     disarm(hot.WAKE, run.id)
     if run.parent_call_id:
         arm(REPORT, run.id, workspace=run.workspace_id)
@@ -47,7 +48,10 @@ def _locked(run_id: UUID | str, workspace: str | None) -> Run:
 @transition
 def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
     """Cancelling twice is harmless. A run that has succeeded or failed has won already."""
-    run = _locked(run_id, workspace)
+    asked = Run.objects.only("source_id", "origin").filter(id=parse_id(run_id, "run")).first()
+    run = _locked(asked.latest_id if asked else run_id, workspace)
+    if run.status == Status.SUCCEEDED and run.latest_id != run.id:  # it started over just now
+        run = _locked(run.latest_id, workspace)
     if run.status not in FINISHED:
         end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
     elif run.status != Status.CANCELLED:
@@ -59,7 +63,8 @@ def retry_run(run_id: UUID | str) -> None:
     """Resume a failed run. The call that failed it gets a fresh budget, and no other is repeated."""
     run = _locked(run_id, None)
     if run.status != Status.FAILED or not run.retryable:
-        raise Conflict(f"Only a run that failed on an error can be retried, and this one is {run.status}.")
+        why = "was failed on purpose, or compensated" if run.status == Status.FAILED else f"is {run.status}"
+        raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
     for call in run.calls.filter(Q(id=run.failed_call_id), kind__in=["step", "effect", CHILD.name]):
         retry.resume(call)
         call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY

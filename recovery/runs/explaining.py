@@ -22,11 +22,15 @@ def reason(run: Run) -> str:
     if run.status == Status.QUEUED:
         if Pause.objects.filter(queue=Queue.RUNS).exists():
             return "It is ready, but the runs queue is paused."
+        for place in run.slots.filter(held=False):
+            return f"It is held back because {place.about}."
         if run.misfit_since:
             return f"It is being tried again in case a deploy is under way. {run.stop_reason}"
         return "It is waiting for a worker."
     if run.status == Status.RUNNING:
         return f"It is running on {run.worker}."
+    if run.status == Status.SUCCEEDED and (latest := run.latest_id) != run.id:
+        return f"It started over, and goes on as {latest}."
     return run.stop_reason
 
 
@@ -42,6 +46,7 @@ def allowed_actions(run: Run) -> list[str]:
     allowed = {
         "resolve": run.actions.filter(state=ActionState.OPEN).exists(),
         "retry": run.status == Status.FAILED and run.retryable,
+        "fork": run.status in FINISHED and run.calls.exists(),
         "cancel": run.status not in FINISHED,
     }
     return [action for action, offered in allowed.items() if offered]

@@ -5,20 +5,24 @@ import os
 import socket
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
+from django.db import transaction
 from django.utils import timezone
 
 from recovery import statements
 from recovery.claims import Claim
 from recovery.conf import conf
+from recovery.deadlines import broker
 from recovery.deadlines.arming import Plan, arm
 from recovery.deadlines.kinds import Kind, deadline
 from recovery.ids import new_id
 from recovery.models import Queue, Run
 from recovery.models.runs import CallState, Closure, Status, call_label
-from recovery.runs import versions
+from recovery.runs import tracing, versions
+from recovery.runs.definitions import FLOWS
 
 # "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
 Written = Literal["saved", "lost", "changed"]
@@ -28,7 +32,7 @@ _HOST = socket.gethostname()[:200]
 
 @deadline("run.wake", Queue.RUNS)
 def WAKE(key: str) -> None:
-    """Reached only when the shortcut, which activates the run, did not take it."""
+    """Reached only when the shortcut, which activates the run whose turn it is, found none."""
     run = lock_run(key)
     if run and run.status == Status.QUEUED:
         arm(WAKE, key, workspace=run.workspace_id)
@@ -47,7 +51,8 @@ class Lease:
     input: str
     parent_call_id: UUID | None
     revision: int
-    first: bool
+    first: bool  # it has no history to load
+    trace: str = ""
 
     @property
     def run_id(self) -> UUID:
@@ -90,28 +95,71 @@ class Settled(NamedTuple):
     state: CallState
 
 
-def start_run(
-    workspace: str, flow: str, key: str | None, input: str, parent_call_id: UUID | None, started_by: Any
-) -> tuple[UUID, str, bool] | None:
+@dataclass(frozen=True, kw_only=True)
+class NewRun:
+    workspace_id: str
+    flow: str
+    input: str
+    key: str | None = None
+    labels: dict[str, str] | None = None
+    priority: int = 0
+    started_by_id: Any = None
+    parent_call_id: UUID | None = None
+    source_id: UUID | None = None
+    origin: str = ""
+    revision: int = 0  # above 0 if it is born with a history
+
+    @classmethod
+    def like(cls, run: Run, **changes: Any) -> "NewRun":
+        inherited = ("workspace_id", "flow", "labels", "priority", "started_by_id")
+        return cls(**{name: getattr(run, name) for name in inherited} | changes)
+
+
+def start_run(new: NewRun) -> tuple[UUID, str, bool] | None:
     """The run's id and flow, and whether it is new. None if there is no such workspace."""
     run_id, plan = new_id(), Plan.of(WAKE)
-    arguments = (run_id, workspace, flow, key, input, parent_call_id, started_by, timezone.now())
-    for found, found_flow in statements.call("start_run", *arguments, plan.as_json()):
+    columns = {"id": run_id, "input": None, "created_at": timezone.now(), "trace": tracing.parent(new.flow)}
+    row = json.dumps(vars(new) | columns, default=str)
+    for found, found_flow in statements.call("start_run", row, new.input, plan.as_json()):
         if found == run_id:
             plan.enqueue_on_commit(run_id)
         return found, found_flow, found == run_id
     return None
 
 
-def claim_run(run_id: UUID, token: str, expiry: Kind) -> Lease | None:
+class Candidate(NamedTuple):
+    """A run whose turn it is, but to which a limit applies."""
+
+    run_id: UUID
+    workspace: str
+    flow: str
+
+
+def claim_run(expiry: Kind, *, admitted: UUID | None = None, after: str = "") -> Lease | Candidate | None:
     now, lasts, lease_id = timezone.now(), conf().lease, new_id()
     plan = Plan.of(expiry, now + lasts, lazy=True)
-    arguments = (run_id, token, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}", *versions.current())
-    for workspace, flow, input, parent, revision, attempts in statements.call(
-        "claim_run", *arguments, plan.as_json()
+    limited = [name for name, flow in FLOWS.items() if flow.limits]
+    arguments = (admitted, after, limited, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}")
+    for run_id, workspace, flow, input, parent, revision, attempts, trace in statements.call(
+        "claim_run", *arguments, *versions.current(), plan.as_json()
     ):
-        return Lease(Claim(run_id, lease_id, workspace, lasts), flow, input, parent, revision, attempts == 1)
+        if input is None:
+            return Candidate(run_id, workspace, flow)
+        fresh = attempts == 1 and revision == 0
+        return Lease(Claim(run_id, lease_id, workspace, lasts), flow, input, parent, revision, fresh, trace)
     return None
+
+
+def free_slots(run_id: UUID) -> None:
+    """For a run that ends while it is not running. `release_run` does this for the others."""
+    now = timezone.now()
+    _call_lanes(statements.call("free_slots", run_id, True, now)[0][0], now)
+
+
+def _call_lanes(tokens: dict[str, str] | None, at: datetime) -> None:
+    for lane, token in (tokens or {}).items():
+        message = broker.Message("lane.call", lane, token, Queue.TIMERS, at)
+        transaction.on_commit(partial(broker.enqueue, message))
 
 
 def history(lease: Lease) -> tuple[int, list[Record]] | None:
@@ -140,8 +188,11 @@ def release_run(
     then: Plan | None = None,
 ) -> Written:
     """End the lease and close its segment. `then` is a deadline keyed by the run."""
-    arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or timezone.now())
-    written: Written = statements.call("release_run", *arguments, then and then.as_json())[0][0]
+    now = timezone.now()
+    arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or now, now)
+    written: Written
+    written, lanes = statements.call("release_run", *arguments, then and then.as_json())[0]
+    _call_lanes(lanes, now)
     if then and written == "saved":
         then.enqueue_on_commit(run_id)
     return written

@@ -1,7 +1,7 @@
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from recovery.invariants import has_deadline, invariant
-from recovery.models import Call, Receipt, RecoveryAction, Run
+from recovery.models import Call, Receipt, RecoveryAction, Run, Slot
 from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, CallState, Status
 from recovery.runs.blocking import LEASES
@@ -20,8 +20,9 @@ def _leases() -> QuerySet[Run]:
 
 @invariant("A queued or running run has no deadline", _REARM)
 def _runs_without_deadlines() -> QuerySet[Run]:
+    in_line = Slot.objects.filter(run=OuterRef("pk"), held=False)
     return Run.objects.filter(
-        (Q(status=Status.QUEUED) & ~has_deadline(WAKE))
+        (Q(status=Status.QUEUED) & ~has_deadline(WAKE) & ~Exists(in_line))
         | (Q(status=Status.RUNNING) & ~has_deadline(LEASES.kind))
     )
 

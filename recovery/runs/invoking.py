@@ -15,6 +15,7 @@ from django.db import connections
 
 from recovery.draining import draining
 from recovery.errors import Misuse, TimedOut
+from recovery.runs import tracing
 from recovery.runs.context import INSIDE
 from recovery.runs.hot import Record
 from recovery.values import Codec
@@ -75,9 +76,10 @@ def _overran(record: Record, timeout: timedelta) -> TimedOut:
 
 def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: timedelta | None) -> Outcome:
     try:
-        value = function()
-        if inspect.isawaitable(value):
-            value = async_to_sync(_await)(record, value, timeout)
+        with tracing.call(record):
+            value = function()
+            if inspect.isawaitable(value):
+                value = async_to_sync(_await)(record, value, timeout)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, SystemExit) and draining():
             raise  # the pool is ending this process

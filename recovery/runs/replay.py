@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 MAX_CALLS = 20_000
 # Dropping one of these from a flow's code cannot make anything happen twice.
-_DISPOSABLE = {"step", "timer", "race"}
+DISPOSABLE = {"step", "timer", "race", "patch", "compensation"}
 
 
 class Halt(BaseException):
@@ -58,6 +58,10 @@ class Overflow(Halt):
     """The history is full."""
 
 
+class StartOver(Halt):
+    """The flow is to go on as a new run, with this input."""
+
+
 class Replay:
     """What one activation knows of its run's history."""
 
@@ -68,8 +72,9 @@ class Replay:
         self.unvisited = {
             record
             for record in records
-            if record.kind not in _DISPOSABLE and record.state != CallState.WITHDRAWN
+            if record.kind not in DISPOSABLE and record.state != CallState.WITHDRAWN
         }
+        self.ahead = set(records)  # every record that no pass has met yet
         self.last_settled = _last_settled(records)
         self._atomic_depth = len(connection.atomic_blocks)
         self.begin_pass()
@@ -90,6 +95,11 @@ class Replay:
         """End the whole pass, in every branch."""
         self.aborted = self.aborted or halt
         raise self.aborted
+
+    def before_work(self) -> None:
+        """Called before any of the user's steps or effects runs."""
+        if draining():
+            self.abort(Drain())
 
     def write(self, write: Callable[[], T]) -> T:
         """Trouble with PostgreSQL is never the flow's to catch."""
@@ -118,6 +128,10 @@ class Replay:
         if written != "saved":
             raise Lost if written == "lost" else Changed
 
+    def note(self, record: Record) -> None:
+        """Record a call that did no work, so a rehearsal can pass it."""
+        self.write(lambda: self.save(record))
+
     def read(self, record: Record, codec: Codec) -> Any:
         try:
             return codec.decode(record.result, "result")
@@ -129,6 +143,7 @@ class Replay:
         if lost:
             self.records = {key: record for key, record in self.records.items() if record.id not in lost}
             self.unvisited = {record for record in self.unvisited if record.id not in lost}
+            self.ahead = {record for record in self.ahead if record.id not in lost}
 
     def outside_transactions(self) -> bool:
         return len(connection.atomic_blocks) <= self._atomic_depth
@@ -189,7 +204,7 @@ class Branch:
         if record is None:
             if len(replay.records) >= MAX_CALLS:
                 replay.abort(
-                    Overflow(f"A run can record {MAX_CALLS:,} calls. Move part of the work to child runs.")
+                    Overflow(f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over().")
                 )
             record = Record(new_id(), *identity, kind, fingerprint, created_at=timezone.now())
             replay.records[identity] = record
@@ -199,6 +214,7 @@ class Branch:
             replay.abort(Misfit(f"{record} is now called with other arguments than it was recorded with."))
         record.created_at = record.created_at or timezone.now()
         replay.unvisited.discard(record)
+        replay.ahead.discard(record)
         return record
 
     def park(self, *on: Record) -> NoReturn:
@@ -207,8 +223,7 @@ class Branch:
         raise Parked
 
     def before_work(self) -> None:
-        if draining():
-            self.replay.abort(Drain())
+        self.replay.before_work()
 
     def before_effect(self, record: Record) -> None:
         """Nothing new may happen outside until the pass has met everything that already has."""

@@ -1,47 +1,105 @@
 -- A run's hot transitions. Each locks the run first and its deadlines last. See hot.py for the callers.
 
-CREATE OR REPLACE FUNCTION @start_run(
-    p_id uuid, p_workspace text, p_flow text, p_key text, p_input text, p_parent_call uuid,
-    p_started_by bide_run.started_by_id%TYPE, p_now timestamptz, p_wake json
-) RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+CREATE OR REPLACE FUNCTION @start_run(p_run json, p_input text, p_wake json)
+RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+DECLARE
+    new bide_run := json_populate_record(NULL::bide_run, p_run);
 BEGIN
-    INSERT INTO bide_run (id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at)
-    SELECT p_id, name, p_flow, p_key, p_input, p_parent_call, p_started_by, p_now
-    FROM bide_workspace WHERE name = p_workspace
+    INSERT INTO bide_run (
+        id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
+        source_id, origin, revision
+    )
+    SELECT new.id, name, new.flow, new.key, p_input, new.parent_call_id, new.started_by_id, new.created_at,
+           new.labels, new.priority, new.trace, new.source_id, new.origin, new.revision
+    FROM bide_workspace WHERE name = new.workspace_id
     ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING;
     IF FOUND THEN
-        PERFORM @arm(p_wake, p_id::text, p_workspace);
-        RETURN QUERY SELECT p_id, p_flow;
+        PERFORM @arm(p_wake, new.id::text, new.workspace_id);
+        RETURN QUERY SELECT new.id, new.flow::text;
     ELSE
-        RETURN QUERY SELECT id, flow::text FROM bide_run WHERE workspace_id = p_workspace AND key = p_key;
+        RETURN QUERY SELECT id, flow::text FROM bide_run WHERE workspace_id = new.workspace_id AND key = new.key;
     END IF;
 END $$;
 
+-- Locks the run whose turn it is: the most urgent of the first workspace after p_after that has one due.
+CREATE OR REPLACE FUNCTION @next_run(p_after text, p_now timestamptz) RETURNS uuid LANGUAGE plpgsql AS $$
+DECLARE
+    candidates CURSOR FOR
+        SELECT key::uuid AS id FROM bide_deadline
+        WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
+        ORDER BY workspace_id, priority DESC, due_at;
+BEGIN
+    FOR candidate IN candidates LOOP
+        PERFORM FROM bide_run WHERE id = candidate.id AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            RETURN candidate.id;
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- Leases p_run, which has been admitted. Without one it takes the next in turn, unless a limit applies
+-- to that one: then o_input is null, and the caller must admit it first.
 CREATE OR REPLACE FUNCTION @claim_run(
-    p_run uuid, p_token uuid, p_lease uuid, p_now timestamptz, p_expires timestamptz,
+    p_run uuid, p_after text, p_limited text[], p_lease uuid, p_now timestamptz, p_expires timestamptz,
     p_worker text, p_code text, p_policy text, p_expiry json
 ) RETURNS TABLE (
-    o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int
+    o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
+    o_trace text
 ) LANGUAGE bounded AS $$
 DECLARE
-    late interval;
+    due timestamptz;
 BEGIN
-    late := @lateness('run.wake', p_run::text, p_token, p_now);
-    IF late IS NULL THEN
+    IF p_run IS NULL AND EXISTS (SELECT FROM bide_pause WHERE queue = 'runs') THEN
+        RETURN;
+    END IF;
+    o_run := coalesce(p_run, @next_run(p_after, p_now), @next_run('', p_now));
+    SELECT workspace_id, flow INTO o_workspace, o_flow FROM bide_run WHERE id = o_run;
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF p_run IS NULL AND (
+        o_flow = ANY (p_limited)
+        OR EXISTS (SELECT FROM bide_slot WHERE run_id = o_run)
+        OR EXISTS (
+            SELECT FROM bide_flow_control
+            WHERE workspace_id = o_workspace AND flow = o_flow AND (paused OR concurrency IS NOT NULL)
+        )
+    ) THEN
+        RETURN NEXT;
         RETURN;
     END IF;
     UPDATE bide_run
     SET status = 'running', attempts = attempts + 1, attempt_id = p_lease, claim_expires_at = p_expires,
         claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
         policy_version = p_policy
-    WHERE id = p_run AND status = 'queued'
-    RETURNING workspace_id, flow, input, parent_call_id, revision, attempts
-    INTO o_workspace, o_flow, o_input, o_parent_call, o_revision, o_attempts;
-    IF FOUND THEN
-        DELETE FROM bide_deadline WHERE kind = 'run.wake' AND key = p_run::text;
-        PERFORM @arm(p_expiry, p_run::text, o_workspace), @count_fire('runs', late);
-        RETURN NEXT;
+    WHERE id = o_run
+    RETURNING input, parent_call_id, revision, attempts, trace
+    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace;
+    DELETE FROM bide_deadline WHERE kind = 'run.wake' AND key = o_run::text RETURNING due_at INTO due;
+    PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
+    RETURN NEXT;
+END $$;
+
+-- Gives up a run's slots, and arms the deadline that calls the next in each line. Returns those deadlines.
+CREATE OR REPLACE FUNCTION @free_slots(p_run uuid, p_finished boolean, p_now timestamptz) RETURNS json
+LANGUAGE bounded AS $$
+DECLARE
+    armed json;
+BEGIN
+    IF EXISTS (SELECT FROM bide_slot WHERE run_id = p_run) THEN
+        WITH freed AS (
+            DELETE FROM bide_slot WHERE run_id = p_run AND expires_at IS NULL AND (p_finished OR NOT keep)
+            RETURNING lane, workspace_id
+        ), deadline AS (
+            INSERT INTO bide_deadline (kind, key, workspace_id, due_at, look_at)
+            SELECT DISTINCT 'lane.call', lane, workspace_id, p_now, p_now + interval '2 s' FROM freed ORDER BY 2
+            ON CONFLICT (kind, key) DO UPDATE
+            SET due_at = excluded.due_at, look_at = excluded.look_at, token = excluded.token
+            RETURNING key, token
+        )
+        SELECT json_object_agg(key, token) INTO armed FROM deadline;
     END IF;
+    RETURN armed;
 END $$;
 
 -- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
@@ -90,18 +148,17 @@ END $$;
 -- The one way out of 'running'. Given a revision it is a compare-and-set, and 'changed' is a miss.
 CREATE OR REPLACE FUNCTION @release_run(
     p_run uuid, p_lease uuid, p_revision int, p_status text, p_closure text, p_result text,
-    p_at timestamptz, p_next json
-) RETURNS text LANGUAGE bounded AS $$
+    p_at timestamptz, p_now timestamptz, p_next json, OUT o_written text, OUT o_lanes json
+) LANGUAGE bounded AS $$
 DECLARE
     held record;
     ended timestamptz;
 BEGIN
     SELECT workspace_id, revision, claimed_at, worker, code_version, policy_version INTO held
     FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
-    IF NOT FOUND THEN
-        RETURN 'lost';
-    ELSIF held.revision <> p_revision THEN
-        RETURN 'changed';
+    o_written := CASE WHEN NOT FOUND THEN 'lost' WHEN held.revision <> p_revision THEN 'changed' ELSE 'saved' END;
+    IF o_written <> 'saved' THEN
+        RETURN;
     END IF;
     ended := greatest(p_at, held.claimed_at);
     UPDATE bide_run
@@ -115,7 +172,7 @@ BEGIN
     PERFORM @count('bide_segments', p_closure, 1);
     DELETE FROM bide_deadline WHERE kind = 'run.lease' AND key = p_run::text;
     PERFORM @arm(p_next, p_run::text, held.workspace_id);
-    RETURN 'saved';
+    o_lanes := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now);
 END $$;
 
 -- Raises the revision, so that a running worker cannot park past the change, and queues a parked run.

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
-from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -19,7 +18,7 @@ from recovery.models.runs import CallState, ReceiptState
 from recovery.runs.hot import Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.waits import SIGNAL, resolve_wait
-from recovery.transactions import transition
+from recovery.transactions import lock_name, transition
 from recovery.values import JSON, canonical, checked_text, digest, shown
 
 SIGNALS = Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])
@@ -43,10 +42,7 @@ def checked_correlation(correlation: Any) -> str:
 
 def _lock(workspace: str, correlation: str) -> None:
     """Accepting a signal and opening its wait both take this, so neither can miss the other."""
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"{workspace} {correlation}"]
-        )
+    lock_name(f"{workspace} {correlation}")
 
 
 def _receipt(workspace: str, correlation: str, key: str, payload: str, sender: str) -> Receipt:

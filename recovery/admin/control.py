@@ -1,0 +1,115 @@
+import json
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget
+
+from recovery.admin.base import WorkspaceAdmin
+from recovery.admin.pages import link
+from recovery.control.admission import control_flow
+from recovery.control.declared import SCHEDULED_AT, checked_fields
+from recovery.control.schedules import delete_schedule, save_schedule
+from recovery.control.timetable import Timetable
+from recovery.errors import Invalid
+from recovery.models import FlowControl, Run, Schedule, Slot
+from recovery.runs.definitions import startable
+
+_DEFINITION = ["flow", "input", "cron", "every", "time_zone", "overlap", "catch_up"]
+
+
+def _flow_field() -> forms.ChoiceField:
+    return forms.ChoiceField(
+        choices=lambda: [(name, name) for name in startable()], widget=UnfoldAdminSelectWidget
+    )
+
+
+@admin.register(FlowControl)
+class FlowControlAdmin(WorkspaceAdmin):
+    list_display = ["flow", "workspace_id", "paused", "concurrency", "held_back"]
+    fields = ["workspace", "flow", "paused", "concurrency"]
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return (
+            _flow_field()
+            if db_field.name == "flow"
+            else super().formfield_for_dbfield(db_field, request, **kwargs)
+        )
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["workspace", "flow"] if obj else []
+
+    @admin.display(description="runs held back")
+    def held_back(self, control: FlowControl) -> int:
+        return Slot.objects.filter(
+            workspace_id=control.workspace_id, run__flow=control.flow, held=False
+        ).count()
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # unpause it and empty its limit instead
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: Any) -> None:
+        obj.pk = control_flow(obj.workspace_id, obj.flow, paused=obj.paused, concurrency=obj.concurrency).pk
+
+
+class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "flow" not in self.fields:  # it is declared in code
+            return
+        text = UnfoldAdminTextInputWidget
+        self.fields["flow"] = _flow_field()
+        self.fields["input"] = forms.JSONField(
+            required=False, widget=text, help_text="Its arguments, as JSON."
+        )
+        self.fields["every"] = forms.CharField(
+            required=False, widget=text, help_text="Or an interval: 10 min."
+        )
+        self.fields["cron"].help_text = "Minute, hour, day, month and weekday: 30 9 * * MON-FRI."
+        given = json.loads(self.instance.input)
+        given.pop(SCHEDULED_AT, None)
+        every = self.instance.every
+        self.initial.update(input=given, every=f"{every.total_seconds():.0f}s" if every else "")
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        given = self.cleaned_data
+        if all(name in given for name in _DEFINITION):
+            try:
+                timetable = Timetable.read(given["cron"], given["every"], given["time_zone"])
+                given |= checked_fields(
+                    given["flow"], given["input"], timetable, given["overlap"], given["catch_up"]
+                )
+            except Invalid as error:
+                self.add_error(error.field.partition(".")[0], str(error))
+        if self.errors:
+            for name in ("input", "every", "cron"):  # so that the model is not checked with raw text
+                given.pop(name, None)
+        return given
+
+
+@admin.register(Schedule)
+class ScheduleAdmin(WorkspaceAdmin):
+    """One that is declared in code can only be paused here."""
+
+    form = ScheduleForm
+    list_display = ["name", "flow", "when", "paused", "next_at", "last_outcome", "last_run"]
+    fields = ["workspace", "name", *_DEFINITION, "paused"]
+    actions = None
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["workspace", "name", *(_DEFINITION if obj.module else [])] if obj else []
+
+    def when(self, schedule: Schedule) -> str:
+        return f"every {schedule.every}" if schedule.every else f"{schedule.cron} in {schedule.time_zone}"
+
+    def last_run(self, schedule: Schedule) -> str | None:
+        return link(Run(id=schedule.last_run_id), "Open") if schedule.last_run_id else None
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: Any) -> None:
+        given = {name: form.cleaned_data[name] for name in (*_DEFINITION, "paused") if name in form.fields}
+        obj.pk = save_schedule(obj.workspace_id, obj.name, **given).pk
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        delete_schedule(obj)

@@ -1,0 +1,102 @@
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router, Status
+from pydantic import BaseModel, Field
+
+from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.api.runs import RunOut, show_run
+from recovery.control.admission import control_flow
+from recovery.control.bulk import Tally, for_each
+from recovery.control.forking import Effects, fork_run
+from recovery.models import FlowControl, Role, Run, Schedule
+from recovery.runs.definitions import find_flow, startable
+from recovery.runs.endings import cancel_run, retry_run
+from recovery.runs.limits import MOST
+
+router = Router(tags=["Control"])
+
+
+class ForkIn(Body):
+    call: UUID = Field(description="The first call to make again, from `GET /runs/{id}/calls`.")
+    effects: Effects | None = None
+
+
+class BulkIn(Body):
+    ids: list[UUID] = Field(max_length=500)
+
+
+class FlowIn(Body):
+    paused: bool = False
+    concurrency: int | None = Field(None, ge=1, le=MOST)
+
+
+class FlowOut(BaseModel):
+    name: str
+    paused: bool
+    concurrency: int | None
+
+
+class ScheduleOut(BaseModel, from_attributes=True):
+    id: UUID
+    name: str
+    flow: str
+    cron: str
+    every: timedelta | None
+    time_zone: str
+    overlap: str
+    catch_up: str
+    paused: bool
+    next_at: datetime | None
+    last_run_id: UUID | None
+    last_outcome: str
+
+
+@router.post("/runs/{id}/fork", response={201: RunOut})
+def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
+    """Start a new run from a call of a finished one. If effects are at stake and no choice is given: 409."""
+    who = caller(request, Role.ADMIN)
+    source = who.find(Run.objects.only("id"), id)
+    forked = fork_run(source.id, body.call, effects=body.effects, started_by=who.user.pk)
+    return Status(201, show_run(Run.objects.get(id=forked)))
+
+
+@router.post("/bulk/cancel", response=Tally)
+def cancel_many(request: HttpRequest, body: BulkIn) -> Tally:
+    who = caller(request, Role.MEMBER)
+    return for_each(body.ids, lambda id: cancel_run(id, by=who.name, workspace=who.workspace))
+
+
+@router.post("/bulk/retry", response=Tally)
+def retry_many(request: HttpRequest, body: BulkIn) -> Tally:
+    who = caller(request, Role.ADMIN)
+    return for_each(body.ids, lambda id: retry_run(who.find(Run.objects.only("id"), id).id))
+
+
+def _show_flow(control: FlowControl) -> FlowOut:
+    return FlowOut(name=control.flow, paused=control.paused, concurrency=control.concurrency)
+
+
+@router.get("/flows", response=Page[FlowOut])
+def list_flows(request: HttpRequest) -> Page[FlowOut]:
+    controls = {row.flow: row for row in FlowControl.objects.filter(workspace_id=caller(request).workspace)}
+    return Page(
+        items=[_show_flow(controls.get(name, FlowControl(flow=name))) for name in startable()], next=None
+    )
+
+
+@router.put("/flows/{name}", response=FlowOut)
+def set_flow(request: HttpRequest, name: str, body: FlowIn) -> FlowOut:
+    """Pause or resume a flow, or limit it. What is left out stays as it is."""
+    who = caller(request, Role.ADMIN)
+    return _show_flow(
+        control_flow(who.workspace, find_flow(name).name, **body.model_dump(exclude_unset=True))
+    )
+
+
+@router.get("/schedules", response=Page[ScheduleOut])
+def list_schedules(request: HttpRequest, query: Query[Paging]) -> Page[ScheduleOut]:
+    return page(
+        Schedule.objects.filter(workspace_id=caller(request).workspace), query, ScheduleOut.model_validate
+    )

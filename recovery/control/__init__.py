@@ -1,0 +1,1 @@
+"""Deciding what runs when: limits, schedules, forks and compensation."""

@@ -1,0 +1,86 @@
+"""Undoing what a run did, when it fails or is cancelled. The undoing is a run of its own."""
+
+import json
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Max
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery.deadlines.arming import arm
+from recovery.deadlines.kinds import deadline
+from recovery.errors import Invalid, RunFailed, describe
+from recovery.models import Run
+from recovery.models.runs import CallState, Origin, Status
+from recovery.runs import hot
+from recovery.runs.context import current_branch
+from recovery.runs.definitions import STEPS, flow
+from recovery.runs.endings import run_stopped
+from recovery.runs.replay import Misfit
+
+KIND = "compensation"
+_MARGIN = timedelta(seconds=1)  # for the lapse of a claim to fire first
+
+
+def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """If this run fails or is cancelled from here on, call this step or effect. The last one goes first."""
+    branch = current_branch("bide.compensate()")
+    step = next((step for step, function in STEPS.values() if function is undo), None)
+    if step is None:
+        raise Invalid("undo", "give a function marked with @bide.step or @bide.effect, then its arguments")
+    record = branch.visit(KIND, f"undo with {step.name}", step.arguments(args, kwargs))
+    if record.state is None:
+        input = step.encode_input(step.signature.bind(*args, **kwargs).arguments)
+        record.state, record.result = CallState.SUCCEEDED, json.dumps([step.full_name, input])
+        branch.replay.note(record)
+
+
+@flow(name="bide.compensation")
+def _undo_all(undos: list[tuple[str, str]]) -> None:
+    failures = []
+    for name, input in undos:
+        if name not in STEPS:
+            current_branch(name).replay.abort(Misfit(f"No step or effect is named {name}."))
+        step, function = STEPS[name]
+        try:
+            function(**step.input.decode(input, "input"))
+        except Exception as error:  # the others are still worth undoing
+            failures.append((step.name, error))
+    if failures:
+        raise RunFailed("; ".join(f"{name}: {describe(error)}" for name, error in failures)) from failures[0][
+            1
+        ]
+
+
+_undo_all.internal = True
+
+
+@receiver(run_stopped)
+def _arm_undoing(run: Run, **_: Any) -> None:
+    if run.status in (Status.FAILED, Status.CANCELLED) and run.calls.filter(kind=KIND).exists():
+        Run.objects.filter(id=run.id).update(retryable=False)  # it would go on as if nothing had been undone
+        arm(UNDO, run.id, workspace=run.workspace_id)
+
+
+@deadline("run.compensate")
+def UNDO(key: str) -> None:
+    run = hot.lock_run(key)
+    if run is None:
+        return
+    # An effect that is still under way must not land after its undoing.
+    if busy_until := run.calls.aggregate(at=Max("claim_expires_at"))["at"]:
+        arm(UNDO, key, max(busy_until, timezone.now()) + _MARGIN, workspace=run.workspace_id)
+        return
+    undos = run.calls.filter(kind=KIND).order_by("-id").values_list("result", flat=True)
+    hot.start_run(
+        hot.NewRun.like(
+            run,
+            flow=_undo_all.name,
+            input=f'{{"undos": [{", ".join(undos)}]}}',
+            key=f"bide:compensation:{run.id}",
+            source_id=run.id,
+            origin=Origin.COMPENSATION,
+        )
+    )

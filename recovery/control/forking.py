@@ -1,0 +1,66 @@
+"""A new run that keeps a finished one's history up to a call, and goes on from there."""
+
+from typing import Any, Literal
+from uuid import UUID
+
+from recovery.control import compensation
+from recovery.errors import Conflict, Invalid
+from recovery.ids import new_id
+from recovery.models import Call, Run
+from recovery.models.runs import FINISHED, CallState, Origin
+from recovery.runs import hot
+from recovery.runs.replay import DISPOSABLE
+from recovery.transactions import transition
+
+Effects = Literal["reuse", "repeat"]
+
+_ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
+_HARMLESS = {*DISPOSABLE, "signal", "approval"}  # to do again
+
+
+def _may_have_happened(call: Call) -> bool:
+    if call.kind == "effect":  # it fails or is withdrawn only after saying that nothing happened
+        return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
+    return call.kind not in _HARMLESS
+
+
+@transition
+def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, started_by: Any = None) -> UUID:
+    """`effects` is needed if any came at or after that call: `reuse` their results, or `repeat` them."""
+    run = hot.lock_run(run_id)
+    if run is None or run.status not in FINISHED:
+        raise Conflict("Only a finished run can be forked, or both might do the same work. Cancel it first.")
+    if Run.objects.filter(id=run.id, origin=Origin.COMPENSATION).exists():
+        raise Conflict("A compensation cannot be forked. Retry it instead.")
+    calls = list(run.calls.filter(lost=False).order_by("id"))
+    if call_id not in {call.id for call in calls}:
+        raise Invalid("call", "this run has no such call")
+    kept = [call for call in calls if call.id < call_id and call.state in _ENDED]
+    at_stake = [call for call in set(calls) - set(kept) if _may_have_happened(call)]
+    if at_stake and effects != "repeat":
+        names = ", ".join(sorted(map(str, at_stake))[:20])
+        if effects is None:
+            raise Conflict(f"The fork would do these again: {names}. Choose to reuse or to repeat them.")
+        if any(call.state not in _ENDED for call in at_stake):
+            raise Conflict(f"Not all of these have a result to reuse: {names}. Resolve them, or repeat them.")
+        kept += at_stake
+    if Run.objects.filter(source_id=run.id, origin=Origin.COMPENSATION).exists() and any(
+        call.kind == compensation.KIND or _may_have_happened(call) for call in kept
+    ):
+        raise Conflict("This run's effects were undone, so a fork cannot keep them. Fork before the first.")
+
+    new = hot.NewRun.like(
+        run,
+        input=run.input,
+        source_id=run.id,
+        origin=Origin.FORK,
+        revision=1,
+        started_by_id=started_by or run.started_by_id,
+    )
+    started = hot.start_run(new)
+    assert started
+    kept.sort(key=lambda call: call.id)
+    for call, fresh_id in zip(kept, sorted(new_id() for _ in kept), strict=True):
+        call.id, call.run_id = fresh_id, started[0]
+    Call.objects.bulk_create(kept, batch_size=500)
+    return started[0]

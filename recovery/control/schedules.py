@@ -1,0 +1,121 @@
+"""Schedules are deadlines: each fire starts a run and arms the next."""
+
+import json
+import sys
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery import signals
+from django.db import connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from recovery.control.declared import DECLARED, SCHEDULED_AT
+from recovery.control.timetable import Timetable
+from recovery.deadlines.arming import arm, disarm
+from recovery.deadlines.kinds import deadline
+from recovery.invariants import has_deadline, invariant
+from recovery.models import Run, Schedule, Workspace
+from recovery.models.control import CatchUp, Overlap
+from recovery.models.runs import FINISHED, Status
+from recovery.runs import hot
+from recovery.runs.definitions import FLOWS
+from recovery.runs.endings import end_run
+from recovery.runs.explaining import moment
+from recovery.transactions import lock_name, transition
+
+MISSED_AFTER = timedelta(minutes=1)
+
+
+def _timetable(schedule: Schedule) -> Timetable:
+    return Timetable(schedule.cron, schedule.every, schedule.time_zone)
+
+
+@transition
+def save_schedule(workspace: str, name: str, **fields: Any) -> Schedule:
+    """A new timetable, or the end of a pause, counts from now. Any other change keeps the next time."""
+    lock_name(f"schedule {workspace} {name}")
+    rows = Schedule.objects.select_for_update().filter(workspace_id=workspace, name=name)
+    schedule = rows.first() or Schedule(workspace_id=workspace, name=name)
+    before = _timetable(schedule)
+    for field, value in fields.items():
+        setattr(schedule, field, value)
+    if schedule.paused:
+        schedule.next_at = None
+    elif schedule.next_at is None or _timetable(schedule) != before:
+        schedule.next_at = _timetable(schedule).after(timezone.now().replace(microsecond=0))
+    schedule.save()
+    if schedule.next_at:
+        arm(FIRE, schedule.id, schedule.next_at, workspace=workspace)
+    else:
+        disarm(FIRE, schedule.id)
+    return schedule
+
+
+@transition
+def delete_schedule(schedule: Schedule) -> None:
+    Schedule.objects.filter(id=schedule.id).delete()
+    disarm(FIRE, schedule.id)
+
+
+def save_declared() -> None:
+    """A schedule is deleted only by a process that has loaded its module and no longer finds it there."""
+    for (workspace, name), declared in DECLARED.items():
+        Workspace.objects.get_or_create(name=workspace)
+        save_schedule(workspace, name, module=declared.module, **declared.fields)
+    for schedule in Schedule.objects.exclude(module=""):
+        if schedule.module in sys.modules and (schedule.workspace_id, schedule.name) not in DECLARED:
+            delete_schedule(schedule)
+
+
+@signals.worker_ready.connect
+def _on_worker_ready(**_: Any) -> None:
+    try:
+        save_declared()
+    finally:
+        connection.close()
+
+
+@deadline("schedule.fire")
+def FIRE(key: str) -> None:
+    schedule, now = Schedule.objects.select_for_update().filter(id=key).first(), timezone.now()
+    if schedule is None or schedule.next_at is None:
+        return
+    if schedule.next_at <= now:
+        timetable = _timetable(schedule)
+        at = schedule.next_at if schedule.catch_up == CatchUp.ALL else timetable.latest(schedule.next_at, now)
+        schedule.last_outcome = f"{moment(at)}: {_start(schedule, at, now)}"
+        schedule.next_at = timetable.after(at)
+        schedule.save()
+    arm(FIRE, key, schedule.next_at, workspace=schedule.workspace_id)
+
+
+def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
+    if schedule.catch_up == CatchUp.NONE and now - at > MISSED_AFTER:
+        return "missed, and not caught up."
+    last = Run.objects.filter(id=schedule.last_run_id).first() if schedule.last_run_id else None
+    last = hot.lock_run(last.latest_id) if last and schedule.overlap != Overlap.ALLOW else None
+    if last and last.status not in FINISHED:
+        if schedule.overlap == Overlap.SKIP:
+            return "skipped, because the last run was unfinished."
+        end_run(last, Status.CANCELLED, f"Cancelled by the next run of the schedule {schedule.name}.")
+    input = json.loads(schedule.input)
+    if SCHEDULED_AT in input:
+        input[SCHEDULED_AT] = at.isoformat()
+    started = hot.start_run(
+        hot.NewRun(
+            workspace_id=schedule.workspace_id,
+            flow=schedule.flow,
+            input=json.dumps(input),
+            key=f"{schedule.name}@{at.isoformat()}",
+            labels={"schedule": schedule.name},
+            priority=FLOWS[schedule.flow].priority if schedule.flow in FLOWS else 0,
+        )
+    )
+    schedule.last_run_id = started[0] if started else None
+    return "started a run."
+
+
+@invariant("A schedule that is not paused has no deadline", "Open it in the admin and save it.")
+def _without_deadlines() -> QuerySet[Schedule]:
+    return Schedule.objects.filter(~has_deadline(FIRE), paused=False)

@@ -1,0 +1,35 @@
+from collections import Counter
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from recovery.control.rehearsal import rehearse
+from recovery.management.base import BideCommand
+from recovery.models import Run
+from recovery.models.runs import FINISHED, Status
+
+
+class Command(BideCommand):
+    help = (
+        "Replay every unfinished run against the code here, before you deploy it. No step runs and nothing "
+        "is saved. It exits 1 if a run would block or fail."
+    )
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--flow", action="append", help="all, unless named")
+
+    def handle(self, flow: list[str] | None, **_: Any) -> str:
+        runs = Run.objects.filter(status__in=set(Status) - set(FINISHED))
+        tally: Counter[str] = Counter()
+        for run in (runs.filter(flow__in=flow) if flow else runs).iterator(200):
+            finding = rehearse(run)
+            tally[finding.verdict if finding else "fits"] += 1
+            if finding:
+                self.stdout.write(f"{finding.verdict:<7}{run.id} {run.flow}: {finding.reason}")
+        summary = (
+            f"Of {tally.total():,} unfinished runs, {tally['fits']:,} fit, {tally['blocks']:,} would block, "
+            f"{tally['fails']:,} would fail and {tally['unsure']:,} could not be checked to the end."
+        )
+        if tally["blocks"] or tally["fails"]:
+            raise CommandError(summary)
+        return summary
