@@ -67,6 +67,13 @@ def pay_slowly() -> str:
 
 
 @bide.flow
+def take_a_turn() -> None:
+    held("holding")
+    note("in")
+    note("out")
+
+
+@bide.flow
 def poison() -> None:
     kill_the_worker()
 
