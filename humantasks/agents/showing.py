@@ -121,7 +121,7 @@ def show_proposal(proposal: Proposal) -> ProposalOut:
     proposal = with_standing(Proposal.objects.all()).get(id=proposal.id)
     round, before = last_round(proposal), predecessor(proposal)
     task = getattr(round.wait, "task", None)
-    names = {**before.digests, **proposal.digests} if before else {}
+    names = {**proposal.plan.arguments.values, **before.digests} if before else {}
     return ProposalOut(
         **dict(list_proposal(proposal)),
         arguments=proposal.plan.arguments.masked,

@@ -1,0 +1,73 @@
+"""With real workers, a real web process and a browser."""
+
+from datetime import timedelta
+
+import bide
+from humantasks.models import Task
+from recovery.models import Call, Evidence, Run
+from tests.humantasks.agents.scripted import FRAMEWORKS
+from tests.humantasks.agents.support import answer
+from tests.support.browser import sign_in
+from tests.support.ledger import eventually
+
+FLOWS = "tests.humantasks.agents.worker_flows"
+
+
+def task_of(run):
+    return eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first)
+
+
+def start(flow, **input):
+    from tests.humantasks.agents import worker_flows
+
+    return bide.start(getattr(worker_flows, flow), input)
+
+
+def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_inbox(
+    cluster, ledger, ann, page
+):
+    cluster.worker(FLOWS)
+    runs = {name: start("agents_support", framework=name) for name in FRAMEWORKS}
+    tasks = [task_of(run) for run in runs.values()]
+    cluster.kill_all()
+    cluster.restart_postgres()
+    cluster.restart_redis()
+    cluster.worker(FLOWS)
+    web = cluster.web(FLOWS)
+
+    page.goto(f"{web.url}/inbox/")
+    sign_in(page, "ann")
+    for task in tasks:
+        page.goto(f"{web.url}/inbox/{task.id}/")
+        assert "900" in page.inner_text(".proposal")
+        with page.expect_navigation():
+            page.get_by_role("button", name="Approve").click()
+    for name, run in runs.items():
+        assert run.result(120) == "Done: refunded 900"
+        assert (ledger.count(f"model {name}"), ledger.count(f"refund {name}")) == (2, 1)
+
+
+def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluster, ledger, ann):
+    lease = 3
+    workers = [cluster.worker(FLOWS, BIDE_LEASE=f"{lease}s") for _ in range(2)]
+
+    def begin(gate):
+        run = start("agents_slow_call", gate=gate)
+        answer(ann, task_of(run))
+        ledger.wait_for(gate)
+        return run, Call.objects.filter(run_id=run.id, kind="effect")
+
+    run, effect = begin("live")
+    eventually(effect.filter(heartbeat_at__gt=effect.get().created_at + timedelta(seconds=3 * lease)).exists)
+    ledger.release("live")
+    assert (run.result(60), ledger.count("live")) == ("done", 1)
+
+    run, effect = begin("frozen")
+    pid = int(Run.objects.get(id=run.id).worker.rpartition(":")[2])
+    busy = next(worker for worker in workers if worker.pid == pid)
+    cluster.freeze(busy)
+    eventually(lambda: run.status == "blocked")
+    ledger.release("frozen")
+    cluster.thaw(busy)
+    eventually(Evidence.objects.filter(kind="late_result").exists)
+    assert (effect.get().state, ledger.count("frozen")) == ("unknown", 1)
