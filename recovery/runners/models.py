@@ -70,6 +70,7 @@ class Launch(Claimable):
     created_at = models.DateTimeField(default=timezone.now)
     times_out_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
+    keep_until = models.DateTimeField(null=True, blank=True)  # its folder holds files that the result omits
     cleaned_at = models.DateTimeField(null=True, blank=True)
 
     class Meta(Claimable.Meta):

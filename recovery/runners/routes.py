@@ -1,5 +1,6 @@
 from django.urls import URLPattern, URLResolver
-from ninja import Router
 
-routers: list[Router] = []
+from recovery.runners import api
+
+routers = [api.router]
 urlpatterns: list[URLPattern | URLResolver] = []

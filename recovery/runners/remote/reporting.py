@@ -1,0 +1,54 @@
+"""The runner's reports. Each says everything that Bide has not acknowledged, so an outage loses nothing."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+import urllib.request
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any
+
+from .root import Root
+
+_EVENTS_AT_ONCE = 100
+_PAUSE_SECONDS = 1.0
+
+
+class Reporter(threading.Thread):
+    """It ends once Bide says that the launch is over."""
+
+    def __init__(self, root: Root, order: dict[str, Any]) -> None:
+        super().__init__(daemon=True)
+        self.root, self.order = root, order
+        self.seen: dict[str, int] = order["seen"]
+        self.period: float = order["period"]
+        self.hurry, self.dismissed = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        due, failing = 0.0, False
+        while not self.dismissed.is_set():
+            # A refusal is treated like an outage: it may be a proxy's, and is no reason to end the command.
+            with suppress(OSError, HTTPException, ValueError, KeyError):
+                report = self.root.news(self.seen, _EVENTS_AT_ONCE)
+                fresh = any(value for name, value in report.items() if name != "identity")
+                if time.monotonic() >= due or (fresh and not failing):
+                    due, failing = time.monotonic() + self.period, True
+                    self._send(report)
+                    failing = False
+            self.hurry.wait(min(_PAUSE_SECONDS, self.period))
+            self.hurry.clear()
+
+    def _send(self, report: dict[str, Any]) -> None:
+        request = urllib.request.Request(self.order["url"], json.dumps(report).encode())
+        request.add_header("Content-Type", "application/json")
+        request.add_header("User-Agent", "bide-runner")
+        request.add_unredirected_header("Authorization", f"Bearer {self.order['token']}")
+        with urllib.request.urlopen(request, timeout=10) as response:
+            answer = json.load(response)
+        self.seen, self.period = answer["seen"], answer["period"]
+        if answer["over"]:
+            self.dismissed.set()
+        elif len(report["tool_events"]) == _EVENTS_AT_ONCE:
+            self.hurry.set()

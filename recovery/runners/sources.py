@@ -1,0 +1,139 @@
+"""Turning a folder or a git revision into one archive with a digest. `pause` raises to stop the work."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from recovery.runners.public import GitRevision, LaunchFailed, without_credentials
+from recovery.runners.sandboxes import RunnerSettings
+
+MAX_BYTES = 2 * 1024**3
+_GIT_SECONDS = 1800
+_GIT_INHERITS = (
+    "PATH",
+    "HOME",
+    "SSH_AUTH_SOCK",
+    "GIT_SSH_COMMAND",
+    "GIT_SSL_CAINFO",
+    "https_proxy",
+    "no_proxy",
+)
+
+Pause = Callable[[], None]
+
+
+class FetchFailed(LaunchFailed):
+    """Git failed in a way that may pass."""
+
+
+def _counter(pause: Pause) -> Callable[[int], None]:
+    total = 0
+
+    def count(size: int) -> None:
+        nonlocal total
+        pause()
+        total += size
+        if total > MAX_BYTES:
+            raise LaunchFailed("The source is over the limit of 2 GiB. Let the command fetch the rest.")
+
+    return count
+
+
+def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
+    """Links stay links. Sockets, pipes and Bide's own folders are left out."""
+    folder, count = Path(source).expanduser().resolve(), _counter(pause)
+    if not folder.is_dir():
+        raise LaunchFailed(f"The source {source} is not a folder on this worker.")
+    own = {path.resolve() for path in (RunnerSettings.get().data, Path(launches), target.parent)}
+
+    def left_out(parent: str, names: list[str]) -> list[str]:
+        paths = (Path(parent, name) for name in names)
+        return [p.name for p in paths if p in own or not (p.is_symlink() or p.is_dir() or p.is_file())]
+
+    def copy(original: str, duplicate: str) -> None:
+        count(os.path.getsize(original))
+        shutil.copy2(original, duplicate)
+
+    try:
+        shutil.copytree(
+            folder, target, symlinks=True, ignore=left_out, copy_function=copy, dirs_exist_ok=True
+        )
+    except shutil.Error as error:
+        raise LaunchFailed(f"The source could not be copied: {error.args[0][0][2]}") from None
+
+
+def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
+    """Leaves a repository with no remote, so the command can run `git diff`. Returns the commit."""
+
+    def git(*arguments: str) -> str:
+        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], pause)
+
+    git("init", "--quiet", "--template=")
+    try:
+        git("fetch", "--quiet", "--depth=1", "--", source.url, source.revision)
+        wanted = "FETCH_HEAD"
+    except FetchFailed:  # only a whole history can explain a short hash, or main~2
+        refs = ("+HEAD:refs/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+        git("fetch", "--quiet", "--update-head-ok", "--", source.url, *refs)
+        git("update-ref", "--no-deref", "HEAD", "refs/default")
+        wanted = source.revision
+    try:
+        commit = git("rev-parse", "--verify", "--end-of-options", f"{wanted}^{{commit}}")
+    except FetchFailed:
+        raise LaunchFailed(f"There is no such revision: {source!r}.") from None
+    git("checkout", "--quiet", "--force", "--detach", commit)
+    (target / ".git/FETCH_HEAD").unlink()  # it holds the URL
+    return commit
+
+
+def _git(arguments: list[str], pause: Pause) -> str:
+    environment = {name: os.environ[name] for name in _GIT_INHERITS if name in os.environ}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    give_up = time.monotonic() + _GIT_SECONDS
+    with subprocess.Popen(
+        ["git", "-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environment,
+        errors="replace",
+        start_new_session=True,
+    ) as git:
+        try:
+            while True:
+                try:
+                    said, complaint = git.communicate(timeout=0.25)
+                    break
+                except subprocess.TimeoutExpired:
+                    pause()
+                    if time.monotonic() > give_up:
+                        raise LaunchFailed("Git took over 30 minutes to get the source.") from None
+        finally:
+            if git.poll() is None:
+                os.killpg(git.pid, signal.SIGKILL)
+    if git.returncode:
+        first = without_credentials(complaint).strip().partition("\n")[0]
+        raise FetchFailed(f"Git could not get the source: {first}")
+    return said.strip()
+
+
+def pack(snapshot: Path, archive: Path, pause: Pause) -> str:
+    """Returns the archive's digest."""
+    count = _counter(pause)
+
+    def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        count(member.size)
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return member
+
+    with tarfile.open(archive, "w:gz", compresslevel=1) as packed:
+        for entry in sorted(snapshot.iterdir()):
+            packed.add(entry, entry.name, filter=unowned)
+    with archive.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
