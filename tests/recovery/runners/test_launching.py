@@ -1,0 +1,246 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import bide
+from recovery.runners import preparing, sources
+from recovery.runners.models import Launch
+from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, starts
+from tests.support.flows import as_flow
+from tests.support.ledger import eventually
+
+
+def git(folder, *arguments):
+    who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    return subprocess.check_output(["git", "-C", folder, *who, *arguments], text=True).strip()
+
+
+@pytest.fixture
+def repository(tmp_path):
+    path = tmp_path / "a repository"
+    path.mkdir()
+    git(path, "init", "-q", "-b", "main")
+    for version in ("one", "two"):
+        (path / "version").write_text(version)
+        git(path, "add", ".")
+        git(path, "commit", "-qm", version)
+        git(path, "tag", "-am", version, version)
+    (path / "version").write_text("not committed")
+    return path
+
+
+def test_the_run_parks_and_gets_the_exit_code_the_output_and_the_files(job, folder):
+    script = f"{HOLD}; echo out; echo err >&2; mkdir d; printf '\\377\\0' > d/a.bin; echo x > '[é] b'; exit 3"
+    one = job(script, files=["d/*.bin", "[é] b", "absent"])
+    assert (one.run.status, one.run.row.attempt_id) == ("waiting", None)
+    assert one.run.reason == "It is waiting for sh to finish in the sandbox local."
+    assert (one.launch.state, one.launch.attempt, one.launch.generation) == ("running", 1, 1)
+    runner = one.launch.identity["pid"]
+
+    files = {"d/a.bin": b"\xff\0", "[é] b": b"x\n"}
+    assert one.finish() == bide.LaunchResult(3, "out\nerr\n", files, {"absent": "No file matches."})
+    assert one.launch.cleaned_at and not one.launch.request
+    assert list(folder.iterdir()) == [] and not is_alive(runner)
+
+
+def test_a_command_gets_only_the_environment_it_is_given_and_its_arguments_stay_text(job):
+    odd = "$(touch x); 'é\" \n*"
+    script = f'env -0 > env; cat /proc/$PPID/environ > parent; printf %s "$0"; {HOLD}'
+    one = job(["sh", "-c", script, odd], env={"LEDGER": os.environ["LEDGER"], "TOKEN": "s3cret"}, files="*")
+    assert "s3cret" not in str(Launch.objects.values().get())
+    assert not any(b"s3cret" in file.read_bytes() for file in one.root.path.iterdir() if file.is_file())
+    result = one.finish()
+    names = {entry.partition(b"=")[0].decode() for entry in result.files["env"].split(b"\0") if entry}
+    ours = {"PATH", "BIDE_LAUNCH", "BIDE_ATTEMPT", "BIDE_RUNNER"}
+    assert names - {"PWD", "SHLVL", "_"} == {"LEDGER", "TOKEN", *ours}
+    assert (result.output, result.files["parent"]) == (odd, b"")
+
+
+@pytest.mark.parametrize(
+    ("argv", "code", "output"),
+    [
+        (["no-such-program"], 127, "no-such-program: No such file or directory\n"),
+        (["/"], 126, "/: Permission denied\n"),
+        (["sh", "-c", "kill -9 $$"], -9, ""),
+        (["sh", "-c", "cat; printf 'a\\0\\377'"], 0, "a\0\ufffd"),
+    ],
+)
+def test_every_way_to_end_is_a_result(job, argv, code, output):
+    result = job(argv).finish()
+    assert (result.exit_code, result.output) == (code, output)
+
+
+def test_output_is_bounded_and_a_file_too_large_to_return_is_kept_for_a_day(job, flows):
+    one = job("seq 1000000 | tee big; mkfifo pipe; echo ok > small", files=["big", "small", "pipe"])
+    result = one.finish()
+    assert len(result.output) == 64 * 1024 and result.output.endswith("999999\n1000000\n")
+    assert one.launch.output_bytes == 6_888_896
+    assert result.files == {"small": b"ok\n"} and str(one.root.work) in result.omitted["big"]
+    flows.advance("23h")
+    assert (one.root.work / "big").exists()
+    flows.advance("2h")
+    assert not one.root.path.exists()
+
+
+def test_a_folder_is_copied_as_it_is_less_bides_own_data(job, tmp_path, settings, monkeypatch):
+    monkeypatch.setattr(preparing, "CHUNK_BYTES", 2000)
+    source = tmp_path / "my project"
+    settings.BIDE_DATA = source / ".bide"
+    (source / ".bide").mkdir(parents=True)
+    (source / ".bide/secrets").write_text("SECRET_KEY")
+    (source / "empty").mkdir()
+    (source / "noise").write_bytes(noise := os.urandom(3000))
+    (source / "run").write_text("#!/bin/sh\nls -A; readlink link; rm run; chmod 500 empty .")
+    (source / "run").chmod(0o755)
+    (source / "link").symlink_to("/nowhere")
+    os.mkfifo(source / "pipe")
+
+    one = job(["./run"], source=source, files="noise")
+    result = one.finish()
+    assert result.output.split() == ["empty", "link", "noise", "run", "/nowhere"]
+    assert result.files == {"noise": noise}
+    assert (source / "run").exists() and one.launch.cleaned_at
+
+
+@pytest.mark.parametrize(
+    ("revision", "version"),
+    [("HEAD", "two"), ("one", "one"), ("main~1", "one"), ("HEAD~1", "one"), (8, "one")],
+)
+def test_a_git_revision_is_checked_out(job, repository, revision, version):
+    commit = git(repository, "rev-parse", f"{version}^{{commit}}")
+    source = bide.GitRevision(repository, commit[:revision] if revision == 8 else revision)
+    one = job("cat version; git status --short; echo; git rev-parse HEAD", source=source)
+    assert one.finish().output.split() == [version, commit]
+    assert one.launch.preparation["commit"] == commit
+
+
+def test_a_second_preparation_uses_the_commit_that_the_first_chose(job, repository, flows, monkeypatch):
+    def full_disk(*_):
+        raise OSError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sources, "pack", full_disk)
+        one = job("cat version", source=bide.GitRevision(repository, "main"))
+    git(repository, "commit", "-qam", "three")
+    flows.advance("3s")
+    assert one.finish().output == "two"
+
+
+def test_a_source_that_is_damaged_on_the_way_is_sent_again(job, flows, monkeypatch, repository):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            sources, "pack", lambda snapshot, archive, pause: archive.write_text("cut") and "0" * 64
+        )
+        one = job(STARTED, source=repository)
+    assert "its digest differs" in one.launch.stop_reason and one.launch.attempt == 0
+    flows.advance("3s")
+    assert one.finish().exit_code == 0
+
+
+def test_a_source_that_is_not_there_fails_the_launch_and_names_the_cause(
+    job, repository, flows, folder, settings
+):
+    assert "/no/such is not a folder" in job("true", source="/no/such").run.reason
+    assert "no such revision" in job("true", source=bide.GitRevision(repository, "v9")).run.reason
+    away = job("true", source=bide.GitRevision(settings.BIDE_URL.replace("//", "//ann:s3cret@") + "/x.git"))
+    assert away.run.status == "waiting" and "Git could not get the source" in away.launch.stop_reason
+    flows.advance("1m")
+    assert away.run.status == "failed" and "LaunchFailed" in away.run.reason
+    assert "s3cret" not in away.run.reason + str(list(Launch.objects.values()))
+    assert list(folder.iterdir()) == []
+
+
+def test_a_source_over_the_limit_is_refused(job, repository, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_BYTES", 100)
+    assert "over the limit" in job("true", source=repository).run.reason
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"argv": "make test"}, "argv: give a list"),
+        ({"argv": []}, "argv: give a list"),
+        ({"argv": ["a", None]}, "argv.1: it must be text"),
+        ({"argv": ["a\0"]}, "NUL"),
+        ({"argv": ["a", "é" * 70_000]}, "under 128 KiB"),
+        ({"env": {"A=B": "c"}}, "cannot hold ="),
+        ({"env": {"A": None}}, "env.A: it must be text"),
+        ({"env": {"BIDE_LAUNCH": "x"}}, "Bide sets BIDE_LAUNCH"),
+        ({"files": ["../x"]}, "inside the working folder"),
+        ({"files": ["/etc/hostname"]}, "inside the working folder"),
+        ({"files": ["**.txt"]}, "must stand alone"),
+        ({"source": "https://example.com/x.git"}, "bide.GitRevision"),
+        ({"source": bide.GitRevision(".", "--all")}, "source.revision"),
+        ({"sandbox": "mars"}, "choose one of local"),
+        ({"timeout": "soon"}, "timeout: write a duration"),
+        ({"timeout": 0}, "above zero"),
+    ],
+)
+def test_bad_arguments_fail_before_anything_is_saved(flows, folder, arguments, complaint):
+    run = flows.start(as_flow(lambda: bide.launch(**{"argv": ["true"], **arguments})))
+    assert run.status == "failed" and complaint in run.reason
+    assert not Launch.objects.exists()
+
+
+def test_a_deploy_may_rotate_a_secret_while_the_command_runs(job):
+    env = {"TOKEN": "old"}
+    one = job('echo "$TOKEN"', env=env)
+    env["TOKEN"] = "new"
+    assert one.finish().output == "old\n"
+
+
+def test_cancel_ends_the_whole_tree_and_nothing_else(job, flows, folder):
+    with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as bystander:
+        one = job(f"{FAMILY} echo bye; sleep 600")
+        pids = [*family(), one.launch.identity["pid"]]
+        flows.cancel(one.run)
+        assert not any(map(is_alive, pids)) and bystander.poll() is None
+        bystander.kill()
+    assert one.launch.state == "cancelled" and list(folder.iterdir()) == []
+
+
+def test_the_runner_enforces_the_timeout_without_bide_and_kills_what_ignores_sigterm(job):
+    one = job(f"trap '' TERM; {FAMILY} sleep 600", timeout="3s")
+    pids = family()
+    eventually(lambda: one.root.read("exit"))
+    assert not any(map(is_alive, pids))
+    one.look()
+    assert one.launch.state == "timed_out" and "TimedOut" in one.run.reason
+
+
+def test_a_result_reached_in_time_is_not_lost_to_an_outage_longer_than_the_timeout(job, flows):
+    one = job("echo done", timeout="1h")
+    flows.jump("3h")
+    assert one.finish().output == "done\n"
+
+
+def test_what_a_command_leaves_behind_is_ended_before_its_result_is_given(job):
+    one = job(FAMILY)
+    pids = family()
+    eventually(lambda: one.root.read("exit"))
+    assert not any(map(is_alive, pids))
+
+
+def test_a_launch_that_loses_a_race_is_ended(flows, folder, ledger):
+    def slow():
+        return bide.launch(["sh", "-c", f"{STARTED}; sleep 600"], env={"LEDGER": ledger.folder})
+
+    run = flows.start(as_flow(lambda: bide.race(slow, lambda: bide.receive("enough"))))
+    eventually(starts)
+    flows.signal("enough")
+    assert run.status == "succeeded" and list(folder.iterdir()) == []
+    assert not is_alive(Launch.objects.get(state="cancelled").identity["pid"])
+
+
+def test_the_helper_refuses_what_it_cannot_keep(job):
+    script = """
+    head -c 70000 /dev/zero | tr '\\0' x | "$BIDE_RUNNER" checkpoint - || echo refused
+    printf '\\377' | "$BIDE_RUNNER" checkpoint - || echo refused
+    "$BIDE_RUNNER" tool '' || echo refused
+    "$BIDE_RUNNER" || echo refused
+    """
+    output = job(script).finish().output
+    assert output.count("refused") == 4
+    assert all(words in output for words in ("at most 64 KiB", "UTF-8", "a name of 1 to 200", "usage:"))
