@@ -15,7 +15,8 @@ from recovery.errors import Forbidden, NotFound
 from recovery.values import digest
 
 _PREFIX = "brl_"
-_SECRET = re.compile(rf"{_PREFIX}[\w-]+")
+# A link's secret, and the words of a search for tasks.
+_SECRET = re.compile(rf"{_PREFIX}[\w-]+|(?<=[?&]q=)[^&\s]+|(?<=[?&]search=)[^&\s]+")
 # Every logger that may write the path of a request.
 _LOGGERS = ["uvicorn.access", "uvicorn.error", "gunicorn.access", "django.request", "django.server"]
 

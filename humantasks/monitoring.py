@@ -18,7 +18,7 @@ _RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters
 def _stuck_groups() -> Iterator[tuple[Q, int]]:
     """Tasks with the same rules are judged together, so the cost follows the variety and not the number."""
     rows = Task.objects.filter(listing.OPEN).values(*_RULES).annotate(count=Count("*"))
-    samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}  # type: ignore[literal-required]
+    samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}
     for task in unanswerable(list(samples)):
         yield Q(**{name: getattr(task, name) for name in _RULES}), samples[task]
 

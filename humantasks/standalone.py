@@ -66,6 +66,9 @@ def ask_a_person(**request: Any) -> Answer:
     return wait_for_answer(Request(**request).terms(), _NAME)
 
 
+ask_a_person.internal = True
+
+
 @transition
 def create_task(caller: Caller, request: TaskIn) -> tuple[Task, bool]:
     """It records the wait as the flow's first pass would, so the task exists before a worker runs."""

@@ -107,9 +107,9 @@ def _target(reference: str, root: Schema) -> Any:
     return found
 
 
-def resolved(node: Any, root: Schema) -> Schema:
+def resolved(given: Any, root: Schema) -> Schema:
     """The node with its references followed and "or null" set aside, as `nullable`."""
-    node = dict(node) if isinstance(node, dict) else {}
+    node: Schema = dict(given) if isinstance(given, dict) else {}
     for _ in range(20):
         either = "anyOf" if "anyOf" in node else "oneOf" if "oneOf" in node else "allOf"
         options = node.get(either, [])

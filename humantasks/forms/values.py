@@ -1,14 +1,16 @@
 """Checking an answer's values against its form, and giving them to the flow with their types."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from django.core import exceptions
-from django.core.validators import validate_email
+from django.core.validators import URLValidator, validate_email
 from pydantic import BaseModel, FutureDate, FutureDatetime, TypeAdapter, ValidationError
 
 from humantasks.forms.schemas import Schema, find_model, is_model, is_money, resolved
@@ -18,6 +20,12 @@ from recovery.values import JSON, MAX_DEPTH
 
 REQUIRED = "Fill this in."
 _MOST_PROBLEMS = 100
+_FORMATS: dict[str, Callable[[str], object]] = {
+    "date-time": datetime.fromisoformat,
+    "time": time.fromisoformat,
+    "email": validate_email,
+    "uri": URLValidator(),
+}
 _WORDING = {
     "minimum": "It must be at least {}.",
     "maximum": "It must be at most {}.",
@@ -84,6 +92,12 @@ def _completed(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
     return value
 
 
+def _reads(read: Callable[[str], object], value: object) -> bool:
+    if isinstance(value, str):
+        read(value)
+    return True
+
+
 def _validate(form: str, text: str) -> None:
     from jsonschema import FormatChecker  # slow to import, and most processes never need it
     from jsonschema.validators import Draft202012Validator, validator_for
@@ -91,11 +105,8 @@ def _validate(form: str, text: str) -> None:
     from referencing.exceptions import Unresolvable
 
     formats = FormatChecker(["date", "uuid"])
-    readers: dict[str, Any] = {"date-time": datetime.fromisoformat, "time": time.fromisoformat}
-    for name, read in (readers | {"email": validate_email}).items():
-        formats.checks(name, (ValueError, exceptions.ValidationError))(
-            lambda value, read=read: not isinstance(value, str) or [read(value)] != []  # type: ignore[misc]
-        )
+    for name, read in _FORMATS.items():
+        formats.checks(name, (ValueError, exceptions.ValidationError))(partial(_reads, read))
     # As decimals, 19.99 is a multiple of 0.01. The empty registry fetches no reference.
     schema = json.loads(form, parse_float=Decimal)
     validator = validator_for(schema, Draft202012Validator)(
