@@ -1,10 +1,24 @@
-"""Log formatting that keeps payloads out."""
+"""Log formatting that keeps payloads out. A settings module may import this."""
 
 import sys
+from typing import Literal
 
-from structlog.typing import EventDict, WrappedLogger
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
 
+from recovery.conf import Settings
 from recovery.errors import frames, redact
+
+
+class LogSettings(Settings):
+    log_format: Literal["plain", "json"] = "plain"
+
+
+def renderer() -> Processor:
+    """The last structlog processor: lines for people, or one JSON object a line."""
+    if LogSettings.read().log_format == "json":
+        return structlog.processors.JSONRenderer(default=str)
+    return structlog.dev.ConsoleRenderer(colors=False)
 
 
 def redact_exceptions(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
