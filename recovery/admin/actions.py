@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 from recovery import actions
 from recovery.admin.base import Operation, StateAdmin
-from recovery.admin.pages import Facts, Section, Summary, Table, link, value
+from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, value
 from recovery.errors import Invalid
 from recovery.models import RecoveryAction
 from recovery.models.actions import ActionState
@@ -50,7 +50,7 @@ def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any])
 
 @admin.register(RecoveryAction)
 class RecoveryActionAdmin(StateAdmin):
-    list_display = ["__str__", "reason", "state", "workspace_id", "created_at"]
+    list_display = ["__str__", "reason", "status", "workspace_id", "created_at"]
     list_filter = ["state", "kind"]
     ordering = ["state", "-pk"]
     operations = [
@@ -63,6 +63,10 @@ class RecoveryActionAdmin(StateAdmin):
             form=ResolveForm,
         )
     ]
+
+    @admin.display(description="state")
+    def status(self, action: RecoveryAction) -> str:
+        return badge(action.state)
 
     def sections(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
         facts = {

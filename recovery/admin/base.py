@@ -6,6 +6,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
@@ -15,6 +16,7 @@ from django.urls import URLPattern, path, reverse
 from unfold.admin import ModelAdmin
 
 from recovery.access import roles
+from recovery.admin.counting import CappedPaginator
 from recovery.admin.pages import Button, Section, page_url
 from recovery.errors import BideError
 from recovery.models import Role, Workspace
@@ -32,7 +34,11 @@ class WorkspaceAdmin(ModelAdmin):
     """Rows that a workspace's admins edit. Roles decide, not Django's model permissions."""
 
     view_role = Role.ADMIN
+    # Nothing on a list may read every row.
     show_full_result_count = False
+    show_facets = ShowFacets.NEVER
+    paginator = CappedPaginator
+    list_per_page = 50
 
     class Media:
         css = {"all": ["bide/admin.css"]}
@@ -74,7 +80,10 @@ class WorkspaceAdmin(ModelAdmin):
 
 @dataclass(frozen=True)
 class Operation:
-    """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`."""
+    """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`.
+
+    That leads back to the row, unless it returns a response.
+    """
 
     name: str
     label: str
@@ -92,6 +101,10 @@ class StateAdmin(WorkspaceAdmin):
     view_role = Role.VIEWER
     ordering = ["-pk"]
     operations: Sequence[Operation] = ()
+
+    def get_sortable_by(self, request: HttpRequest) -> Sequence[str]:
+        """These tables grow without bound, so a column sorts only if its admin asks for that."""
+        return self.sortable_by or ()
 
     def sections(self, request: HttpRequest, row: Any) -> list[Section]:
         raise NotImplementedError
@@ -145,12 +158,14 @@ class StateAdmin(WorkspaceAdmin):
         if form.is_valid():
             back = page_url(row)
             try:
-                operation.perform(request, row, form.cleaned_data)
+                outcome = operation.perform(request, row, form.cleaned_data)
             except BideError as error:
                 form.add_error(None, str(error))
             else:
                 self.log_change(request, row, operation.label)
                 messages.success(request, f"{operation.label}: done.")
+                if isinstance(outcome, HttpResponse):
+                    return outcome
                 return redirect(back if self.get_object(request, object_id) else self._list_url)
         return self.page(
             request,
@@ -160,6 +175,7 @@ class StateAdmin(WorkspaceAdmin):
             question=operation.question,
             form=form,
             submit=operation.label,
+            danger=operation.danger,
             back=page_url(row),
         )
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
+from urllib.parse import urlencode
 
 from django.db.models import Model
 from django.urls import reverse
@@ -12,14 +12,17 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from recovery.errors import storable
+from recovery.outlook import span as span
 from recovery.values import shown
 
 # Badges are grey unless their word is here.
 TONES = {
-    **dict.fromkeys(["succeeded", "completed", "approved", "consumed", "resolved"], "good"),
-    **dict.fromkeys(["failed", "blocked", "unknown", "worker-crash", "rejected"], "bad"),
-    **dict.fromkeys(["waiting", "open", "accepted", "checking", "paused"], "warm"),
-    **dict.fromkeys(["running", "queued", "ready"], "busy"),
+    **dict.fromkeys(
+        ["succeeded", "completed", "approved", "consumed", "resolved", "sent", "ok", "on"], "good"
+    ),
+    **dict.fromkeys(["failed", "blocked", "unknown", "worker-crash", "rejected", "stalled"], "bad"),
+    **dict.fromkeys(["waiting", "open", "accepted", "checking", "paused", "backoff-suppressed"], "warm"),
+    **dict.fromkeys(["running", "queued", "ready", "scheduled", "sending", "syncing", "pending"], "busy"),
 }
 
 
@@ -54,6 +57,7 @@ class Summary:
     state: str
     sentence: str
     buttons: list[Button] = field(default_factory=list)
+    detail: str = ""
     template = "bide/admin/summary.html"
 
     @property
@@ -61,7 +65,11 @@ class Summary:
         return badge(self.state)
 
 
-Section = Facts | Table | Summary
+class Section(Protocol):
+    """Anything that a template draws, given it as `section`."""
+
+    @property
+    def template(self) -> str: ...
 
 
 def badge(word: str) -> SafeString:
@@ -82,11 +90,13 @@ def page_url(row: Model) -> str:
 
 
 def link(row: Model | None, label: str = "") -> SafeString | None:
-    return format_html('<a class="bide-link" href="{}">{}</a>', page_url(row), label or row) if row else None
+    return anchor(page_url(row), label or row) if row else None
 
 
-def span(length: timedelta) -> str:
-    seconds = length.total_seconds()
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+def list_url(model: type[Model], **query: Any) -> str:
+    url = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist")
+    return f"{url}?{urlencode(query)}" if query else url
+
+
+def anchor(url: str, label: object) -> SafeString:
+    return format_html('<a class="bide-link" href="{}">{}</a>', url, label)

@@ -2,13 +2,19 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db.models import Q
 from django.http import HttpRequest
 from django.shortcuts import redirect
+from django.utils import timezone
+from django.utils.html import format_html
 
-from recovery.admin.base import DeploymentAdmin, StateAdmin
-from recovery.admin.pages import Facts, Section, Summary, Table, badge
+from recovery import statements
+from recovery.admin.base import DeploymentAdmin, StateAdmin, administered
+from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url, span
 from recovery.deadlines import queues
-from recovery.models import Deadline, Pause, Queue
+from recovery.deadlines.kinds import KINDS
+from recovery.models import Deadline, Pause, Queue, Role
+from recovery.monitoring import FIRED
 
 
 class PauseForm(forms.Form):
@@ -17,11 +23,39 @@ class PauseForm(forms.Form):
     )
 
 
+def queue_table(request: HttpRequest, health: list[queues.QueueHealth]) -> Table:
+    def row(queue: queues.QueueHealth) -> list[Any]:
+        due = list_url(Deadline, show="due", queue__exact=queue.name)
+        state = badge("paused" if queue.pause else "stalled" if queue.trouble else "ok")
+        by = f" ({queue.pause.by or 'command line'})" if queue.pause else ""
+        return [
+            queue.name,
+            format_html("{} {}{}", state, queue.trouble, by),
+            anchor(list_url(Pause), queue.workers) if administered(request) else queue.workers,
+            anchor(due, f"{queue.due:,}"),
+            anchor(due, span(queue.late_by)) if queue.due else "on time",
+        ]
+
+    return Table("Queues", ["Queue", "State", "Workers", "Due now", "Late by"], [row(q) for q in health])
+
+
+def _lateness() -> Table:
+    counts = {labels: count for name, labels, count in statements.call("read_counts") if name == FIRED.name}
+    rows = [
+        [queue, *(f"{counts.get(f'{queue} {late}', 0):,}" for late in FIRED.labels["late"])]
+        for queue in Queue.values
+    ]
+    headers = ["Queue", *(late.replace("_", " ").capitalize() for late in FIRED.labels["late"])]
+    return Table(
+        "How late deadlines have fired", headers, rows, note="In every workspace, since installation."
+    )
+
+
 @admin.register(Pause)
 class QueueAdmin(DeploymentAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         operator = self.is_operator(request)
-        health = queues.health()
+        health = queues.health(administered(request, Role.VIEWER))
         form = PauseForm(
             request.POST if request.method == "POST" else None,
             initial={"paused": [queue.name for queue in health if queue.pause]},
@@ -30,42 +64,46 @@ class QueueAdmin(DeploymentAdmin):
             queues.pause(form.cleaned_data["paused"], by=request.user.get_username())
             queues.resume(set(Queue.values) - set(form.cleaned_data["paused"]))
             return redirect(request.path)
-        rows = [
-            [
-                queue.name,
-                badge("paused" if queue.pause else "blocked" if queue.trouble else "running"),
-                queue.workers,
-                queue.due,
-                queue.trouble + (f" ({queue.pause.by or 'command line'})" if queue.pause else ""),
-            ]
-            for queue in health
-        ]
+        workers = Table(
+            "Live workers",
+            ["Queues", "Address", "Connected"],
+            [[", ".join(worker.queues), worker.address, worker.since] for worker in queues.workers()],
+            "No worker is connected. Start one with: celery -A config worker",
+        )
         return self.page(
             request,
             "Queues",
-            sections=[Table("Queues", ["Queue", "State", "Workers", "Due now", "Trouble"], rows)],
+            sections=[queue_table(request, health), workers, _lateness()],
             question="A paused queue finishes the work in hand. What comes due is kept until you resume it.",
             form=form if operator else None,
             submit="Save",
         )
 
 
-class Failing(admin.SimpleListFilter):
+class Trouble(admin.SimpleListFilter):
     title = "trouble"
-    parameter_name = "failing"
+    parameter_name = "show"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("yes", "Has failed to fire")]
+        return [("due", "Is due now"), ("failing", "Has failed to fire")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(failures__gt=0) if self.value() else queryset
+        if self.value() == "due":
+            return queryset.filter(queues.due_by(timezone.now()))
+        return queryset.filter(failures__gt=0) if self.value() == "failing" else queryset
 
 
 @admin.register(Deadline)
 class DeadlineAdmin(StateAdmin):
     list_display = ["kind", "key", "queue", "due_at", "failures", "last_error"]
-    list_filter = [Failing, "queue"]
-    search_fields = ["key__exact", "kind__exact"]
+    list_filter = [Trouble, "queue"]
+    search_fields = ["key__exact"]
+    search_help_text = "A key or a kind"
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        term = search_term.strip()
+        # The index begins with the kind, so a key is looked for under each.
+        return queryset.filter(Q(kind=term) | Q(kind__in=KINDS, key=term)) if term else queryset, False
 
     def sections(self, request: HttpRequest, row: Deadline) -> list[Section]:
         facts = {

@@ -4,43 +4,38 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet
-from django.db.models.functions import Left
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.html import format_html
 
-from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin import run_control
+from recovery.admin.base import StateAdmin, administered
 from recovery.admin.pages import (
     Button,
     Facts,
     Section,
     Summary,
-    Table,
     badge,
-    code,
     link,
     page_url,
     span,
     value,
 )
-from recovery.errors import BideError, NotFound
-from recovery.ids import parse_id
-from recovery.models import Call, Receipt, Role, Run
+from recovery.admin.run_history import history, labels
+from recovery.admin.run_search import RunList
+from recovery.errors import BideError
+from recovery.models import Receipt, Role, Run
 from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Status
+from recovery.outlook import outlook
 from recovery.runs import explaining
-from recovery.runs.definitions import FLOWS
-from recovery.runs.endings import cancel_run, retry_run
-from recovery.runs.failures import Failure
+from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.starting import RunHandle, start_run
-
-_MOST_ROWS = 200
-_PREVIEW = 300
-_WORK = ["step", "effect", "race"]
+from recovery.templatetags.bide_admin import cell
 
 
 class StartForm(forms.Form):
-    flow = forms.ChoiceField(choices=lambda: [(name, name + _parameters(name)) for name in sorted(FLOWS)])
+    flow = forms.ChoiceField(choices=lambda: [(name, name + _parameters(name)) for name in startable()])
     input = forms.JSONField(required=False, help_text='Its arguments by name, such as {"order": "A-17"}.')
     key = forms.CharField(required=False, help_text="Optional. The same key gives the same run.")
     workspace = forms.ChoiceField()
@@ -56,46 +51,50 @@ def _parameters(flow: str) -> str:
 
 @admin.register(Run)
 class RunAdmin(StateAdmin):
-    list_display = ["__str__", "state", "workspace_id", "created_at", "finished_at", "compute"]
-    list_filter = ["status"]
-    search_fields = ["key"]
-    search_help_text = "A key, a flow's name or an id"
-    operations = [
-        Operation(
-            "retry",
-            "Retry",
-            "Resume this run? The call that failed gets a fresh budget, and no other is repeated.",
-            lambda request, run, data: retry_run(run.id),
-            offered=lambda run: run.status == Status.FAILED and run.retryable,
-        ),
-        Operation(
-            "cancel",
-            "Cancel run",
-            "Cancel this run and its children? Its open tasks are withdrawn.",
-            lambda request, run, data: cancel_run(run.id, by=request.user.get_username()),
-            offered=lambda run: run.status not in FINISHED,
-            role=Role.MEMBER,
-            danger=True,
-        ),
-    ]
+    list_display = ["name", "state", "tags", "workspace_id", "started", "took", "compute"]
+    list_before_template = "bide/admin/run_search.html"
+    sortable_by = ["compute"]
+    operations = run_control.OPERATIONS
+    actions = [run_control.cancel_selected, run_control.retry_selected]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
         return super().get_queryset(request).defer("input", "result", "traceback")
 
-    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        term = search_term.strip()
-        try:
-            return queryset.filter(Q(id=parse_id(term, "run")) | Q(key=term)), False
-        except NotFound:
-            return queryset.filter(Q(key=term) | Q(flow=term)) if term else queryset, False
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return RunList
 
-    @admin.display(description="status", ordering="status")
+    @admin.display(description="run")
+    def name(self, run: Run) -> str:
+        # An id begins with the time, so its end is what tells runs apart.
+        return format_html(
+            '{} <span class="bide-quiet">{}</span>', run.flow, run.key or f"…{run.id.hex[-8:]}"
+        )
+
+    @admin.display(description="status")
     def state(self, run: Run) -> str:
         return badge(run.status)
 
-    @admin.display(description="compute time")
+    @admin.display(description="labels")
+    def tags(self, run: Run) -> str:
+        return labels(run)
+
+    @admin.display(description="started")
+    def started(self, run: Run) -> Any:
+        return cell(run.created_at)
+
+    @admin.display(description="took")
+    def took(self, run: Run) -> str:
+        return span(run.finished_at - run.created_at) if run.finished_at else ""
+
+    @admin.display(description="compute time", ordering="compute_ms")
     def compute(self, run: Run) -> str:
         return span(timedelta(milliseconds=run.compute_ms))
+
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, role=Role.MEMBER)
+
+    def has_retry_permission(self, request: HttpRequest) -> bool:
+        return self.may(request)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.may(request, role=Role.MEMBER)
@@ -124,104 +123,27 @@ class RunAdmin(StateAdmin):
             Button(f"Review: {str(action).lower()}", page_url(action))
             for action in row.actions.filter(state=ActionState.OPEN)[:20]
         ]
-        calls = row.calls.defer("result").annotate(preview=Left("result", _PREVIEW + 1))
-        return [
-            Summary(row.status, explaining.reason(row), reviews + self.buttons(request, row)),
-            _facts(row),
-            _steps(calls.filter(kind__in=_WORK)),
-            _waits(calls.exclude(kind__in=_WORK)),
-            _receipts(row),
-            _segments(row),
-        ]
+        buttons = reviews + self.buttons(request, row)
+        sentence = explaining.reason(row) or "It has finished."
+        return [Summary(row.status, sentence, buttons, outlook(row)), *history(request, row)]
 
-
-def _facts(run: Run) -> Facts:
-    return Facts(
-        "Run",
-        {
-            "Id": str(run.id),
-            "Key": run.key,
-            "Workspace": run.workspace_id,
-            "Parent": link(run.parent),
-            "Input": value(run.input),
-            "Result": value(run.result) if run.status == Status.SUCCEEDED else None,
-            "Traceback": run.traceback and code(run.traceback),
-            "Started": run.created_at,
-            "Finished": run.finished_at,
-            "Compute time": span(timedelta(milliseconds=run.compute_ms)),
-            "Revision": run.revision,
-            "Code version": run.code_version,
-            "Policy version": run.policy_version,
-        },
-    )
-
-
-def _latest(rows: QuerySet[Any]) -> tuple[list[Any], str]:
-    found = list(rows.order_by("-id")[:_MOST_ROWS])[::-1]
-    return found, f"The last {_MOST_ROWS} of {rows.count():,}." if len(found) == _MOST_ROWS else ""
-
-
-def _ending(call: Any) -> str | None:
-    if call.state == "succeeded":
-        return None if call.preview == "null" else code(call.preview, _PREVIEW)
-    return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
-
-
-def _steps(calls: QuerySet[Call]) -> Table:
-    found, note = _latest(calls)
-    rows = [[c, c.kind, badge(c.state), c.attempts, c.settled_at, _ending(c)] for c in found]
-    return Table("Steps", ["Call", "Kind", "State", "Attempts", "Ended", "Result"], rows, "None yet.", note)
-
-
-def _waits(calls: QuerySet[Call]) -> Table:
-    found, note = _latest(calls)
-    children = Run.objects.filter(parent_call_id__in=[call.id for call in found]).defer("input", "result")
-    child = {run.parent_call_id: run for run in children}
-    rows = [
-        [c, link(child.get(c.id), c.summary) or c.summary, badge(c.state), c.due_at, c.settled_at, c.id]
-        for c in found
-    ]
-    return Table("Waits", ["Call", "For", "State", "Due", "Ended", "Id"], rows, "None yet.", note)
-
-
-def _receipts(run: Run) -> Table:
-    found, note = _latest(Receipt.objects.filter(wait__run=run).select_related("wait").defer("wait__result"))
-    rows = [
-        [link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, code(r.payload, _PREVIEW)]
-        for r in found
-    ]
-    return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)
-
-
-def _segments(run: Run) -> Table:
-    found, note = _latest(run.segments.all())
-    rows = [
-        [
-            s.started_at,
-            span(s.ended_at - s.started_at),
-            badge(s.closure),
-            s.worker,
-            s.code_version,
-            s.policy_version,
-        ]
-        for s in found
-    ]
-    if run.status == Status.RUNNING:
-        rows.append(
-            [run.claimed_at, None, badge(run.status), run.worker, run.code_version, run.policy_version]
-        )
-    headers = ["Started", "Took", "Closed as", "Worker", "Code", "Policy"]
-    return Table("Compute segments", headers, rows, "No worker has run it yet.", note)
+    def before_operation(self, request: HttpRequest, row: Run) -> list[Section]:
+        return [Summary(row.status, explaining.reason(row) or "It has finished.")]
 
 
 @admin.register(Receipt)
 class ReceiptAdmin(StateAdmin):
-    list_display = ["correlation", "idempotency_key", "state", "sender", "workspace_id", "accepted_at"]
+    list_display = ["correlation", "idempotency_key", "status", "sender", "workspace_id", "accepted_at"]
     list_filter = ["state"]
-    search_fields = ["correlation__exact", "idempotency_key__exact"]
+    search_fields = ["correlation__exact"]
+    search_help_text = "A correlation"
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Receipt]:
         return super().get_queryset(request).defer("payload")
+
+    @admin.display(description="state")
+    def status(self, receipt: Receipt) -> str:
+        return badge(receipt.state)
 
     def sections(self, request: HttpRequest, row: Receipt) -> list[Section]:
         facts = {

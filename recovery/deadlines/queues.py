@@ -1,18 +1,20 @@
 """The operator's view of the queues, and pausing them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import connection
+from django.db.models import Count, Min, Q
 from django.utils import timezone
 
 from recovery import statements
 from recovery.deadlines.watch import APPLICATION, CHANNEL
-from recovery.models import Deadline, Pause, Queue
+from recovery.models import Deadline, Pause, Queue, Workspace
 from recovery.transactions import transition
 
 _SILENCE = timedelta(seconds=30)
+_SOON = timedelta(minutes=1)
 
 
 @transition
@@ -29,10 +31,29 @@ def resume(queues: Iterable[str] = Queue.values) -> None:
 
 
 @dataclass(frozen=True)
+class Worker:
+    address: str | None
+    queues: list[str]
+    since: datetime | None
+
+
+def workers() -> list[Worker]:
+    """Each worker's watch names its queues in its connection, so idle workers need write nothing."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT host(client_addr), application_name, backend_start FROM pg_stat_activity"
+            " WHERE datname = current_database() AND starts_with(application_name, %s) ORDER BY 2, 3",
+            [APPLICATION],
+        )
+        return [Worker(host, name.removeprefix(APPLICATION).split(","), at) for host, name, at in cursor]
+
+
+@dataclass(frozen=True)
 class QueueHealth:
     name: str
     workers: int
     due: int
+    late_by: timedelta  # the oldest deadline that is due
     unanswered_for: timedelta
     pause: Pause | None
 
@@ -47,23 +68,25 @@ class QueueHealth:
         return ""
 
 
-def health() -> list[QueueHealth]:
+def due_by(now: datetime) -> Q:
+    """What is due is always about to be looked at. Saying so lets the index skip all that is parked."""
+    return Q(queue__in=Queue.values, look_at__lte=now + _SOON, due_at__lte=now)
+
+
+def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
+    """`due` and `late_by` count only these workspaces, if any are named. The rest is the deployment's."""
     now = timezone.now()
-    # Each worker's watch names its queues in its connection, so idle workers need write nothing.
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT application_name FROM pg_stat_activity"
-            " WHERE datname = current_database() AND starts_with(application_name, %s)",
-            [APPLICATION],
-        )
-        served = [queue for (name,) in cursor for queue in name.removeprefix(APPLICATION).split(",")]
+    served = [queue for worker in workers() for queue in worker.queues]
     lanes = statements.call("lanes")
     pauses = Pause.objects.in_bulk()
+    names = list(Workspace.objects.values_list("name", flat=True)) if workspaces is None else workspaces
+    rows = Deadline.objects.filter(due_by(now), workspace__in=names).values_list("queue")
+    due = {queue: (count, now - oldest) for queue, count, oldest in rows.annotate(Count("id"), Min("due_at"))}
     return [
         QueueHealth(
-            name=queue,
-            workers=served.count(queue),
-            due=Deadline.objects.filter(queue=queue, due_at__lte=now).count(),
+            queue,
+            served.count(queue),
+            *due.get(queue, (0, timedelta(0))),
             unanswered_for=now - min([now, *(look_at for lane, _, look_at in lanes if lane == queue)]),
             pause=pauses.get(queue),
         )

@@ -3,6 +3,7 @@ from typing import Any
 
 from django import template
 from django.utils import timezone
+from django.utils.html import format_html
 
 register = template.Library()
 
@@ -10,5 +11,6 @@ register = template.Library()
 @register.filter
 def cell(value: Any) -> Any:
     if isinstance(value, datetime):
-        return timezone.localtime(value).strftime("%Y-%m-%d %H:%M:%S %Z")
+        shown = timezone.localtime(value).strftime("%Y-%m-%d %H:%M:%S %Z")
+        return format_html('<time datetime="{}">{}</time>', value.isoformat(timespec="milliseconds"), shown)
     return "" if value is None else value

@@ -1,0 +1,15 @@
+"""The admin's front: its look, its sidebar and its dashboard. A settings module may import this one."""
+
+from typing import Any
+
+from django.templatetags.static import static
+
+UNFOLD: dict[str, Any] = {
+    "SITE_TITLE": "Bide",
+    "SITE_HEADER": "Bide",
+    "SITE_SYMBOL": "hourglass_top",
+    "SITE_URL": "/inbox/",
+    "SITE_FAVICONS": [{"rel": "icon", "href": lambda request: static("bide/icon.svg")}],
+    "STYLES": [lambda request: static("bide/admin.css")],
+    "SIDEBAR": {"navigation": "bide.admin.sidebar.navigation"},
+}

@@ -1,0 +1,36 @@
+"""A figure on the dashboard is a count of the very rows that its link lists."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Model
+from django.http import HttpRequest
+
+from recovery.admin.counting import tally, visible
+from recovery.admin.pages import list_url
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    count: int | str
+    url: str
+    tone: str = ""
+
+
+@dataclass(frozen=True)
+class Figures:
+    title: str
+    figures: list[Figure]
+    note: str = ""
+    template = "bide/admin/figures.html"
+
+
+def count(request: HttpRequest, model: type[Model], label: str, tone: str = "", **lookups: Any) -> Figure:
+    """The lookups are also the link's query. In `label`, "run|runs" is the singular and the plural."""
+    rows = visible(request, model)
+    if rows is None:
+        return Figure(label, 0, "")
+    found = tally(rows.filter(**lookups))
+    words = [word.split("|")[0 if found == 1 else -1] for word in label.split()]
+    return Figure(" ".join(words), found, list_url(model, **lookups), tone)

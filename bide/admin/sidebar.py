@@ -1,0 +1,77 @@
+"""The sidebar, in the order of an operator's questions. It offers only what the user may open."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import escape
+
+# Each group's screens: the model, and its icon. A screen that is not here follows under its app's name.
+GROUPS = {
+    "": {
+        "recovery.Run": "play_circle",
+        "humantasks.Task": "task_alt",
+        "recovery.RecoveryAction": "healing",
+        "recovery.Receipt": "sensors",
+    },
+    "Operation": {
+        "recovery.Schedule": "calendar_month",
+        "recovery.FlowControl": "tune",
+        "recovery.Pause": "stacks",
+        "recovery.Deadline": "alarm",
+        "recovery.Switch": "toggle_on",
+        "engagement.Retention": "auto_delete",
+    },
+    "Agents and runners": {
+        "humantasks.Proposal": "approval",
+        "humantasks.GuardrailProfile": "shield",
+        "recovery.Launch": "rocket_launch",
+    },
+    "Notifications": {
+        "engagement.Message": "outbox",
+        "engagement.Send": "history",
+        "engagement.Rule": "rule",
+        "engagement.Suppression": "block",
+        "engagement.Endpoint": "webhook",
+        "humantasks.SlackAccount": "tag",
+        "recovery.Conversation": "forum",
+        "recovery.Publication": "upload_file",
+    },
+    "Knowledge": {
+        "sync.Repository": "folder_code",
+        "sync.Chunk": "search",
+        "sync.Episode": "hub",
+    },
+    "Access": {
+        "recovery.Workspace": "workspaces",
+        "auth.User": "person",
+        "auth.Group": "group",
+        "recovery.Membership": "badge",
+        "recovery.ApiKey": "key",
+    },
+}
+
+
+def navigation(request: HttpRequest) -> list[dict[str, Any]]:
+    screens = {
+        entry["model"]._meta.label: (str(app["name"]), entry)
+        for app in admin.site.get_app_list(request)
+        for entry in app["models"]
+        if entry["admin_url"]
+    }
+    groups: dict[str, list[dict[str, Any]]] = {title: [] for title in GROUPS}
+    groups[""].append(_item("Dashboard", "dashboard", reverse("admin:index")))
+    for title, icons in GROUPS.items():
+        for label in icons:
+            if label in screens:
+                _, entry = screens.pop(label)
+                groups[title].append(_item(entry["name"], icons[label], entry["admin_url"]))
+    for app, entry in screens.values():
+        groups.setdefault(app, []).append(_item(entry["name"], "table_rows", entry["admin_url"]))
+    groups[""].append(_item("Your inbox", "inbox", reverse("inbox:list")))
+    return [{"title": title, "items": items, "collapsible": bool(title)} for title, items in groups.items()]
+
+
+def _item(title: str, icon: str, url: str) -> dict[str, Any]:
+    return {"title": escape(title), "icon": icon, "link": url}  # Unfold takes a title for markup

@@ -1,0 +1,42 @@
+"""Counting that stops, so that a page costs the same however many rows there are."""
+
+from functools import cached_property
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+
+MOST_COUNTED = 10_000
+
+
+class Tally(int):
+    """It reads "10,000+" where counting stopped."""
+
+    def __str__(self) -> str:
+        return f"{MOST_COUNTED:,}+" if self > MOST_COUNTED else f"{self:,}"
+
+
+def tally(rows: QuerySet[Any]) -> Tally:
+    return Tally(rows.order_by().values("pk")[: MOST_COUNTED + 1].count())
+
+
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
+    template_name = "bide/admin/pagination.html"
+
+    @cached_property
+    def count(self) -> int:
+        return tally(self.object_list)  # type: ignore[arg-type]
+
+    @property
+    def is_capped(self) -> bool:
+        return self.count > MOST_COUNTED
+
+
+def visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any] | None:
+    """The rows that the model's own list shows this user. None if it is closed to them."""
+    if not admin.site.is_registered(model):
+        return None
+    screen = admin.site.get_model_admin(model)
+    return screen.get_queryset(request) if screen.has_view_permission(request) else None

@@ -1,0 +1,160 @@
+"""What a run's page shows below its reason."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+from django.db.models.functions import Left
+from django.http import HttpRequest
+from django.utils.html import format_html_join
+
+from recovery.admin.counting import visible
+from recovery.admin.pages import (
+    Facts,
+    Section,
+    Table,
+    anchor,
+    badge,
+    code,
+    link,
+    list_url,
+    page_url,
+    span,
+    value,
+)
+from recovery.admin.timeline import timeline
+from recovery.models import Call, Receipt, Run, Segment
+from recovery.models.runs import Status
+from recovery.runs.failures import Failure
+
+_MOST_ROWS = 200
+_MOST_OFFSPRING = 10
+_PREVIEW = 300
+_WORK = ["step", "effect", "race", "patch", "compensation"]
+
+
+def history(request: HttpRequest, run: Run) -> list[Section]:
+    calls = run.calls.defer("result").annotate(preview=Left("result", _PREVIEW + 1))
+    steps, steps_note = _latest(calls.filter(kind__in=_WORK))
+    waits, waits_note = _latest(calls.exclude(kind__in=_WORK))
+    segments, segments_note = _latest(run.segments.all())
+    pages = _pages(request, waits)
+    return [
+        timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
+        _facts(run),
+        replace(_steps(steps), note=steps_note),
+        replace(_waits(waits, pages), note=waits_note),
+        _receipts(run),
+        _segments(run, segments, segments_note),
+    ]
+
+
+def labels(run: Run) -> str:
+    """Each leads to the runs that share it."""
+    pairs = [f"{name}={text}" for name, text in (run.labels or {}).items()]
+    chip = '<a class="bide-chip" href="{}">{}</a>'
+    return format_html_join(" ", chip, ((list_url(Run, label=pair), pair) for pair in pairs))
+
+
+def _facts(run: Run) -> Facts:
+    return Facts(
+        "Run",
+        {
+            "Id": str(run.id),
+            "Key": run.key,
+            "Workspace": run.workspace_id,
+            "Labels": labels(run),
+            "Parent": link(run.parent),
+            f"{run.origin.capitalize()} of": run.source_id
+            and link(Run(id=run.source_id), str(run.source_id)),
+            "Led to": _offspring(run),
+            "Priority": run.priority or None,
+            "Input": value(run.input),
+            "Result": value(run.result) if run.status == Status.SUCCEEDED else None,
+            "Traceback": run.traceback and code(run.traceback),
+            "Started": run.created_at,
+            "Finished": run.finished_at,
+            "Compute time": span(timedelta(milliseconds=run.compute_ms)),
+            "Revision": run.revision,
+            "Code version": run.code_version,
+            "Policy version": run.policy_version,
+            "Trace": run.trace and run.trace.split("-")[1],
+        },
+    )
+
+
+def _offspring(run: Run) -> str:
+    """Its latest forks, continuations and compensations."""
+    later = Run.objects.filter(source_id=run.id).only("origin", "status").order_by("-id")[:_MOST_OFFSPRING]
+    return format_html_join(
+        ", ", "{} {}", ((link(one, f"a {one.origin}"), badge(one.status)) for one in later)
+    )
+
+
+def _latest(rows: QuerySet[Any]) -> tuple[list[Any], str]:
+    found = list(rows.order_by("-id")[:_MOST_ROWS])[::-1]
+    return found, f"The last {_MOST_ROWS} of {rows.count():,}." if len(found) == _MOST_ROWS else ""
+
+
+def _ending(call: Any) -> str | None:
+    if call.state == "succeeded":
+        return None if call.preview == "null" else code(call.preview, _PREVIEW)
+    return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
+
+
+def _pages(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
+    """The row behind each wait that the user may open: its child run, or whatever an app keeps for it."""
+    ids = [call.id for call in calls]
+    owners: list[tuple[Any, str]] = [(Run, "parent_call_id")]
+    owners += [(to.related_model, to.field.attname) for to in Call._meta.related_objects if to.one_to_one]
+    found: dict[UUID, Model] = {}
+    for model, column in owners:
+        if model is not Receipt and (rows := visible(request, model)) is not None:
+            for pk, call_id in rows.filter(**{f"{column}__in": ids}).values_list("pk", column):
+                found.setdefault(call_id, model(pk=pk))
+    return found
+
+
+def _steps(calls: list[Call]) -> Table:
+    rows = [[c, c.kind, badge(c.state), c.attempts, c.settled_at, _ending(c)] for c in calls]
+    return Table("Steps", ["Call", "Kind", "State", "Attempts", "Ended", "Result"], rows, "None yet.")
+
+
+def _waits(calls: list[Call], pages: dict[UUID, Model]) -> Table:
+    rows = [
+        [c, what, badge(c.state), c.due_at, c.settled_at, code(str(c.id))]
+        for c in calls
+        for what in [anchor(page_url(pages[c.id]), c.summary) if c.id in pages else c.summary]
+    ]
+    return Table("Waits", ["Call", "For", "State", "Due", "Ended", "Id"], rows, "None yet.")
+
+
+def _receipts(run: Run) -> Table:
+    found, note = _latest(Receipt.objects.filter(wait__run=run).select_related("wait").defer("wait__result"))
+    rows = [
+        [link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, code(r.payload, _PREVIEW)]
+        for r in found
+    ]
+    return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)
+
+
+def _segments(run: Run, found: list[Segment], note: str) -> Table:
+    rows = [
+        [
+            s.started_at,
+            span(s.ended_at - s.started_at),
+            badge(s.closure),
+            s.worker,
+            s.code_version,
+            s.policy_version,
+        ]
+        for s in found
+    ]
+    if run.status == Status.RUNNING:
+        rows.append(
+            [run.claimed_at, None, badge(run.status), run.worker, run.code_version, run.policy_version]
+        )
+    headers = ["Started", "Took", "Closed as", "Worker", "Code", "Policy"]
+    return Table("Compute segments", headers, rows, "No worker has run it yet.", note)

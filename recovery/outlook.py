@@ -1,0 +1,62 @@
+"""When a run will move next, and what stands in its way. It follows the sentence of `explaining.reason`."""
+
+import math
+from datetime import timedelta
+
+from django.db.models import Count, Min
+from django.utils import timezone
+
+from recovery.deadlines import queues
+from recovery.models import Deadline, Queue, Run
+from recovery.models.runs import CallState, Status
+from recovery.runs import hot
+from recovery.runs.waits import WAIT_DUE
+
+# Up to so many seconds: the two units, the seconds in the smaller, and how many of those make the larger.
+_UNITS = {3599.5: ("min", "s", 1, 60), 86_370: ("h", "min", 60, 60), math.inf: ("d", "h", 3600, 24)}
+
+
+def span(length: timedelta) -> str:
+    """A length of time in its two largest units."""
+    seconds = max(length.total_seconds(), 0)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    large, small, size, parts = next(units for below, units in _UNITS.items() if seconds < below)
+    whole, rest = divmod(round(seconds / size), parts)
+    return f"{whole:,} {large}" + (f" {rest} {small}" if rest else "")
+
+
+def outlook(run: Run) -> str:
+    if run.status == Status.QUEUED:
+        return _obstacle(Queue.RUNS, hot.WAKE.name, run.id)
+    if run.status == Status.RUNNING and run.claimed_at and run.claim_expires_at:
+        if run.claim_expires_at < timezone.now():
+            return "Its worker has stopped renewing the lease. Another takes over once one is running."
+        return f"It has had that worker for {span(timezone.now() - run.claimed_at)}."
+    return _of_waits(run) if run.status == Status.WAITING else ""
+
+
+def _of_waits(run: Run) -> str:
+    now, waits = timezone.now(), run.calls.filter(state=CallState.WAITING)
+    found = waits.aggregate(opened=Min("created_at"), due=Min("due_at"), count=Count("id"))
+    if not found["count"]:
+        return ""
+    waited = f"It has waited {span(now - found['opened'])}"
+    if found["due"] is None:
+        return f"{waited}, and has no time limit."
+    if found["due"] > now:
+        which = "its time is up" if found["count"] == 1 else "the first time limit is"
+        return f"{waited}, and {which} in {span(found['due'] - now)}."
+    overdue = waits.filter(due_at=found["due"]).values_list("id", flat=True).first()
+    obstacle = _obstacle(Queue.TIMERS, WAIT_DUE.name, overdue)
+    return f"Its time was up {span(now - found['due'])} ago. {obstacle}".strip()
+
+
+def _obstacle(queue: Queue, kind: str, key: object) -> str:
+    failing = Deadline.objects.filter(kind=kind, key=str(key), failures__gt=0).first()
+    if failing:
+        return f"Its deadline has failed to fire, and will be tried again: {failing.last_error}."
+    trouble = next(health.trouble for health in queues.health(workspaces=[]) if health.name == queue)
+    return trouble and f"The {queue} queue{trouble.removeprefix('It')}"

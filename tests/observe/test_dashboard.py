@@ -1,0 +1,140 @@
+import pytest
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+import bide
+from bide.admin.activity import PERIODS
+from engagement.models import Message
+from recovery.admin import counting
+from recovery.deadlines import queues
+from recovery.models import Deadline, Workspace
+from sync.models import Repository
+from tests.observe.helpers import RUNS, define_outcomes, links, listed, words
+from tests.support.api import person
+
+
+@pytest.fixture
+def outcome():
+    return define_outcomes()
+
+
+def make_trouble(flows, outcome, workspace):
+    """One of everything that needs attention, and two runs that succeeded."""
+    Workspace.objects.get_or_create(name=workspace)
+    for status in ("succeeded", "succeeded", "failed", "blocked", "waiting"):
+        flows.start(outcome, {"status": status}, workspace=workspace)
+    here = {"workspace_id": workspace}
+    Message.objects.create(**here, stored="{}", state="failed")
+    Message.objects.create(**here, stored="{}", state="scheduled")
+    Repository.objects.create(**here, name="docs", consecutive_failures=2)
+    flows.advance("2h")
+    Deadline.objects.create(**here, kind="old", key=workspace, due_at=flows.now, failures=1, queue="io")
+
+
+def attention(response):
+    return [f"{alarm.count} {alarm.label}" for alarm in response.context["attention"] if alarm.count]
+
+
+def figures(response):
+    grouped = [one for section in response.context["sections"] for one in getattr(section, "figures", [])]
+    found = [*response.context["attention"], *response.context["chart"].totals, *grouped]
+    return [figure for figure in found if "/pause/" not in figure.url]
+
+
+def test_it_says_what_needs_attention(root, flows, outcome):
+    make_trouble(flows, outcome, "default")
+    queues.pause(["io"])
+    response = root.get("/admin/")
+    assert attention(response) == [
+        "1 recovery action to resolve",
+        "1 blocked run",
+        "1 failed run in the last 24 hours",
+        "1 deadline failing to fire",
+        "1 overdue task",
+        "1 failed message in the last 24 hours",
+        "1 late message",
+        "1 repository failing to sync",
+    ]
+    assert "The io queue is paused" in words(response)
+    assert "The runs queue has no consumer" in words(response)
+    assert "0 under 1 h 1 1 h to 1 day 0 1 to 7 days" in words(response)
+
+
+def test_an_empty_installation_with_workers_is_all_clear(root, monkeypatch):
+    monkeypatch.setattr(queues, "workers", lambda: [queues.Worker(None, ["io", "runs", "timers"], None)])
+    text = words(root.get("/admin/", {"period": "nonsense"}))
+    assert "all clear" in text
+    assert "No run has started in this time" in text
+
+
+def test_each_figure_links_to_the_rows_that_it_counts(root, flows, outcome):
+    make_trouble(flows, outcome, "default")
+    response = root.get("/admin/")
+    assert len(figures(response)) > 20
+    for figure in figures(response):
+        assert len(listed(root, figure.url)) == int(figure.count), figure.label
+    for block in response.context["chart"].blocks:
+        assert block.title.endswith(f": {len(listed(root, block.url))} {block.status}")
+    due = next(url for url in links(response) if "show=due" in url and "=io" in url)
+    assert [deadline.kind for deadline in listed(root, due)] == ["old"]
+    assert len(listed(root, next(url for url in links(response) if "workspace=default" in url))) == 5
+
+
+def test_it_counts_only_the_viewers_workspaces(client, flows, outcome):
+    make_trouble(flows, outcome, "hidden")
+    client.force_login(person("ada", "admin"))
+    response = client.get("/admin/")
+    assert {int(figure.count) for figure in figures(response)} == {0}
+    assert "hidden" not in words(response)
+    assert 'show=due&amp;queue__exact=io">0<' in response.text
+
+
+def test_a_viewer_is_offered_only_links_that_open(client, flows, outcome):
+    make_trouble(flows, outcome, "default")
+    person("vi", "viewer")
+    User.objects.update(is_staff=True)
+    client.force_login(User.objects.get(username="vi"))
+    offered = {url.partition("?")[0] for url in links(client.get("/admin/"))} - {"/admin/logout/"}
+    assert RUNS in offered
+    assert {url: client.get(url).status_code for url in offered} == dict.fromkeys(offered, 200)
+
+
+def test_it_is_closed_to_people_who_are_not_staff(client, db):
+    assert client.get("/admin/").status_code == 302
+    client.force_login(person("ann"))
+    assert client.get("/admin/").status_code == 302
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu"])
+def test_a_period_holds_the_runs_that_started_in_it(client, flows, outcome, settings, zone):
+    settings.TIME_ZONE = zone
+    for gap in ("40d", "20d", "3d", "5h", "1m"):
+        flows.start(outcome)
+        flows.advance(gap)
+    client.force_login(person("ada", "admin"))
+    charts = {key: client.get("/admin/", {"period": key}).context["chart"] for key in PERIODS}
+    assert {key: chart.total("succeeded") for key, chart in charts.items()} == {
+        "1h": 1,
+        "24h": 2,
+        "7d": 3,
+        "30d": 4,
+    }
+
+
+def test_counting_stops_and_says_so(root, flows, outcome, monkeypatch):
+    monkeypatch.setattr(counting, "MOST_COUNTED", 2)
+    for _ in range(5):
+        bide.start(outcome)
+    assert "2+ queued" in words(root.get("/admin/"))
+    with CaptureQueriesContext(connection) as queries:
+        assert "2+ found. Narrow the search" in words(root.get(RUNS))
+    assert all("LIMIT 3" in query["sql"] for query in queries if "COUNT(" in query["sql"])
+
+
+def test_the_sidebar_offers_every_screen_once(root):
+    context = root.get("/admin/").context
+    offered = [item["link"] for group in context["sidebar_navigation"] for item in group["items"]]
+    screens = [model["admin_url"] for app in context["available_apps"] for model in app["models"]]
+    assert sorted(offered) == sorted([*screens, "/admin/", "/inbox/"])
+    assert offered[:2] == ["/admin/", RUNS]
