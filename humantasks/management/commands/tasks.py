@@ -1,0 +1,106 @@
+from typing import Any
+
+from django.contrib.auth import get_user_model
+
+from humantasks import shapes, transitions
+from humantasks.assignees import find_user
+from humantasks.models import Outcome, Task
+from recovery.access import Caller, User
+from recovery.errors import Invalid, NotFound
+from recovery.ids import parse_id
+from recovery.management.reporting import VerbCommand, add_paging, facts, listing, read_json
+from recovery.models import Role
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.values import checked_text
+
+
+class Command(VerbCommand):
+    help = "List, show and answer tasks."
+
+    def add_verbs(self) -> None:
+        find = self.verb("list", "List a workspace's tasks, newest first.")
+        find.add_argument("--filter", type=str.lower, choices=["open", "overdue", "done"], default="open")
+        find.add_argument("--run", help="a run's id")
+        find.add_argument("--search", default="", help="words of the title")
+        find.add_argument("--workspace", default=DEFAULT_WORKSPACE)
+        add_paging(find)
+
+        self.verb("show", "Show a task, and the form that its answer fills in.").add_argument("task")
+
+        for name in ("approve", "reject"):
+            answer = self.verb(name, f"{name.capitalize()} a task as a user who may answer it.")
+            answer.add_argument("task", help="its id")
+            answer.add_argument("--as", dest="user", required=True, help="the user's name")
+            answer.add_argument("--values", help="for its form: a JSON object, or - to read it")
+            answer.add_argument("--comment", default="")
+            answer.add_argument("--plan-hash", help="of the agent's proposal that you have read")
+
+    def do_list(self, workspace: str, **given: Any) -> tuple[Any, str]:
+        query = {name: given[name] for name in ("filter", "run", "search", "limit", "cursor")}
+        operator = Caller(_operator(), workspace, Role.ADMIN)
+        found = shapes.list_tasks(operator, shapes.TaskFilter.model_validate(query))
+        rows = [[t.id, t.outcome or t.status, ", ".join(t.to), t.created_at, t.title] for t in found.items]
+        return found, listing(["ID", "STATUS", "FOR", "OPENED", "TITLE"], rows, found.next)
+
+    def do_show(self, task: str, **_: Any) -> tuple[Any, str]:
+        return _show(_find(task), _operator())
+
+    def do_approve(self, **given: Any) -> tuple[Any, str]:
+        return _answer(Outcome.APPROVED, **given)
+
+    def do_reject(self, **given: Any) -> tuple[Any, str]:
+        return _answer(Outcome.REJECTED, **given)
+
+
+def _operator() -> User:
+    """Whoever can run a command can read the database. Only answering needs a real user."""
+    model: User = get_user_model()
+    return model(is_superuser=True)
+
+
+def _find(id: str) -> Task:
+    task = Task.objects.filter(id=parse_id(id, "task")).first()
+    if task is None:
+        raise NotFound("There is no such task. `bide tasks list` gives their ids.")
+    return task
+
+
+def _answer(outcome: Outcome, task: str, user: str, values: str | None, **given: Any) -> tuple[Any, str]:
+    account = find_user(checked_text(user, "as").strip())
+    if account is None:
+        raise Invalid("as", f"there is no user named {user!r}")
+    answered = transitions.complete(
+        _find(task),
+        account,
+        outcome.value,
+        read_json(values, "values"),
+        given["comment"],
+        extra={"plan_hash": given["plan_hash"]} if given["plan_hash"] else None,
+        via="the command line",
+    )
+    return _show(answered, account)
+
+
+def _show(task: Task, user: User) -> tuple[Any, str]:
+    shown = shapes.show_task(task, user)
+    return shown, facts(
+        {
+            "Task": task.id,
+            "Title": task.title,
+            "Details": shown.details,
+            "For": ", ".join(task.to),
+            "Status": task.ending or f"It is open, with {task.approvals} of {task.quorum} approvals.",
+            "Claimed by": task.claimed_by,
+            "Form": shown.form,
+            "Values": shown.values,
+            "Comment": shown.comment,
+            **{
+                name.replace("_", " ").capitalize(): value
+                for name, value in (shown.model_extra or {}).items()
+            },
+            "Run": task.run_id,
+            "Opened": task.created_at,
+            "Due": task.due_at,
+            "Expires": task.expires_at,
+        }
+    )

@@ -1,0 +1,143 @@
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from recovery import hints
+from recovery.api.base import Paging, page
+from recovery.api.runs import RunItem, show_run
+from recovery.durations import parse_duration
+from recovery.errors import Invalid, NotFound
+from recovery.management.reporting import VerbCommand, add_paging, columns, facts, listing, read_json
+from recovery.models import Run, Workspace
+from recovery.models.runs import FINISHED, Status
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.outlook import outlook, span
+from recovery.runs.endings import cancel_run
+from recovery.runs.signals import accept_signal, checked_correlation
+from recovery.runs.starting import RunHandle, start_run
+from recovery.searching import RunSearch, named, parse_labels
+
+_SENDER = "the command line"
+_MOST_CALLS = 50
+_NOT_SUCCEEDED = 3
+
+
+class Command(VerbCommand):
+    help = "Start, list, show, cancel and signal runs."
+
+    def add_verbs(self) -> None:
+        start = self.verb("start", "Start a run. A key that already has one gives that run.")
+        start.add_argument("flow")
+        start.add_argument("input", nargs="?", help="its arguments as a JSON object, or - to read them")
+        start.add_argument("--key")
+
+        find = self.verb("list", "List runs, newest first.")
+        for name in ("--flow", "--key", "--status"):
+            find.add_argument(name)
+        for name in ("--since", "--before"):
+            find.add_argument(name, metavar="TIME", help='of its start: "2026-03-01 14:30", or "2h" ago')
+        add_paging(find)
+
+        show = self.verb("show", "Show a run, its history, and why it stands where it does.")
+        cancel = self.verb("cancel", "Cancel a run and its children.")
+
+        signal = self.verb("signal", "Send a signal. It is kept until a run waits for it.")
+        signal.add_argument("correlation")
+        signal.add_argument("payload", nargs="?", help="JSON, or - to read it")
+        signal.add_argument("--idempotency-key")
+
+        for parser in (show, cancel):
+            parser.add_argument("run", help="its id or its key")
+        for parser in (start, find):
+            parser.add_argument("--label", action="append", default=[], metavar="NAME=VALUE")
+        for parser in (start, show):
+            parser.add_argument("--wait", metavar="DURATION", help="for its end; exit 3 unless it succeeds")
+        for parser in (start, signal):
+            parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
+        for parser in (find, show, cancel):
+            parser.add_argument("--workspace", help="all, unless named")
+
+    def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
+        patience = _patience(wait)
+        handle: RunHandle[Any] = start_run(
+            flow,
+            read_json(input, "input"),
+            key=given["key"],
+            workspace=given["workspace"],
+            labels=parse_labels(given["label"]),
+        )
+        return self._show(Run.objects.get(id=handle.id), patience)
+
+    def do_list(self, limit: int, cursor: str | None, **given: Any) -> tuple[Any, str]:
+        criteria = {name: given[name] for name in ("flow", "key", "status", "label", "since", "before")}
+        runs = RunSearch(**criteria).narrow(_within(given["workspace"])).defer("input", "result")
+        found = page(runs, Paging.model_validate({"limit": limit, "cursor": cursor}), RunItem.model_validate)
+        rows = [[run.id, run.flow, run.status, run.created_at, run.key] for run in found.items]
+        return found, listing(["ID", "FLOW", "STATUS", "STARTED", "KEY"], rows, found.next)
+
+    def do_show(self, run: str, workspace: str | None, wait: str | None, **_: Any) -> tuple[Any, str]:
+        return self._show(_find(run, workspace), _patience(wait))
+
+    def do_cancel(self, run: str, workspace: str | None, **_: Any) -> tuple[Any, str]:
+        found = _find(run, workspace)
+        cancel_run(found.id, by=_SENDER)
+        return self._show(Run.objects.get(id=found.id))
+
+    def do_signal(self, correlation: str, payload: str | None, **given: Any) -> tuple[Any, str]:
+        accepted = accept_signal(
+            given["workspace"],
+            checked_correlation(correlation),
+            read_json(payload, "payload"),
+            given["idempotency_key"],
+            _SENDER,
+        )
+        fate = "A run has it." if accepted.state == "consumed" else "It is kept until a run waits for it."
+        return asdict(accepted), f"{'Already accepted' if accepted.duplicate else 'Accepted'}. {fate}"
+
+    def _show(self, run: Run, patience: float | None = None) -> tuple[Any, str]:
+        if patience is not None:
+            stopped = Run.objects.filter(id=run.id, status__in=[*FINISHED, Status.BLOCKED])
+            hints.wait_until(stopped.exists, run.id, patience)
+            run.refresh_from_db()
+            self.exit_code = 0 if run.status == Status.SUCCEEDED else _NOT_SUCCEEDED
+        shown = show_run(run)
+        text = facts(
+            {
+                "Run": run.id,
+                "Flow": run.flow,
+                "Key": run.key,
+                "Workspace": run.workspace_id,
+                "Labels": run.labels,
+                "Status": run.status,
+                "Reason": f"{shown.reason} {outlook(run)}".strip(),
+                "You can": ", ".join(shown.actions),
+                "Input": run.input,
+                "Result": run.result if run.status == Status.SUCCEEDED else None,
+                "Started": run.created_at,
+                "Finished": run.finished_at,
+                "Compute": span(timedelta(milliseconds=run.compute_ms)),
+            }
+        )
+        calls = list(run.calls.defer("result").order_by("-id")[:_MOST_CALLS])[::-1]
+        rows = [[call, call.kind, call.state, call.attempts or None, call.created_at] for call in calls]
+        history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])
+        return shown, f"{text}\n\n{history}" if calls else text
+
+
+def _patience(wait: str | None) -> float | None:
+    return None if wait is None else parse_duration(wait, "wait").total_seconds()
+
+
+def _within(workspace: str | None) -> Any:
+    """The workspaces are named even when it is all of them, since the indexes begin with one."""
+    names = [workspace] if workspace else list(Workspace.objects.values_list("name", flat=True))
+    return Run.objects.filter(workspace__in=names)
+
+
+def _find(id_or_key: str, workspace: str | None) -> Run:
+    found: list[Run] = list(_within(workspace).filter(named(id_or_key))[:2])
+    if not found:
+        raise NotFound(f"No run has the id or key {id_or_key!r}.")
+    if found[1:]:
+        raise Invalid("run", "several runs have this key: add --workspace, or give the id")
+    return found[0]
