@@ -37,7 +37,12 @@ def _bide_database() -> Iterator[None]:
 
 
 @pytest.fixture
-def flows(request: pytest.FixtureRequest) -> Iterator["Harness"]:
+def _bide_in_use() -> None:
+    """Tells this plugin's `flows` from another fixture of that name."""
+
+
+@pytest.fixture
+def flows(request: pytest.FixtureRequest, _bide_in_use: None) -> Iterator["Harness"]:
     """Runs flows with no Redis or worker, on a clock that the test moves."""
     from django.db import transaction
 
@@ -60,3 +65,11 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         from pytest_django.lazy_django import django_settings_is_configured
 
         session.config.stash[_HAS_SETTINGS] = django_settings_is_configured()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """pytest-django makes its test database only if, at this point, some test asks for one."""
+    for item in items if config.stash.get(_HAS_SETTINGS, False) else ():
+        if "_bide_in_use" in getattr(item, "fixturenames", ()) and not item.get_closest_marker("django_db"):
+            item.add_marker(pytest.mark.django_db)

@@ -5,16 +5,18 @@ from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
+from django.contrib.auth import get_user_model
 from django.utils import timezone
 
+from recovery.access import User
 from recovery.control.compensation import compensate
 from recovery.control.evolving import patched, start_over
 from recovery.durations import Duration, parse_moment
-from recovery.errors import Conflict
+from recovery.errors import Conflict, Invalid
 from recovery.models import Run
 from recovery.runs.branches import gather, race
 from recovery.runs.context import current_branch, current_workspace, idempotency_key, in_flow
-from recovery.runs.definitions import Flow, find_flow, step
+from recovery.runs.definitions import FLOWS, Flow, find_flow, step
 from recovery.runs.endings import CHILD, cancel_run
 from recovery.runs.hot import Lease, Record
 from recovery.runs.recording import wait_for
@@ -115,21 +117,30 @@ def start(
     workspace: str | None = None,
     labels: Mapping[str, str] | None = None,
     priority: int | None = None,
+    started_by: User = None,
 ) -> RunHandle[T]:
-    """Start a run, in the caller's transaction if there is one. The same key gives the same run."""
-    workspace = current_workspace(workspace)
+    """Start a run, in the caller's transaction if there is one. The same key gives the same run.
+
+    `started_by` is a user or a username, for `ask(self_approval=False)`.
+    """
+    options = {"workspace": current_workspace(workspace), "labels": labels, "priority": priority}
     if in_flow():
-        return RunHandle(*_start(find_flow(flow).name, input, key, workspace, labels, priority))
-    return start_run(flow, input, key=key, workspace=workspace, labels=labels, priority=priority)
+        return RunHandle(*_start(find_flow(flow).name, input, key, started_by, options))
+    return _start_as(flow, input, key, started_by, options)
+
+
+def _start_as(flow: Any, input: Any, key: str | None, user: User, options: Any) -> RunHandle[Any]:
+    if isinstance(user, str):
+        users: Any = get_user_model()
+        name, user = user, users._default_manager.filter(**{users.USERNAME_FIELD: user}).first()
+        if user is None:
+            raise Invalid("started_by", f"there is no user named {name!r}")
+    return start_run(flow, input, key=key, started_by=user and user.pk, **options)
 
 
 @step(name="start", retries=3)
-def _start(
-    flow: str, input: Any, key: str | None, workspace: str, labels: Any, priority: int | None
-) -> tuple[UUID, bool]:
-    handle: RunHandle[Any] = start_run(
-        flow, input, key=key or idempotency_key(), workspace=workspace, labels=labels, priority=priority
-    )
+def _start(flow: str, input: Any, key: str | None, user: User, options: Any) -> tuple[UUID, bool]:
+    handle = _start_as(FLOWS[flow], input, key or idempotency_key(), user, options)
     return handle.id, handle.created
 
 

@@ -10,7 +10,7 @@ from recovery.errors import BideError
 @dataclass
 class Tally:
     done: list[UUID] = field(default_factory=list)
-    refused: dict[UUID, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
 
 
 def for_each(run_ids: Iterable[UUID], change: Callable[[UUID], object]) -> Tally:
@@ -20,5 +20,5 @@ def for_each(run_ids: Iterable[UUID], change: Callable[[UUID], object]) -> Tally
             change(run_id)
             tally.done.append(run_id)
         except BideError as error:
-            tally.refused[run_id] = str(error)
+            tally.refused[str(run_id)] = str(error)
     return tally

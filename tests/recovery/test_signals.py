@@ -171,3 +171,14 @@ def test_sleep_until_a_time_and_parked_time_is_not_compute_time(flows):
 def test_a_time_without_a_zone_is_refused(flows):
     naive = datetime.fromisoformat("2030-01-01T09:00")
     assert "no time zone" in flows.start(as_flow(lambda: bide.sleep(naive))).reason
+
+
+def test_a_run_remembers_who_started_it(flows, django_user_model):
+    ann, flow = django_user_model.objects.create_user("ann"), as_flow(lambda: None)
+    assert [flows.start(flow, started_by=who).row.started_by for who in (ann, "ann", None)] == [
+        ann,
+        ann,
+        None,
+    ]
+    with pytest.raises(bide.Invalid, match="no user named 'bob'"):
+        bide.start(flow, started_by="bob")
