@@ -20,10 +20,12 @@ class EngagementConfig(AppConfig):
 
 def _after_migrate(using: str, **_: Any) -> None:
     from engagement.models import HashKey, Retention
+    from engagement.outbox import hot
     from engagement.retention import nightly
 
     tables = connections[using].introspection.table_names() if using == "default" else []
     if "engagement_retention" in tables:
+        hot.install()
         HashKey.objects.get_or_create(id=1)
         Retention.current()
         if nightly.has_beat() and "django_celery_beat_periodictask" in tables:

@@ -1,12 +1,14 @@
 """Sending: claim a message, make the attempt outside any transaction, and settle it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from uuid import UUID
 
 import structlog
+from django.db import DatabaseError
 from django.utils import timezone
 
 from engagement import metrics, suppressions
@@ -14,7 +16,7 @@ from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channel
 from engagement.conf import conf
 from engagement.models import Message, Reason, State
 from engagement.models.outbox import UNSENT
-from engagement.outbox import lines
+from engagement.outbox import hot, lines
 from engagement.outbox.endings import end, save
 from engagement.outbox.lines import Line
 from recovery.actions import REVIEWS, add_evidence
@@ -59,16 +61,21 @@ def SEND(key: str) -> FollowUp | None:
     return attempt and partial(_take_turn, attempt)
 
 
+SEND.shortcut = hot.stand_in_line
+
+
 @deadline("outbox.line", Queue.IO)
 def LINE(server: str) -> FollowUp | None:
     lines.lock(server)
-    attempt = _claim_next(Line.of(server))
+    line = Line.of(server)
+    attempt = _claim_next(line) if line.next_due() else None
     return attempt and partial(_take_turn, attempt)
 
 
-def _call_next(line: Line) -> None:
-    if line.ready().exists():
-        arm(LINE, line.server)
+def _call_next(line: Line, pause: timedelta = timedelta(0)) -> None:
+    if due := line.next_due():
+        at = max(due, timezone.now() + pause)
+        arm(LINE, line.server, at if at > timezone.now() else None)
 
 
 def _claim_next(line: Line) -> Attempt | None:
@@ -77,8 +84,8 @@ def _claim_next(line: Line) -> Attempt | None:
     if attempt:
         line.in_flight.append(attempt.message.address_hash)
         disarm(SEND, attempt.message.id)
-    if message:
-        _call_next(line)
+    # With none to take, one may be held by a transaction that will roll back, so look again shortly.
+    _call_next(line, timedelta(seconds=0 if message else 1))
     return attempt
 
 
@@ -114,7 +121,7 @@ def _take_turn(attempt: Attempt | None) -> None:
             with CLAIMS.renewed(attempt.claim):
                 result = _send(attempt.message)
                 go_on = time.monotonic() < over_at and not draining()
-                attempt = persistently(partial(_settle, attempt, result, go_on))
+                attempt = persistently(partial(_finish, attempt, result, go_on))
     finally:
         if channel:
             channel.hang_up()
@@ -133,6 +140,18 @@ def _send(message: Message) -> Result:
         return Unknown(f"The channel raised {redact(error)}.")
 
 
+def _finish(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
+    if go_on and isinstance(result, Sent):
+        attempt.message.receipt = result.receipt
+        if following := hot.hand_over(attempt.message, attempt.claim, CLAIMS.kind):
+            message, claim, has_room = following
+            if has_room:
+                with suppress(DatabaseError):  # only for speed, and the claim just taken must be used
+                    arm(LINE, message.server)
+            return Attempt(message, claim)
+    return _settle(attempt, result, go_on)
+
+
 @transition
 def _settle(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
     """Save the result, and in the same commit claim the next message in line."""
@@ -141,15 +160,12 @@ def _settle(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
         _keep_as_evidence(attempt, result)
         return None
     _conclude(message, result)
-    if go_on and (following := _claim_next(Line.of(message.server))):
-        return following
-    _leave(message.server)
+    lines.lock(message.server)
+    line = Line.of(message.server)
+    if go_on and line.next_due():
+        return _claim_next(line)
+    _call_next(line)
     return None
-
-
-def _leave(server: str) -> None:
-    lines.lock(server)
-    _call_next(Line.of(server))
 
 
 def _keep_as_evidence(attempt: Attempt, result: Result) -> None:
@@ -199,7 +215,8 @@ def _try_again(message: Message, result: NotSent | Unknown) -> None:
 def _lapsed(message: Message, attempt_id: UUID) -> None:
     # Through the same budget as any failure, or a message that kills its worker would cycle for ever.
     _conclude(message, Unknown("Its worker stopped during the attempt."))
-    _leave(message.server)
+    lines.lock(message.server)
+    _call_next(Line.of(message.server))
 
 
 CLAIMS: Claims[Message] = Claims(Message, "outbox.claim", _lapsed)

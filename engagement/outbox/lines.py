@@ -7,6 +7,7 @@ at the line, and does so under `lock` before walking away, so nobody is left sta
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from django.db import connection
 from django.db.models import QuerySet
@@ -14,6 +15,9 @@ from django.utils import timezone
 
 from engagement.conf import conf
 from engagement.models import Message, State
+from recovery.worker import MAX_SKEW_SECONDS
+
+_SKEW = timedelta(seconds=2 * MAX_SKEW_SECONDS)
 
 
 def lock(server: str) -> None:
@@ -42,12 +46,15 @@ class Line:
     def has_room_for(self, message: Message) -> bool:
         return not self.is_full and message.address_hash not in self.busy
 
-    def ready(self) -> QuerySet[Message]:
-        """The messages that could be sent now, oldest first."""
+    def _ready(self, by: datetime) -> QuerySet[Message]:
         if self.is_full:
             return Message.objects.none()
-        due = Message.objects.filter(server=self.server, state=State.SCHEDULED, due_at__lte=timezone.now())
+        due = Message.objects.filter(server=self.server, state=State.SCHEDULED, due_at__lte=by)
         return due.exclude(address_hash__in=self.busy).order_by("due_at")
 
+    def next_due(self) -> datetime | None:
+        """It looks a little ahead, since a worker whose clock is fast may have put a message in line."""
+        return self._ready(timezone.now() + _SKEW).values_list("due_at", flat=True).first()
+
     def first(self) -> Message | None:
-        return self.ready().select_for_update(no_key=True, skip_locked=True).first()
+        return self._ready(timezone.now()).select_for_update(no_key=True, skip_locked=True).first()

@@ -83,7 +83,11 @@ def prune_once(table: Table) -> Pass:
 
 def next_batch(table: Table, retention: Retention) -> QuerySet[Any]:
     """A row that somebody holds is left for the next prune."""
-    return table.expired(retention).select_for_update(skip_locked=True, of=["self"]).only("pk")[:BATCH]
+    return (
+        table.expired(retention)
+        .select_for_update(skip_locked=True, of=["self"])
+        .values_list("pk", flat=True)[:BATCH]
+    )
 
 
 @transaction.atomic
@@ -91,7 +95,7 @@ def _delete_batch(table: Table) -> int:
     with connection.cursor() as cursor:
         cursor.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'; SET LOCAL jit = off")
     # The horizon is read for each batch, so lengthening it stops a prune that is under way.
-    keys = [row.pk for row in next_batch(table, Retention.current())]
+    keys = list(next_batch(table, Retention.current()))
     if keys:
         table.remove(keys)
     return len(keys)

@@ -10,6 +10,7 @@ Pruning: `bide prune` deletes 20,000 rows of the send log and then a million, wh
 another is queued and timed until it arrives. Its peak memory is compared between the two.
 """
 
+import multiprocessing
 import os
 import statistics
 import sys
@@ -88,8 +89,8 @@ def pruning(cluster, path, count):
     import bide
 
     cluster.sql(
-        "INSERT INTO engagement_sends (id, channel, recipient, address_hash, status, reason, detail, rule_name,"
-        " event, created_at) SELECT lpad(to_hex(n), 32, '0')::uuid, 'email', 'a***@example.com',"
+        "INSERT INTO engagement_sends (id, channel, recipient, address_hash, status, reason, detail,"
+        " rule_name, event, created_at) SELECT lpad(to_hex(n), 32, '0')::uuid, 'email', 'a***@example.com',"
         " md5((n %% 1000)::text), 'sent', '', '', '', '', now() - interval '400 days' + n * interval '1 s'"
         " FROM generate_series(1, %s) n",
         count,
@@ -105,16 +106,19 @@ def pruning(cluster, path, count):
         arrived(path, len(waits) + 1, 0.005)
         waits.append((time.monotonic() - start) * 1000)
         time.sleep(0.05)
-    [(left,)] = cluster.sql("SELECT count(*) FROM engagement_sends WHERE created_at < now() - interval '1 year'")
+    [(left,)] = cluster.sql(
+        "SELECT count(*) FROM engagement_sends WHERE created_at < now() - interval '1 year'"
+    )
     took = time.monotonic() - began
     report(f"Prune of {count:,} rows", f"{took:.1f} s, {peak:.0f} MiB, {left} left", "none left", not left)
-    report(f"  {len(waits)} sends meanwhile, median and worst", f"{statistics.median(waits):.0f}, {max(waits):.0f} ms")
+    report(
+        f"  {len(waits)} sends meanwhile, median and worst",
+        f"{statistics.median(waits):.0f}, {max(waits):.0f} ms",
+    )
     return peak
 
 
 def main(scale=1.0):
-    import multiprocessing
-
     with rig() as cluster:
         port, path = free_port(), cluster.folder / "arrived"
         server = multiprocessing.get_context("spawn").Process(target=serve, args=(port, path), daemon=True)
@@ -124,7 +128,12 @@ def main(scale=1.0):
             workers[0].wait_until(path.with_suffix(".ready").exists)
             sending(port, path, int(10_000 * scale))
             few, many = (pruning(cluster, path, int(rows * scale)) for rows in (20_000, 1_000_000))
-            report("Memory of the larger prune over the smaller", f"{many - few:+.1f} MiB", "flat", many < few + 10)
+            report(
+                "Memory of the larger prune over the smaller",
+                f"{many - few:+.1f} MiB",
+                "flat",
+                many < few + 10,
+            )
         finally:
             server.kill()
 

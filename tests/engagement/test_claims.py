@@ -2,6 +2,7 @@
 
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 from django.db import connection, transaction
@@ -9,12 +10,13 @@ from django.db import connection, transaction
 import bide
 from bide.testing import Harness
 from engagement.channels import NotSent, Sent
-from engagement.models import Endpoint, Message, Send
+from engagement.models import Endpoint, Message, Reason, Send
 from engagement.outbox import dispatch
 from engagement.outbox.operations import cancel_unsent, messages_about
 from engagement.outbox.queueing import queue
+from engagement.suppressions import suppress
 from recovery import actions
-from recovery.models import Evidence, RecoveryAction
+from recovery.models import Deadline, Evidence, RecoveryAction
 from tests.engagement.helpers import breaches, counted, firing, fresh
 from tests.support.races import at_once
 
@@ -92,6 +94,30 @@ def test_a_late_result_is_evidence_for_the_review(flows, smtp):
     actions.resolve(action.id, "arrived", version=2, by="olga")
     flows.advance("1h")
     assert (fresh(message).state, Send.objects.get().status, smtp.raw) == ("sent", "sent", [])
+
+
+def test_a_message_put_in_line_by_a_fast_clock_is_not_left_there(flows, smtp):
+    attempt = claim(queue("email", "ann@example.com", "First"))
+    flows.settle()
+    behind = queue("email", "ann@example.com", "Second", at=flows.now + timedelta(seconds=3))
+    flows.advance("3.1s")
+    flows._clock.shift(timedelta(seconds=-3))
+    dispatch._settle(attempt, Sent(), True)
+    assert not breaches()
+    flows.advance("5s")
+    assert fresh(behind).state == "sent"
+
+
+def test_a_backlog_is_sent_in_order_logged_counted_and_checked_for_suppressions(flows, smtp):
+    addresses = ["ann@example.com"] * 3 + ["bo@example.com"] + ["ann@example.com"] * 2
+    for number, address in enumerate(addresses):
+        bide.notify(address, str(number))
+    suppress("default", "bo@example.com", Reason.MANUAL)
+    flows.settle()
+    assert [mail["Subject"] for mail in smtp.messages] == list("01245")
+    assert Send.objects.filter(status="sent").count() == counted("bide_outbox_ended_total", state="sent") == 5
+    assert set(Message.objects.filter(state="sent").values_list("attempts", flat=True)) == {1}
+    assert not Deadline.objects.exists()
 
 
 def test_cancelling_during_an_attempt_makes_it_the_last(flows, smtp):

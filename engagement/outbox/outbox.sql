@@ -1,0 +1,98 @@
+-- The two things that a backlog repeats for every message, as one round trip each. See hot.py.
+-- Both are shortcuts: whatever is out of the ordinary they decline, and dispatch.py does it.
+
+-- The recipients of a server's sends in flight, but for one message.
+CREATE OR REPLACE FUNCTION @@in_flight(p_server text, p_except uuid) RETURNS text[] LANGUAGE bounded AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT address_hash FROM engagement_outbox WHERE server = p_server AND state = 'sending' AND id <> p_except
+    );
+END $$;
+
+-- True if the deadline needs no handler: it is stale, or its message has no room and now waits in line.
+CREATE OR REPLACE FUNCTION @@stand_in_line(
+    p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_per_recipient int
+) RETURNS boolean LANGUAGE bounded AS $$
+DECLARE
+    m record;
+    flying text[];
+    is_full boolean;
+BEGIN
+    IF NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.send' AND key = p_id::text AND token = p_token) THEN
+        RETURN true;
+    END IF;
+    SELECT server, address_hash, due_at INTO m FROM engagement_outbox WHERE id = p_id AND state = 'scheduled';
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM pg_advisory_xact_lock(hashtextextended('bide line ' || m.server, 0));
+    flying := @@in_flight(m.server, p_id);
+    is_full := cardinality(flying) >= p_per_server;
+    IF NOT is_full AND cardinality(array_positions(flying, m.address_hash::text)) < p_per_recipient THEN
+        RETURN false;
+    END IF;
+    -- Those just behind it would find the same, so they are spared the trip through Redis.
+    DELETE FROM bide_deadline WHERE id = ANY (ARRAY(
+        SELECT id FROM bide_deadline
+        WHERE kind = 'outbox.send' AND due_at <= p_now AND key = ANY (p_id::text || ARRAY(
+            SELECT behind.id::text FROM (
+                SELECT id, address_hash FROM engagement_outbox
+                WHERE server = m.server AND state = 'scheduled' AND due_at BETWEEN m.due_at AND p_now
+                ORDER BY due_at LIMIT 1000
+            ) behind WHERE is_full OR behind.address_hash = m.address_hash
+        ))
+        FOR UPDATE SKIP LOCKED
+    ));
+    RETURN true;
+END $$;
+
+-- Saves that a message was sent, and claims the next in line. With no row, nothing has changed.
+CREATE OR REPLACE FUNCTION @@hand_over(
+    p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
+    p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
+) RETURNS TABLE (o_message engagement_outbox, o_room boolean) LANGUAGE bounded AS $$
+DECLARE
+    line text;
+    flying text[];
+    following record;
+BEGIN
+    SELECT server INTO line FROM engagement_outbox WHERE id = p_id AND attempt_id = p_attempt FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    flying := @@in_flight(line, p_id);
+    SELECT id, workspace_id, address_hash, follows_id INTO following FROM engagement_outbox
+    WHERE server = line AND state = 'scheduled' AND due_at <= p_now
+      AND cardinality(array_positions(flying, address_hash::text)) < p_per_recipient
+    ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND OR following.follows_id IS NOT NULL OR EXISTS (
+        SELECT FROM engagement_suppressions
+        WHERE address_hash = following.address_hash AND workspace_id = following.workspace_id
+    ) THEN
+        RETURN;
+    END IF;
+
+    UPDATE engagement_outbox
+    SET state = 'sent', receipt = p_receipt, ended_at = p_now, attempt_id = NULL, claim_expires_at = NULL
+    WHERE id = p_id;
+    UPDATE engagement_sends SET status = 'sent', ended_at = p_now WHERE id = p_id;
+    UPDATE engagement_outbox
+    SET state = 'sending', attempts = attempts + 1, attempt_id = p_next_attempt, heartbeat_at = p_now,
+        claim_expires_at = p_expires
+    WHERE id = following.id RETURNING * INTO o_message;
+    DELETE FROM bide_deadline WHERE kind = 'outbox.claim' AND key = p_id::text;
+    DELETE FROM bide_deadline WHERE kind = 'outbox.send' AND key = following.id::text;
+    PERFORM @arm(p_expiry, following.id::text, following.workspace_id), @count('bide_outbox_ended', p_labels, 1);
+
+    flying := flying || following.address_hash::text;
+    o_room := false;
+    IF cardinality(flying) < p_per_server THEN
+        o_room := EXISTS (
+            SELECT FROM (
+                SELECT address_hash FROM engagement_outbox
+                WHERE server = line AND state = 'scheduled' AND due_at <= p_now ORDER BY due_at LIMIT 100
+            ) ahead WHERE cardinality(array_positions(flying, ahead.address_hash::text)) < p_per_recipient
+        ) AND NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.line' AND key = line AND due_at <= p_now);
+    END IF;
+    RETURN NEXT;
+END $$;
