@@ -20,11 +20,15 @@ _QUERY_TIMEOUT = 5.0
 _CANDIDATES = 50
 _FUSION = 60  # the customary constant of reciprocal rank fusion
 
-_COLUMNS = "c.id, r.name, f.path, c.start_line, c.end_line, r.last_ingested_rev, c.text"
+_COLUMNS = "c.id, s.name, s.path, c.start_line, c.end_line, s.last_ingested_rev, c.text"
+# The LIMIT keeps the chunks on the outside of the join, even just after a first sync, with no statistics.
 _SERVED = """
-    JOIN bide_file f ON f.id = c.file_id
-    JOIN bide_repository r ON r.id = c.repository_id
-        AND f.added_in <= r.edition AND (f.removed_in IS NULL OR f.removed_in > r.edition)
+    CROSS JOIN LATERAL (
+        SELECT r.name, r.last_ingested_rev, f.path FROM bide_file f, bide_repository r
+        WHERE f.id = c.file_id AND r.id = c.repository_id
+          AND f.added_in <= r.edition AND (f.removed_in IS NULL OR f.removed_in > r.edition)
+        LIMIT 1
+    ) s
 """
 _WANTED = f"to_tsquery('{words.CONFIGURATION}', %(words)s)"
 _BY_WORDS = f"""

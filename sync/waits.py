@@ -78,7 +78,7 @@ def FAN_OUT(key: str) -> None:
 @deadline("sync.release")
 def RELEASE(key: str) -> None:
     wait = lock_wait(key)
-    row = IndexWait.objects.filter(wait_id=key, released=True).first()
+    row = IndexWait.objects.filter(wait_id=UUID(key), released=True).first()
     if wait is None or row is None:
         return
     row.delete()

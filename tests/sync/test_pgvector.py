@@ -1,5 +1,6 @@
 """The same schema and the same answers on a server that has pgvector."""
 
+import random
 from secrets import token_hex
 
 import pytest
@@ -54,6 +55,12 @@ def flows(server, settings):
         transaction.set_rollback(True)
 
 
+def scattered(text, dimensions):
+    """An approximate index needs distances that differ, as a real model's do."""
+    draw = random.Random(FILES["garage"] if text == "automobile" else text)
+    return [draw.uniform(-1, 1) for _ in range(dimensions)]
+
+
 def sql(statement):
     with connection.cursor() as cursor:
         cursor.execute(statement)
@@ -62,7 +69,7 @@ def sql(statement):
 
 @pytest.mark.parametrize(("dimensions", "indexed"), [(384, True), (3072, True), (4096, False)])
 def test_vectors_are_indexed_where_they_fit(origin, provider, track, dimensions, indexed):
-    provider.dimensions = dimensions
+    provider.model = lambda texts: [scattered(text, dimensions) for text in texts]
     origin.commit(FILES)
     track(origin)
     sql("SET LOCAL enable_sort = off")  # a table this small would be scanned
@@ -86,6 +93,7 @@ def test_a_small_workspace_is_found_among_closer_vectors_of_others(origin, provi
 
 def test_pgvector_can_come_later_and_needs_no_privilege_to_be_absent(origin, provider, track):
     sql("DROP EXTENSION vector")
+    provider.model = lambda texts: [scattered(text, 64) for text in texts]
     origin.commit(FILES)
     repo = track(origin)
     exact, vectors = repo.find("automobile")[0], Embedding.objects.count()

@@ -46,16 +46,15 @@ def test_four_repositories_at_the_cap_sync_within_one_probe_interval_of_the_repa
         repos.append(track(origin, origin.path.name))
     provider.fail()
     revisions = [origin.commit({"news": f"news of {origin.path.name}"}) for origin in origins]
-    while min(repo.consecutive_failures for repo in repos) < 11:
-        flows.advance("30m")
-    for repo in repos:
-        while repo.consecutive_failures < 13:
-            repo.sync()
+    for streak in range(1, 14):
+        flows.jump("2h")
+        flows.advance("1s")
+        assert [repo.consecutive_failures for repo in repos] == [streak] * 4
     assert Episode.objects.count() == 1
     until_the_next_probe(flows)
     for repo in repos:
         assert (repo.status, repo.recovery_state) == ("backoff-suppressed", "recovery-probe-backoff")
-        assert (repo.backoff_multiplier >= 8192, repo.effective_cadence_ms) == (True, 7_200_000)
+        assert (repo.backoff_multiplier, repo.effective_cadence_ms) == (8192, 7_200_000)
         assert repo.access_readiness == "ready"
     unrecovered = min(repo.next_due_at for repo in repos)
 

@@ -219,7 +219,7 @@ def test_many_repositories_on_a_stopped_server_back_off_and_return_without_a_bur
 
     https.start()
     while Repository.objects.filter(synced_at=None).exists():
-        Repository.objects.exclude(synced_at=None).update(enabled=False)
+        Repository.objects.exclude(synced_at=None).update(enabled=False)  # one success each is enough
         flows.advance("10m")
     times = [at for _, at in starts]
     assert all(fifth - first >= timedelta(seconds=1) for first, fifth in zip(times, times[4:], strict=False))
