@@ -1,12 +1,16 @@
 """Users and groups, drawn like the rest of the admin."""
 
+from allauth.account.models import EmailAddress
+from allauth.socialaccount.models import SocialAccount, SocialApp, SocialToken
 from django.contrib import admin
 from django.contrib.auth import admin as stock
 from django.contrib.auth.models import Group, User
+from django.forms import ModelForm, ValidationError
 from django_celery_beat import models as beat
 from unfold import forms
 from unfold.admin import ModelAdmin, TabularInline
 
+from config.oidc import PROVIDER
 from recovery.models import Membership
 
 admin.site.unregister([User, Group])
@@ -14,6 +18,25 @@ admin.site.unregister([User, Group])
 admin.site.unregister(
     [beat.PeriodicTask, beat.ClockedSchedule, beat.CrontabSchedule, beat.IntervalSchedule, beat.SolarSchedule]
 )
+# The provider comes from the environment, and a user's identity there is on the user's page.
+admin.site.unregister([EmailAddress, SocialAccount, SocialApp, SocialToken])
+
+
+class _IdentityForm(ModelForm):  # type: ignore[type-arg]
+    def clean_uid(self) -> str:
+        self.instance.provider, subject = PROVIDER, str(self.cleaned_data["uid"])
+        if SocialAccount.objects.filter(uid=subject).exclude(pk=self.instance.pk).exists():
+            raise ValidationError("Another user has this subject.")
+        return subject
+
+
+class Identities(TabularInline):
+    model = SocialAccount
+    form = _IdentityForm
+    fields = ["uid"]
+    extra = 0
+    verbose_name = "single sign-on subject"
+    verbose_name_plural = "single sign-on subjects"
 
 
 class Memberships(TabularInline):
@@ -26,7 +49,7 @@ class UserAdmin(stock.UserAdmin, ModelAdmin):  # type: ignore[type-arg, misc]
     form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
-    inlines = [Memberships]
+    inlines = [Memberships, Identities]
 
 
 @admin.register(Group)

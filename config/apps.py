@@ -1,10 +1,21 @@
 import importlib
 import os
+import re
 from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
 from django.core.checks import Error, register
+
+from config.security import LOOPBACK
+from recovery.conf import conf
+
+_PLACEHOLDER = re.compile(
+    r"change.?(me|this|it)\b|replace.?(me|this|with)|placeholder|insecure|your.?secret"
+    r"|^(my.?)?(secret|password|example|todo)(.?key)?$|^<.*>$|^\$\{?[a-z_]+\}?$",
+    re.IGNORECASE,
+)
+_SHORTEST_SECRET = 32
 
 
 class ServiceConfig(AppConfig):
@@ -13,6 +24,7 @@ class ServiceConfig(AppConfig):
     def ready(self) -> None:
         importlib.import_module("config.celery")  # every process enqueues through it
         register(check_environment)
+        register(check_secrets)
 
 
 def check_environment(**_: Any) -> list[Error]:
@@ -24,3 +36,23 @@ def check_environment(**_: Any) -> list[Error]:
     if settings.REDIS_URL and not settings.REDIS_URL.startswith(("redis://", "rediss://")):
         errors.append(Error("REDIS_URL must look like redis://:password@host:6379/0.", id="bide.E004"))
     return errors
+
+
+def check_secrets(**_: Any) -> list[Error]:
+    """Only the keys that sign and encrypt. A weak one may still be listed after them, to move away from it."""
+    public = conf().url.host not in LOOPBACK
+    secrets = {"SECRET_KEY": os.environ.get("SECRET_KEY", "")}
+    secrets["The first of BIDE_ENCRYPTION_KEYS"] = next(iter(conf().encryption_keys), "")
+    return [
+        Error(f"{name} {fault}.", hint="Make one with `openssl rand -hex 32`.", id="bide.E005")
+        for name, secret in secrets.items()
+        if secret and (fault := _weakness(secret.strip(), public))
+    ]
+
+
+def _weakness(secret: str, public: bool) -> str:
+    if _PLACEHOLDER.search(secret) or (public and len(set(secret)) < 5):
+        return "is a placeholder"
+    if public and len(secret) < _SHORTEST_SECRET:
+        return f"is shorter than {_SHORTEST_SECRET} characters, and BIDE_URL is not on this machine"
+    return ""

@@ -1,5 +1,6 @@
 """The `bide` command."""
 
+import importlib
 import os
 import sys
 
@@ -9,6 +10,9 @@ from django.core.management import execute_from_command_line
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["check-worker"]:  # run every few seconds, so it does not set Django up
+        importlib.import_module("recovery.management.commands.check-worker").Command().run_from_argv(sys.argv)
+        return
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # last, so that a user's own `config` does not hide this one

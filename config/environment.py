@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from dotenv import load_dotenv
 from pydantic import Field, field_validator
 
 from recovery.conf import Settings
+from recovery.durations import Span
 
 DATA = Path(os.environ.get("BIDE_DATA", ".bide"))
 
@@ -25,6 +27,8 @@ class ServiceSettings(Settings):
     files: Path | None = None
     time_zone: str = "UTC"
     web_connections: int = Field(10, ge=2)
+    # Under the year that browsers' preload lists ask for, so that joining them takes a choice.
+    hsts: Span = timedelta(days=180)
 
     @field_validator("log_level", mode="before")
     @classmethod

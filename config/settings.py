@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from typing import Any
 
 import dj_database_url
@@ -7,21 +8,20 @@ from django.core.exceptions import ImproperlyConfigured
 
 from config.environment import DATA, ServiceSettings, load_saved
 from config.mail import mail_settings
+from config.security import security_settings
 from recovery.conf import CoreSettings
 from recovery.logs import redact_exceptions
 
 load_saved()
 _service = ServiceSettings.read()
-_url = CoreSettings.read().url
+_core = CoreSettings.read()
+_url = _core.url
 
 SECRET_KEY = os.environ.get("SECRET_KEY", "")
 REDIS_URL = os.environ.get("REDIS_URL", "")
 globals().update(mail_settings(os.environ.get("EMAIL_URL", ""), _url.host or "localhost"))
+globals().update(security_settings(_url, _service.hsts))
 
-_LOOPBACK = ["127.0.0.1", "localhost", "[::1]"]
-ALLOWED_HOSTS = [_url.host, *_LOOPBACK]
-CSRF_TRUSTED_ORIGINS = [f"{_url.scheme}://{_url.host}", f"{_url.scheme}://{_url.host}:{_url.port}"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _url.scheme == "https"
 # Room for a payload of 1 MiB even when every character is sent escaped.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
 
@@ -34,6 +34,8 @@ def _database() -> dict[str, Any]:
         database = {}
     if database.get("ENGINE") != "django.db.backends.postgresql":
         raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.")
+    # Outside a transaction such a cursor needs its session, which a pooler gives to somebody else.
+    database["DISABLE_SERVER_SIDE_CURSORS"] = bool(_core.watch_database_url)
     options = {"connect_timeout": 5, **database.get("OPTIONS", {})}  # type: ignore[dict-item]
     if os.environ.get("BIDE_PROCESS") == "web":  # under ASGI each request has a new thread
         pool = {"min_size": 2, "max_size": _service.web_connections, "timeout": 10}
@@ -53,6 +55,10 @@ INSTALLED_APPS = [
     "django.contrib.postgres",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_celery_beat",
     "ninja",
     "recovery",
@@ -62,6 +68,7 @@ INSTALLED_APPS = [
     "config",
 ]
 MIDDLEWARE = [
+    "config.middleware.edge",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -70,17 +77,20 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
 ]
 ROOT_URLCONF = "config.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [Path(__file__).parent / "overrides"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "config.oidc.offer",
             ]
         },
     }

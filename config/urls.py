@@ -2,8 +2,11 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
+from config import oidc
+
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="inbox:list")),
     path("admin/", admin.site.urls),
+    path("oidc/", include(oidc.urlpatterns)),
     path("", include("bide.urls")),
 ]

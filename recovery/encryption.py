@@ -17,23 +17,32 @@ class WrongKey(BideError):
     code = "wrong_key"
 
 
-def _keys() -> MultiFernet:
+def _keys() -> list[Fernet]:
     secrets = [*conf().encryption_keys, settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
     derived = [salted_hmac("bide.encryption", "", secret, algorithm="sha256").digest() for secret in secrets]
-    return MultiFernet([Fernet(base64.urlsafe_b64encode(key)) for key in derived])
+    return [Fernet(base64.urlsafe_b64encode(key)) for key in derived]
 
 
 def encrypt(text: str) -> str:
-    return _keys().encrypt(text.encode()).decode()
+    return _keys()[0].encrypt(text.encode()).decode()
 
 
 def decrypt(token: str) -> str:
     try:
-        return _keys().decrypt(token).decode()
+        return MultiFernet(_keys()).decrypt(token).decode()
     except InvalidToken:
         raise WrongKey(
             "A stored secret was encrypted with a key that is not set. Add that key to BIDE_ENCRYPTION_KEYS."
         ) from None
+
+
+def rotated(token: str) -> str:
+    """The same secret under the first key. A token that is under it already comes back as it is."""
+    try:
+        _keys()[0].extract_timestamp(token)  # checks the signature
+    except InvalidToken:
+        return encrypt(decrypt(token))
+    return token
 
 
 class EncryptedField(models.TextField):  # type: ignore[type-arg]

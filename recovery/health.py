@@ -1,9 +1,28 @@
-"""Probes for a load balancer."""
+"""Whether a process can work: the probes for a load balancer, and what a worker checks as it starts."""
 
-from django.db import Error
+from django.db import Error, connection
+from django.db.migrations.loader import MigrationLoader
 from django.http import HttpRequest, JsonResponse
 
 from recovery import statements
+
+BEHIND = "The database is behind this release. Run `bide migrate`."
+_APPS = ("recovery", "engagement", "humantasks", "sync")
+
+
+class _State:
+    migrated = False  # reading the migrations is slow, and a database does not go back
+
+
+def is_migrated() -> bool:
+    """A database that is ahead passes, as it is for the old processes of a rolling deploy."""
+    if not statements.installed():
+        return False
+    if not _State.migrated:
+        loader = MigrationLoader(connection)
+        latest = [node for node in loader.graph.leaf_nodes() if node[0] in _APPS]
+        _State.migrated = all(node in loader.applied_migrations for node in latest)
+    return _State.migrated
 
 
 def healthz(request: HttpRequest) -> JsonResponse:
@@ -13,7 +32,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 def readyz(request: HttpRequest) -> JsonResponse:
     """Redis is not asked: without it, work is still accepted and kept."""
     try:
-        trouble = "" if statements.installed() else "The database is behind this release. Run `bide migrate`."
+        trouble = "" if is_migrated() else BEHIND
     except Error:
         trouble = "PostgreSQL does not answer."
     return JsonResponse({"status": trouble or "ok"}, status=503 if trouble else 200)

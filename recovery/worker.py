@@ -13,9 +13,10 @@ from django.db import close_old_connections, connection
 from django.dispatch import Signal
 from django.utils import timezone
 
-from recovery import statements
+from recovery import health
 from recovery.deadlines import broker
 from recovery.draining import set_draining
+from recovery.pulsing import PulseStep
 
 MAX_SKEW_SECONDS = 2
 PRUNE_TASK = "bide.prune"
@@ -37,6 +38,7 @@ def install(app: "Celery[Any]") -> None:
     app.task(name=broker.REARM, **_TASK)(_rearm)
     app.task(name=PRUNE_TASK, **_TASK)(_prune)
     app.steps["worker"].add(_WatchStep)
+    app.steps["consumer"].add(PulseStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
     signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
 
@@ -95,6 +97,16 @@ def clock_skew() -> float:
     return max((before - theirs).total_seconds(), (theirs - timezone.now()).total_seconds(), 0)
 
 
+def _watch_can_hear() -> bool:
+    """A deaf watch would sleep through deadlines, and nothing else would show it."""
+    from recovery.deadlines.watch import connect
+
+    with connect("bide start-up") as listener, connection.cursor() as cursor:
+        listener.execute("LISTEN bide_start_up")
+        cursor.execute("NOTIFY bide_start_up")
+        return bool(list(listener.notifies(timeout=5, stop_after=1)))
+
+
 class _WatchStep(bootsteps.StartStopStep):
     # After the pool, so that no child is forked from a process with this thread running.
     requires = ("celery.worker.components:Pool",)
@@ -103,8 +115,15 @@ class _WatchStep(bootsteps.StartStopStep):
     def create(self, worker: Any) -> None:
         try:
             call_command("check", stdout=io.StringIO())
-            if not statements.installed():
-                raise SystemExit("The database is behind this release. Run `bide migrate`.")
+            if not str(worker.app.conf.broker_read_url).startswith(("redis://", "rediss://")):
+                raise SystemExit("Bide needs Celery's broker to be a redis:// or rediss:// address.")
+            if not health.is_migrated():
+                raise SystemExit(health.BEHIND)
+            if not _watch_can_hear():
+                raise SystemExit(
+                    "PostgreSQL's notifications do not reach this worker, as happens behind a pooler. "
+                    "Set BIDE_WATCH_DATABASE_URL to a direct address of the same database."
+                )
             if (skew := clock_skew()) > MAX_SKEW_SECONDS:
                 raise SystemExit(
                     f"This machine's clock is {skew:.1f} s from the database's, and the limit is "

@@ -12,7 +12,7 @@ SERVICES = {"postgres_port": free_port(), "redis_port": free_port(), "password":
 os.environ.update(
     DATABASE_URL="postgres://bide:{password}@127.0.0.1:{postgres_port}/bide".format(**SERVICES),
     REDIS_URL="redis://:{password}@127.0.0.1:{redis_port}/0".format(**SERVICES),
-    SECRET_KEY="only-for-tests",
+    SECRET_KEY="only-for-tests-and-long-enough-for-any-address",
 )
 
 from config.settings import *  # noqa: E402, F403

@@ -21,9 +21,11 @@ class Command(BideCommand):
         parser.add_argument("--role", type=str.lower, choices=Role.values, help="member, for a new member")
         parser.add_argument("--group", action="append", default=[], help="may be repeated")
         parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
+        parser.add_argument("--expires", help="a duration such as 90d; never, by default")
+        parser.add_argument("--rate-limit", type=int, help="requests a minute, in place of BIDE_RATE_LIMIT")
 
     @transaction.atomic
-    def handle(self, user: str, role: str | None, group: list[str], workspace: str, **_: Any) -> str:
+    def handle(self, user: str, role: str | None, group: list[str], workspace: str, **limits: Any) -> str:
         users: Any = get_user_model()
         username = _clean(users, users.USERNAME_FIELD, user)
         account = users._default_manager.get_or_create(
@@ -38,7 +40,7 @@ class Command(BideCommand):
             account.save()
         for name in group:
             account.groups.add(Group.objects.get_or_create(name=_clean(Group, "name", name))[0])
-        return issue_key(account, place.name)
+        return issue_key(account, place.name, expires=limits["expires"], rate_limit=limits["rate_limit"])
 
 
 def _clean(model: Any, field: str, value: str) -> str:

@@ -1,0 +1,71 @@
+"""Moving every stored secret to the first encryption key, so that the others can be dropped."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.apps import apps
+from django.db import models
+from django.db.models.functions import Cast
+
+from recovery.encryption import EncryptedField, WrongKey, rotated
+
+_APPS = ("recovery", "engagement", "humantasks", "sync")
+_START = "gAAAAA"  # Fernet's version byte, and the top of its timestamp
+_TOKEN = re.compile(rf"{_START}[\w-]{{90,}}={{0,2}}", re.ASCII)
+_PAGE = 100
+
+
+@dataclass
+class Outcome:
+    """`unreadable` secrets fit no key that is set. `foreign` ones may be a flow's own, in its payload."""
+
+    rewritten: int = 0
+    unreadable: Counter[str] = field(default_factory=Counter)
+    foreign: Counter[str] = field(default_factory=Counter)
+
+
+def reencrypt() -> Outcome:
+    """Safe beside running workers, and safe to interrupt.
+
+    Every text and JSON column is searched, since some secrets sit inside a run's history, and one that a
+    list of columns forgot would be lost with the old key.
+    """
+    outcome = Outcome()
+    for model in apps.get_models():
+        if model._meta.app_label in _APPS and model._meta.managed:
+            for column in model._meta.local_fields:
+                if isinstance(column, models.TextField | models.JSONField) and not model._meta.proxy:
+                    _reencrypt_column(model, column, outcome)
+    return outcome
+
+
+def _reencrypt_column(model: type[models.Model], column: Any, outcome: Outcome) -> None:
+    unread = outcome.unreadable if isinstance(column, EncryptedField) else outcome.foreign
+
+    def renew(match: re.Match[str]) -> str:
+        try:
+            return rotated(match[0])
+        except WrongKey:
+            unread[f"{model._meta.db_table}.{column.column}"] += 1
+            return match[0]
+
+    rows = model._base_manager.annotate(as_stored=Cast(column.name, models.TextField()))
+    for pk, stored in _in_pages(rows.filter(as_stored__contains=_START)):
+        while stored and (renewed := _TOKEN.sub(renew, stored)) != stored:
+            # The guard keeps a value that a worker has saved since this one was read.
+            value = Cast(models.Value(renewed), column)
+            if rows.filter(pk=pk, as_stored=stored).update(**{column.name: value}):
+                outcome.rewritten += 1
+                break
+            stored = rows.filter(pk=pk).values_list("as_stored", flat=True).first()
+
+
+def _in_pages(rows: models.QuerySet[Any]) -> Iterator[tuple[Any, Any]]:
+    ordered = rows.order_by("pk").values_list("pk", "as_stored")
+    page = list(ordered[:_PAGE])
+    while page:
+        yield from page
+        page = list(ordered.filter(pk__gt=page[-1][0])[:_PAGE])

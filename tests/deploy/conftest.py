@@ -1,0 +1,23 @@
+import os
+from secrets import token_hex
+
+import psycopg
+import pytest
+
+
+@pytest.fixture
+def empty_database(postgres):
+    """The URL of a new database, beside the test's own."""
+    name = f"empty_{token_hex(4)}"
+    with psycopg.connect(postgres.url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        yield f"{postgres.url.rpartition('/')[0]}/{name}"
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def bare_environment(tmp_path):
+    """None of this process's settings, and a TMPDIR where no other test's worker keeps its pulse."""
+    ours = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "DJANGO_", "BIDE_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return kept | {"TMPDIR": str(tmp_path)}

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+from datetime import timedelta
+from secrets import token_hex
+
+import pytest
+from pydantic import HttpUrl
+
+from config.apps import check_secrets
+from config.security import security_settings
+from tests.support.cluster import ROOT
+
+
+def test_check_deploy_is_clean_and_a_placeholder_stops_a_process(bare_environment):
+    production = bare_environment | {
+        "BIDE_URL": "https://bide.example",
+        "DATABASE_URL": "postgres://bide@127.0.0.1:1/bide",
+        "REDIS_URL": "redis://127.0.0.1:1",
+    }
+
+    def run(secret, *command):
+        environment = production | {"SECRET_KEY": secret}
+        return subprocess.run(
+            [sys.executable, *command], cwd=ROOT, env=environment, capture_output=True, text=True
+        )
+
+    checked = run(token_hex(32), "manage.py", "check", "--deploy")
+    assert checked.stdout == "System check identified no issues (0 silenced).\n", checked.stderr
+    refused = run("change-me", "-c", "import config.asgi")
+    assert refused.returncode
+    assert "SECRET_KEY is a placeholder" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("secret", "url", "fault"),
+    [
+        ("CHANGEME", "http://localhost", "placeholder"),
+        ("django-insecure-" + "k3j4" * 12, "http://localhost", "placeholder"),
+        ("your-secret-key-here", "http://localhost", "placeholder"),
+        ("<generate one>", "http://localhost", "placeholder"),
+        ("${SECRET_KEY}", "http://localhost", "placeholder"),
+        ("secret", "http://localhost", "placeholder"),
+        ("x" * 64, "https://bide.example", "placeholder"),
+        ("k3j4h5g6", "https://bide.example", "shorter than 32"),
+        ("k3j4h5g6", "http://localhost", None),
+        ("$" + "0123456789abcdef" * 4, "https://bide.example", None),
+    ],
+)
+def test_which_secrets_are_refused(secret, url, fault, settings, monkeypatch):
+    monkeypatch.setenv("SECRET_KEY", secret)
+    settings.BIDE_URL, settings.BIDE_ENCRYPTION_KEYS = url, [secret, "changeme"]
+    assert [fault in error.msg for error in check_secrets()] == ([True, True] if fault else [])
+
+
+def test_behind_a_tls_proxy_plain_http_is_sent_to_the_public_address(client, settings, db):
+    for name, value in security_settings(HttpUrl("https://bide.example"), timedelta(days=1)).items():
+        setattr(settings, name, value)
+    assert (
+        client.get("/inbox/login/", HTTP_HOST="localhost")["Location"] == "https://bide.example/inbox/login/"
+    )
+    page = client.get("/inbox/login/", HTTP_HOST="bide.example", HTTP_X_FORWARDED_PROTO="https")
+    assert page["Strict-Transport-Security"].startswith("max-age=86400")
+    assert page.cookies["csrftoken"]["secure"]

@@ -1,0 +1,17 @@
+from bide._local.programs import Program
+
+PGBOUNCER = Program("PgBouncer", "pgbouncer", ("/usr/sbin",), conda="", apt="pgbouncer", brew="pgbouncer")
+# The plugin behind `docker compose`. It runs by itself too, and `config` needs no engine.
+COMPOSE = Program(
+    "Docker Compose",
+    "docker-compose",
+    ("/usr/libexec/docker/cli-plugins", "/usr/lib/docker/cli-plugins"),
+    conda="docker-compose",
+    apt="docker-compose-v2",
+    brew="docker-compose",
+)
+
+
+def prepare():
+    PGBOUNCER.find()
+    COMPOSE.find()
