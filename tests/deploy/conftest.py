@@ -1,8 +1,13 @@
 import os
+import socket
 from secrets import token_hex
 
 import psycopg
 import pytest
+
+from tests.deploy.estate import Estate
+from tests.recovery.transfers.conftest import _servers, configure, teams  # noqa: F401
+from tests.support.teams import loopback_only
 
 
 @pytest.fixture
@@ -21,3 +26,11 @@ def bare_environment(tmp_path):
     ours = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "DJANGO_", "BIDE_", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return kept | {"TMPDIR": str(tmp_path)}
+
+
+@pytest.fixture
+def estate(flows, teams, settings, monkeypatch):  # noqa: F811
+    """No worker runs, and no name but loopback's resolves, so no request can lead anywhere."""
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only())
+    settings.BIDE_ALLOW_HOSTS = ["127.0.0.1"]
+    return Estate(flows, teams)

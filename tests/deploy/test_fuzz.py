@@ -1,0 +1,83 @@
+"""schemathesis against the OpenAPI document. FUZZ_EXAMPLES=200 makes a longer search of it."""
+
+import os
+from collections import Counter
+
+import pytest
+import schemathesis
+from django.core import signals
+from django.core.handlers.wsgi import WSGIHandler
+from django.db import close_old_connections
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis.errors import Unsatisfiable
+from schemathesis import GenerationMode
+
+from tests.deploy.estate import undone
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 5))
+# Made-up ids would all end at the 404, so each request is sent with a real one too.
+ROWS = {
+    "runs": "run",
+    "recovery-actions": "action",
+    "flows": "flow",
+    "human-tasks": "task",
+    "waits": "wait",
+    "proposals": "proposal",
+    "outbox": "message",
+    "suppressions": "suppression",
+    "transfers": "transfer",
+    "launches": "launch",
+    "repos": "repo",
+}
+
+
+@pytest.fixture
+def document(db):
+    """Requests keep the test's connection, as they do under Django's own client."""
+    ends = (signals.request_started, signals.request_finished)
+    for signal in ends:
+        signal.disconnect(close_old_connections)
+    yield schemathesis.openapi.from_wsgi("/api/openapi.json", WSGIHandler())
+    for signal in ends:
+        signal.connect(close_old_connections)
+
+
+def cases_for(operation, mode):
+    found = []
+
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(operation.as_strategy(generation_mode=mode))
+    def collect(case):
+        found.append(case)
+
+    try:
+        collect()
+    except (Unsatisfiable, schemathesis.core.control.SkipTest):
+        assert mode == GenerationMode.NEGATIVE  # it takes nothing that could be wrong
+    return found
+
+
+@pytest.mark.timeout(240 + 10 * EXAMPLES)
+def test_no_request_ends_in_a_server_error(estate, document):
+    headers = {"Authorization": f"Bearer {estate.people['admin'].key}"}
+    statuses, faults = Counter(), {}
+
+    def send(case):
+        with undone():
+            answer = case.call(headers=headers)
+        statuses[answer.status_code] += 1
+        if answer.status_code >= 500:
+            faults[case.operation.label] = (case.path_parameters, case.query, case.body)
+
+    for result in document.get_all_operations():
+        operation = result.ok()
+        for case in (case for mode in GenerationMode for case in cases_for(operation, mode)):
+            if case.query and isinstance(case.query.get("wait"), int | float) and case.query["wait"] <= 60:
+                case.query["wait"] = min(case.query["wait"], 0)
+            send(case)
+            if case.path_parameters:
+                row = ROWS[operation.path.partition("/{")[0].rpartition("/")[2]]
+                case.path_parameters = dict.fromkeys(case.path_parameters, estate.names[row])
+                send(case)
+    assert faults == {}
+    assert all(statuses[status] for status in (200, 201, 404, 422)), statuses
