@@ -17,6 +17,7 @@ x-bide: &bide
     REDIS_URL: ${REDIS_URL:-redis://redis:6379/0}
     EMAIL_URL: ${EMAIL_URL:-smtp://mailpit:1025}
     BIDE_URL: ${BIDE_URL:-http://127.0.0.1:8000}
+    BIDE_LOG_FORMAT: ${BIDE_LOG_FORMAT:-json}
     BIDE_FLOWS: ${BIDE_FLOWS:-config.demo}
   volumes:
     - data:/var/lib/bide

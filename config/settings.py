@@ -6,11 +6,12 @@ import dj_database_url
 import structlog
 from django.core.exceptions import ImproperlyConfigured
 
+from bide.admin import UNFOLD  # noqa: F401
 from config.environment import DATA, ServiceSettings, load_saved
 from config.mail import mail_settings
 from config.security import security_settings
 from recovery.conf import CoreSettings
-from recovery.logs import redact_exceptions
+from recovery.logs import redact_exceptions, renderer
 
 load_saved()
 _service = ServiceSettings.read()
@@ -109,7 +110,6 @@ TIME_ZONE = _service.time_zone
 MEDIA_ROOT = _service.files or DATA.absolute() / "files"
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True  # straight from the packages, with no collectstatic
-UNFOLD = {"SITE_TITLE": "Bide", "SITE_HEADER": "Bide", "SITE_URL": "/inbox/"}
 
 _ABOUT: list[Any] = [
     structlog.contextvars.merge_contextvars,
@@ -131,7 +131,7 @@ LOGGING = {
     "formatters": {
         "plain": {
             "()": structlog.stdlib.ProcessorFormatter,
-            "processor": structlog.dev.ConsoleRenderer(colors=False),
+            "processor": renderer(),
             "foreign_pre_chain": _ABOUT,
         }
     },

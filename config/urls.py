@@ -6,6 +6,7 @@ from config import oidc
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="inbox:list")),
+    path("admin/", include("bide.admin.urls")),
     path("admin/", admin.site.urls),
     path("oidc/", include(oidc.urlpatterns)),
     path("", include("bide.urls")),

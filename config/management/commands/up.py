@@ -56,9 +56,10 @@ class Command(BaseCommand):
     def _welcome(self, stack: Stack, demo: bool) -> None:
         url, key = stack.environment["BIDE_URL"].rstrip("/"), stack.saved["API_KEY"]
         run = '{"flow": "refund", "input": {"order": "A-17"}}' if demo else '{"flow": "NAME", "input": {}}'
+        mailbox = "" if stack.environment.get("EMAIL_URL") else ", /mailbox/"
         self.stdout.write(
             f"\nBide is up.\n\n"
-            f"  Address   {url}  (/inbox/, /admin/, /api/docs)\n"
+            f"  Address   {url}  (/inbox/, /admin/, /api/docs{mailbox})\n"
             f"  Login     admin\n"
             f"  Password  {stack.saved['ADMIN_PASSWORD']}\n"
             f"  API key   {key}\n\n"
