@@ -13,6 +13,7 @@ class RecoveryConfig(AppConfig):
     name = "recovery"
     verbose_name = "Runs and recovery"
     default_auto_field = "django.db.models.BigAutoField"
+    has_statements = True
 
     def ready(self) -> None:
         # These register checks, deadline kinds and reviews as they are imported.

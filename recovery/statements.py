@@ -11,18 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
+from django.apps import apps
 from django.db import connection
 
 from recovery.values import digest
 
-_SOURCES = ("metrics.sql", "deadlines/deadlines.sql", "runs/runs.sql")
 # A plan made while a table was nearly empty must not scan it once a burst has filled it.
 _OPTIONS = "LANGUAGE plpgsql SET lock_timeout = '5s' SET enable_seqscan = off SET jit = off"
 
 
 @cache
 def _source() -> str:
-    return "\n".join((Path(__file__).parent / name).read_text() for name in _SOURCES)
+    """Every .sql file of the apps whose config sets `has_statements`."""
+    folders = [Path(app.path) for app in apps.get_app_configs() if getattr(app, "has_statements", False)]
+    return "\n".join(sorted(file.read_text() for folder in folders for file in folder.rglob("*.sql")))
 
 
 @cache
