@@ -30,4 +30,5 @@ def read_number(typed: str, control: str) -> Decimal:
         return small
     if control == "integer":
         return large
-    raise ValueError(f"This could mean {large} or {small}. Leave out the separator, or write {small}0.")
+    plain = f"{small:.2f}" if small == round(small, 2) else f"{small}0"
+    raise ValueError(f"This could mean {large} or {plain}. Type one of those.")

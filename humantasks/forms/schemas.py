@@ -67,21 +67,25 @@ def saved_form(form: Any) -> tuple[str, str]:
 @lru_cache(maxsize=64)
 def _checked(text: str) -> str:
     from jsonschema import SchemaError  # slow to import, and most processes never need it
-    from jsonschema.validators import Draft202012Validator, validator_for
+    from jsonschema.validators import Draft3Validator, Draft202012Validator, validator_for
 
     if len(text) > MAX_BYTES:
         raise Invalid("form", f"its schema can be at most {MAX_BYTES:,} characters")
     root = json.loads(text)
+    dialect = validator_for({"$schema": str(root.get("$schema"))}, Draft202012Validator)
+    if dialect is Draft3Validator:
+        raise Invalid("form", "use draft 4 of JSON Schema or a later one")
     try:
-        dialect = validator_for(root, Draft202012Validator) if isinstance(root.get("$schema"), str) else None
-        (dialect or Draft202012Validator).check_schema(root)
+        references = {node["$ref"] for node in _nodes(root) if isinstance(node.get("$ref"), str)}
+        # A reference may point where the check of the whole does not look.
+        for part in (root, *(_target(reference, root) for reference in references)):
+            dialect.check_schema(part)
     except SchemaError as error:
         raise Invalid(".".join(map(str, ["form", *error.path])), error.message[:200]) from None
     except RecursionError:
         raise Invalid("form", "it is nested too deeply") from None
-    for node in _nodes(root):
-        if isinstance(node.get("$ref"), str):
-            resolved(node, root)
+    for reference in references:
+        resolved({"$ref": reference}, root)
     top = resolved(root, root)
     if top.get("type", "object") != "object" or not top.get("properties"):
         raise Invalid("form", 'it must describe an object, as in {"type": "object", "properties": {…}}')
