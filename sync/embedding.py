@@ -78,7 +78,11 @@ def _batches(ids: list[int]) -> Iterator[dict[UUID, str]]:
 
 def _copy_known(repository: Repository, space: Space, texts: dict[UUID, str]) -> None:
     """Take from `texts` those whose vector another repository of the workspace could give."""
-    given: dict[str, Any] = {"repository": repository.id, "workspace": repository.workspace_id, "space": space.id}
+    given: dict[str, Any] = {
+        "repository": repository.id,
+        "workspace": repository.workspace_id,
+        "space": space.id,
+    }
     with connection.cursor() as cursor:
         cursor.execute(_COPY, given | {"digests": list(texts)})
         for (digest,) in cursor.fetchall():

@@ -31,7 +31,7 @@ END $$;
 
 -- The earliest look_at of each workspace in each queue that is not paused: one index probe for each.
 CREATE OR REPLACE FUNCTION @lanes(OUT o_queue text, OUT o_workspace text, OUT o_look_at timestamptz)
-RETURNS SETOF record LANGUAGE bounded AS $$
+RETURNS SETOF record LANGUAGE bounded SET enable_sort = off AS $$
 BEGIN
     o_queue := '';
     o_workspace := '';

@@ -22,11 +22,13 @@ BEGIN
 END $$;
 
 -- Locks the run whose turn it is: the most urgent of the first workspace after p_after that has one due.
-CREATE OR REPLACE FUNCTION @next_run(p_after text, p_now timestamptz) RETURNS uuid LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @next_run(p_after text, p_now timestamptz) RETURNS uuid
+LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
     candidates CURSOR FOR
         SELECT key::uuid AS id FROM bide_deadline
         WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
+          AND key ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'  -- one mistyped row must not stop every run
         ORDER BY workspace_id, priority DESC, due_at;
 BEGIN
     FOR candidate IN candidates LOOP
@@ -75,7 +77,8 @@ BEGIN
     WHERE id = o_run
     RETURNING input, parent_call_id, revision, attempts, trace
     INTO o_input, o_parent_call, o_revision, o_attempts, o_trace;
-    DELETE FROM bide_deadline WHERE kind = 'run.wake' AND key = o_run::text RETURNING due_at INTO due;
+    -- The subquery keeps the planner off the index of all wake-ups, which looks cheap while it is empty.
+    DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
     PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
     RETURN NEXT;
 END $$;

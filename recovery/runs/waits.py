@@ -40,7 +40,7 @@ def lock_wait(wait_id: UUID | str) -> Call | None:
     """Lock its run, which guards the wait and whatever projects it. Lock nothing else first."""
     for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
         hot.lock_run(run_id)
-    return Call.objects.filter(id=wait_id).first()
+    return Call.objects.select_for_update(no_key=True).filter(id=wait_id).first()
 
 
 def resolve_wait(wait_id: UUID, result: str) -> bool:

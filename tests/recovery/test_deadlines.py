@@ -209,3 +209,11 @@ def test_a_crashed_segment_closes_at_its_last_heartbeat_and_progress_resets_the_
     flows.settle()
     crashed = run.row.segments.filter(closure="worker-crash")
     assert (run.result, [segment.compute_ms for segment in crashed]) == (5, [0] * 5)
+
+
+def test_a_mistyped_wake_up_stops_no_run(flows):
+    Deadline.objects.create(
+        kind="run.wake", key="THE ID", queue="runs", due_at=flows.now - timedelta(hours=1)
+    )
+    assert flows.start(as_flow(lambda: "done")).result == "done"
+    assert Deadline.objects.get().failures == 1
