@@ -101,7 +101,7 @@ def make_app() -> Starlette:
         "Bide",
         instructions=INSTRUCTIONS,
         token_verifier=_Keys(),
-        auth=AuthSettings(issuer_url=str(conf().url), resource_server_url=None),  # type: ignore[arg-type]
+        auth=AuthSettings(issuer_url=str(conf().url), resource_server_url=None),
     )
     for function in (*mcp_tools.READ, *mcp_tools.WRITE):
         writes = function in mcp_tools.WRITE

@@ -58,7 +58,7 @@ def list_runs(
     cursor: Cursor = None,
 ) -> Page[RunItem]:
     """List runs, newest first."""
-    query = RunFilter(status=status, flow=flow, limit=limit, cursor=cursor)
+    query = RunFilter.model_validate({"status": status, "flow": flow, "limit": limit, "cursor": cursor})
     wanted = query.model_dump(include={"status", "flow"}, exclude_none=True)
     rows = Run.objects.filter(workspace_id=who.workspace, **wanted).defer("input", "result")
     return page(rows, query, RunItem.model_validate)

@@ -122,7 +122,8 @@ class _ToolCall:
             if self.rounds:
                 withdraw_waits(Call.objects.filter(id=self.rounds[-1].id))
                 unreplaced = Proposal.objects.filter(rounds=self.rounds[-1].id, replaced_by=None)
-                replaces, why = unreplaced.first(), "The flow now makes this call with other arguments."
+                if replaces := unreplaced.first():
+                    why = "The flow now makes this call with other arguments."
             proposal = propose(origin, plan, replaces)
             place = Place(self.branch.path, self.name, len(self.rounds) + 1, self.effect.digest)
             return open_round(proposal, place, why)
@@ -131,7 +132,10 @@ class _ToolCall:
 
     def _attempt(self) -> None:
         rounds = Round.objects.select_related("proposal", "wait")
-        round = self.replay.write(lambda: rounds.get(wait_id=self.rounds[-1].id))
+        round = self.replay.write(lambda: rounds.filter(wait_id=self.rounds[-1].id).first())
+        if round is None:  # a fork copied this approval, which was given for the other run's call
+            self._propose()
+            return
         plan = self._edited(round.proposal) if round.proposal.edited_by else self._plan
         following: dict[UUID, Call | None] = {}
 

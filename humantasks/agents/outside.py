@@ -10,7 +10,6 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from django.db import connection
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
@@ -51,7 +50,7 @@ from recovery.runs.replay import Changed
 from recovery.runs.starting import start_run
 from recovery.runs.unknowns import EFFECTS, REDEEMED
 from recovery.runs.waits import WaitKind, resolve_wait
-from recovery.transactions import transition
+from recovery.transactions import lock_name, transition
 from recovery.values import JSON, canonical, checked_text, digest
 
 REDEMPTION = WaitKind("redemption")
@@ -78,7 +77,7 @@ def follow(request: str) -> str:
     if not rounds and Call.objects.filter(run_id=replay.lease.run_id).exists():
         replay.abort(Changed())  # a first activation assumes an empty history
     if not rounds:
-        raise Invalid("flow", "it cannot be started by name: use POST /api/v1/proposals")
+        raise Invalid("flow", "it has no proposal to follow: use POST /api/v1/proposals")
     try:
         if not effects.is_due(effect):
             outcome(branch, effect, JSON)
@@ -107,6 +106,9 @@ def follow(request: str) -> str:
     replay.abort(Changed())
 
 
+follow.internal = True
+
+
 def _at_least_as_marked(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
     """An agent cannot understate a tool that is marked here, or choose its own approvers for it."""
     tool = find_tool(plan.tool)
@@ -122,8 +124,7 @@ def _at_least_as_marked(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
 
 def _lock_scope(scope: str) -> None:
     """A session's calls are in different runs, and its cap must see them one at a time."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"bide:scope {scope}"])
+    lock_name(f"bide:scope {scope}")
 
 
 @transition

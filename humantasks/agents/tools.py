@@ -84,7 +84,7 @@ class Tool(Step):
     @functools.cached_property
     def _type(self) -> Any:
         """A flow also takes its input by name, so the same type describes it."""
-        return Flow._input_type(self, get_type_hints(self.function, include_extras=True))  # type: ignore[arg-type]
+        return Flow._input_type(self, get_type_hints(self.function, include_extras=True))
 
     @functools.cached_property
     def _input(self) -> Codec:

@@ -18,7 +18,7 @@ from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import ToolRefused, find_tool
 from recovery.encryption import decrypt, encrypt
-from recovery.errors import BideError, NotApplied
+from recovery.errors import BideError, Misuse, NotApplied
 from recovery.runs.branches import gather
 from recovery.runs.context import current_branch, run_id
 from recovery.runs.definitions import Policy, Step
@@ -63,9 +63,11 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
 def _turn(
     agent: Any, input: Any, state: UUID | None, replies: Mapping[str, _Reply], options: Mapping[str, Any]
 ) -> Turn:
-    saved = AgentState.objects.get(id=state) if state else None
-    if saved:  # this turn could start only once the one before was recorded
-        AgentState.objects.filter(id=saved.follows).delete()
+    saved = AgentState.objects.filter(id=state).first() if state else None
+    if state and saved is None:
+        raise Misuse("Only an agent's latest state is kept, so a run cannot be forked from an earlier turn.")
+    if saved and saved.follows:  # this turn could start only once the one before was recorded
+        AgentState.objects.filter(id=saved.follows, run_id=run_id()).delete()
     told = {id: reply.told() for id, reply in replies.items()}
 
     async def advance() -> Progress:

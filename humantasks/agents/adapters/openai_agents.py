@@ -43,7 +43,8 @@ class _Copies:
 
         made = copy.copy(original)
         made.on_invoke_handoff = hand_off
-        if original._agent_ref and (target := original._agent_ref()):  # how a saved state finds its agent
+        target = original._agent_ref() if original._agent_ref else None
+        if isinstance(target, Agent):  # how a saved state finds its agent
             made._agent_ref = weakref.ref(self.agent(target))
         return made
 
@@ -77,7 +78,8 @@ async def advance(
     agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
 ) -> Progress:
     copies = _Copies(replies)
-    agent, given = copies.agent(agent), {"max_turns": None, **options}
+    agent = copies.agent(agent)
+    given: dict[str, Any] = {"max_turns": None, **options}
     if state:
         context = {"context_override": given.pop("context")} if "context" in given else {}
         input = await RunState.from_json(agent, json.loads(state), **context)

@@ -192,8 +192,8 @@ def test_bad_input_is_refused_and_leaves_nothing(flows, bot, wrong):
     assert not Run.objects.exists()
 
 
-def test_its_flow_cannot_be_started_by_name(flows):
-    assert flows.start("bide.proposal", {"request": ""}).status == "failed"
+def test_its_flow_cannot_be_started_by_name(flows, bot):
+    assert bot.post("/runs", {"flow": "bide.proposal", "input": {"request": ""}}).status_code == 422
 
 
 def test_one_of_many_racing_requests_wins(transactional_db, bot):
