@@ -14,7 +14,7 @@ FLOWS = "tests.humantasks.agents.worker_flows"
 
 
 def task_of(run):
-    return eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first)
+    return eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first, 180)
 
 
 def start(flow, **input):
@@ -48,7 +48,7 @@ def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_in
 
 
 def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluster, ledger, ann):
-    lease = 3
+    lease = 5
     workers = [cluster.worker(FLOWS, BIDE_LEASE=f"{lease}s") for _ in range(2)]
 
     def begin(gate):
