@@ -6,15 +6,13 @@ from typing import Any, Literal
 from uuid import UUID
 
 from django.dispatch import receiver
-from django.urls import reverse
 
-from engagement.outbox.operations import cancel_unsent, messages_about
+from engagement.outbox.operations import messages_about
 from engagement.outbox.queueing import queue
 from humantasks import transitions
 from humantasks.kinds import is_one_click, task_ended, task_notified
 from humantasks.models import Outcome, Task
 from recovery.access import User, workspaces
-from recovery.conf import public_url
 from recovery.errors import BideError, Forbidden, Invalid, NotFound
 from recovery.transfers import cards, people
 from recovery.transfers.activities import INVOKES, Activity, Part
@@ -32,8 +30,7 @@ _WHY = {
 
 
 def _card(task: Task, remark: str = "", *, asks: bool = False) -> cards.Element:
-    page = public_url(reverse("inbox:task", args=[task.id]))
-    actions: list[cards.Element] = [{"type": "Action.OpenUrl", "title": "Open in Bide", "url": page}]
+    actions: list[cards.Element] = [{"type": "Action.OpenUrl", "title": "Open in Bide", "url": task.url}]
     more = [cards.text(remark, weight="Bolder")] if remark else []
     if asks and is_one_click(task):
         comment = {"id": "comment", "label": "Comment (optional)", "maxLength": transitions.MAX_COMMENT}
@@ -58,7 +55,6 @@ def _take_back(task: Task, **_: Any) -> None:
     if not has_bot():
         return
     sent = messages_about(task.id).filter(channel=_CHANNEL, follows_id=None)
-    cancel_unsent(sent, "Its task is over.")
     for message in sent.filter(state__in=["sending", "sent"]):
         _queue(task, message.recipient, payload={"card": _card(task, task.ending)}, follows=message)
 
@@ -105,10 +101,8 @@ def _answer(conversation: Conversation, activity: Activity) -> dict[str, Any]:
         task = Task.objects.filter(id=action.data.task, workspace_id__in=workspaces(user)).first()
         if task is None:
             raise NotFound("There is no such task.")
-        if not is_one_click(task):
-            raise Forbidden("This task must be answered on its page. Choose Open in Bide.")
         comment = action.data.comment.strip()
-        task = transitions.complete(task, user, _VERBS[action.verb], comment=comment, via="Teams")
+        task = transitions.click(task, user, _VERBS[action.verb], comment=comment, via="Teams")
     except BideError as refusal:
         return {
             "statusCode": 200,

@@ -72,7 +72,10 @@ class Publication(InWorkspace):
                 fields=["workspace", "key"], condition=Q(key__isnull=False), name="bide_publication_key"
             )
         ]
-        indexes = [models.Index(fields=["workspace", "state", "id"], name="bide_publication_state")]
+        indexes = [
+            models.Index(fields=["workspace", "state", "id"], name="bide_publication_state"),
+            models.Index(fields=["finished_at"], name="bide_publication_finished"),
+        ]
 
     def __str__(self) -> str:
         return self.name

@@ -38,11 +38,21 @@ class Stage(NamedTuple):
     ready: Phase
     sending: Phase
     unknown: Phase
+    resolutions: tuple[str, ...] = ("cancel",)  # of its unknown
+
+    def doubt(self, cause: str) -> str:
+        return f"It is not known whether the {self.noun} arrived. {cause}"
 
 
 CONSENT = Stage("consent card", Phase.CONSENT_PENDING, Phase.CONSENT_SENDING, Phase.CONSENT_UNKNOWN)
 UPLOAD = Stage("upload", Phase.UPLOAD_PENDING, Phase.UPLOADING, Phase.UPLOAD_UNKNOWN)
-FILE_INFO = Stage("file card", Phase.FILE_INFO_PENDING, Phase.FILE_INFO_SENDING, Phase.FILE_INFO_UNKNOWN)
+FILE_INFO = Stage(
+    "file card",
+    Phase.FILE_INFO_PENDING,
+    Phase.FILE_INFO_SENDING,
+    Phase.FILE_INFO_UNKNOWN,
+    ("delivered", "retry", "cancel"),
+)
 STAGES = (CONSENT, UPLOAD, FILE_INFO)
 
 READY: dict[str, Stage] = {stage.ready: stage for stage in STAGES}

@@ -13,7 +13,7 @@ from recovery.models import Evidence, RecoveryAction
 from recovery.runs.explaining import moment
 from recovery.transactions import transition
 from recovery.transfers.models import Transfer
-from recovery.transfers.phases import IDLE, IN_REVIEW, SENDING, SETTLED, Phase
+from recovery.transfers.phases import FILE_INFO, IDLE, IN_REVIEW, SENDING, SETTLED, Phase
 from recovery.transfers.projection import disagreement, lock, move, moved
 from recovery.transfers.sending import CLAIMS
 
@@ -21,7 +21,7 @@ from recovery.transfers.sending import CLAIMS
 def resolutions(transfer: Transfer) -> list[str]:
     """What may be chosen once no call is in flight."""
     if transfer.phase == Phase.FILE_INFO_UNKNOWN and not disagreement(transfer):
-        return ["delivered", "retry", "cancel"]
+        return list(FILE_INFO.resolutions)
     return ["cancel"] if transfer.phase in IN_REVIEW else []
 
 

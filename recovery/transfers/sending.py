@@ -1,5 +1,6 @@
 """The three calls of a transfer. Each is claimed, made once, and settled by its receipt or its deadline."""
 
+import json
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -9,11 +10,13 @@ import structlog
 from django.dispatch import receiver
 from django.utils import timezone
 
+from recovery import statements
 from recovery.claims import Claim, Claims
 from recovery.deadlines.arming import arm, disarm
 from recovery.deadlines.kinds import FollowUp, deadline
 from recovery.draining import draining
 from recovery.errors import redact
+from recovery.ids import new_id
 from recovery.models import Queue
 from recovery.retry import Retry
 from recovery.transactions import persistently, transition
@@ -29,6 +32,13 @@ log = structlog.get_logger(__name__)
 
 # For one call, and spent only by attempts that provably never started.
 REQUEUE = Retry(attempts=12, first=timedelta(seconds=2), cap=timedelta(minutes=10))
+_LAPSED = "Its claim lapsed with no receipt."
+_LAPSES = json.dumps(
+    {
+        phase: {"unknown": stage.unknown, "reason": stage.doubt(_LAPSED), "resolutions": stage.resolutions}
+        for phase, stage in SENDING.items()
+    }
+)
 _CARD = "application/vnd.microsoft.teams.card.file"
 
 
@@ -159,7 +169,7 @@ def _mark_unknown(transfer: Transfer, stage: Stage, cause: str) -> None:
     move(
         transfer,
         stage.unknown,
-        f"It is not known whether the {stage.noun} arrived. {cause} {mismatch}".strip(),
+        stage.doubt(f"{cause} {mismatch}".strip()),
     )
     if stage is CONSENT and transfer.answer and not mismatch:
         consent.act_on_answer(transfer)
@@ -168,11 +178,16 @@ def _mark_unknown(transfer: Transfer, stage: Stage, cause: str) -> None:
 def _lapsed(transfer: Transfer, attempt_id: UUID) -> None:
     """Calls no provider, and never concludes that nothing happened."""
     if transfer.phase in SENDING:
-        _mark_unknown(transfer, SENDING[transfer.phase], "Its claim lapsed with no receipt.")
+        _mark_unknown(transfer, SENDING[transfer.phase], _LAPSED)
     else:
         move(transfer, transfer.phase, transfer.stop_reason)
         if mismatch := disagreement(transfer):
             note(transfer, "mismatch", {"reason": mismatch})
 
 
+def _lapse_at_once(key: str, token: str) -> bool:
+    return bool(statements.call("lapse_transfer", key, token, timezone.now(), new_id(), _LAPSES)[0][0])
+
+
 CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock)
+CLAIMS.kind.shortcut = _lapse_at_once

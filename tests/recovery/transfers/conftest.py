@@ -50,5 +50,5 @@ def teams(_servers, configure, settings, tmp_path):
 
 
 @pytest.fixture
-def world(teams, flows):
+def world(db, teams, flows):
     return World(teams, flows)

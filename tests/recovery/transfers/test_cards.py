@@ -5,7 +5,6 @@ import json
 import pytest
 
 import bide
-import humantasks.teams  # noqa: F401
 from engagement.models import Message
 from tests.support.flows import as_flow
 from tests.support.receiver import Reply
@@ -93,5 +92,5 @@ def test_a_click_that_may_not_count_says_why(world, flows, teams):
 def test_a_task_with_a_form_is_answered_only_on_its_page(world, flows, teams):
     run = flows.start(asking(form={"type": "object", "properties": {"amount": {"type": "number"}}}))
     assert buttons(teams.of("card")[0].attachment["content"]) == ["Open in Bide"]
-    assert "on its page" in press(world, world.member, run.task)["value"]
+    assert "on its own page" in press(world, world.member, run.task)["value"]
     assert run.status == "waiting"

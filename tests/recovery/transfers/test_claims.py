@@ -8,12 +8,12 @@ import pytest
 import time_machine
 import trustme
 from django.core.management import call_command
-from django.db import DataError, OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 from django.utils import timezone
 
 from recovery import draining
 from recovery.deadlines import broker, queues
-from recovery.models import Deadline, Evidence, RecoveryAction, Workspace
+from recovery.models import Count, Deadline, Evidence, RecoveryAction, Workspace
 from recovery.transfers import projection, sending
 from recovery.transfers.models import Conversation, Publication, Transfer
 from recovery.transfers.phases import CONSENT, FILE_INFO, STAGES, UPLOAD
@@ -209,24 +209,43 @@ def test_a_receipt_whose_save_is_interrupted_ends_unknown(world, flows, teams, m
     assert (phase(key), teams.counts()) == (stage.unknown, AFTER[kind_of(stage)])
 
 
-def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows, monkeypatch):
+@pytest.mark.parametrize("shortcut", [True, False])
+def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows, monkeypatch, shortcut):
     broken, other = world.open("broken"), world.open("other")
     world.claim(broken), world.claim(other)
-    project = projection.project
-
-    def failing(transfer):
-        if transfer.pk == broken:
-            raise DataError("a SQL parameter")
-        project(transfer)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(projection, "project", failing)
-        flows.advance("92s")
+    # Each statement of a worker is a transaction, and here the test's own stands around them.
+    monkeypatch.setattr(
+        CLAIMS.kind, "shortcut", transaction.atomic(CLAIMS.kind.shortcut) if shortcut else None
+    )
+    sql = connection.cursor().execute
+    sql("SET CONSTRAINTS ALL IMMEDIATE")
+    sql("ALTER TABLE bide_publication ADD CONSTRAINT breaks CHECK (name <> 'broken' OR state = 'pending')")
+    flows.advance("92s")
     assert (phase(broken), phase(other)) == ("consent_sending", "consent_unknown")
-    assert "DataError" in Deadline.objects.get().last_error
-    assert "parameter" not in Deadline.objects.get().last_error
+    assert "CheckViolation" in Deadline.objects.get().last_error
+    assert "broken" not in Deadline.objects.get().last_error
+    sql("ALTER TABLE bide_publication DROP CONSTRAINT breaks")
     flows.advance("1m")
     assert (phase(broken), deadlines()) == ("consent_unknown", [])
+
+
+@each_stage
+def test_the_statement_and_the_handler_recover_a_claim_alike(world, flows, stage):
+    key = world.ready(stage)
+    world.claim(key)
+    Deadline.objects.update(due_at=timezone.now())
+    token = str(Deadline.objects.get().token)
+    assert not CLAIMS.kind.shortcut(str(key), token)  # the claim's own time has not come
+    flows.jump("91s")
+    saved = []
+    for lapse in (lambda: CLAIMS.kind.shortcut(str(key), token), lambda: CLAIMS.lapse(key)):
+        with transaction.atomic():
+            lapse()
+            action = RecoveryAction.objects.values().get() | {"id": None, "created_at": None}
+            stops = list(Count.objects.filter(name="bide_transfer_stops").values())
+            saved.append([action, stops, Transfer.objects.values().get(), Publication.objects.values().get()])
+            transaction.set_rollback(True)
+    assert saved[0] == saved[1]
 
 
 def test_the_commit_hook_enqueues_the_claims_deadline_rounded_up(

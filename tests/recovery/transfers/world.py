@@ -66,7 +66,7 @@ class World:
 
     def post(self, activity, bearer=None):
         headers = {"Authorization": self.teams.bearer() if bearer is None else bearer}
-        client = Client(enforce_csrf_checks=True)
+        client = Client(enforce_csrf_checks=True, SERVER_NAME="127.0.0.1")
         return client.post("/teams/messages", activity, "application/json", headers=headers)
 
     def open(self, name="q3.pdf", content=b"figures"):
