@@ -77,8 +77,15 @@ def _opened(content: Any) -> Iterator[Any]:
         raise Invalid("content", f"give bytes, text, a Path or an open file, not {type(content).__name__}")
 
 
-def store(content: Content, workspace: str) -> Stored:
-    """Call it outside any transaction. The file is removed again unless a transfer takes it."""
+def reserve(workspace: str) -> str:
+    """A name to store under. Whatever is stored there is removed again, unless a transfer takes it."""
+    name = f"{_FOLDER}/{new_id()}"
+    arm(REMOVE, name, timezone.now() + _UNCLAIMED_FOR, workspace=workspace)
+    return name
+
+
+def store(content: Content, name: str) -> Stored:
+    """Call it outside any transaction."""
     limit, hashed = teams_conf().teams_max_file, hashlib.sha256()
     with _opened(content) as source, tempfile.TemporaryFile() as copy:
         while block := source.read(_BLOCK):
@@ -92,8 +99,6 @@ def store(content: Content, workspace: str) -> Stored:
         size = copy.tell()
         if not size:
             raise Invalid("content", "the file is empty")
-        name = f"{_FOLDER}/{new_id()}"
-        arm(REMOVE, name, timezone.now() + _UNCLAIMED_FOR, workspace=workspace)
         copy.seek(0)
         return Stored(default_storage.save(name, File(copy)), size, hashed.hexdigest())
 

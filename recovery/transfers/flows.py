@@ -38,7 +38,8 @@ def send_file(
     `content` is bytes, text, a Path, an open file, or a function that returns one of them. A Path, a
     file or a function is read once, and not on replay.
     """
-    workspace = current_branch("bide.send_file()").replay.lease.workspace
+    replay = current_branch("bide.send_file()").replay
+    workspace = replay.lease.workspace
     label = Label.checked(to, name, description)
     given = files.as_bytes(content) if isinstance(content, str) else content
     digest = hashlib.sha256(given).hexdigest() if isinstance(given, bytes | bytearray | memoryview) else None
@@ -46,7 +47,7 @@ def send_file(
 
     def store() -> None:
         require_bot()
-        stored.append(files.store(given, workspace))
+        stored.append(files.store(given, replay.write(lambda: files.reserve(workspace))))
 
     def begin(lease: Lease, wait: Record) -> str | None:
         try:

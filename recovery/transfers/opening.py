@@ -74,7 +74,7 @@ def send(
     if key is not None:
         checked_text(key, "key")
     chat = people.find_recipient(label.to, caller.workspace)
-    file = files.store(content, caller.workspace)
+    file = files.store(content, files.reserve(caller.workspace))
     try:
         return open_transfer(caller.workspace, label, chat, file, sender_id=caller.user.pk, key=key), True
     except IntegrityError:

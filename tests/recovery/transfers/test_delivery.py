@@ -211,7 +211,7 @@ def test_a_missing_file_fails_before_any_card(world, flows, teams):
 
 
 def test_a_file_that_no_transfer_took_is_removed(world, flows):
-    files.store(b"its process died", "default")
+    files.store(b"its process died", files.reserve("default"))
     flows.advance("59m")
     assert len(stored_files()) == 1
     flows.advance("2m")
