@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("recovery", "0005_key_limits"),
+        ("recovery", "0006_control"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
