@@ -39,7 +39,7 @@ class Period:
 
 
 PERIODS = {
-    "1h": Period("hour", timedelta(minutes=2), 30, "%H:%M"),
+    "1h": Period("60 minutes", timedelta(minutes=2), 30, "%H:%M"),
     "24h": Period("24 hours", timedelta(minutes=30), 48, "%H:%M"),
     "7d": Period("7 days", timedelta(hours=6), 28, "%a %H:%M"),
     "30d": Period("30 days", timedelta(days=1), 30, "%d %b"),

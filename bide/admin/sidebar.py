@@ -70,7 +70,8 @@ def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     for app, entry in screens.values():
         groups.setdefault(app, []).append(_item(entry["name"], "table_rows", entry["admin_url"]))
     groups[""].append(_item("Your inbox", "inbox", reverse("inbox:list")))
-    return [{"title": title, "items": items, "collapsible": bool(title)} for title, items in groups.items()]
+    # Not collapsible: Unfold's groups do not open from the keyboard.
+    return [{"title": title, "items": items} for title, items in groups.items()]
 
 
 def _item(title: str, icon: str, url: str) -> dict[str, Any]:

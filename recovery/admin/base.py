@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
@@ -46,6 +46,15 @@ class WorkspaceAdmin(ModelAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         rows: QuerySet[Any] = super().get_queryset(request)
         return rows.filter(workspace_id__in=administered(request, self.view_role))
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        """`workspace_id` costs no join, but Django would head its column "Workspace id"."""
+        columns = super().get_list_display(request)
+        return ["workspace_name" if column == "workspace_id" else column for column in columns]
+
+    @admin.display(description="workspace")
+    def workspace_name(self, row: Any) -> str:
+        return str(row.workspace_id)
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.related_model is Workspace:

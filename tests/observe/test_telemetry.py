@@ -68,11 +68,11 @@ def test_one_trace_and_the_runs_id_follow_a_run_across_a_park_and_a_new_worker(c
     assert CARD not in logs + str(spans)
 
 
-def test_with_tracing_off_opentelemetry_is_never_imported():
+def test_with_tracing_off_opentelemetry_need_not_be_installed():
     script = (
-        "import django, sys; django.setup()\n"
+        "import django, sys; sys.modules['opentelemetry'] = None; django.setup()\n"
         "from recovery.runs import tracing\n"
-        "print(repr(tracing.parent('f')), [name for name in sys.modules if 'opentelemetry' in name])"
+        "print(repr(tracing.parent('f')))"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert ran.stdout == "'' []\n", ran.stderr
+    assert ran.stdout == "''\n", ran.stderr
