@@ -30,7 +30,7 @@ class ForkForm(forms.Form):
         required=False,
         widget=forms.RadioSelect,
         choices=[("reuse", "Reuse their results, and do none again"), ("repeat", "Do them again")],
-        help_text="Choose only if there are any. Otherwise the fork is refused, and names them.",
+        help_text="If there are any and you choose neither, the fork is refused and names them.",
     )
 
     def __init__(self, data: Any, run: Run) -> None:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from django.apps import apps
 from django.db.models import Model, QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest
@@ -108,11 +109,13 @@ def _pages(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
     """The row behind each wait that the user may open: its child run, or whatever an app keeps for it."""
     ids = [call.id for call in calls]
     owners: list[tuple[Any, str]] = [(Run, "parent_call_id")]
-    owners += [(to.related_model, to.field.attname) for to in Call._meta.related_objects if to.one_to_one]
+    owners += [(model, "wait_id") for model in apps.get_models() if hasattr(model, "wait_id")]
     found: dict[UUID, Model] = {}
     for model, column in owners:
         if model is not Receipt and (rows := visible(request, model)) is not None:
-            for pk, call_id in rows.filter(**{f"{column}__in": ids}).values_list("pk", column):
+            for pk, call_id in (
+                rows.filter(**{f"{column}__in": ids}).order_by("-pk").values_list("pk", column)
+            ):
                 found.setdefault(call_id, model(pk=pk))
     return found
 
@@ -128,7 +131,7 @@ def _waits(calls: list[Call], pages: dict[UUID, Model]) -> Table:
         for c in calls
         for what in [anchor(page_url(pages[c.id]), c.summary) if c.id in pages else c.summary]
     ]
-    return Table("Waits", ["Call", "For", "State", "Due", "Ended", "Id"], rows, "None yet.")
+    return Table("Waits", ["Call", "For", "State", "Due", "Ended", "Wait token"], rows, "None yet.")
 
 
 def _receipts(run: Run) -> Table:
