@@ -47,4 +47,4 @@ def _backend(url: str) -> dict[str, Any]:
         return _backend(secure.geturl()) | {"EMAIL_PORT": parts.port or 465}
     if parts.scheme not in dj_email_url.SCHEMES:
         raise ValueError
-    return dict(dj_email_url.parse(url))
+    return dict(dj_email_url.parse(url))  # type: ignore[no-untyped-call]

@@ -48,10 +48,11 @@ def record(
     key: str | None = None,
 ) -> int:
     """Save an event in the caller's transaction, and count the rules that listen for it."""
+    name = checked_name(name)
     event = Event(
         id=new_id() if key is None else uuid5(_KEYED, f"{workspace}\n{name}\n{checked_text(key, 'key')}"),
         workspace_id=workspace,
-        name=checked_name(name),
+        name=name,
         subject=checked_text(subject, "subject", blank=True),
         data=encode_data(data),
     )

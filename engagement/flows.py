@@ -8,7 +8,7 @@ from uuid import UUID
 from engagement import events
 from engagement.models import Hold
 from engagement.outbox.queueing import hold, queue
-from engagement.recipients import MOST_RECIPIENTS, resolve
+from engagement.recipients import MOST_RECIPIENTS, Recipient, resolve
 from recovery.durations import Duration, parse_moment
 from recovery.errors import Invalid
 from recovery.models import Workspace
@@ -45,7 +45,7 @@ def notify(
 
     def write() -> list[UUID]:
         at = None if delay is None else parse_moment(delay, "delay")
-        everyone = {}
+        everyone: dict[str, Recipient] = {}
         for text in names:
             found = resolve(text, place)  # type: ignore[arg-type]
             if not found:

@@ -10,9 +10,9 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from recovery.admin.base import WorkspaceAdmin, administered
+from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import TONES, Button
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 
 MOST_EXPORTED = 200_000
 
@@ -45,8 +45,16 @@ class IntroducedList(WorkspaceAdmin):
         return super().formfield_for_foreignkey(db_field, request, **kwargs | {"required": True})
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        context = {"title": self.list_title, "intro": self.intro(request), "footer": self.footer()}
+        context: dict[str, Any] = {
+            "title": self.list_title,
+            "intro": self.intro(request),
+            "footer": self.footer(),
+        }
         return super().changelist_view(request, context | (extra_context or {}))
+
+
+class StateList(IntroducedList, StateAdmin):  # type: ignore[misc]
+    view_role = Role.ADMIN
 
 
 def inert(value: object) -> str:

@@ -7,14 +7,14 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 from engagement import mailbox
-from engagement.admin.lists import Intro, IntroducedList
+from engagement.admin.lists import Intro, StateList
 from engagement.channels import channels
 from engagement.models import Message, State
 from engagement.outbox.operations import cancel_unsent, open_action, redispatch
-from recovery.admin.base import Operation, StateAdmin
+from recovery.admin.base import Operation
 from recovery.admin.pages import Button, Facts, Section, Summary, badge, code, link, page_url, value
 from recovery.errors import Conflict, NotFound
-from recovery.models import Role, Run
+from recovery.models import Run
 
 _STOPPED = (State.FAILED, State.UNKNOWN)
 
@@ -38,8 +38,7 @@ def _sentence(message: Message) -> str:
 
 
 @admin.register(Message)
-class OutboxAdmin(IntroducedList, StateAdmin):
-    view_role = Role.ADMIN
+class OutboxAdmin(StateList):
     list_title = "Outbox"
     list_display = ["subject", "to", "channel", "status", "attempts", "why", "created_at"]
     list_filter = ["state", "channel"]

@@ -5,12 +5,10 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from engagement.addresses import hash_address, parse_address
-from engagement.admin.lists import Intro, IntroducedList, export
+from engagement.admin.lists import Intro, StateList, export
 from engagement.models import Message, Retention, Rule, Send
-from recovery.admin.base import StateAdmin
 from recovery.admin.pages import Facts, Section, Summary, badge, link
 from recovery.errors import Invalid, storable
-from recovery.models import Role
 
 
 def by_address(term: str, otherwise: str) -> Q:
@@ -22,8 +20,7 @@ def by_address(term: str, otherwise: str) -> Q:
 
 
 @admin.register(Send)
-class SendAdmin(IntroducedList, StateAdmin):
-    view_role = Role.ADMIN
+class SendAdmin(StateList):
     list_title = "Send log"
     list_display = ["created_at", "recipient", "channel", "outcome", "rule_name", "detail"]
     list_filter = ["status", "channel"]

@@ -11,14 +11,13 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from engagement import audit, suppressions
-from engagement.admin.lists import Intro, IntroducedList, export
+from engagement.admin.lists import Intro, StateList, export
 from engagement.admin.sends import by_address
 from engagement.imports import MAX_BYTES, import_suppressions
 from engagement.models import Reason, Suppression
-from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin.base import Operation, administered
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
 from recovery.errors import Invalid
-from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 
 NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead address again."
@@ -51,8 +50,7 @@ class ImportForm(_Form):
 
 
 @admin.register(Suppression)
-class SuppressionAdmin(IntroducedList, StateAdmin):
-    view_role = Role.ADMIN
+class SuppressionAdmin(StateList):
     list_title = "Suppressions"
     list_display = ["mask", "reason", "source", "workspace_id", "created_at", "lift"]
     list_filter = ["reason"]

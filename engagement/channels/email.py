@@ -1,5 +1,6 @@
 """E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
 
+import math
 from email.utils import parseaddr
 from typing import Any
 
@@ -50,7 +51,7 @@ class EmailChannel(Channel):
         except Exception as error:
             return NotSent(f"The mail settings do not work ({type(error).__name__}). Check EMAIL_URL.")
         if isinstance(backend, SmtpBackend):
-            backend.timeout = backend.timeout or conf().send_timeout.total_seconds()
+            backend.timeout = backend.timeout or math.ceil(conf().send_timeout.total_seconds())
             return smtp.send(backend, mail)
         if hasattr(backend, "esp_name"):
             return _through_provider(backend, mail)
@@ -73,7 +74,8 @@ def _through_provider(backend: Any, mail: Any) -> Result:
             return judge_failure(error.__cause__ or error)
         reason = f"{backend.esp_name} answered {status}."
         if status in (401, 403, 429, 503):
-            return NotSent(reason, retry_after(getattr(error.response, "headers", {}).get("Retry-After")))
+            headers = getattr(vars(error)["response"], "headers", {})  # boto's is a plain dict
+            return NotSent(reason, retry_after(headers.get("Retry-After")))
         return Refused(reason) if 400 <= status < 500 else Unknown(reason)
     except exceptions.AnymailError as error:
         return Refused(f"{backend.esp_name} cannot carry this message ({type(error).__name__}).")

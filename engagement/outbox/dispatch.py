@@ -58,7 +58,7 @@ def SEND(key: str) -> FollowUp | None:
     attempt = _claim(message)
     if attempt is None:
         _call_next(line)  # somebody may have passed over this locked row, and left the line to it
-    return attempt and partial(_take_turn, attempt)
+    return partial(_take_turn, attempt) if attempt else None
 
 
 SEND.shortcut = hot.stand_in_line
@@ -69,7 +69,7 @@ def LINE(server: str) -> FollowUp | None:
     lines.lock(server)
     line = Line.of(server)
     attempt = _claim_next(line) if line.next_due() else None
-    return attempt and partial(_take_turn, attempt)
+    return partial(_take_turn, attempt) if attempt else None
 
 
 def _call_next(line: Line, pause: timedelta = timedelta(0)) -> None:
@@ -80,7 +80,7 @@ def _call_next(line: Line, pause: timedelta = timedelta(0)) -> None:
 
 def _claim_next(line: Line) -> Attempt | None:
     message = line.first()
-    attempt = message and _claim(message)
+    attempt = _claim(message) if message else None
     if attempt:
         line.in_flight.append(attempt.message.address_hash)
         disarm(SEND, attempt.message.id)

@@ -64,5 +64,6 @@ def hand_over(sent: Message, claim: Claim, expiry: Kind) -> tuple[Message, Claim
     ]
     call = f"SELECT (o_message).*, o_room FROM {_name('hand_over')}({', '.join(['%s'] * len(arguments))})"
     for message in Message.objects.raw(call, arguments):
-        return message, Claim(message.id, attempt_id, message.workspace_id, claim.lasts), message.o_room
+        has_room = message.o_room  # type: ignore[attr-defined]
+        return message, Claim(message.id, attempt_id, message.workspace_id, claim.lasts), has_room
     return None

@@ -9,20 +9,19 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from engagement.conf import conf
 from engagement.models import Message, State
+from recovery.transactions import lock_name
 from recovery.worker import MAX_SKEW_SECONDS
 
 _SKEW = timedelta(seconds=2 * MAX_SKEW_SECONDS)
 
 
 def lock(server: str) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"bide line {server}"])
+    lock_name(f"bide line {server}")  # as in outbox.sql
 
 
 @dataclass

@@ -92,7 +92,7 @@ def fire(rule: Rule, event: Event) -> None:
         draft = Draft.of(rule, event)
     except Invalid as error:
         return held("everyone", Hold.TEMPLATE, error)
-    everyone = {}
+    everyone: dict[str, Recipient] = {}
     for number, entry in enumerate(entries(rule.recipients), 1):
         try:
             if not (found := draft.recipients(entry)):
