@@ -10,6 +10,7 @@ class EngagementConfig(AppConfig):
     name = "engagement"
     verbose_name = "Notifications"
     default_auto_field = "django.db.models.BigAutoField"
+    has_statements = True
 
     def ready(self) -> None:
         # These register deadline kinds, reviews, invariants and receivers as they are imported.
@@ -20,12 +21,10 @@ class EngagementConfig(AppConfig):
 
 def _after_migrate(using: str, **_: Any) -> None:
     from engagement.models import HashKey, Retention
-    from engagement.outbox import hot
     from engagement.retention import nightly
 
     tables = connections[using].introspection.table_names() if using == "default" else []
     if "engagement_retention" in tables:
-        hot.install()
         HashKey.objects.get_or_create(id=1)
         Retention.current()
         if nightly.has_beat() and "django_celery_beat_periodictask" in tables:

@@ -26,6 +26,7 @@ _FIELDS = {
     ),
     RUNS_SETTING: ("Finished runs", "Empty keeps them for ever. A pruned run's key can start a new run."),
 }
+_FOR_EVER = "for\xa0ever"
 _FLOORS = (
     "The floors are rules of correctness: the hourly ceiling counts the send log, and a pruned cooldown "
     "means a duplicate send. These settings cover every workspace, so only a superuser may change them."
@@ -76,7 +77,7 @@ class RetentionAdmin(DeploymentAdmin):
         rows = [
             [
                 table.name,
-                f"{days} days" if (days := table.days(retention)) else "for ever",
+                f"{days}\xa0days" if (days := table.days(retention)) else _FOR_EVER,
                 f"{table.rows().model._base_manager.count():,}",
                 f"{table.expired(retention).count():,}",
                 _last(retention.results.get(table.name)) if days else "",
@@ -88,7 +89,7 @@ class RetentionAdmin(DeploymentAdmin):
             3,
             [
                 Suppression._meta.db_table,
-                "for ever",
+                _FOR_EVER,
                 f"{Suppression.objects.count():,}",
                 "0",
                 "",

@@ -59,6 +59,7 @@ class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
     )
 
     class Meta:
+        widgets = {"recipients": widgets.UnfoldAdminTextareaWidget({"rows": 3})}
         help_texts = {
             "event": "One that you emit, such as order.shipped, or run.failed, run.blocked or run.cancelled.",
             "recipients": "One a line. For e-mail: an address, user:NAME or group:NAME. For Slack: #channel. "

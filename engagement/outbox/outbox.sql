@@ -1,8 +1,9 @@
 -- The two things that a backlog repeats for every message, as one round trip each. See hot.py.
 -- Both are shortcuts: whatever is out of the ordinary they decline, and dispatch.py does it.
+-- Bitmap scans are off so that a plan made for a short line does not sort a backlog.
 
 -- The recipients of a server's sends in flight, but for one message.
-CREATE OR REPLACE FUNCTION @@in_flight(p_server text, p_except uuid) RETURNS text[] LANGUAGE bounded AS $$
+CREATE OR REPLACE FUNCTION @outbox_in_flight(p_server text, p_except uuid) RETURNS text[] LANGUAGE bounded AS $$
 BEGIN
     RETURN ARRAY(
         SELECT address_hash FROM engagement_outbox WHERE server = p_server AND state = 'sending' AND id <> p_except
@@ -10,9 +11,9 @@ BEGIN
 END $$;
 
 -- True if the deadline needs no handler: it is stale, or its message has no room and now waits in line.
-CREATE OR REPLACE FUNCTION @@stand_in_line(
+CREATE OR REPLACE FUNCTION @outbox_stand_in_line(
     p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_per_recipient int
-) RETURNS boolean LANGUAGE bounded AS $$
+) RETURNS boolean LANGUAGE bounded SET enable_bitmapscan = off AS $$
 DECLARE
     m record;
     flying text[];
@@ -26,7 +27,7 @@ BEGIN
         RETURN false;
     END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended('bide line ' || m.server, 0));
-    flying := @@in_flight(m.server, p_id);
+    flying := @outbox_in_flight(m.server, p_id);
     is_full := cardinality(flying) >= p_per_server;
     IF NOT is_full AND cardinality(array_positions(flying, m.address_hash::text)) < p_per_recipient THEN
         RETURN false;
@@ -47,10 +48,10 @@ BEGIN
 END $$;
 
 -- Saves that a message was sent, and claims the next in line. With no row, nothing has changed.
-CREATE OR REPLACE FUNCTION @@hand_over(
+CREATE OR REPLACE FUNCTION @outbox_hand_over(
     p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
     p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
-) RETURNS TABLE (o_message engagement_outbox, o_room boolean) LANGUAGE bounded AS $$
+) RETURNS TABLE (o_message engagement_outbox, o_room boolean) LANGUAGE bounded SET enable_bitmapscan = off AS $$
 DECLARE
     line text;
     flying text[];
@@ -60,7 +61,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    flying := @@in_flight(line, p_id);
+    flying := @outbox_in_flight(line, p_id);
     SELECT id, workspace_id, address_hash, follows_id INTO following FROM engagement_outbox
     WHERE server = line AND state = 'scheduled' AND due_at <= p_now
       AND cardinality(array_positions(flying, address_hash::text)) < p_per_recipient

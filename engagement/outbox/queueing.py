@@ -16,6 +16,7 @@ from engagement.models import Hold, Message, Send, State
 from engagement.models.outbox import Content
 from engagement.models.sends import HELD
 from engagement.outbox.dispatch import SEND
+from engagement.recipients import Recipient
 from recovery.deadlines.arming import arm
 from recovery.errors import Invalid, storable
 from recovery.models.workspaces import DEFAULT_WORKSPACE
@@ -77,7 +78,7 @@ def queue(
         workspace_id=workspace,
         channel=channel,
         recipient=recipient,
-        address_hash=hash_address(recipient if channel == "email" else json.dumps([channel, recipient])),
+        address_hash=_hash(channel, recipient),
         server=f"{channel} {way.server(recipient, workspace)}".strip()[:255],
         stored=content.stored(confidential),
         confidential=confidential,
@@ -110,12 +111,19 @@ def queue(
     return message
 
 
-def hold(workspace: str, channel: str, mask: str, why: Hold, detail: str, origin: Origin = _DIRECT) -> None:
-    """Log that something was held back."""
+def _hash(channel: str, recipient: str) -> str:
+    return hash_address(recipient if channel == "email" else json.dumps([channel, recipient]))
+
+
+def hold(
+    workspace: str, channel: str, who: Recipient | str, why: Hold, detail: str, origin: Origin = _DIRECT
+) -> None:
+    """Log that something was held back. `who` is a few words where no recipient is known."""
     Send.objects.create(
         workspace_id=workspace,
         channel=channel,
-        recipient=storable(mask, 200),
+        recipient=storable(who if isinstance(who, str) else who.mask, 200),
+        address_hash="" if isinstance(who, str) else _hash(channel, who.address),
         status=HELD,
         reason=why,
         detail=storable(detail),

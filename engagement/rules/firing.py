@@ -85,8 +85,8 @@ def fire(rule: Rule, event: Event) -> None:
     """The caller holds the rule's lock, so concurrent fires cannot pass a cooldown or the ceiling."""
     origin = Origin(rule.id, rule.name, event.name, event.id)
 
-    def held(mask: str, why: Hold, detail: object) -> None:
-        hold(rule.workspace_id, rule.channel, mask, why, str(detail), origin)
+    def held(who: Recipient | str, why: Hold, detail: object) -> None:
+        hold(rule.workspace_id, rule.channel, who, why, str(detail), origin)
 
     try:
         draft = Draft.of(rule, event)
@@ -104,15 +104,15 @@ def fire(rule: Rule, event: Event) -> None:
     for identity, recipient in everyone.items():
         key = digest(json.dumps([identity, event.subject or draft.subject]))
         if _is_cooling(rule, key):
-            detail = f"It had this subject within the last {rule.cooldown_seconds:,} s."
-            held(recipient.mask, Hold.COOLDOWN, detail)
+            detail = f"Cooldown: it had this subject within the last {rule.cooldown_seconds:,} s."
+            held(recipient, Hold.COOLDOWN, detail)
         elif room <= 0:
-            held(recipient.mask, Hold.CEILING, f"The rule has reached {rule.hourly_ceiling:,} in an hour.")
+            held(recipient, Hold.CEILING, f"The rule is at its hourly ceiling of {rule.hourly_ceiling:,}.")
         else:
             try:
                 draft.queue(recipient, origin, rule.delay_seconds)
             except Invalid as error:
-                held(recipient.mask, Hold.TEMPLATE, error)
+                held(recipient, Hold.TEMPLATE, error)
                 continue
             room -= 1
             if rule.cooldown_seconds:

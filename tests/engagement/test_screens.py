@@ -135,6 +135,15 @@ def test_another_workspace_sees_and_changes_nothing(olga):
     )
 
 
+def test_a_search_of_the_send_log_finds_what_was_held_back_from_an_address(flows, olga):
+    rule(recipients="ann@example.com, alf@example.com", cooldown_seconds=60)
+    for _ in range(2):
+        bide.emit("order.late")
+        flows.settle()
+    found = olga.get(f"{ADMIN}/send/", {"q": "Ann@example.com"}).context["cl"].result_list
+    assert [send.status for send in found] == ["held", "sent"]
+
+
 def test_exports_are_safe_in_a_spreadsheet(olga):
     row, _ = suppress("default", "=cmd@example.com", Reason.MANUAL, " +1")
     send = Send.objects.create(recipient="@x", rule_name='=HYPERLINK("x")', event="-1", detail="\tZoë")
