@@ -74,6 +74,8 @@ def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
     def git(*arguments: str) -> str:
         return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], pause)
 
+    if not shutil.which("git"):
+        raise LaunchFailed("The source is a git revision, but git is not installed on this worker.")
     git("init", "--quiet", "--template=")
     try:
         git("fetch", "--quiet", "--depth=1", "--", source.url, source.revision)

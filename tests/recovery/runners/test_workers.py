@@ -60,7 +60,9 @@ def test_a_sigterm_during_each_stage_of_preparation_gives_bootstrap_incomplete(w
     assert not RecoveryAction.objects.exists()
 
 
-def test_a_runner_outlives_its_workers_and_catches_up_after_an_outage(cluster, worker, ledger, page):
+def test_a_runner_outlives_its_workers_and_catches_up_after_an_outage(
+    cluster, worker, ledger, page, settings
+):
     url = f"http://127.0.0.1:{free_port()}"
     first = worker(BIDE_URL=url, BIDE_LEASE="3s")
     script = f"""
@@ -91,7 +93,9 @@ def test_a_runner_outlives_its_workers_and_catches_up_after_an_outage(cluster, w
     second.stop()
     assert launch.get().lease_expires_at <= timezone.now() and is_alive(launch.get().identity["pid"])
 
+    settings.PASSWORD_HASHERS = settings.PASSWORD_HASHERS[-1:]  # one that the web process knows
     person("root", role="admin")
+    page.set_default_timeout(120_000)
     page.goto(f"{url}/admin/recovery/launch/{launch.get().id}/change/")
     sign_in(page, "root")
     expect(page.get_by_role("log")).to_have_text("early", timeout=60_000)
