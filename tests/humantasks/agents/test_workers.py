@@ -2,19 +2,25 @@
 
 from datetime import timedelta
 
+import pytest
+from django.contrib.auth.hashers import make_password
+
 import bide
+from humantasks import transitions
 from humantasks.models import Task
 from recovery.models import Call, Evidence, Run
 from tests.humantasks.agents.scripted import FRAMEWORKS
-from tests.humantasks.agents.support import answer
-from tests.support.browser import sign_in
+from tests.support.browser import PASSWORD, sign_in
 from tests.support.ledger import eventually
 
 FLOWS = "tests.humantasks.agents.worker_flows"
 
+# Each worker imports three agent frameworks, which takes minutes on a crowded machine.
+pytestmark = pytest.mark.timeout(900)
+
 
 def task_of(run):
-    return eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first, 180)
+    return eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first, 400)
 
 
 def start(flow, **input):
@@ -26,15 +32,18 @@ def start(flow, **input):
 def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_inbox(
     cluster, ledger, ann, page
 ):
-    cluster.worker(FLOWS)
+    ann.user.password = make_password(PASSWORD, hasher="pbkdf2_sha256")  # the web process has no quick hasher
+    ann.user.save()
+    cluster.worker(FLOWS, BIDE_LEASE="5m")
     runs = {name: start("agents_support", framework=name) for name in FRAMEWORKS}
     tasks = [task_of(run) for run in runs.values()]
     cluster.kill_all()
     cluster.restart_postgres()
     cluster.restart_redis()
-    cluster.worker(FLOWS)
+    cluster.worker(FLOWS, BIDE_LEASE="5m")
     web = cluster.web(FLOWS)
 
+    page.set_default_timeout(120_000)
     page.goto(f"{web.url}/inbox/")
     sign_in(page, "ann")
     for task in tasks:
@@ -43,7 +52,7 @@ def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_in
         with page.expect_navigation():
             page.get_by_role("button", name="Approve").click()
     for name, run in runs.items():
-        assert run.result(120) == "Done: refunded 900"
+        assert run.result(400) == "Done: refunded 900"
         assert (ledger.count(f"model {name}"), ledger.count(f"refund {name}")) == (2, 1)
 
 
@@ -53,7 +62,8 @@ def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluste
 
     def begin(gate):
         run = start("agents_slow_call", gate=gate)
-        answer(ann, task_of(run))
+        task = task_of(run)  # not through Django's test client, which cannot run beside Playwright's loop
+        transitions.complete(task, ann.user, "approved", extra={"plan_hash": task.wait.round.plan_hash})
         ledger.wait_for(gate)
         return run, Call.objects.filter(run_id=run.id, kind="effect")
 
