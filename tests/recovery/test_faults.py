@@ -177,14 +177,17 @@ def test_250_overdue_deadlines_at_start_up_with_one_that_always_fails(cluster, l
 
 def test_a_frozen_worker_that_wakes_after_takeover_is_fenced(cluster, ledger):
     first = cluster.worker(FLOWS, BIDE_LEASE="3s")
-    run = bide.start(flows.hold_then_go_on)
-    ledger.wait_for("holding")
+    run = bide.start(flows.hold_in_each_worker)
+    ledger.wait_for(f"holding in {first.pid}")
     cluster.freeze(first)
-    ledger.release("holding")
     second = cluster.worker(FLOWS)
-    assert run.result(60) == second.pid
+    ledger.wait_for(f"holding in {second.pid}")
+    # The first worker's result arrives first, so only the lease can keep it out.
+    ledger.release(f"holding in {first.pid}")
     cluster.thaw(first)
-    eventually(lambda: "taken over" in first.log.read_text())
+    eventually(lambda: "taken over" in first.log.read_text() or ledger.count("resumed"))
+    ledger.release(f"holding in {second.pid}")
+    assert run.result(60) == second.pid
     assert_resumed_once(run, ledger)
     assert closures(run) == ["worker-crash", "completed"]
 

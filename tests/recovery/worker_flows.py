@@ -20,6 +20,19 @@ def held(gate: str) -> int:
     return os.getpid()
 
 
+@bide.step
+def held_in_this_worker() -> int:
+    ledger.hold(f"holding in {os.getpid()}")
+    return os.getpid()
+
+
+@bide.flow
+def hold_in_each_worker() -> int:
+    pid = held_in_this_worker()
+    note("resumed")
+    return pid
+
+
 @bide.effect
 def held_payment() -> str:
     ledger.hold("paying")
