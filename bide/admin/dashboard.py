@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from itertools import pairwise
+from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
@@ -141,7 +142,7 @@ def _failing_syncs(request: HttpRequest, label: str) -> Figure:
 
 
 def _repositories(request: HttpRequest) -> Figures:
-    well = {"enabled__exact": 1, "consecutive_failures": 0}
+    well: dict[str, Any] = {"enabled__exact": 1, "consecutive_failures": 0}
     figures = [
         count(request, Repository, "synced", **well, synced_at__isnull=False),
         count(request, Repository, "not synced yet", **well, synced_at__isnull=True),

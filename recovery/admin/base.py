@@ -111,7 +111,7 @@ class StateAdmin(WorkspaceAdmin):
     ordering = ["-pk"]
     operations: Sequence[Operation] = ()
 
-    def get_sortable_by(self, request: HttpRequest) -> Sequence[str]:
+    def get_sortable_by(self, request: HttpRequest) -> Any:
         """These tables grow without bound, so a column sorts only if its admin asks for that."""
         return self.sortable_by or ()
 

@@ -52,7 +52,7 @@ def _parameters(flow: str) -> str:
 @admin.register(Run)
 class RunAdmin(StateAdmin):
     list_display = ["name", "state", "tags", "workspace_id", "started", "took", "compute"]
-    list_before_template = "bide/admin/run_search.html"
+    list_before_template: Any = "bide/admin/run_search.html"
     sortable_by = ["compute"]
     operations = run_control.OPERATIONS
     actions = [run_control.cancel_selected, run_control.retry_selected]
