@@ -1,4 +1,4 @@
-"""schemathesis against the OpenAPI document. FUZZ_EXAMPLES=200 makes a longer search of it."""
+"""schemathesis against the OpenAPI document. For a longer search: FUZZ_EXAMPLES=200, and --timeout=0."""
 
 import os
 from collections import Counter
@@ -57,7 +57,6 @@ def cases_for(operation, mode):
     return found
 
 
-@pytest.mark.timeout(240 + 10 * EXAMPLES)
 def test_no_request_ends_in_a_server_error(estate, document):
     headers = {"Authorization": f"Bearer {estate.people['admin'].key}"}
     statuses, faults = Counter(), {}

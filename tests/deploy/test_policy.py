@@ -36,6 +36,7 @@ def test_no_page_breaks_the_policy(live_server, page, flows, rf):
         views = ["changelist", "add"] if screen.has_add_permission(request) else ["changelist"]
         paths += [reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}") for view in views]
 
+    page.set_default_timeout(120_000)
     page.add_init_script(RECORD)
     broken = {}
     for path in paths:

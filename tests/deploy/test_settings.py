@@ -8,6 +8,8 @@ from pydantic import HttpUrl
 
 from config.apps import check_secrets
 from config.security import security_settings
+from recovery import checks
+from recovery.models import Workspace
 from tests.support.cluster import ROOT
 
 
@@ -61,3 +63,9 @@ def test_behind_a_tls_proxy_plain_http_is_sent_to_the_public_address(client, set
     page = client.get("/inbox/login/", HTTP_HOST="bide.example", HTTP_X_FORWARDED_PROTO="https")
     assert page["Strict-Transport-Security"].startswith("max-age=86400")
     assert page.cookies["csrftoken"]["secure"]
+
+
+def test_a_user_model_that_assignees_cannot_be_found_in_is_refused(monkeypatch):
+    assert checks.check_user_model() == []
+    monkeypatch.setattr(checks, "get_user_model", lambda: Workspace)
+    assert "the field is_active" in checks.check_user_model()[1].msg
