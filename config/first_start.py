@@ -19,7 +19,7 @@ def main() -> None:
 
     if not User.objects.filter(username="admin").exists():
         admin = User.objects.create_superuser("admin", password=os.environ["ADMIN_PASSWORD"])
-        admin.groups.add(Group.objects.get_or_create(name="finance")[0])
+        admin.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in ("finance", "managers")))
         issue_key(admin, DEFAULT_WORKSPACE, os.environ["API_KEY"])
     elif not User.objects.get(username="admin").check_password(os.environ["ADMIN_PASSWORD"]):
         print("The user admin has another password than the one below. `bide changepassword admin` sets it.")
