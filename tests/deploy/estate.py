@@ -29,6 +29,9 @@ class Estate:
         transfers = World(teams, flows)
         self.people = {role: person(role, role, ["finance"]) for role in ("viewer", "member", "admin")}
         self.people |= {"anonymous": None, "outsider": person("outsider", "admin", ["finance"], "other")}
+        # Made once, since a new client loads every middleware again.
+        self._keys = {role: Api(user).client for role, user in self.people.items()}
+        self._browsers = {role: Client() for role in ROLES}
         transfers.sam = self.people["member"]
         member, admin = Api(self.people["member"]), Api(self.people["admin"])
 
@@ -68,10 +71,11 @@ class Estate:
         self.names = self.ids | {"plan": proposal["plan_hash"], "flow": "asks", "unknown": str(uuid4())}
 
     def with_key(self, role):
-        return Api(self.people[role]).client
+        return self._keys[role]
 
     def signed_in(self, role):
-        client = Client()
+        client = self._browsers[role]
+        client.cookies.clear()
         if self.people[role]:
             client.force_login(self.people[role])
         return client
