@@ -27,7 +27,7 @@ GET    /schedules                     401 200 200 200 200
 POST   /signals                       401 403 201 201 201 {"correlation": "go"}
 GET    /recovery-actions              401 200 200 200 200
 GET    /recovery-actions/<action>     401 200 200 200 404
-POST   /recovery-actions/<action>/resolve 401 403 403 409 404 {"resolution": "not_applied", "version": 99}
+POST   /recovery-actions/<action>/resolve 401 403 403 409 404 {"resolution": "not_happened", "version": 99}
 GET    /human-tasks                   401 200 200 200 200
 POST   /human-tasks                   401 403 201 201 201 {"title": "Go on?", "to": "group:finance"}
 POST   /human-tasks/complete          401 403 200 200 200 {"ids": ["<unknown>"], "outcome": "approved"}
@@ -96,17 +96,17 @@ GET    /oidc/callback/                404 404 404 404 404
 GET    /inbox/                        302 200 200 200 200
 GET    /inbox/<task>/                 302 200 200 200 404
 POST   /inbox/<task>/                 302 403 302 302 404 outcome=approved
-POST   /inbox/<task>/draft/           302 403 204 204 404 comment=Half
-GET    /inbox/proposals/<proposal>/edit/ 302 403 403 200 404
+POST   /inbox/<task>/draft/           403 403 204 204 404 comment=Half
+GET    /inbox/proposals/<proposal>/edit/ 302 404 404 200 404
 GET    /inbox/login/                  200 200 200 200 200
 POST   /inbox/logout/                 302 302 302 302 302
 GET    /answer/<unknown>              404 404 404 404 404
 POST   /callback/<unknown>            404 404 404 404 404 {}
 GET    /unsubscribe/<unknown>/        404 404 404 404 404
-GET    /mailbox/                      404 404 404 404 404
+GET    /mailbox/                      302 404 404 404 404
 POST   /slack/actions                 401 401 401 401 401 payload={}
 POST   /anymail/postmark/tracking/    403 403 403 403 403 {}
-POST   /teams/messages                401 401 401 401 401 {}
+POST   /teams/messages                403 403 403 403 403 {}
 POST   /hooks/git/<repo>              401 401 401 401 401 {}
 """
 
