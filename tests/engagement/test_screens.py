@@ -58,6 +58,7 @@ def test_an_operator_walks_the_screens(live_server, page, settings, tmp_path):
     for name, text in (typed | {"subject": "{{ order.id }} is <b>late</b>"}).items():
         page.fill(f"[name={name}]", text)
     press("Save")
+    expect(main).to_contain_text("was added successfully")
     assert Rule.objects.get().cooldown_seconds == 7200
     press("Preview and test", "link")
     expect(main).to_contain_text("ID is <b>late</b>")
