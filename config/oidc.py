@@ -54,7 +54,12 @@ class Adapter(DefaultSocialAccountAdapter):
         raise ImmediateHttpResponse(redirect(sociallogin.state["next"]))
 
     def on_authentication_error(
-        self, request: HttpRequest, provider: Any, error: Any = None, exception: Any = None, **_: Any
+        self,
+        request: HttpRequest,
+        provider: Any,
+        error: Any = None,
+        exception: Any = None,
+        extra_context: Any = None,
     ) -> None:
         raise ImmediateHttpResponse(_failure(request, exception))
 

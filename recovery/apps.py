@@ -3,7 +3,7 @@ import os
 import sys
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models.signals import post_migrate
@@ -34,12 +34,20 @@ class RecoveryConfig(AppConfig):
 
 
 def _after_migrate(using: str, **_: Any) -> None:
+    from django.db.migrations.executor import MigrationExecutor
+
     from recovery import statements
     from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
 
-    if using == "default" and "bide_run" in connections[using].introspection.table_names():
-        statements.install()
-        Workspace.objects.get_or_create(name=DEFAULT_WORKSPACE)
+    if using != "default" or "bide_workspace" not in connections[using].introspection.table_names():
+        return
+    Workspace.objects.get_or_create(name=DEFAULT_WORKSPACE)
+    if not statements.installed():
+        executor = MigrationExecutor(connections[using])
+        pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
+        # The functions name tables of several apps, so they wait for a `migrate` that is complete.
+        if not any(hasattr(apps.get_app_config(step.app_label), "has_statements") for step, _ in pending):
+            statements.install()
 
 
 def load_flows() -> None:

@@ -41,7 +41,10 @@ def count_request(caller: Caller) -> None:
     replies: list[int] = []
 
     def count() -> None:
-        replies.extend(broker.client().pipeline().incr(name).expire(name, 2 * KEY_WINDOW_SECONDS).execute())
+        pipeline = broker.client().pipeline()
+        pipeline.incr(name)
+        pipeline.expire(name, 2 * KEY_WINDOW_SECONDS)
+        replies.extend(pipeline.execute())
 
     if broker.attempt(count) and replies[0] > limit:
         wait = KEY_WINDOW_SECONDS - elapsed

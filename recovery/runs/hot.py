@@ -190,9 +190,9 @@ def release_run(
     """End the lease and close its segment. `then` is a deadline keyed by the run."""
     now = timezone.now()
     arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or now, now)
-    written: Written
-    written, lanes = statements.call("release_run", *arguments, then and then.as_json())[0]
-    _call_lanes(lanes, now)
+    (row,) = statements.call("release_run", *arguments, then and then.as_json())
+    written: Written = row[0]
+    _call_lanes(row[1], now)
     if then and written == "saved":
         then.enqueue_on_commit(run_id)
     return written
