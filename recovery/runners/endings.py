@@ -100,6 +100,7 @@ def _open_launch(wait_id: UUID) -> Launch | None:
 
 def _abandon(wait_id: UUID, state: CallState) -> None:
     if launch := _open_launch(wait_id):
+        BLOCKED.close(wait_id, LaunchState.CANCELLED)
         close(launch, LaunchState.CANCELLED, "Its run no longer waits for it.")
 
 
@@ -108,7 +109,6 @@ LAUNCH = WaitKind("launch", abandoned=_abandon)
 
 def _withdraw_blocked(wait_id: UUID) -> None:
     Call.objects.filter(id=wait_id).update(state=CallState.WITHDRAWN, settled_at=timezone.now())
-    BLOCKED.close(wait_id, LaunchState.CANCELLED)
     _abandon(wait_id, CallState.WITHDRAWN)
 
 
@@ -136,10 +136,11 @@ def _stated(launch: Launch, result: Any) -> LaunchResult:
 def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
     launch = _open_launch(UUID(action.subject))
     assert launch, "a launch that ends closes its action"
-    if resolution == "cancel":
+    if launch.wait.lost or launch.run.status in FINISHED:  # the run has gone on without it
         _withdraw_blocked(launch.wait_id)
-        if launch.run.status not in FINISHED:
-            end_run(launch.run, Status.CANCELLED, f"Cancelled by {action.resolved_by}.")
+    elif resolution == "cancel":
+        _withdraw_blocked(launch.wait_id)
+        end_run(launch.run, Status.CANCELLED, f"Cancelled by {action.resolved_by}.")
     elif resolution == "record_result":
         _give(launch, _stated(launch, result), f"{action.resolved_by} recorded this result.")
     else:

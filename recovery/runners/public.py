@@ -20,7 +20,8 @@ class GitRevision:
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """A password may be pasted with a slash in it. What follows a colon is one, unless it is a port."""
+    return re.sub(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,11 @@ class Runner:
         room, keep = FILE_BYTES, False
         for pattern in self.order["files"]:
             exact = self.root.work / pattern  # a name such as [id].js is not meant as a pattern
-            matches = [exact] if os.path.isfile(exact) else sorted(self.root.work.glob(pattern))
+            try:
+                matches = [exact] if os.path.isfile(exact) else sorted(self.root.work.glob(pattern))
+            except (OSError, RecursionError):  # dying here would lose the result, and repeat the command
+                omitted[pattern], keep = f"It could not be searched for in {self.root.work}.", True
+                continue
             matches = [path for path in matches if os.path.isfile(path)]
             if not matches:
                 omitted[pattern] = "No file matches."

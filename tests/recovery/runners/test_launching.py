@@ -244,3 +244,21 @@ def test_the_helper_refuses_what_it_cannot_keep(job):
     output = job(script).finish().output
     assert output.count("refused") == 4
     assert all(words in output for words in ("at most 64 KiB", "UTF-8", "a name of 1 to 200", "usage:"))
+
+
+def test_a_pattern_that_cannot_be_searched_for_does_not_lose_the_result(job):
+    result = job("echo ok > small; exit 4", files=["x" * 300, "small"]).finish()
+    assert (result.exit_code, result.files, list(result.omitted)) == (4, {"small": b"ok\n"}, ["x" * 300])
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://ann:s3/cr+et=@git.example.test/a", "https://git.example.test/a"),
+        ("https://ann@example.test:s3cret@git.example.test/a", "https://git.example.test/a"),
+        ("https://s3cret@git.example.test:8443/a@b", "https://git.example.test:8443/a@b"),
+        ("https://git.example.test:8443/a@b", "https://git.example.test:8443/a@b"),
+    ],
+)
+def test_a_source_is_shown_without_its_password(url, shown):
+    assert str(bide.GitRevision(url)) == f"{shown} at HEAD"

@@ -12,6 +12,7 @@ from recovery.runners.remote import processes
 from recovery.runners.remote.root import Root
 from recovery.runners.verdicts import Verdict
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, kill_runner, starts
+from tests.support.flows import as_flow
 from tests.support.ledger import eventually
 
 RESUMABLE = f"""
@@ -185,3 +186,23 @@ def test_cancel_ends_the_descendants_of_a_killed_runner(blocked, flows, by_actio
     eventually(lambda: not any(map(is_alive, blocked.pids)))
     assert (blocked.run.status, blocked.launch.state) == ("cancelled", "cancelled")
     assert not blocked.run.row.actions.filter(state="open").exists() and not blocked.root.path.exists()
+
+
+@pytest.mark.parametrize("resolution", ["restart", "cancel"])
+def test_a_blocked_launch_that_lost_a_race_neither_starts_again_nor_ends_the_run(
+    flows, folder, ledger, resolution
+):
+    def held():
+        return bide.launch(["sh", "-c", f"{STARTED}; {HOLD}"], env={"LEDGER": ledger.folder})
+
+    run = flows.start(as_flow(lambda: bide.race(held, held) and bide.receive("next")))
+    eventually(lambda: len(starts()) == 2)
+    for launch in Launch.objects.all():
+        kill_runner(launch)
+    flows.advance("16s")
+    flows.resolve(run, "record_result", 0)
+    if run.row.actions.filter(state="open").exists():
+        flows.resolve(run, resolution)
+    assert sorted(Launch.objects.values_list("state", flat=True)) == ["cancelled", "exited"]
+    assert (run.status, list(folder.iterdir())) == ("waiting", [])
+    assert not run.row.actions.filter(state="open").exists()
