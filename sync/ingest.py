@@ -83,6 +83,7 @@ def _choose_target(work: Slice, mirror: Mirror) -> None:
 def _fetch(work: Slice, mirror: Mirror, unless_at: str) -> str:
     """The head of the branch. Empty if there is nothing new, or no commit at all yet."""
     repository = work.repository
+    mirror.check()
     remote = Remote(repository, mirror)
     heads, default = remote.branches()
     work.save(access_readiness=Readiness.READY, host_key=remote.host_key)

@@ -53,7 +53,14 @@ class Mirror:
             git(self.folder, "init", "--quiet", "--bare", "--template=", f"--object-format={kind}")
 
     def discard(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Raises if it cannot, since the next slice would only meet the same damage."""
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    def check(self) -> None:
+        """Git words its complaint about a half-made mirror as it does one about a wrong URL."""
+        if self.reused:
+            git(self.folder, "rev-parse", "--git-dir")
 
     def remove_partial_files(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -135,6 +135,9 @@ class Remote:
         if (pinned := _public_address(self.address)) and ":" not in self.address.host:
             options["http.curloptResolve"] = f"{self.address.host}:{self.address.port}:{pinned}"
         if token := _credential(self._repository).strip():
+            if "PRIVATE KEY-----" in token:  # as after a move from SSH: the server must never see it
+                problem = "is an SSH private key. Give a token, or the SSH address"
+                raise SyncFailed(Cause.ACCESS, f"The credential for {self.address.url} {problem}.")
             pair = f"{self._repository.username or 'x-access-token'}:{token}"
             options["http.extraHeader"] = f"Authorization: Basic {base64.b64encode(pair.encode()).decode()}"
         variables = {"GIT_CONFIG_COUNT": str(len(options))}

@@ -50,8 +50,10 @@ def change_repository(repository_id: UUID, **given: Any) -> Repository:
     """A change to how it is reached ends the sync under way and makes one attempt. The streak stays."""
     repository = _locked(repository_id)
     before = [getattr(repository, name) for name in _CONNECTION]
+    # A URL may bring a new token, and yet be saved as the same text.
+    new_secret = "credential" in given or given.get("url", repository.url) != repository.url
     _apply(repository, given)
-    if "credential" in given or before != [getattr(repository, name) for name in _CONNECTION]:
+    if new_secret or before != [getattr(repository, name) for name in _CONNECTION]:
         CLAIMS.clear(repository)
         repository.phase, repository.attempts, repository.scheduled_at = "", 0, timezone.now()
         repository.access_readiness, repository.sync_again = Readiness.UNKNOWN, False

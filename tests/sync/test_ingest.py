@@ -219,6 +219,24 @@ def test_a_damaged_mirror_is_made_again(origin, track, settings):
     assert (repo.status, repo.last_ingested_rev) == ("ok", revision)
 
 
+@pytest.mark.parametrize("ruined", ["HEAD", "config"])
+def test_a_half_made_mirror_is_not_taken_for_a_wrong_url(origin, track, settings, ruined):
+    origin.commit({"a": "before"})
+    repo = track(origin)
+    (settings.BIDE_SYNC_CACHE / f"mirror-{repo.id}/git" / ruined).write_text("[cut")
+    revision = origin.commit({"b": "after"})
+    repo.sync()
+    assert (repo.stop_reason, repo.last_ingested_rev) == (None, revision)
+
+
+def test_a_damaged_mirror_that_cannot_be_removed_is_a_failure_and_no_loop(origin, track, settings):
+    repo = track(origin)
+    (settings.BIDE_SYNC_CACHE / f"mirror-{repo.id}/git").write_text("a file is in the way")
+    repositories.sync_now(repo.id)
+    one_slice()
+    assert (repo.status, repo.failure_class) == ("backoff-suppressed", "storage")
+
+
 def test_a_cache_that_cannot_be_written_is_a_storage_failure(origin, track, settings):
     settings.BIDE_SYNC_CACHE.write_text("a file is in the way")
     repo = track(origin)

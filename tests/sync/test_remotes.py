@@ -142,6 +142,21 @@ def test_a_credential_does_not_follow_a_move_to_another_host(origin, https, trac
     assert repo.row.credential == ""
 
 
+def test_a_private_key_is_never_sent_as_a_password(origin, https, track, tmp_path):
+    new_key(tmp_path / "key")
+    repo = track(https.url(origin), credential=(tmp_path / "key").read_text())
+    assert ("is an SSH private key" in repo.stop_reason, https.requests) == (True, [])
+
+
+def test_a_new_token_in_the_same_url_makes_an_attempt(origin, https, track):
+    https.login = f"ann:{TOKEN}"
+    repo = track(https.url(origin).replace("//", "//ann:expired@"))
+    repo.change(url=https.url(origin), name="renamed")
+    assert repo.consecutive_failures == 1
+    repo.change(url=https.url(origin).replace("//", f"//{https.login}@"))
+    assert repo.status == "ok"
+
+
 def test_a_private_address_a_redirect_and_a_strange_certificate_are_refused(
     origin, https, track, settings, monkeypatch
 ):
