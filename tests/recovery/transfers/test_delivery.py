@@ -9,6 +9,7 @@ from django.db import connection, transaction
 import bide
 from recovery.invariants import INVARIANTS
 from recovery.models import Call, Deadline, Evidence, Membership
+from recovery.runs.endings import retry_run
 from recovery.transfers import files
 from recovery.transfers.models import Conversation, Publication
 from recovery.transfers.phases import CONSENT, STAGES, UPLOAD
@@ -95,6 +96,44 @@ def test_bad_input_fails_the_run_and_leaves_nothing(world, flows, configure, opt
     run = flows.start(sending(**options))
     assert run.status == "failed" and problem in run.reason
     assert (Publication.objects.count(), stored_files()) == (0, [])
+
+
+def test_a_step_that_builds_the_content_is_run_for_each_file(world, flows, teams):
+    reports = ["first", "second"]
+    build = bide.step(name="build")(lambda: reports.pop(0))
+    run = flows.start(as_flow(lambda: [bide.send_file("user:ann", name, build).outcome for name in "ab"]))
+    for _ in range(2):
+        world.click()
+        flows.settle()
+    assert (run.result, teams.file("a"), teams.file("b")) == (["delivered"] * 2, b"first", b"second")
+
+
+def test_a_refusal_that_the_flow_caught_is_met_again_on_replay(world, flows, teams):
+    reports = ["", "ready by now"]
+
+    @as_flow
+    def report() -> str:
+        try:
+            return bide.send_file("user:ann", "q3.pdf", lambda: reports.pop(0)).outcome
+        except bide.Invalid as error:
+            return bide.send_file("user:ann", "why.txt", str(error)).outcome
+
+    run = flows.start(report)
+    world.click()
+    flows.settle()
+    assert (run.result, teams.counts(), reports) == ("delivered", (1, 1, 1), ["ready by now"])
+    assert teams.file("why.txt") == b"content: the file is empty"
+
+
+def test_retrying_the_run_reads_the_content_again(world, flows, teams, tmp_path):
+    run = flows.start(sending(tmp_path / "late.csv"))
+    assert run.status == "failed" and "there is no file at" in run.reason
+    (tmp_path / "late.csv").write_bytes(b"figures")
+    retry_run(run.id)
+    flows.settle()
+    world.click()
+    flows.settle()
+    assert run.result.delivered and teams.counts() == (1, 1, 1)
 
 
 def test_a_person_without_the_bot_is_a_recorded_failure(world, flows):
