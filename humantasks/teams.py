@@ -32,7 +32,8 @@ _WHY = {
 def _card(task: Task, remark: str = "", *, asks: bool = False) -> cards.Element:
     actions: list[cards.Element] = [{"type": "Action.OpenUrl", "title": "Open in Bide", "url": task.url}]
     more = [cards.text(remark, weight="Bolder")] if remark else []
-    if asks and is_one_click(task):
+    # Nobody should approve what the card could show only a part of.
+    if asks and is_one_click(task) and len(task.details) <= cards.MOST_TEXT:
         comment = {"id": "comment", "label": "Comment (optional)", "maxLength": transitions.MAX_COMMENT}
         more.append({"type": "Input.Text", "isMultiline": True, **comment})
         click = {"type": "Action.Execute", "data": {"task": str(task.id)}, "fallback": "drop"}

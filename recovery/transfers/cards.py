@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 CARD_TYPE = "application/vnd.microsoft.card.adaptive"
-_MOST_TEXT = 8000  # Teams refuses a large message outright
+MOST_TEXT = 8000  # Teams refuses a large message outright
 
 Element = dict[str, Any]
 
 
 def text(words: str, **style: str) -> Element:
     """A TextRun, because a TextBlock would read users' text as Markdown."""
-    if len(words) > _MOST_TEXT:
-        words = f"{words[:_MOST_TEXT]}… (cut short: Teams takes no more)"
+    if len(words) > MOST_TEXT:
+        words = f"{words[:MOST_TEXT]}… (cut short: Teams takes no more)"
     return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": words, **style}]}
 
 

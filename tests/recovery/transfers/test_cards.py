@@ -94,3 +94,8 @@ def test_a_task_with_a_form_is_answered_only_on_its_page(world, flows, teams):
     assert buttons(teams.of("card")[0].attachment["content"]) == ["Open in Bide"]
     assert "on its own page" in press(world, world.member, run.task)["value"]
     assert run.status == "waiting"
+
+
+def test_a_card_that_is_cut_short_cannot_approve(world, flows, teams):
+    flows.start(asking(details="x" * 8000 + " and the catch"))
+    assert buttons(teams.of("card")[0].attachment["content"]) == ["Open in Bide"]
