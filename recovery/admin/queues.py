@@ -62,7 +62,9 @@ class QueueAdmin(DeploymentAdmin):
         )
         if form.is_valid():
             queues.pause(form.cleaned_data["paused"], by=request.user.get_username())
-            queues.resume(set(Queue.values) - set(form.cleaned_data["paused"]))
+            # One that the page showed as running was not unticked: somebody else may have paused it since.
+            untouched = {*form.cleaned_data["paused"], *request.POST.getlist("running")}
+            queues.resume(set(Queue.values) - untouched)
             return redirect(request.path)
         workers = Table(
             "Live workers",
@@ -76,6 +78,7 @@ class QueueAdmin(DeploymentAdmin):
             sections=[queue_table(request, health), workers, _lateness()],
             question="A paused queue finishes the work in hand. What comes due is kept until you resume it.",
             form=form if operator else None,
+            hidden=[("running", queue.name) for queue in health if not queue.pause],
             submit="Save",
         )
 

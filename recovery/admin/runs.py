@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 from typing import Any
 
@@ -36,13 +37,24 @@ from recovery.templatetags.bide_admin import cell
 
 class StartForm(forms.Form):
     flow = forms.ChoiceField(choices=lambda: [(name, name + _parameters(name)) for name in startable()])
-    input = forms.JSONField(required=False, help_text='Its arguments by name, such as {"order": "A-17"}.')
+    input = forms.CharField(
+        required=False, widget=forms.Textarea, help_text='Its arguments by name, such as {"order": "A-17"}.'
+    )
     key = forms.CharField(required=False, help_text="Optional. The same key gives the same run.")
     workspace = forms.ChoiceField()
 
     def __init__(self, data: Any, workspaces: list[str]) -> None:
-        super().__init__(data, initial={"input": {}, "workspace": "default"})
+        super().__init__(data, initial={"input": "{}", "workspace": "default"})
         self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])
+
+    def clean_input(self) -> Any:
+        """Not Django's JSONField, which answers 500 to deep nesting, a huge number or a lone surrogate."""
+        try:
+            return json.loads(self.cleaned_data["input"] or "{}")
+        except RecursionError:
+            raise forms.ValidationError("It is nested too deeply.") from None
+        except ValueError as error:
+            raise forms.ValidationError(f"It is not JSON ({error}).") from None
 
 
 def _parameters(flow: str) -> str:
