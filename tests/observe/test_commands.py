@@ -69,6 +69,15 @@ def test_waiting_for_a_run_that_does_not_succeed_exits_3(flows):
         text("runs", "show", run.id, "--wait", "1s")
 
 
+def test_a_run_that_started_over_is_followed(flows):
+    run = flows.start(
+        as_flow(lambda again=False: bide.sleep("1d") if again else bide.start_over({"again": True}))
+    )
+    with pytest.raises(SystemExit, match="3"):
+        text("runs", "show", run.id, "--wait", "0s")
+    assert data("runs", "cancel", run.id)["status"] == "cancelled"
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [

@@ -81,7 +81,7 @@ class Command(VerbCommand):
     def do_cancel(self, run: str, workspace: str | None, **_: Any) -> tuple[Any, str]:
         found = _find(run, workspace)
         cancel_run(found.id, by=_SENDER)
-        return self._show(Run.objects.get(id=found.id))
+        return self._show(Run.objects.get(id=found.latest_id))
 
     def do_signal(self, correlation: str, payload: str | None, **given: Any) -> tuple[Any, str]:
         accepted = accept_signal(
@@ -96,9 +96,10 @@ class Command(VerbCommand):
 
     def _show(self, run: Run, patience: float | None = None) -> tuple[Any, str]:
         if patience is not None:
-            stopped = Run.objects.filter(id=run.id, status__in=[*FINISHED, Status.BLOCKED])
-            hints.wait_until(stopped.exists, run.id, patience)
-            run.refresh_from_db()
+            # A run that started over has "succeeded", but its work goes on in its successor.
+            handle: RunHandle[Any] = RunHandle(run.id)
+            hints.wait_until(lambda: handle.status in (*FINISHED, Status.BLOCKED), run.latest_id, patience)
+            run = Run.objects.get(id=run.latest_id)
             self.exit_code = 0 if run.status == Status.SUCCEEDED else _NOT_SUCCEEDED
         shown = show_run(run)
         text = facts(
