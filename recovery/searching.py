@@ -43,9 +43,9 @@ def parse_past(text: str, field: str) -> datetime:
             at = at if timezone.is_aware(at) else timezone.make_aware(at)
             if zone in ("", at.tzname()):
                 return at
-    if not text.isdigit():  # 2026 is more likely a year than a number of seconds
+    if re.search("[a-z]", length := text.lower().removesuffix("ago")):  # 2026 or 14.30 is no count of seconds
         with suppress(Invalid):
-            return timezone.now() - parse_duration(text.lower().removesuffix("ago"))
+            return timezone.now() - parse_duration(length)
     raise Invalid(field, 'write a time such as "2026-03-01", "2026-03-01 14:30" or "2h ago"')
 
 
@@ -53,7 +53,10 @@ def parse_labels(texts: Sequence[str]) -> dict[str, str]:
     """Each text is `name=value`, or several of them with commas or spaces between."""
     labels: dict[str, str] = {}
     for text in texts:
-        for pair in _NEXT_LABEL.split(checked_text(text, "label", 2000).strip()):
+        # Split only after the first name, which may hold spaces.
+        name, equals, rest = checked_text(text, "label", 2000).partition("=")
+        first, *others = _NEXT_LABEL.split(rest)
+        for pair in (name + equals + first, *others):
             name, equals, value = (part.strip() for part in pair.partition("="))
             if not (name and equals):
                 raise Invalid("label", "write it as name=value, such as customer=acme")

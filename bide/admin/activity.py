@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db.models import Count, F, Func, IntegerField, Sum, Value
 from django.utils import timezone
@@ -34,8 +34,10 @@ class Period:
     def starts(self) -> list[datetime]:
         """Of each step, on round local times. The last step is the one under way."""
         now = timezone.localtime()
-        last = now - (now - now.replace(hour=0, minute=0, second=0, microsecond=0)) % self.step
-        return [last - self.step * back for back in reversed(range(self.steps))]
+        past = (now - now.replace(hour=0, minute=0, second=0, microsecond=0)) % self.step
+        # Short steps count elapsed time, or they would fall into an hour that the clocks skip or repeat.
+        last = (now.astimezone(UTC) if self.step < timedelta(hours=1) else now) - past
+        return [timezone.localtime(last - self.step * back) for back in reversed(range(self.steps))]
 
 
 PERIODS = {
@@ -95,10 +97,11 @@ class Activity:
     @property
     def blocks(self) -> list[Block]:
         blocks, width = [], 100 / self.period.steps
+        ends = [*self._starts[1:], None]
         for number, start in enumerate(self._starts):
             top: float = _BASE
-            times = {"since": start, "before": start + self.period.step}
-            query = {name: at.isoformat(" ", "minutes") for name, at in times.items()}
+            times = {"since": start, "before": ends[number]}
+            query = {name: at.isoformat(" ", "minutes") for name, at in times.items() if at}
             for status in _FROM_THE_GROUND:
                 if count := self._counts[number, status]:
                     height = max(

@@ -1,4 +1,8 @@
+from datetime import datetime
+from itertools import pairwise
+
 import pytest
+import time_machine
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -120,6 +124,20 @@ def test_a_period_holds_the_runs_that_started_in_it(client, flows, outcome, sett
         "7d": 3,
         "30d": 4,
     }
+
+
+@pytest.mark.parametrize("now", ["2026-03-29T01:11Z", "2026-10-25T01:11Z"])
+@pytest.mark.parametrize("key", ["1h", "24h"])
+def test_short_steps_stay_even_when_the_clocks_change(settings, now, key):
+    settings.TIME_ZONE, period, moment = (
+        "Europe/Berlin",
+        PERIODS[key],
+        datetime.fromisoformat(now).timestamp(),
+    )
+    with time_machine.travel(moment, tick=False):
+        starts, step = [start.timestamp() for start in period.starts()], period.step.total_seconds()
+    assert {later - earlier for earlier, later in pairwise(starts)} == {step}
+    assert 0 <= moment - starts[-1] < step
 
 
 def test_counting_stops_and_says_so(root, flows, outcome, monkeypatch):

@@ -74,7 +74,9 @@ def test_times_are_read_as_people_type_them(typed, meant, settings):
         assert parse_past(typed, "since") == datetime.fromisoformat(meant)
 
 
-@pytest.mark.parametrize("typed", ["2026", "soon", "-5m", "1/2/2026", "2026-03-01 14:30 PST", "9" * 300])
+@pytest.mark.parametrize(
+    "typed", ["2026", "14.30", "5 ago", "soon", "-5m", "1/2/2026", "2026-03-01 14:30 PST", "9" * 300]
+)
 def test_a_time_that_could_mean_several_things_is_refused(typed):
     with pytest.raises(Invalid, match="since"):
         parse_past(typed, "since")
@@ -90,3 +92,7 @@ def test_an_id_sorts_with_the_time_at_which_it_was_made():
 def test_a_label_cannot_have_two_values():
     with pytest.raises(Invalid, match="given twice"):
         parse_labels(["a=1", "a=2"])
+
+
+def test_a_labels_name_may_hold_a_space():
+    assert parse_labels(["cost centre=7, tier=gold"]) == {"cost centre": "7", "tier": "gold"}
