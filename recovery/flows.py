@@ -15,7 +15,7 @@ from recovery.durations import Duration, parse_moment
 from recovery.errors import Conflict, Invalid
 from recovery.models import Run
 from recovery.runs.branches import gather, race
-from recovery.runs.context import current_branch, current_workspace, idempotency_key, in_flow
+from recovery.runs.context import BRANCH, current_branch, current_workspace, idempotency_key, in_flow
 from recovery.runs.definitions import FLOWS, Flow, find_flow, step
 from recovery.runs.endings import CHILD, cancel_run
 from recovery.runs.hot import Lease, Record
@@ -164,14 +164,17 @@ def _signal(correlation: str, payload: Any, key: str | None, workspace: str) -> 
 
 
 def cancel(run: RunHandle[Any] | UUID | str, *, workspace: str | None = None) -> bool:
-    """Cancel a run and its children. False if it had already succeeded or failed."""
+    """Cancel a run and its children. False if it had already succeeded or failed.
+
+    In a flow or its steps it reaches only that run's workspace, unless another is named.
+    """
     return _cancel(str(run.id if isinstance(run, RunHandle) else run), workspace)
 
 
 @step(name="cancel", retries=3)
 def _cancel(run_id: str, workspace: str | None) -> bool:
     try:
-        cancel_run(run_id, workspace=workspace)
+        cancel_run(run_id, workspace=current_workspace(workspace) if BRANCH.get() else workspace)
     except Conflict:
         return False
     return True

@@ -53,7 +53,7 @@ def _flow_lock(workspace: str, flow: str) -> str:
 
 
 def _lane_name(workspace: str, flow: str, *parts: object) -> str:
-    return f"{_flow_lock(workspace, flow)}.{digest(json.dumps(parts, sort_keys=True))[:32]}"
+    return f"{_flow_lock(workspace, flow)}.{digest(json.dumps(parts, sort_keys=True, default=str))[:32]}"
 
 
 def _operators_lane(control: FlowControl) -> Lane:
@@ -72,7 +72,11 @@ def _lanes(run: Run) -> list[Lane]:
     for limit in FLOWS[run.flow].limits if run.flow in FLOWS else ():
         if limit.period and run.attempts and not run.crashes:
             continue  # a rate counts starts and takeovers, not resumes
-        value = json.loads(run.input).get(limit.per) if limit.per else None
+        value = None
+        if limit.per:
+            value = json.loads(run.input).get(
+                limit.per, FLOWS[run.flow].signature.parameters[limit.per].default
+            )
         name = _lane_name(run.workspace_id, run.flow, str(limit.period), limit.keep, limit.per, value)
         amount = limit.rate or f"{limit.size} at once"
         about = f"{run.flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")

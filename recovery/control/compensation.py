@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import timedelta
+from inspect import Parameter
 from typing import Any
 
 from django.db.models import Max
@@ -16,7 +17,7 @@ from recovery.models import Run
 from recovery.models.runs import CallState, Origin, Status
 from recovery.runs import hot
 from recovery.runs.context import current_branch
-from recovery.runs.definitions import STEPS, flow
+from recovery.runs.definitions import STEPS, Step, flow
 from recovery.runs.endings import run_stopped
 from recovery.runs.replay import Misfit
 
@@ -32,13 +33,22 @@ def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         raise Invalid("undo", "give a function marked with @bide.step or @bide.effect, then its arguments")
     record = branch.visit(KIND, f"undo with {step.name}", step.arguments(args, kwargs))
     if record.state is None:
-        input = step.encode_input(step.signature.bind(*args, **kwargs).arguments)
+        input = step.encode_input(_by_name(step, args, kwargs))
         record.state, record.result = CallState.SUCCEEDED, json.dumps([step.full_name, input])
         branch.replay.note(record)
 
 
+def _by_name(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    given = step.signature.bind_partial(*args).arguments
+    if any(step.signature.parameters[name].kind != Parameter.POSITIONAL_OR_KEYWORD for name in given):
+        raise Invalid("undo", f"{step.name} gets its arguments by name, so it cannot take *args or `/`")
+    return given | kwargs
+
+
 @flow(name="bide.compensation")
 def _undo_all(undos: list[tuple[str, str]]) -> None:
+    # The input fixes these calls, so none was renamed, and a retried one need not wait for the later ones.
+    current_branch("A compensation").replay.unvisited.clear()
     failures = []
     for name, input in undos:
         if name not in STEPS:

@@ -7,9 +7,11 @@ from recovery.control import compensation
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.models import Call, Run
-from recovery.models.runs import FINISHED, CallState, Origin
+from recovery.models.runs import FINISHED, CallState, Origin, Status
 from recovery.runs import hot
+from recovery.runs.recording import WRITTEN
 from recovery.runs.replay import DISPOSABLE
+from recovery.runs.signals import RESERVED
 from recovery.transactions import transition
 
 Effects = Literal["reuse", "repeat"]
@@ -21,17 +23,31 @@ _HARMLESS = {*DISPOSABLE, "signal", "approval"}  # to do again
 def _may_have_happened(call: Call) -> bool:
     if call.kind == "effect":  # it fails or is withdrawn only after saying that nothing happened
         return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
-    return call.kind not in _HARMLESS
+    if call.kind == "step":  # these are safe to repeat only within one run
+        return call.summary == WRITTEN or (
+            call.name in ("start", "signal") and call.state != CallState.FAILED
+        )
+    # A callback's answer goes with its link, which is written once.
+    return call.kind not in _HARMLESS or (call.correlation or "").startswith(RESERVED)
 
 
 @transition
 def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, started_by: Any = None) -> UUID:
     """`effects` is needed if any came at or after that call: `reuse` their results, or `repeat` them."""
     run = hot.lock_run(run_id)
-    if run is None or run.status not in FINISHED:
+    if (
+        run is None
+        or Run.objects.filter(id__in=[run.id, run.latest_id]).exclude(status__in=FINISHED).exists()
+    ):
         raise Conflict("Only a finished run can be forked, or both might do the same work. Cancel it first.")
     if Run.objects.filter(id=run.id, origin=Origin.COMPENSATION).exists():
         raise Conflict("A compensation cannot be forked. Retry it instead.")
+    earlier = Run.objects.filter(source_id=run.id, origin=Origin.FORK).values_list("id", flat=True).last()
+    if earlier and effects != "repeat":
+        raise Conflict(
+            f"This run was already forked as {earlier}, whose effects another fork could do again. "
+            "Fork that run instead, or choose to repeat them."
+        )
     calls = list(run.calls.filter(lost=False).order_by("id"))
     if call_id not in {call.id for call in calls}:
         raise Invalid("call", "this run has no such call")
@@ -44,9 +60,9 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
         if any(call.state not in _ENDED for call in at_stake):
             raise Conflict(f"Not all of these have a result to reuse: {names}. Resolve them, or repeat them.")
         kept += at_stake
-    if Run.objects.filter(source_id=run.id, origin=Origin.COMPENSATION).exists() and any(
-        call.kind == compensation.KIND or _may_have_happened(call) for call in kept
-    ):
+    # By its records, since the run that undoes them may not have begun yet.
+    undone = run.status != Status.SUCCEEDED and run.calls.filter(kind=compensation.KIND).exists()
+    if undone and any(call.kind == compensation.KIND or _may_have_happened(call) for call in kept):
         raise Conflict("This run's effects were undone, so a fork cannot keep them. Fork before the first.")
 
     new = hot.NewRun.like(
@@ -59,6 +75,7 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     )
     started = hot.start_run(new)
     assert started
+    Run.objects.filter(id=run.id).update(retryable=False)  # or both would go on to the same effects
     kept.sort(key=lambda call: call.id)
     for call, fresh_id in zip(kept, sorted(new_id() for _ in kept), strict=True):
         call.id, call.run_id = fresh_id, started[0]

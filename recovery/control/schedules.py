@@ -15,12 +15,12 @@ from recovery.control.timetable import Timetable
 from recovery.deadlines.arming import arm, disarm
 from recovery.deadlines.kinds import deadline
 from recovery.invariants import has_deadline, invariant
-from recovery.models import Run, Schedule, Workspace
+from recovery.models import Schedule, Workspace
 from recovery.models.control import CatchUp, Overlap
 from recovery.models.runs import FINISHED, Status
 from recovery.runs import hot
 from recovery.runs.definitions import FLOWS
-from recovery.runs.endings import end_run
+from recovery.runs.endings import end_run, lock_latest
 from recovery.runs.explaining import moment
 from recovery.transactions import lock_name, transition
 
@@ -93,8 +93,11 @@ def FIRE(key: str) -> None:
 def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
     if schedule.catch_up == CatchUp.NONE and now - at > MISSED_AFTER:
         return "missed, and not caught up."
-    last = Run.objects.filter(id=schedule.last_run_id).first() if schedule.last_run_id else None
-    last = hot.lock_run(last.latest_id) if last and schedule.overlap != Overlap.ALLOW else None
+    last = (
+        lock_latest(schedule.last_run_id)
+        if schedule.last_run_id and schedule.overlap != Overlap.ALLOW
+        else None
+    )
     if last and last.status not in FINISHED:
         if schedule.overlap == Overlap.SKIP:
             return "skipped, because the last run was unfinished."

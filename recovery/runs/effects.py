@@ -123,6 +123,8 @@ def settle_effect(
     elif ended.hopeless:
         mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
     else:
+        if ended.left_running and call.has_check:
+            add_evidence(call.id, "left_running", {"attempt": number}, workspace=call.workspace_id)
         mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
     if lease and call.run.attempt_id == lease.claim.attempt_id:
         return call
@@ -164,6 +166,7 @@ def check_outcome(replay: Replay, record: Record, step: Step, check: Callable[[]
     """Asking is safe to repeat, so the run's own lease is claim enough."""
     ended = Outcome(error=Misuse("The effect no longer has a check."))
     if check:
+        replay.before_work()
         ended = invoke(record, check, step.result, step.policy.timeout)
 
     def save() -> Call:
@@ -173,8 +176,9 @@ def check_outcome(replay: Replay, record: Record, step: Step, check: Callable[[]
             raise Changed
         said = {"error": describe(ended.error)} if ended.error else {"result": json.loads(ended.result)}
         add_evidence(call.id, "check", said, workspace=call.workspace_id)
-        reported = Evidence.objects.filter(subject=str(call.id), kind="late_result").exists()
-        if ended.error is None or (isinstance(ended.error, NotApplied) and not reported):
+        # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
+        doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])
+        if ended.error is None or (isinstance(ended.error, NotApplied) and not doubts.exists()):
             _conclude(call, ended, step.policy.retry)
         else:
             send_to_review(call, "Its check could not settle the matter.")

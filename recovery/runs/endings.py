@@ -2,7 +2,6 @@
 
 from uuid import UUID
 
-from django.db.models import Q
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -12,9 +11,9 @@ from recovery.deadlines.kinds import deadline
 from recovery.errors import Conflict, NotFound, RunFailed, storable
 from recovery.ids import parse_id
 from recovery.models import Call, Run
-from recovery.models.runs import FINISHED, CallState, Closure, Status
+from recovery.models.runs import FINISHED, CallState, Closure, Origin, Status
 from recovery.runs import hot
-from recovery.runs.waits import WaitKind, fail_wait, resolve_wait, withdraw_waits
+from recovery.runs.waits import WAIT_DUE, WaitKind, fail_wait, resolve_wait, withdraw_waits
 from recovery.transactions import transition
 
 # Sent with `run`, in the transaction in which it fails, is cancelled or is blocked.
@@ -38,8 +37,16 @@ def end_run(run: Run, status: Status, reason: str, **details: object) -> None:
     hints.announce(run.id)
 
 
-def _locked(run_id: UUID | str, workspace: str | None) -> Run:
-    run = hot.lock_run(parse_id(run_id, "run"))
+def lock_latest(run_id: UUID) -> Run | None:
+    """Lock the run, or the last that continues it. The first of a chain may have been pruned."""
+    asked = Run.objects.only("source_id", "origin").filter(id=run_id).first() or Run(id=run_id)
+    run = hot.lock_run(asked.latest_id)
+    while run and run.status == Status.SUCCEEDED and (latest := run.latest_id) != run.id:
+        run = hot.lock_run(latest)  # it started over while this waited for its lock
+    return run
+
+
+def _found(run: Run | None, workspace: str | None) -> Run:
     if run is None or workspace not in (None, run.workspace_id):
         raise NotFound("There is no such run.")
     return run
@@ -48,10 +55,7 @@ def _locked(run_id: UUID | str, workspace: str | None) -> Run:
 @transition
 def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
     """Cancelling twice is harmless. A run that has succeeded or failed has won already."""
-    asked = Run.objects.only("source_id", "origin").filter(id=parse_id(run_id, "run")).first()
-    run = _locked(asked.latest_id if asked else run_id, workspace)
-    if run.status == Status.SUCCEEDED and run.latest_id != run.id:  # it started over just now
-        run = _locked(run.latest_id, workspace)
+    run = _found(lock_latest(parse_id(run_id, "run")), workspace)
     if run.status not in FINISHED:
         end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
     elif run.status != Status.CANCELLED:
@@ -61,11 +65,15 @@ def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None
 @transition
 def retry_run(run_id: UUID | str) -> None:
     """Resume a failed run. The call that failed it gets a fresh budget, and no other is repeated."""
-    run = _locked(run_id, None)
+    run = _found(hot.lock_run(parse_id(run_id, "run")), None)
     if run.status != Status.FAILED or not run.retryable:
-        why = "was failed on purpose, or compensated" if run.status == Status.FAILED else f"is {run.status}"
+        failed = run.status == Status.FAILED
+        why = "was failed on purpose, compensated or forked" if failed else f"is {run.status}"
         raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
-    for call in run.calls.filter(Q(id=run.failed_call_id), kind__in=["step", "effect", CHILD.name]):
+    _reopen_withdrawn(run)
+    # A compensation goes on past each undoing that fails, so all of those failed it.
+    which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
+    for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):
         retry.resume(call)
         call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
         call.due_at = None
@@ -76,6 +84,18 @@ def retry_run(run_id: UUID | str) -> None:
         status=Status.WAITING, finished_at=None, traceback="", retryable=False, failed_call_id=None
     )
     hot.wake_run(run.id)
+
+
+def _reopen_withdrawn(run: Run) -> None:
+    """The failure withdrew what was open. A wait that had started work outside stays so, and blocks."""
+    withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
+    withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
+    for wait in withdrawn.filter(kind__in=["signal", "approval"]):
+        # Set aside under another name, so that replay opens a new one.
+        withdrawn.filter(id=wait.id).update(lost=True, name=f"{wait.name} (withdrawn {wait.id.hex[-8:]})")
+    for timer in withdrawn.filter(kind="timer"):
+        withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None)
+        arm(WAIT_DUE, timer.id, timer.due_at, workspace=run.workspace_id)
 
 
 @deadline("run.report")
@@ -97,7 +117,7 @@ def failure_of(run: Run) -> RunFailed:
 
 def _child_of(wait_id: str) -> Run | None:
     child_id = Run.objects.filter(parent_call_id=wait_id).values_list("id", flat=True).first()
-    return hot.lock_run(child_id) if child_id else None
+    return lock_latest(child_id) if child_id else None
 
 
 @deadline("run.cancel_child")
@@ -110,9 +130,13 @@ def CANCEL_CHILD(key: str) -> None:
 @deadline("run.retry_child")
 def RETRY_CHILD(key: str) -> None:
     child = _child_of(key)
-    if child is None or not Call.objects.filter(id=key, state=CallState.WAITING).exists():
+    if not Call.objects.filter(id=key, state=CallState.WAITING).exists():
         return
-    if child.status == Status.FAILED and child.retryable:
+    if child is None:
+        fail_wait(
+            UUID(key), RunFailed("Its child run was pruned, or belongs to the run that it was forked from.")
+        )
+    elif child.status == Status.FAILED and child.retryable:
         retry_run(child.id)
     elif child.status in FINISHED:
         arm(REPORT, child.id, workspace=child.workspace_id)

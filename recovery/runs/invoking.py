@@ -26,6 +26,7 @@ class Outcome:
     result: str = "null"
     error: BaseException | None = None
     hopeless: bool = False  # another attempt would end the same way
+    left_running: bool = False  # it overran, and its thread goes on
 
 
 def invoke(
@@ -67,7 +68,7 @@ def invoke(
     finally:
         if shared:
             shared.dec_thread_sharing()
-    return Outcome(error=_overran(record, timeout)) if ended.cancel() else ended.result()
+    return Outcome(error=_overran(record, timeout), left_running=True) if ended.cancel() else ended.result()
 
 
 def _overran(record: Record, timeout: timedelta) -> TimedOut:

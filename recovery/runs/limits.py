@@ -30,6 +30,8 @@ class Limit:
             raise Invalid("keep", "it applies to concurrency, not to a rate")
         if not isinstance(self.size, int) or not 1 <= self.size <= MOST:
             raise Invalid("rate" if self.rate else "concurrency", f"it must be from 1 to {MOST:,}")
+        if self.rate and not self.period:
+            raise Invalid("rate", "its period must be above zero")
 
     @property
     def size(self) -> int:

@@ -17,6 +17,8 @@ from recovery.runs.replay import Branch, Misfit
 from recovery.runs.waits import WAIT_DUE, WaitKind
 from recovery.values import JSON, Codec, canonical
 
+WRITTEN = "written with the checkpoint"  # the summary of a `once`, by which a fork tells it from a step
+
 
 def outcome(branch: Branch, record: Record, codec: Codec) -> Any:
     """Return the call's saved result, raise its saved error, or park on it."""
@@ -96,7 +98,7 @@ def once(kind: str, name: str, arguments: Any, write: Callable[[Lease], Any], co
         def write_and_record() -> None:
             replay.fence()
             record.result = codec.encode(write(replay.lease), "result")
-            record.state, record.attempts = CallState.SUCCEEDED, 1
+            record.state, record.attempts, record.summary = CallState.SUCCEEDED, 1, WRITTEN
             replay.save(record)
 
         replay.checkpoint(write_and_record)

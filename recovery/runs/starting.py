@@ -16,6 +16,7 @@ from recovery.runs import hot
 from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS, Flow, checked_priority, find_flow
 from recovery.runs.endings import failure_of
+from recovery.runs.signals import RESERVED
 from recovery.values import JSON, checked_text
 
 T = TypeVar("T")
@@ -82,8 +83,8 @@ def start_run(
 ) -> RunHandle[T]:
     """One statement, so it joins the caller's transaction if there is one. `started_by` is a user's id."""
     found = find_flow(flow)
-    if key is not None:
-        checked_text(key, "key")
+    if key is not None and checked_text(key, "key").startswith(RESERVED) and not found.internal:
+        raise Invalid("key", f"those that begin with {RESERVED} are Bide's own")
     checked_text(workspace, "workspace")
     new = hot.NewRun(
         workspace_id=workspace,

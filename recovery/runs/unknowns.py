@@ -65,7 +65,9 @@ def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
     call = Call.objects.select_related("run").get(id=action.subject)
     over = call.run.status in FINISHED
     if resolution == "fail":
-        if not over:
+        if over:  # a retry would block on this effect, with no action left to resolve
+            Run.objects.filter(id=call.run_id).update(retryable=False)
+        else:
             end_run(call.run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
         return
     if resolution == "happened":

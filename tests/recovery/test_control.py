@@ -9,7 +9,8 @@ from django.core.management import CommandError, call_command
 import bide
 from bide.testing import Started
 from recovery.control.forking import fork_run
-from recovery.models import Call, Run
+from recovery.models import Call, Run, Workspace
+from recovery.runs import endings
 from recovery.runs.endings import retry_run
 from tests.support.flows import as_flow
 
@@ -245,3 +246,142 @@ def test_runs_are_found_by_label(api, flows):
     ids = [ann.post("/runs", {"flow": "f", "labels": {"team": team}}).json()["id"] for team in ("a", "b")]
     assert [run["id"] for run in ann.get("/runs", label="team=b").json()["items"]] == ids[1:]
     assert ann.post("/runs", {"flow": "f", "labels": {"team": "\x00"}}).status_code == 422
+
+
+def test_a_forked_run_is_not_retried_or_forked_into_a_second_payment(flows, work, done):
+    divisors = [1, 1, 0]
+    quote = bide.step(name="quote")(lambda: 1 / divisors.pop())
+    run = flows.start(as_flow(lambda: [quote(), work(bide.effect, "pay")]))
+    fork(flows, run, "quote")
+    with pytest.raises(bide.Conflict, match="forked"):
+        retry_run(run.id)
+    with pytest.raises(bide.Conflict, match="already forked"):
+        fork(flows, run, "quote")
+    assert done == ["pay"]
+
+
+@pytest.mark.parametrize(
+    ("name", "act"),
+    [
+        ("notify", lambda: bide.notify("ann@example.com", "Hello")),
+        ("signal", lambda: bide.signal("paid").id),
+        ("start", lambda: bide.start("other").id),
+    ],
+)
+def test_a_fork_sends_and_starts_nothing_again_without_a_choice(flows, work, name, act):
+    bide.flow(name="other")(lambda: None)
+    run = flows.start(as_flow(lambda: [work(bide.step, "a"), act()][1]))
+    with pytest.raises(bide.Conflict, match=f"would do these again: {name}"):
+        fork(flows, run, "a")
+    assert fork(flows, run, "a", effects="reuse").result == run.result
+
+
+def test_a_fork_keeps_nothing_that_is_about_to_be_undone(flows, trip):
+    run = flows.start(trip, {"bookings": ["flight"]})
+    bide.cancel(run.id)
+    with pytest.raises(bide.Conflict, match="were undone"):
+        fork(flows, run, "ask")
+
+
+def test_a_run_that_goes_on_under_another_id_cannot_be_forked(flows, counter):
+    run = flows.start(counter)
+    flows.signal("add", 1)
+    with pytest.raises(bide.Conflict, match="Only a finished run"):
+        fork(flows, run, "receive")
+
+
+def test_retrying_a_fork_does_not_wait_for_a_child_that_it_never_had(flows):
+    inner = bide.flow(name="inner")(lambda: 1 / 0)
+    run = flows.start(as_flow(lambda: bide.child(inner)))
+    forked = fork(flows, run, "inner", effects="reuse")
+    retry_run(forked.id)
+    flows.settle()
+    assert (forked.status, "forked from" in forked.reason) == ("failed", True)
+
+
+def test_a_retry_reopens_what_a_broken_deploy_withdrew(flows):
+    divisors = [1, 0]
+    flaky = bide.step(name="flaky", retries=1, backoff="1h")(lambda: 1 // divisors.pop())
+
+    def body():
+        return bide.gather(flaky, ask, lambda: bide.receive("go"), lambda: bide.sleep("3h"))
+
+    run = flows.start(as_flow(body))
+    as_flow(lambda: 1 / 0)
+    flows.advance("2h")
+    assert run.status == "failed"
+    as_flow(body)
+    retry_run(run.id)
+    flows.signal("go", "sent")
+    flows.approve(run.task)
+    flows.advance("1h")
+    assert run.result == [1, "approved", "sent", None]
+
+
+def test_a_retried_compensation_does_all_that_failed_and_nothing_else(flows, done):
+    down = {"car", "hotel"}
+
+    @bide.effect(retries=0)
+    def unbook(what: str, **extra: str) -> None:
+        if what in down:
+            raise bide.NotApplied
+        done.append((what, extra))
+
+    def body():
+        for what in ("flight", "hotel", "car"):
+            bide.compensate(unbook, what, why="ill")
+        raise ValueError
+
+    run = flows.start(as_flow(body))
+    down.clear()
+    retry_run(Run.objects.get(source_id=run.id).id)
+    flows.settle()
+    assert done == [(what, {"why": "ill"}) for what in ("flight", "car", "hotel")]
+
+
+def test_nobody_can_take_the_key_of_a_compensation(flows, trip):
+    run = flows.start(trip, {"bookings": ["flight"]})
+    with pytest.raises(bide.Invalid, match="Bide's own"):
+        bide.start(trip, {"bookings": []}, key=f"bide:compensation:{run.id}")
+
+
+def test_a_child_that_starts_over_as_it_is_cancelled_is_still_cancelled(flows, counter, monkeypatch):
+    parent = flows.start(as_flow(lambda: bide.child(counter)))
+    bide.signal("add", 1)
+    lock_run = endings.hot.lock_run
+
+    def start_over_first(run_id):
+        monkeypatch.setattr(endings.hot, "lock_run", lock_run)
+        flows.settle()
+        return lock_run(run_id)
+
+    monkeypatch.setattr(endings.hot, "lock_run", start_over_first)
+    endings.CANCEL_CHILD.handler(str(parent.row.calls.get().id))
+    assert Run.objects.get(origin="continuation").status == "cancelled"
+
+
+def test_a_flow_cancels_only_in_its_own_workspace(flows, counter):
+    Workspace.objects.create(name="other")
+    victim = flows.start(counter)
+    run = flows.start(as_flow(lambda id: bide.cancel(id)), {"id": str(victim.id)}, workspace="other")
+    flows.advance("1m")
+    assert (victim.status, "no such run" in run.reason) == ("waiting", True)
+
+
+def test_a_marker_in_a_branch_is_false_once_the_run_is_past_that_gather(flows):
+    def deploy(marker):
+        return as_flow(lambda: [bide.gather(marker, lambda: ask("first"))[0], ask("last")][0])
+
+    past, within = flows.start(deploy(lambda: None)), flows.start("f")
+    flows.approve(past.task)
+    deploy(lambda: bide.patched("v2"))
+    for run in (past, within, within):
+        flows.approve(run.task)
+    assert (past.result, within.result) == (False, True)
+
+
+def test_check_flows_calls_no_check(flows, done):
+    pay = bide.effect(name="pay", check=lambda: done.append("asked") or 1 / 0)(lambda: 1 / 0)
+    run = flows.start(as_flow(lambda: pay()))
+    run.row.calls.update(state="checking")
+    assert (check_flows()[0], done) == (True, ["asked"])

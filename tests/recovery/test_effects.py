@@ -1,3 +1,4 @@
+import threading
 from decimal import Decimal
 
 import pytest
@@ -150,3 +151,15 @@ def test_a_result_that_contradicts_the_reviewer_opens_an_action_and_changes_noth
     assert Decimal(run.result) == 2
     assert "reported that it happened, after the opposite was decided" in action.reason
     assert '"result": "1"' in action.evidence.get(kind="late_result").data
+
+
+def test_a_check_cannot_rule_out_an_effect_that_is_still_running(flows, payments):
+    def not_yet(order):
+        raise bide.NotApplied
+
+    release = threading.Event()
+    payments.then = [lambda: release.wait(60) and Decimal(1), Decimal(2)]
+    run = flows.start(payments.flow(check=not_yet, timeout=0.2))
+    flows.advance("1m")
+    release.set()
+    assert (run.status, Call.objects.get().attempts) == ("blocked", 1)

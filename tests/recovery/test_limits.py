@@ -172,6 +172,7 @@ def test_rates_read_as_people_write_them(written, size, seconds):
         {},
         {"rate": "fast"},
         {"rate": "0/s"},
+        {"rate": "5/0s"},
         {"rate": "1/month"},
         {"concurrency": 0},
         {"concurrency": 1, "per": "typo"},
@@ -193,3 +194,9 @@ def test_an_admin_pauses_a_flow_over_http(api, flows, job):
     }
     assert {"name": "job", "paused": True, "concurrency": 3} in admin.get("/flows").json()["items"]
     assert flows.start(flow, {"name": "a"}).status == "queued"
+
+
+def test_a_default_shares_its_limit_with_the_same_value_given(flows):
+    limit = bide.Limit(concurrency=1, per="customer", keep=True)
+    flow = bide.flow(name="job", limit=limit)(lambda customer="acme": bide.receive("go"))
+    assert statuses([flows.start(flow), flows.start(flow, {"customer": "acme"})]) == ["waiting", "queued"]

@@ -147,3 +147,18 @@ def test_two_real_workers_start_each_time_once(cluster):
     keys = list(Run.objects.values_list("key", flat=True))
     assert len(keys) == len(set(keys))
     assert Schedule.objects.get().module == "tests.recovery.scheduled_flows"
+
+
+def test_a_run_that_started_over_is_not_overlapped_once_its_first_is_pruned(flows):
+    @bide.flow
+    def endless() -> None:
+        bide.receive("again")
+        bide.start_over()
+
+    bide.schedule(endless, every="1h")
+    save_declared()
+    flows.advance("61m")
+    flows.signal("again")
+    Run.objects.get(status="succeeded").delete()
+    flows.advance("1h")
+    assert Run.objects.count() == 1
