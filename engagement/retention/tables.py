@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import CASCADE, CharField, Exists, Model, OuterRef, QuerySet, UUIDField
+from django.db.models import CASCADE, CharField, Exists, Model, OuterRef, Q, QuerySet, UUIDField
 from django.db.models.functions import Cast
 from django.utils import timezone
 
@@ -13,9 +13,10 @@ from engagement.models import Cooldown, Message, Retention, Send
 from engagement.models.outbox import PRUNABLE
 from recovery.deadlines.kinds import KINDS
 from recovery.invariants import has_deadline
-from recovery.models import Call, Evidence, RecoveryAction, Run
+from recovery.models import Call, Evidence, RecoveryAction, Run, Slot
 from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Segment
+from recovery.models.runs import FINISHED, Origin, Segment
+from recovery.runners.models import Launch
 from recovery.transfers.models import Publication
 
 RUNS_SETTING = "finished_runs_retain_days"
@@ -32,6 +33,7 @@ class Table:
     column: str
     setting: str
     reviewed: bool = True  # whether evidence and recovery actions can name its rows
+    spared: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
 
     def __post_init__(self) -> None:
         TABLES[self.name] = self
@@ -44,7 +46,8 @@ class Table:
         if (days := self.days(retention)) is None:
             return self.rows().none()
         horizon = timezone.now() - timedelta(days=days)
-        return self.rows().filter(**{f"{self.column}__lt": horizon}).order_by(self.column)
+        old = self.rows().filter(**{f"{self.column}__lt": horizon})
+        return old.exclude(self.spared(horizon)).order_by(self.column)
 
     def remove(self, keys: list[Any]) -> None:
         doomed = self.rows().model._base_manager.filter(pk__in=keys)
@@ -82,20 +85,35 @@ def _under_review() -> Exists:
 
 
 def _finished_runs() -> QuerySet[Run]:
-    """Less those that something still needs: an operator, an effect in flight, a live parent, a deadline."""
+    """Less those that something still needs: an operator, an effect in flight, another run, a deadline."""
     pending = has_deadline(*KINDS.values())
     parents = Call.objects.filter(id=OuterRef("parent_call_id"))
     runs = Run.objects.filter(
         ~Exists(RecoveryAction.objects.filter(run=OuterRef("pk"), state=ActionState.OPEN)),
         ~Exists(Call.objects.filter(run=OuterRef("pk"), attempt_id__isnull=False)),
-        ~Exists(parents.exclude(run__status__in=FINISHED)),
+        # Retrying a failed parent retries its child.
+        ~Exists(parents.exclude(run__status__in=FINISHED, run__retryable=False)),
+        # Whoever forks the source later must learn that it was forked or undone already.
+        ~Q(
+            Exists(Run.objects.filter(id=OuterRef("source_id"))),
+            origin__in=[Origin.FORK, Origin.COMPENSATION],
+        ),
+        # A clean-up that has given up has no deadline, and this row is all that names its sandbox.
+        ~Exists(Launch.objects.filter(run=OuterRef("pk"), cleaned_at=None)),
+        ~Exists(Slot.objects.filter(run=OuterRef("pk"), expires_at__gt=timezone.now())),
         ~pending,
         status__in=FINISHED,
     )
     for model, field in _cascades(Run):
-        if model not in (Call, Segment, RecoveryAction):
+        if model not in (Call, Segment, RecoveryAction, Slot):
             runs = runs.exclude(Exists(model._base_manager.filter(pending, **{field: OuterRef("pk")})))
     return runs
+
+
+def _heads_a_chain(horizon: datetime) -> Q:
+    """Callers and schedules reach a run that started over by its first id, so that ages with the last."""
+    later = Run.objects.filter(source_id=OuterRef("pk"), origin=Origin.CONTINUATION)
+    return Q(Exists(later.exclude(finished_at__lt=horizon)))
 
 
 SENDS = Table(
@@ -123,6 +141,7 @@ RUNS = Table(
     _finished_runs,
     "finished_at",
     RUNS_SETTING,
+    spared=_heads_a_chain,
 )
 with_finished_runs(
     Publication._meta.db_table, "Finished file transfers.", Publication.objects.all, "finished_at"
