@@ -41,7 +41,7 @@ def notify(
     names = list(to) if isinstance(to, list | tuple) else [to]
     if not 0 < len(names) <= MOST_RECIPIENTS:
         raise Invalid("to", f"name between 1 and {MOST_RECIPIENTS:,} recipients")
-    place, key = current_workspace(workspace), _key(key, [subject, body])
+    place, key = current_workspace(workspace), _key(key, [subject, body, html])
 
     def write() -> list[UUID]:
         at = None if delay is None else parse_moment(delay, "delay")

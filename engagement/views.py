@@ -38,7 +38,7 @@ def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
 @csrf_exempt
 @require_http_methods(["HEAD", "POST"])
 def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
-    from anymail.exceptions import AnymailError, AnymailWebhookValidationFailure
+    from anymail.exceptions import AnymailConfigurationError, AnymailError, AnymailWebhookValidationFailure
 
     # Anymail would only warn, and let anybody suppress any address.
     if not getattr(settings, "ANYMAIL", {}).get("WEBHOOK_SECRET"):
@@ -46,17 +46,21 @@ def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
     found = resolve(f"/{provider}/{'' if provider == 'mandrill' else 'tracking/'}", "anymail.urls")
     if request.method == "HEAD":
         return HttpResponse()
-    view = found.func.view_class()  # type: ignore[attr-defined]
     try:
+        view = found.func.view_class()  # type: ignore[attr-defined]
         view.run_validators(request)
         for event in view.parse_events(request):
             take_report(view.esp_name, event)
+    except AnymailConfigurationError:
+        return problem(
+            403, "forbidden", f"This is not {provider}'s report, or its signing key is not in EMAIL_URL."
+        )
     except AnymailWebhookValidationFailure:
         refusal = problem(401, "unauthorized", "Send the webhook secret as basic authentication.")
         refusal["WWW-Authenticate"] = 'Basic realm="Bide"'
         return refusal
     except (AnymailError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return problem(400, "bad_request", f"This is not a report from {view.esp_name}.")
+        return problem(400, "bad_request", f"This is not a report from {provider}.")
     return HttpResponse()
 
 

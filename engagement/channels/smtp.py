@@ -35,9 +35,12 @@ def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
 
 def send(backend: Any, mail: EmailMessage) -> Result:
     """`backend` is Django's SMTP backend. Its connection is kept for this thread's next message."""
-    data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
+    try:
+        sender, recipient = (sanitize_address(text, "utf-8") for text in (mail.from_email, mail.to[0]))
+        data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
+    except ValueError as error:
+        return NotSent(f"The mail could not be put together ({type(error).__name__}). Check BIDE_EMAIL_FROM.")
     data = data.removesuffix(b"\r\n") + b"\r\n.\r\n"
-    sender, recipient = (sanitize_address(text, "utf-8") for text in (mail.from_email, mail.to[0]))
     if not hasattr(_kept, "backend"):
         _kept.backend = backend
     result = _converse(_kept.backend, sender, recipient, data)
@@ -62,6 +65,8 @@ def _converse(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
         return judge_reply("the greeting", error.smtp_code, str(error.smtp_error))
     except OSError as error:
         return NotSent(f"The mail server could not be reached, or hung up early ({type(error).__name__}).")
+    except ValueError as error:  # such as a password that is not ASCII
+        return NotSent(f"The mail settings do not work ({type(error).__name__}). Check EMAIL_URL.")
     try:
         code, text = server.getreply()
     except OSError:

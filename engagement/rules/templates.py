@@ -12,6 +12,8 @@ from recovery.errors import Invalid
 
 MOST_TURNS = 10_000
 MOST_TEXT = 1_000_000
+# Each lengthens its text by a factor, so a chain of them grows exponentially.
+_ENCODERS = ["escape", "escapejs", "url_encode", "base64_encode", "base64_url_safe_encode"]
 
 
 class _Sandbox(Environment):
@@ -25,7 +27,7 @@ def _bounded(function: Callable[..., Any], growth: Callable[..., int]) -> Callab
 
     @wraps(function)
     def checked(value: Any, *arguments: Any, **options: Any) -> Any:
-        if arguments and growth(value, *arguments) > MOST_TEXT:
+        if growth(value, *arguments) > MOST_TEXT:
             raise OverflowError
         return function(value, *arguments, **options)
 
@@ -39,10 +41,11 @@ def _environment() -> Environment:
         del sandbox.tags[name]
     growths: dict[str, Callable[..., int]] = {
         "replace": lambda value, old, new="": str(value).count(str(old)) * len(str(new)),
-        "join": lambda value, glue: len(value) * len(str(glue)) if isinstance(value, list | range) else 0,
+        "join": lambda value, glue=" ": len(value) * len(str(glue)) if isinstance(value, list | range) else 0,
         **dict.fromkeys(
             ["append", "prepend", "concat"], lambda value, more: len(str(value)) + len(str(more))
         ),
+        **dict.fromkeys(_ENCODERS, lambda value: len(str(value))),
     }
     for name, growth in growths.items():
         sandbox.filters[name] = _bounded(sandbox.filters[name], growth)

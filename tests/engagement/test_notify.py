@@ -35,14 +35,15 @@ def test_a_step_that_is_retried_notifies_once(flows, smtp):
 
     @bide.step(retries=3)
     def flaky():
-        bide.notify("ann@example.com", "Working")
+        bide.notify("ann@example.com", "Working", html="<p>One</p>")
+        bide.notify("ann@example.com", "Working", html="<p>Two</p>")
         tries.append(1)
         if len(tries) < 3:
             raise OSError
 
     run = flows.start(as_flow(lambda: flaky()))
     flows.advance("1h")
-    assert (run.status, len(tries), len(smtp.raw)) == ("succeeded", 3, 1)
+    assert (run.status, len(tries), len(smtp.raw)) == ("succeeded", 3, 2)
 
 
 def test_a_rollback_takes_the_message_with_it(flows, smtp):

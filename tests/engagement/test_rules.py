@@ -132,6 +132,7 @@ def test_what_cannot_be_sent_is_logged_and_stops_nobody_else(flows, smtp):
         "{% for i in (1..1000) %}{{ text }}{% endfor %}",
         "{{ text | replace: 'x', text | size }}",
         "{% for i in (1..40) %}{% assign text = text | append: text %}{% endfor %}",
+        "{{ text" + " | base64_encode" * 30 + " | size }}",
     ],
 )
 def test_a_template_cannot_run_away(source):
@@ -142,3 +143,4 @@ def test_a_template_cannot_run_away(source):
 def test_a_template_sees_only_data():
     source = "{{ text.__class__ }}{{ text.upper }}{{ text | upcase | append: '!' }} {{ (1..3) | join: '+' }}"
     assert render(source, {"text": "hi"}, "body") == "HI! 1+2+3"
+    assert render("{{ '<' | escape | url_encode }} {{ (1..2) | join }}", {}, "body") == "%26lt%3B 1 2"

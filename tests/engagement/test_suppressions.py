@@ -119,6 +119,7 @@ def test_a_report_needs_the_secret(db, settings):
     settings.ANYMAIL = {"WEBHOOK_SECRET": "hook:pw"}
     assert report("postmark", postmark("HardBounce"), "hook:wrong") == 401
     assert [report("postmark", "not JSON"), report("postmark", [1]), report("nobody", {})] == [400, 400, 404]
+    assert report("mailgun", {}) == 403  # its signing key is not set
     assert not Suppression.objects.exists()
 
 
