@@ -39,6 +39,8 @@ def _untouched(part: Part, typed: Any) -> bool:
     """Whether nothing but a default is in it."""
     if part.control == "group":
         return all(_untouched(one, typed[name]) for name, one in part.parts.items())
+    if part.control in ("checkbox", "choices") and not typed:
+        return not part.node.get("default")  # taking a tick away is an answer
     return not typed or as_text(typed) == as_text(part.node.get("default"))
 
 

@@ -56,9 +56,15 @@ def checked_values(question: Question, values: Any) -> dict[str, Any]:
     saved: dict[str, Any] = json.loads(text)
     if model := find_model(question.form_model):
         try:
-            return model.model_validate_json(text).model_dump(mode="json", round_trip=True, by_alias=True)
+            meant = model.model_validate_json(text)
         except ValidationError as error:
             raise _refusal(error) from None
+        dumped = meant.model_dump(mode="json", round_trip=True, by_alias=True)
+        # The flow validates what is saved, so a validator that converts a value would do so twice.
+        with suppress(ValidationError):
+            if model.model_validate_json(json.dumps(dumped), by_name=True) == meant:
+                return dumped
+        return saved
     if schema := question.schema:
         _validate(question.form, text)
         saved = json.loads(JSON.encode(_completed(saved, schema, schema), "values"))

@@ -79,11 +79,15 @@ def _payload(request: HttpRequest) -> Any:
         # `curl -d` labels JSON as a form.
         is_json = kind.endswith("json") or (kind.endswith("urlencoded") and request.body[:1] in (b"{", b"["))
         if not is_json and kind in ("application/x-www-form-urlencoded", "multipart/form-data"):
+            if request.FILES:
+                raise Invalid("body", "a callback takes no files: send a link to each instead")
             return {name: given[0] if len(given) == 1 else given for name, given in request.POST.lists()}
         if not request.body:
             return None
         return json.loads(request.body) if is_json else request.body.decode(request.encoding or "utf-8")
     except RequestDataTooBig:
         raise TooLarge("body", "it is too large: a payload can be at most 1 MiB") from None
-    except (ValueError, RecursionError):
+    except Invalid:
+        raise
+    except (ValueError, LookupError, RecursionError):
         raise Invalid("body", f"it cannot be read as {kind or 'text'}") from None

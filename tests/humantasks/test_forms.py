@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 from hypothesis import given, strategies
-from pydantic import BaseModel, Field, FutureDate, model_validator
+from pydantic import BaseModel, Field, FutureDate, field_validator, model_validator
 
 import bide
 from humantasks.forms.numbers import read_number
@@ -40,6 +40,20 @@ class Order(BaseModel):
         if sum(line.amount for line in self.lines) > 5000:
             raise ValueError("That is over the budget.")
         return self
+
+
+class Options(BaseModel):
+    renew: bool = True
+
+
+class Contract(BaseModel):
+    net: Decimal
+    options: Options = Field(default_factory=Options)
+
+    @field_validator("net")
+    @classmethod
+    def less_discount(cls, net):
+        return net - 10
 
 
 SCHEMA = {
@@ -109,6 +123,14 @@ def test_errors_stand_beside_their_fields_and_nothing_typed_is_lost(asking, brow
     over = browser.post(f"/inbox/{run.task.id}/", TYPED | {"values.lines.2.amount": "4000"})
     assert mistakes(over) == {"values": "That is over the budget."}
     assert run.task.is_open
+
+
+def test_a_validator_converts_once_and_a_removed_tick_counts(asking, flows, browser):
+    task = asking(form=Contract).task
+    assert browser.post(f"/inbox/{task.id}/", YES | {"values.net": "100"}).status_code == 302
+    flows.settle()
+    values = asking.answers[0].values
+    assert (values.net, values.options.renew) == (90, False)
 
 
 def test_a_half_filled_form_does_not_stop_a_rejection(asking, flows, browser):
