@@ -37,9 +37,10 @@ def find_link(secret: str, *, callback: bool = False) -> ResumeLink:
 
 def bearer(link: ResumeLink, task: Task) -> Person:
     """All the links sent to one address are one person, for as long as the task is for that address."""
-    if link.address not in outsiders(task.to) or not kind_of(task).transferable:
+    key = address_key(link.address)
+    if link.address not in outsiders(task.to) or key in task.barred or not kind_of(task).transferable:
         raise Forbidden("This link no longer works: the task was reassigned, or you now have an account.")
-    return Person(link.address, address_key(link.address))
+    return Person(link.address, key)
 
 
 def _scrubbed(value: Any) -> Any:

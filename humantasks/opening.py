@@ -19,7 +19,7 @@ from humantasks.hours import BusinessHours
 from humantasks.kinds import PLAIN, TaskKind
 from humantasks.models import Action, BareWait, Draft, Outcome, Priority, Task, TaskStatus
 from humantasks.nudges import NUDGE, arm_next
-from humantasks.people import key_of
+from humantasks.people import account_keys, key_of, starters
 from humantasks.schedules import Clock, Escalations, Reminders, Schedule, When
 from recovery import hints
 from recovery.deadlines.arming import disarm
@@ -100,8 +100,10 @@ class Terms:
 
 def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
     """Project a new wait of the kind `APPROVAL`, due at `terms.expires_at()`. None with projection off."""
-    run = Run.objects.only("workspace", "started_by").get(id=run_id)
-    barred = [*terms.barred, *([] if terms.self_approval else [run.started_by_id])]
+    run = Run.objects.only("workspace", "started_by", "source_id", "parent_call_id").get(id=run_id)
+    barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
+    schedule = Schedule.plan(terms.clock, terms.remind, terms.escalate)
+    named = [*terms.assignees, *(name for _, to in schedule.escalations for name in to)]
     form, form_model = saved_form(terms.form)
     rules: dict[str, Any] = {
         "workspace_id": run.workspace_id,
@@ -110,7 +112,7 @@ def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task 
         "form": form,
         "form_model": form_model,
         "quorum": terms.quorum,
-        "barred": [key_of(user_id) for user_id in barred if user_id is not None],
+        "barred": [key_of(user_id) for user_id in barred if user_id is not None] + account_keys(named),
     }
     task = Task(
         run_id=run_id,
@@ -119,7 +121,7 @@ def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task 
         details=checked_text(terms.details, "details", MAX_DETAILS, blank=True),
         priority=parse_priority(terms.priority),
         default=terms.default or "",
-        schedule=Schedule.plan(terms.clock, terms.remind, terms.escalate).as_json(),
+        schedule=schedule.as_json(),
         due_at=terms.expires_at() if terms.due is None else terms.clock.at(terms.due, "due"),
         expires_at=terms.expires_at(),
         **rules,

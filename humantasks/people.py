@@ -1,12 +1,12 @@
 """Who may read and answer a task. Nothing here is cached: authority is that of the moment."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from django.contrib.auth import get_user_model
 
-from humantasks.assignees import find_user, members, names_of, outsiders
+from humantasks.assignees import address_of, find_user, is_address, members, names_of, outsiders
 from humantasks.kinds import kind_of
 from humantasks.models import BareWait, Question, Task, Vote
 from recovery.access import User, caller_in
@@ -43,6 +43,20 @@ def address_key(address: str) -> str:
     return f"address:{address}"
 
 
+def account_keys(assignees: Sequence[str]) -> list[str]:
+    """The addresses that have an account. They are barred, so deleting it makes no outsider of its owner."""
+    addresses = [name for name in assignees if is_address(name)]
+    return sorted(map(address_key, set(addresses) - set(outsiders(addresses))))
+
+
+def starters(run: Run) -> Iterator[object]:
+    """The ids of whoever started it and the runs that it came from: a fork still asks for the first."""
+    yield run.started_by_id
+    source = Run.objects.filter(id=run.source_id).first() if run.source_id else None
+    if earlier := source or run.parent:
+        yield from starters(earlier)
+
+
 def has_role(user: User, question: Question, role: Role) -> bool:
     caller = caller_in(question.workspace_id, user)
     return caller is not None and caller.role.covers(role)
@@ -71,6 +85,8 @@ def authorised(user: User, question: Question) -> Person:
         raise Forbidden("Only an active member of this task's workspace can answer it.")
     if key_of(user.pk) in question.barred:
         raise Forbidden("This request is your own, so somebody else must answer it.")
+    if address_key(address_of(user)) in question.voters:
+        raise Forbidden("You have already answered, through a link. Somebody else must answer now.")
     holds = isinstance(question, Task) and question.claimed_by == user.get_username()
     if holds and (delegator := _delegator(getattr(question, "delegated_by", ""), question)):
         return Person.of(user, Person.of(delegator))

@@ -15,6 +15,8 @@ from humantasks.nudges import lock_task
 from humantasks.opening import parse_priority
 from humantasks.people import (
     Person,
+    account_keys,
+    address_key,
     authorised,
     has_role,
     holder,
@@ -134,6 +136,7 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
     if not admin and (_taker(task, user).on_behalf_of or task.quorum > 1 or outsiders(names)):
         raise Forbidden("Only an admin can reassign a delegated task, a quorum, or to an outside address.")
     before, task.to = task.to, names
+    task.barred = sorted(set(task.barred) - set(map(address_key, names))) + account_keys(names)
     if unanswerable([task]):
         raise Invalid("to", "too few of these people can answer this task: check the names")
     _hand(task, "")

@@ -7,6 +7,7 @@ from humantasks.models import Task
 from humantasks.opening import Terms, wait_for_answer
 from humantasks.people import has_authority
 from humantasks.transitions import complete
+from recovery.control.forking import fork_run
 from recovery.errors import Conflict, Forbidden
 from recovery.gates import Gate
 from recovery.models import Membership, Receipt
@@ -97,6 +98,17 @@ def test_whoever_started_the_run_can_be_barred_even_as_a_superuser(asking, api):
     run = asking(by=ann.user, self_approval=False)
     assert ann.post(route(run.task, "complete"), YES).status_code == 403
     assert api("bob", groups=["finance"]).post(route(run.task, "complete"), YES).status_code == 200
+
+
+def test_a_fork_by_somebody_else_does_not_lift_the_bar(asking, flows, api):
+    ann, bob, cy = (api(name, groups=["finance"]) for name in ("ann", "bob", "cy"))
+    run = asking(by=ann.user, self_approval=False)
+    wait_id = run.task.wait_id
+    flows.cancel(run)
+    fork = fork_run(run.id, wait_id, started_by=bob.user.pk)
+    flows.settle()
+    path = route(Task.objects.get(run_id=fork), "complete")
+    assert [who.post(path, YES).status_code for who in (ann, bob, cy)] == [403, 403, 200]
 
 
 @pytest.mark.parametrize(

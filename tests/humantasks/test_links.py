@@ -1,3 +1,5 @@
+from io import BytesIO
+
 import pytest
 from django.apps import apps
 from django.core import serializers
@@ -76,6 +78,27 @@ def test_whoever_has_an_account_gets_no_secret(asking, mailoutbox, active):
     assert not ResumeLink.objects.exists()
 
 
+@pytest.mark.parametrize("way", ["asked", "escalated", "reassigned"])
+def test_deleting_an_account_earns_its_owner_no_link(asking, flows, api, way):
+    ann, root = person("ann", email=OUTSIDER), api("root", role="admin")
+    escalate = {"30m": OUTSIDER} if way == "escalated" else None
+    task = asking(to=OUTSIDER if way == "asked" else "group:x", remind="1h", escalate=escalate).task
+    if way == "reassigned":
+        assert root.post(route(task, "reassign"), {"to": OUTSIDER}).status_code == 200
+    ann.delete()
+    flows.advance("2h")
+    assert (ResumeLink.objects.count(), root.get(route(task)).json()["unanswerable"]) == (0, True)
+    assert root.post(route(task, "reassign"), {"to": OUTSIDER}).status_code == 200
+    assert ResumeLink.objects.count() == 1
+
+
+def test_a_link_and_a_later_account_are_one_vote(asking, api, mailoutbox, stranger):
+    run = asking(to=[OUTSIDER, "user:ann"], quorum=2)
+    assert stranger.post(link_in(mailoutbox[0]), YES).status_code == 200
+    assert api("auditor", email=OUTSIDER).post(route(run.task, "complete"), YES).status_code == 403
+    assert run.task.approvals == 1
+
+
 @pytest.fixture
 def calling(flows):
     """A run that hands out a callback, sleeps an hour, and then waits a day for it."""
@@ -129,6 +152,8 @@ def test_a_callback_resumes_its_run_once_even_if_it_comes_early(calling, flows, 
 def test_a_callback_takes_json_a_form_or_text(calling, flows, stranger, body, kind, payload):
     run, path = calling
     assert stranger.post(path, "{", "application/json").status_code == 422
+    assert stranger.generic("POST", path, b"x", CONTENT_TYPE="text/plain; charset=hex").status_code == 422
+    assert stranger.post(path, {"report": BytesIO(b"would be lost")}).status_code == 422
     stranger.post(path, body, kind)
     flows.advance("1h")
     assert run.result[0] == payload
