@@ -4,14 +4,16 @@ Only the last round counts. Another is added when a reviewer edits the call, or 
 call finds that something has changed. A call that has run replays from the history alone, with no query.
 """
 
-import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
+from humantasks.agents.asking import TOOL_APPROVAL
 from humantasks.agents.clearing import clear
 from humantasks.agents.models import Execution, Proposal, Round
 from humantasks.agents.plans import Arguments, Plan
@@ -24,7 +26,7 @@ from recovery.runs import effects
 from recovery.runs.context import current_branch
 from recovery.runs.hot import Record
 from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch, Changed, Misfit
+from recovery.runs.replay import Branch, Changed, Misfit, Replay
 from recovery.runs.waits import withdraw_waits
 from recovery.values import canonical
 
@@ -36,10 +38,20 @@ class Made:
     rounds: int
 
 
+_ROUNDS: WeakKeyDictionary[Replay, dict[tuple[str, str], list[Record]]] = WeakKeyDictionary()
+
+
 def visit_rounds(branch: Branch, name: str) -> list[Record]:
-    records = (branch.replay.records.get((branch.path, name, count)) for count in itertools.count(1))
-    rounds = [record for record in itertools.takewhile(bool, records) if record]
-    branch.replay.unvisited.difference_update(rounds)
+    """The replay's own list, in order. Counts may have gaps, since a fork copies no withdrawn round."""
+    replay = branch.replay
+    if replay not in _ROUNDS:
+        by_call = _ROUNDS[replay] = defaultdict(list)
+        for record in sorted(replay.records.values(), key=lambda record: record.count):
+            if record.kind == TOOL_APPROVAL.name:
+                by_call[record.branch, record.name].append(record)
+    rounds = _ROUNDS[replay][branch.path, name]
+    replay.unvisited.difference_update(rounds)
+    replay.ahead.difference_update(rounds)
     return rounds
 
 
@@ -125,7 +137,8 @@ class _ToolCall:
                 if replaces := unreplaced.first():
                     why = "The flow now makes this call with other arguments."
             proposal = propose(origin, plan, replaces)
-            place = Place(self.branch.path, self.name, len(self.rounds) + 1, self.effect.digest)
+            count = self.rounds[-1].count + 1 if self.rounds else 1
+            place = Place(self.branch.path, self.name, count, self.effect.digest)
             return open_round(proposal, place, why)
 
         self._follow(self.replay.checkpoint(save))

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 import bide
 from humantasks import transitions
 from humantasks.agents.models import GuardrailProfile, Proposal
+from recovery.control.forking import fork_run
 from recovery.gates import Gate
 from recovery.invariants import INVARIANTS
 from recovery.models import Call, Run
@@ -369,3 +370,24 @@ def test_calls_that_have_run_replay_with_no_query(flows, mark):
             flows.approve(task)
         counts.append(len(queries))
     assert counts[-1] <= counts[0] + 2
+
+
+def test_a_patch_after_an_approved_call_takes_the_new_path(flows, mark):
+    refund = mark()
+    run = flows.start(as_flow(lambda: [refund("A-17", 900), bide.patched("receipt")]))
+    flows.approve(run.task)
+    assert run.result == ["refunded 900", True]
+
+
+def test_a_fork_goes_on_past_a_call_that_was_edited(flows, ann, mark, paid):
+    refund = mark()
+    run = flows.start(as_flow(lambda: [refund("A-17", 900), refund("B-2", 5)]))
+    old = proposal(ann, run)
+    ann.post(f"/proposals/{old['id']}/edit", {"plan_hash": old["plan_hash"], "arguments": {"cents": 4}})
+    flows.approve(run.task)
+    second = run.task.wait_id
+    flows.cancel(run)
+    fork = bide.testing.Started(fork_run(run.id, second, effects="repeat"))
+    flows.settle()
+    flows.approve(fork.task)
+    assert (fork.result, paid) == (["refunded 4", "refunded 5"], [("A-17", 4), ("B-2", 5)])
