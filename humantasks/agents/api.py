@@ -14,6 +14,7 @@ from humantasks.agents.showing import (
     Standing,
     list_proposal,
     show_proposal,
+    show_proposal_to,
     with_standing,
 )
 from humantasks.agents.tools import Terms, parse_target
@@ -93,11 +94,12 @@ def get_proposal(
     request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0
 ) -> ProposalOut:
     """With `wait`, a pending proposal answers once it is decided, or after that many seconds."""
-    proposal = caller(request).find(Proposal.objects.all(), id)
-    shown = show_proposal(proposal)
+    who = caller(request)
+    proposal = who.find(Proposal.objects.all(), id)
+    shown = show_proposal_to(who, proposal)
     if wait and shown.status == Standing.PENDING:
         hints.wait_until(lambda: show_proposal(proposal).status != Standing.PENDING, shown.task_id, wait)
-        return show_proposal(proposal)
+        return show_proposal_to(who, proposal)
     return shown
 
 

@@ -18,7 +18,9 @@ def clear(round: Round, origin: Origin, plan: Plan, effect_id: UUID) -> Call | N
     """
     proposal, ruling = round.proposal, origin.rule_on(plan, effect_id)
     verdict = ruling.verdict
-    as_approved = plan.hash(proposal.policy_id, proposal.policy_version, proposal.replaces_hash or None)
+    as_approved = plan.hash(
+        proposal.policy_id, proposal.policy_version, proposal.replaces_hash or None, proposal.scope
+    )
     same_policy = (ruling.policy_id, ruling.policy_version) == (proposal.policy_id, proposal.policy_version)
     if same_policy and verdict.decision == Decision.REQUIRE_APPROVAL:
         same_policy = origin.panel(verdict) == (proposal.approvers, proposal.quorum)

@@ -52,7 +52,7 @@ def _edited(proposal: Proposal, changes: Mapping[str, Any], target: str | None) 
         raise Conflict(
             f"The web process does not know the tool {proposal.tool}. List its module in BIDE_FLOWS."
         )
-    if (plan.target, plan.arguments.digests) == (old.target, old.arguments.digests):
+    if (plan.target, plan.arguments.digests()) == (old.target, old.arguments.digests()):
         raise Invalid("arguments", "nothing has changed")
     return plan
 

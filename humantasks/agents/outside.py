@@ -21,7 +21,7 @@ from humantasks.agents.models import Execution, Proposal
 from humantasks.agents.plans import RISKS, Plan
 from humantasks.agents.proposing import Origin, Place, open_round, propose, stored_terms
 from humantasks.agents.showing import Standing, last_round, standing
-from humantasks.agents.tools import Terms, ToolRefused, find_tool
+from humantasks.agents.tools import TOOLS, Terms, ToolRefused
 from recovery.access import Caller
 from recovery.claims import Claim
 from recovery.durations import Duration, parse_duration
@@ -111,10 +111,12 @@ follow.internal = True
 
 def _at_least_as_marked(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
     """An agent cannot understate a tool that is marked here, or choose its own approvers for it."""
-    tool = find_tool(plan.tool)
-    if tool is None:
+    tools = [tool for _, tool in sorted(TOOLS.get(plan.tool, {}).items())]  # modules may share a name
+    if not tools:
         return plan, terms
-    secret = plan.arguments.secret | (tool.secret & set(plan.arguments.values))
+    tool = max(tools, key=lambda one: (RISKS.index(one.risk), one.terms.quorum))
+    marked = {name for one in tools for name in one.secret}
+    secret = plan.arguments.secret | (marked & set(plan.arguments.values))
     risk = max(plan.risk, tool.risk, key=RISKS.index)
     return (
         replace(plan, risk=risk, arguments=replace(plan.arguments, secret=secret)),
@@ -147,7 +149,8 @@ def propose_call(
     before = _own(caller, caller.find(Proposal.objects.all(), replaces)) if replaces else None
     named = None if session is None else digest(f"{owner} {checked_text(session, 'session')}")
     scope = named or (before.scope if before else str(new_id()))
-    _lock_scope(scope)
+    for name in sorted({scope, before.scope if before else scope}):  # two sessions may replace one proposal
+        _lock_scope(name)
 
     run = start_run(follow, request, workspace=caller.workspace, key=run_key, started_by=caller.user.pk)
     if not run.created:

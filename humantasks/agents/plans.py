@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, get_args
 
 import rfc8785
 from django.utils.crypto import salted_hmac
 
+from humantasks.agents.legible import unseen
 from recovery.errors import Invalid
 from recovery.values import JSON, checked_text
 
@@ -28,7 +28,7 @@ _EXACT = 2**53 - 1  # RFC 8785 has no whole number beyond this
 def tool_name(text: Any) -> str:
     """One spelling, so that `Send Mail` cannot slip past a rule for `send_mail`."""
     name = "_".join(unicodedata.normalize("NFKC", checked_text(text, "tool", MAX_TOOL)).casefold().split())
-    if not re.fullmatch(r"[\w.:/-]+", name):
+    if not re.fullmatch(r"[\w.:/-]+", name) or unseen(name):  # some letters draw nothing
         raise Invalid("tool", "a tool's name can hold only letters, digits and _ . : / -")
     return checked_text(name, "tool", MAX_TOOL)
 
@@ -70,11 +70,10 @@ class Arguments:
     def masked(self) -> dict[str, Any]:
         return {name: MASK if name in self.secret else value for name, value in self.values.items()}
 
-    @cached_property
-    def digests(self) -> dict[str, str]:
-        """A secret's digest is keyed, or a short secret could be guessed from it."""
+    def digests(self, scope: str = "") -> dict[str, str]:
+        """A secret's is keyed, and differs by scope, or anyone could propose guesses and compare."""
         return {
-            name: salted_hmac("bide.argument", _canonical(value), algorithm="sha256").hexdigest()
+            name: salted_hmac(f"bide.argument {scope}", _canonical(value), algorithm="sha256").hexdigest()
             if name in self.secret
             else hashlib.sha256(_canonical(value)).hexdigest()
             for name, value in self.values.items()
@@ -88,13 +87,13 @@ class Plan:
     risk: Risk
     arguments: Arguments
 
-    def hash(self, policy_id: str, policy_version: int, replaces: str | None) -> str:
+    def hash(self, policy_id: str, policy_version: int, replaces: str | None, scope: str = "") -> str:
         """`replaces` is the hash of the proposal before, so that no second try shares the first's."""
         document: dict[str, Any] = {
             "tool": self.tool,
             "target": self.target,
             "risk": self.risk,
-            "arguments": self.arguments.digests,
+            "arguments": self.arguments.digests(scope),
             "policy": {"id": policy_id, "version": policy_version},
             "replaces": replaces,
         }

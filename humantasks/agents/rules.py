@@ -95,7 +95,10 @@ class Limit:
         text = value if isinstance(value, str) else json.dumps(value)
         if self.test.endswith("matches"):
             # `*@example.com` must not vouch for "thief@elsewhere.org, ann@example.com".
-            answers = {matches_any(part, self.operands) for part in [text, *re.findall(r"[^,;\r\n]+", text)]}
+            parts = re.findall(r"[^,;\r\n]+", text)
+            if text.count("@") > 1:  # whatever stands between the addresses
+                parts += re.findall(r"[^@\s,;]*@[^@\s,;]*", text)
+            answers = {matches_any(part, self.operands) for part in [text, *parts]}
             if len(answers) > 1:
                 return None
             found = answers.pop()

@@ -14,6 +14,10 @@ from pydantic import BaseModel
 from humantasks.agents.legible import marked_up, unseen, written
 from humantasks.agents.models import Proposal, Round
 from humantasks.agents.plans import MASK
+from humantasks.models import Task
+from humantasks.people import may_read
+from recovery.access import Caller
+from recovery.models import Role
 from recovery.models.runs import FINISHED, CallState
 from recovery.values import shown
 
@@ -91,14 +95,16 @@ class ProposalItem(BaseModel):
 
 
 class ProposalOut(ProposalItem):
-    arguments: dict[str, Any]
-    digests: dict[str, str]
+    """`arguments`, `digests`, `feedback` and `result` are null for those whom it does not concern."""
+
+    arguments: dict[str, Any] | None
+    digests: dict[str, str] | None
     changed: list[str]
     reason: str
     approvers: list[str]
     quorum: int
     decided_by: str | None
-    feedback: str
+    feedback: str | None
     edited_by: str | None
     result: Any
 
@@ -135,6 +141,17 @@ def show_proposal(proposal: Proposal) -> ProposalOut:
         edited_by=proposal.edited_by or None,
         result=shown(proposal.execution.call.result) if hasattr(proposal, "execution") else None,
     )
+
+
+def show_proposal_to(who: Caller, proposal: Proposal) -> ProposalOut:
+    """No more than its task would show them."""
+    whole = show_proposal(proposal)
+    if task := Task.objects.filter(id=whole.task_id).first():
+        concerned = may_read(who.user, task)
+    else:
+        concerned = who.role == Role.ADMIN or proposal.run.started_by_id == who.user.pk
+    withheld = [] if concerned else ["arguments", "digests", "feedback", "result"]
+    return whole.model_copy(update=dict.fromkeys(withheld))
 
 
 def predecessor(proposal: Proposal) -> Proposal | None:

@@ -161,9 +161,33 @@ def test_an_idempotency_key_gives_the_same_proposal_or_a_conflict(flows, bot, an
     assert propose(ann, idempotency_key="k")["id"] != first.json()["id"]
 
 
-def test_an_agent_cannot_understate_a_tool_that_is_marked_here(flows, bot):
+def test_a_secret_cannot_be_found_by_proposing_guesses(flows, api, bot):
+    made, guess = propose(bot, session="s"), propose(api("eve"), session="s")
+    assert made["digests"]["cents"] == guess["digests"]["cents"]
+    assert made["digests"]["card"] != guess["digests"]["card"] and made["plan_hash"] != guess["plan_hash"]
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_proposal_shows_no_more_than_its_task_would(flows, api, bot, ann, allowed):
+    profile({"decision": "allow" if allowed else "require_approval"})
+    path = f"/proposals/{propose(bot)['id']}"
+    readers = [bot, api("root", role="admin"), ann]
+    assert [bool(one.get(path).json()["arguments"]) for one in readers] == [True, True, not allowed]
+    seen = api("eve").get(path).json()
+    assert seen["tool"] == "refund"
+    assert [seen[name] for name in ("arguments", "digests", "feedback", "result")] == [None] * 4
+
+
+@pytest.mark.parametrize("namesake", [False, True])
+def test_an_agent_cannot_understate_a_tool_that_is_marked_here(flows, bot, namesake):
     @bide.tool(risk="critical", approvers="group:treasury", secret=["card"])
     def wire(card: str) -> None: ...
+
+    def other() -> None: ...
+
+    if namesake:
+        other.__module__ = "elsewhere"
+        bide.tool(name="wire", risk="low")(other)
 
     made = propose(bot, tool="WIRE", risk="low", approvers="user:friend", secret=[])
     assert (made["risk"], made["approvers"], made["arguments"]["card"]) == (
@@ -177,6 +201,7 @@ def test_an_agent_cannot_understate_a_tool_that_is_marked_here(flows, bot):
     "wrong",
     [
         {"tool": ""},
+        {"tool": "refund\u3164"},
         {"risk": "none"},
         {"target": "\x00"},
         {"secret": ["pin"]},
@@ -209,3 +234,10 @@ def test_one_of_many_racing_requests_wins(transactional_db, bot):
     same = at_once(*[lambda: propose(Api(bot.user), idempotency_key="k")] * 4)
     assert len({one["id"] for one in same}) == 1
     assert Proposal.objects.filter(execution__isnull=False).count() == 6
+
+
+def test_one_of_many_sessions_replaces_a_proposal(transactional_db, bot):
+    profile({"decision": "deny"})
+    body = REFUND | {"replaces": propose(bot)["id"]}
+    tries = (lambda n=n: Api(bot.user).post("/proposals", body | {"session": f"s{n}"}) for n in range(4))
+    assert sorted(response.status_code for response in at_once(*tries)) == [201, 409, 409, 409]

@@ -96,7 +96,7 @@ def test_the_hash_is_that_of_the_documented_text_and_covers_every_part():
 
 
 def test_a_secret_cannot_be_guessed_from_its_digest():
-    assert Arguments.of({"pin": 1234}, ["pin"]).digests != Arguments.of({"pin": 1234}).digests
+    assert Arguments.of({"pin": 1234}, ["pin"]).digests() != Arguments.of({"pin": 1234}).digests()
 
 
 @pytest.mark.parametrize(
