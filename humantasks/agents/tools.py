@@ -226,8 +226,7 @@ def tool(
             terms=Terms(approvers, quorum, patience, self_approval),
         )
         TOOLS.setdefault(made.name, {})[function.__module__] = made
-        other = EFFECT_STEPS.get(made.name, made)
-        EFFECT_STEPS[made.name] = made if other and other.function.__module__ == function.__module__ else None
+        EFFECT_STEPS[made.full_name] = made
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

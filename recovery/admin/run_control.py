@@ -55,7 +55,7 @@ OPERATIONS = [
     Operation(
         "fork",
         "Fork",
-        "Start a new run that keeps this one's results up to a call. This run stays as it is.",
+        "Start a new run that keeps this one's results up to a call. This one can then no longer be retried.",
         _fork,
         offered=lambda run: "fork" in allowed_actions(run),
         form=ForkForm,
@@ -97,7 +97,7 @@ def _for_many(
     if "confirmed" in request.POST:
         tally = for_each((run.id for run in chosen), change)
         for run in chosen:
-            if run.id not in tally.refused:
+            if run.id in tally.done:
                 screen.log_change(request, run, verb)
         messages.success(request, f"{verb}: done for {len(tally.done)} of {len(chosen)}.")
         for reason in set(tally.refused.values()):

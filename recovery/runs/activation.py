@@ -161,7 +161,8 @@ def _succeed(replay: Replay, result: str) -> None:
             withdraw_waits(Call.objects.filter(run_id=lease.run_id))
 
     # A wait is still open here only if a deploy took it out of the code.
-    if any(record.state in (CallState.WAITING, CallState.READY) for record in replay.records.values()):
+    pending = (CallState.WAITING, CallState.READY, CallState.UNKNOWN)
+    if any(record.state in pending for record in replay.records.values()):
         finish_and_withdraw()
     else:
         finish()

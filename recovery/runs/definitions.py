@@ -23,8 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FLOWS: dict[str, "Flow[..., Any]"] = {}
-# To check a result that a reviewer gives. A name that two effects share maps to None.
-EFFECT_STEPS: dict[str, "Step | None"] = {}
+EFFECT_STEPS: dict[str, "Step"] = {}  # by full name, to check a result that a reviewer gives
 # Every step and effect by its full name, with the function that a flow calls.
 STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}
 POLICIES: dict[str, str] = {}  # each step's retries and timeout, for the policy version
@@ -268,8 +267,7 @@ def effect(
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         made = Step(function, name, Policy.of(retries, backoff, timeout), check)
-        other = EFFECT_STEPS.get(made.name, made)
-        EFFECT_STEPS[made.name] = made if other and other.function.__module__ == function.__module__ else None
+        EFFECT_STEPS[made.full_name] = made
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

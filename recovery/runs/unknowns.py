@@ -13,10 +13,10 @@ from recovery.models.runs import FINISHED, CallState, Status
 from recovery.runs import hot
 from recovery.runs.blocking import unblock
 from recovery.runs.context import key_of
-from recovery.runs.definitions import EFFECT_STEPS
+from recovery.runs.definitions import EFFECT_STEPS, FLOWS
 from recovery.runs.endings import end_run, run_stopped
 from recovery.runs.waits import lock_wait
-from recovery.values import JSON
+from recovery.values import JSON, Codec
 
 REDEEMED = "redeemed call"  # the name of an effect that an outside agent makes, and no worker
 
@@ -61,6 +61,14 @@ def _review_unchecked(run: Run, **_: Any) -> None:
             send_to_review(call, "Its run ended before its check could ask.")
 
 
+def _result_codec(call: Call) -> Codec:
+    """A call has only its effect's name. Where modules share it, the flow's own module is meant."""
+    named = [step for step in EFFECT_STEPS.values() if step.name == call.name]
+    flow = FLOWS.get(call.run.flow)
+    own = [step for step in named if flow and step.function.__module__ == flow.function.__module__]
+    return (own or named)[0].result if len(own or named) == 1 else JSON
+
+
 def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
     call = Call.objects.select_related("run").get(id=action.subject)
     over = call.run.status in FINISHED
@@ -71,11 +79,7 @@ def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
             end_run(call.run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
         return
     if resolution == "happened":
-        step = EFFECT_STEPS.get(call.name)
-        call.state, call.result = (
-            CallState.SUCCEEDED,
-            (step.result if step else JSON).encode(result, "result"),
-        )
+        call.state, call.result = CallState.SUCCEEDED, _result_codec(call).encode(result, "result")
     else:
         call.state = CallState.WITHDRAWN if over else CallState.READY
     call.settled_at, call.stop_reason = timezone.now(), ""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from recovery.deadlines.arming import arm, disarm
@@ -63,7 +63,11 @@ def expire_wait(wait_id: UUID) -> bool:
 
 def withdraw_waits(calls: QuerySet[Call]) -> None:
     """The caller holds the lock on their run."""
-    waits = dict(calls.filter(state__in=[CallState.WAITING, CallState.READY]).values_list("id", "kind"))
+    # An effect of unknown outcome stays for review. Any other blocked call is a wait like the rest.
+    pending = Q(state__in=[CallState.WAITING, CallState.READY]) | Q(state=CallState.UNKNOWN) & ~Q(
+        kind="effect"
+    )
+    waits = dict(calls.filter(pending).values_list("id", "kind"))
     if not waits:
         return
     Call.objects.filter(id__in=waits).update(state=CallState.WITHDRAWN, settled_at=timezone.now())
