@@ -25,6 +25,7 @@ globals().update(security_settings(_url, _service.hsts))
 
 # Room for a payload of 1 MiB even when every character is sent escaped.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a task's form may hold long lists
 
 
 def _database() -> dict[str, Any]:
