@@ -62,6 +62,15 @@ class _Server(MCPServer[Any]):
         hidden = set() if writing else {tool.__name__ for tool in mcp_tools.WRITE}
         return [tool for tool in await super().list_tools() if tool.name not in hidden]
 
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        """The SDK would drop an argument that it does not know, such as a quorum."""
+        for tool in await super().list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (stray := sorted(set(arguments) - set(known))):
+                takes = ", ".join(known) or "none"
+                raise ToolError(f"invalid: {name} has no argument {stray[0][:100]!r}. It takes: {takes}.")
+        return await super().call_tool(name, arguments, context)
+
 
 def _served(function: Callable[..., Any], *, writes: bool) -> Callable[..., Any]:
     """The tool as the SDK sees it: without its first parameter, which is whoever holds the key."""

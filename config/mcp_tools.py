@@ -13,7 +13,7 @@ from humantasks import shapes
 from humantasks.agents.api import ProposalIn, create_proposal
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import Risk
-from humantasks.agents.showing import ProposalOut, show_proposal
+from humantasks.agents.showing import ProposalOut, show_proposal, show_proposal_to
 from humantasks.models import Task
 from humantasks.standalone import TaskIn, create_task
 from recovery.access import Caller
@@ -87,7 +87,7 @@ def get_task(who: Caller, id: str) -> shapes.TaskOut:
 
 def get_proposal(who: Caller, id: str) -> ProposalOut:
     """Show a proposed call: whether it is approved, any feedback, and what has replaced it."""
-    return show_proposal(who.find(Proposal.objects.all(), id))
+    return show_proposal_to(who, who.find(Proposal.objects.all(), id))
 
 
 def search(who: Caller, query: str, repository: str | None = None, limit: Limit = 10) -> Found:

@@ -372,6 +372,13 @@ def test_calls_that_have_run_replay_with_no_query(flows, mark):
     assert counts[-1] <= counts[0] + 2
 
 
+def test_a_patch_after_an_approved_call_takes_the_new_path(flows, mark):
+    refund = mark()
+    run = flows.start(as_flow(lambda: [refund("A-17", 900), bide.patched("receipt")]))
+    flows.approve(run.task)
+    assert run.result == ["refunded 900", True]
+
+
 def test_a_fork_goes_on_past_a_call_that_was_edited(flows, ann, mark, paid):
     refund = mark()
     run = flows.start(as_flow(lambda: [refund("A-17", 900), refund("B-2", 5)]))

@@ -51,7 +51,10 @@ def test_the_server(cluster, ann):
     def post(**headers):
         request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
         return httpx2.post(
-            url, json=request, headers={"Accept": "application/json, text/event-stream", **headers}
+            url,
+            json=request,
+            timeout=60,
+            headers={"Accept": "application/json, text/event-stream", **headers},
         )
 
     assert post().status_code == post(Authorization="Bearer wrong").status_code == 401
@@ -91,7 +94,8 @@ def test_the_server(cluster, ann):
     assert [one["id"] for one in viewer("list_runs", status="cancelled")["items"]] == [run["id"]]
     assert [one["id"] for one in viewer("list_tasks", filter="open")["items"]] == [task["id"]]
     assert viewer("get_task", id=task["id"])["title"] == "MARKER?"
-    assert viewer("get_proposal", id=proposal["id"])["status"] == "approved"
+    seen = viewer("get_proposal", id=proposal["id"])
+    assert (seen["status"], seen["arguments"]) == ("approved", None)
     assert "goodwill" in [one["name"] for one in viewer("list_flows")["result"]]
     assert "not_found" in far("get_run", id=run["id"])
     assert "not_found" in far("cancel_run", id=task["run_id"], idempotency_key="x")
@@ -100,6 +104,7 @@ def test_the_server(cluster, ann):
     assert [hit["path"] for hit in viewer("search", query="refund_order")["items"]] == ["refunds.py"]
     assert far("search", query="refund_order")["items"] == []
 
+    assert "no argument 'quorum'" in bot("propose_call", **call, quorum=2, idempotency_key="two")
     assert "did you mean goodwill" in bot("start_run", flow="goodwil", idempotency_key="typo")
     assert "MARKER" in bot("ask_human", title="Hm?", to="MARKER", idempotency_key="bad")
     assert "MARKER" not in web.log.read_text() and bot.user.key not in web.log.read_text()
