@@ -8,7 +8,7 @@ up: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m tests.support.prepare
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

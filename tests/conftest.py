@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -20,6 +21,10 @@ hypothesis.load_profile("seeded")
 
 # Playwright keeps an event loop in the test's thread, which Django would take for async code.
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk all that the test modules imported
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,8 @@ class SecondsField(forms.CharField):
 
 class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
     channel = forms.ChoiceField(
-        choices=lambda: [(name, channel.label) for name, channel in channels().items()],
+        choices=lambda: sorted((name, channel.label) for name, channel in channels().items()),
+        initial="email",
         widget=widgets.UnfoldAdminSelectWidget,
     )
     delay_seconds = SecondsField(

@@ -19,6 +19,7 @@ from humantasks.agents.models import Execution, Proposal, Round
 from humantasks.agents.plans import Arguments, Plan
 from humantasks.agents.proposing import Origin, Place, open_round, propose, stored_terms
 from humantasks.agents.tools import Tool, ToolRefused
+from humantasks.people import starters
 from recovery.errors import Invalid, storable
 from recovery.models import Call, Run
 from recovery.models.runs import CallState
@@ -104,9 +105,8 @@ class _ToolCall:
 
     def _origin(self) -> Origin:
         lease, terms = self.replay.lease, self.tool.terms
-        starters = Run.objects.values_list("started_by", flat=True)
-        starter = None if terms.self_approval else starters.get(id=lease.run_id)
-        stored = stored_terms(terms, [] if starter is None else [starter])
+        barred = [] if terms.self_approval else starters(Run.objects.get(id=lease.run_id))
+        stored = stored_terms(terms, list(dict.fromkeys(one for one in barred if one is not None)))
         module = self.tool.function.__module__
         return Origin(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
 

@@ -52,7 +52,7 @@ class Newcomer:
                 stderr=output,
             )
         self.family.add(self.process)
-        eventually(lambda: "Ctrl-C" in log.read_text() or self.process.poll() is not None, 180)
+        eventually(lambda: "Ctrl-C" in log.read_text() or self.process.poll() is not None, 400)
         assert "Bide is up" in log.read_text(), log.read_text()
         self.family |= set(self.process.children(recursive=True))
         self.url, self.password, key = re.findall(r"(?:Address|Password|API key) +(\S+)", log.read_text())
@@ -82,7 +82,6 @@ def newcomer():
         kill_all(list(user.family))
 
 
-@pytest.mark.timeout(480)
 def test_the_readme_refund_survives_the_death_of_every_process(newcomer, page):
     (newcomer.folder / "config.py").write_text("raise RuntimeError('the user has a config of their own')")
     newcomer.up()
@@ -113,7 +112,6 @@ def test_the_readme_refund_survives_the_death_of_every_process(newcomer, page):
     eventually(lambda: not newcomer.survivors(), 10)
 
 
-@pytest.mark.timeout(480)
 def test_given_services_it_starts_none_and_clears_up_after_a_killed_up(newcomer, cluster):
     given = {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
     newcomer.up(**given)

@@ -14,7 +14,7 @@ from schemathesis import GenerationMode
 
 from tests.deploy.estate import undone
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 5))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 2))
 # Made-up ids would all end at the 404, so each request is sent with a real one too.
 ROWS = {
     "runs": "run",

@@ -25,20 +25,20 @@ def test_the_timeline_draws_steps_retries_waits_children_and_segments(root, flow
         if failures:
             raise failures.pop()
 
-    ship = bide.flow(name="ship")(lambda: bide.sleep("1h"))
+    ship = bide.flow(name="send_off")(lambda: bide.sleep("1h"))
     run = flows.start(
         as_flow(lambda: [fetch(), bide.child(ship), bide.ask("Go?", to="group:finance", timeout="2d")])
     )
     flows.advance("2h")
     response = root.get(page_url(run.row))
     lanes = lanes_of(response)
-    assert list(lanes) == ["On a worker", "fetch", "ship", "ask"]
+    assert list(lanes) == ["On a worker", "fetch", "send_off", "ask"]
     assert len(lanes["On a worker"].bars) == run.row.segments.count() == 4
     assert [bar.tone for bar in lanes["fetch"].bars] == ["idle", "bad", "bad", "good"]
     assert "3 attempts" in lanes["fetch"].outcome
-    assert lanes["ship"].url == page_url(Run.objects.get(flow="ship"))
+    assert lanes["send_off"].url == page_url(Run.objects.get(flow="send_off"))
     assert lanes["ask"].url == page_url(run.task)
-    assert {lanes["ship"].url, lanes["ask"].url} <= set(links(response))
+    assert {lanes["send_off"].url, lanes["ask"].url} <= set(links(response))
     assert [bar.tone for bar in lanes["ask"].bars] == ["warm", "ahead"]
     starts = [float(lane.bars[0].x) for lane in lanes.values()]
     assert starts == sorted(starts)

@@ -97,11 +97,12 @@ def test_one_workspaces_flood_does_not_starve_another(flows, job, order):
     assert order.index("quiet") <= 1
 
 
-def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order):
+def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order, monkeypatch):
+    monkeypatch.setattr("recovery.control.admission._CALLED_AT_ONCE", 3)
     flow = job()
     parked = flows.start(flow, {"name": "old"})
     control_flow("default", "job", paused=True)
-    new = [flows.start(flow, {"name": str(n)}) for n in range(120)]  # more than are called at once
+    new = [flows.start(flow, {"name": str(n)}) for n in range(8)]  # more than are called at once
     flows.signal("old")
     assert (order, parked.reason) == (["old"], "It is held back because the flow job is paused.")
     control_flow("default", "job", paused=False)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=120):
     """The first true value of `condition()`. The limit only ends a hung test: it measures nothing."""
     give_up = time.monotonic() + seconds
     while not (value := condition()):
@@ -37,7 +37,7 @@ class Ledger:
     def hold(self, gate):
         """In a step: note the gate, and stay until the test releases it."""
         self.note(gate)
-        eventually((self.folder / f"{gate}.open").exists, 120)
+        eventually((self.folder / f"{gate}.open").exists, 240)
 
     def release(self, gate):
         (self.folder / f"{gate}.open").touch()

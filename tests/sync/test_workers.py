@@ -6,6 +6,7 @@ from functools import partial
 from django.db import connection
 
 import bide
+from config.demo.repositories import search_when_indexed
 from recovery.deadlines.firing import fire
 from recovery.models import Deadline
 from sync import canary, repositories
@@ -35,8 +36,7 @@ def test_a_restart_keeps_the_streak_and_a_repair_wakes_the_waiting_run(
     provider.fail()
     worker = start_worker()
     repo = Tracked(None, repositories.add_repository("default", "handbook", str(origin.path)).id)
-    waiting = bide.flow(name="search_when_indexed")(lambda repo, query, revision: None)
-    run = bide.start(waiting, {"repo": "handbook", "query": "needle", "revision": revision})
+    run = bide.start(search_when_indexed, {"repo": "handbook", "query": "needle", "revision": revision})
     eventually(lambda: repo.recovery_state == "recovery-probe-backoff" and IndexWait.objects.exists())
     worker.stop()
     unrecovered, probes = repo.next_due_at, canary.open_episode().attempts

@@ -188,10 +188,7 @@ def test_cancel_ends_the_descendants_of_a_killed_runner(blocked, flows, by_actio
     assert not blocked.run.row.actions.filter(state="open").exists() and not blocked.root.path.exists()
 
 
-@pytest.mark.parametrize("resolution", ["restart", "cancel"])
-def test_a_blocked_launch_that_lost_a_race_neither_starts_again_nor_ends_the_run(
-    flows, folder, ledger, resolution
-):
+def test_a_blocked_launch_that_lost_a_race_is_ended_with_its_action(flows, folder, ledger):
     def held():
         return bide.launch(["sh", "-c", f"{STARTED}; {HOLD}"], env={"LEDGER": ledger.folder})
 
@@ -201,8 +198,6 @@ def test_a_blocked_launch_that_lost_a_race_neither_starts_again_nor_ends_the_run
         kill_runner(launch)
     flows.advance("16s")
     flows.resolve(run, "record_result", 0)
-    if run.row.actions.filter(state="open").exists():
-        flows.resolve(run, resolution)
     assert sorted(Launch.objects.values_list("state", flat=True)) == ["cancelled", "exited"]
     assert (run.status, list(folder.iterdir())) == ("waiting", [])
     assert not run.row.actions.filter(state="open").exists()
