@@ -146,7 +146,7 @@ def show_proposal(proposal: Proposal) -> ProposalOut:
 def show_proposal_to(who: Caller, proposal: Proposal) -> ProposalOut:
     """No more than its task would show them."""
     whole = show_proposal(proposal)
-    if task := Task.objects.filter(id=whole.task_id).first():
+    if whole.task_id and (task := Task.objects.filter(id=whole.task_id).first()):
         concerned = may_read(who.user, task)
     else:
         concerned = who.role == Role.ADMIN or proposal.run.started_by_id == who.user.pk

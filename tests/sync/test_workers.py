@@ -60,7 +60,7 @@ def test_a_restart_keeps_the_streak_and_a_repair_wakes_the_waiting_run(
     worker.kill()
     provider.repair()
     start_worker()
-    assert [hit["path"] for hit in run.result(120)] == ["a"]
+    assert [hit.path for hit in run.result(120)] == ["a"]
     assert (repo.status, repo.last_synced_at < unrecovered) == ("ok", True)
 
 
