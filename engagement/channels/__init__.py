@@ -56,8 +56,12 @@ class Channel:
         raise NotImplementedError
 
     def recipient(self, text: str, workspace: str) -> str:
-        """The recipient as it is stored. Raises `Invalid` for one that could never be reached."""
+        """The recipient in its one spelling. Raises `Invalid` for one that could never be reached."""
         return text
+
+    def sealed(self, recipient: str) -> str:
+        """What the outbox keeps of the recipient, and so what `send` finds on the message."""
+        return recipient
 
     def server(self, recipient: str, workspace: str) -> str:
         """Messages with the same server share one limit on sends in flight."""

@@ -12,8 +12,11 @@ from engagement.channels.http import judge_failure, retry_after
 from engagement.conf import conf
 from engagement.endpoints import callbacks, checked_url, host_of
 from engagement.models import Endpoint, Message
+from recovery.encryption import decrypt, encrypt
 from recovery.errors import Invalid
 from recovery.outbound import session_for
+
+_SEALED = "sealed://"
 
 
 def signed_headers(secrets: list[str], id: str, at: datetime, body: str) -> dict[str, str]:
@@ -29,6 +32,11 @@ def _is_url(recipient: str) -> bool:
     return "://" in recipient
 
 
+def _unsealed(url: str) -> str:
+    """Earlier releases stored it as it was given."""
+    return decrypt(url.rpartition("/")[2]) if url.startswith(_SEALED) else url
+
+
 @register
 class WebhookChannel(Channel):
     name = "webhook"
@@ -40,6 +48,10 @@ class WebhookChannel(Channel):
         if not Endpoint.objects.filter(workspace_id=workspace, name=text).exclude(url="").exists():
             raise Invalid("to", "no webhook endpoint has this name: add it in the admin")
         return text
+
+    def sealed(self, recipient: str) -> str:
+        """A one-off URL often holds a token. Its host stays readable, so that masking needs no key."""
+        return f"{_SEALED}{host_of(recipient)}/{encrypt(recipient)}" if _is_url(recipient) else recipient
 
     def server(self, recipient: str, workspace: str) -> str:
         if _is_url(recipient):
@@ -60,7 +72,7 @@ class WebhookChannel(Channel):
         endpoint = callbacks(message.workspace_id) if one_off else named.first()
         if endpoint is None or not endpoint.enabled:
             return Refused("Its endpoint has been switched off or deleted.")
-        url, body = message.recipient if one_off else endpoint.url, _body(message)
+        url, body = _unsealed(message.recipient) if one_off else endpoint.url, _body(message)
         headers = signed_headers(endpoint.secrets, f"msg_{message.id.hex}", timezone.now(), body)
         try:
             with session_for(url, conf().send_timeout.total_seconds()) as session:

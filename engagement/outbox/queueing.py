@@ -77,7 +77,7 @@ def queue(
     message = Message(
         workspace_id=workspace,
         channel=channel,
-        recipient=recipient,
+        recipient=way.sealed(recipient),
         address_hash=_hash(channel, recipient),
         server=f"{channel} {way.server(recipient, workspace)}".strip()[:255],
         stored=content.stored(confidential),

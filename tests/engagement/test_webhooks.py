@@ -6,10 +6,12 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 import bide
+from engagement.channels import find_channel
 from engagement.channels.webhook import signed_headers
 from engagement.endpoints import callbacks, rotate_secret
-from engagement.models import Endpoint, Send
+from engagement.models import Endpoint, Message, Send
 from engagement.outbox.queueing import queue
+from recovery.rotation import reencrypt
 from tests.engagement.helpers import fresh
 from tests.support.receiver import HANG_UP, Reply
 
@@ -78,12 +80,32 @@ def test_gone_switches_the_endpoint_off(flows, receiver, endpoint):
     assert (Endpoint.objects.get().enabled, len(receiver.requests)) == (False, 1)
 
 
-def test_a_one_off_url_gets_its_payload_signed_and_stays_out_of_the_log(flows, receiver):
+def test_a_one_off_url_gets_its_payload_signed_and_is_stored_encrypted(flows, receiver):
     queue("webhook", f"{receiver.url}/back?token=s3cret", payload={"type": "task.completed"})
     flows.settle()
-    [got] = receiver.requests
+    [got] = receiver.at("/back?token=s3cret")
     assert Webhook(callbacks("default").secret).verify(got.body, got.headers) == {"type": "task.completed"}
-    assert "s3cret" not in str(Send.objects.values().get())
+    assert "s3cret" not in str([*Send.objects.values(), *Message.objects.values()])
+    assert find_channel("webhook").mask(Message.objects.get().recipient) == f"{receiver.host}/***"
+
+
+def test_a_one_off_url_that_was_stored_in_clear_is_still_sent(flows, receiver):
+    queue("webhook", f"{receiver.url}/old", "Hi")
+    Message.objects.update(recipient=f"{receiver.url}/old")
+    flows.settle()
+    assert len(receiver.at("/old")) == 1
+
+
+def test_a_one_off_url_waits_for_a_lost_key_and_follows_a_rotation(flows, receiver, settings):
+    message = queue("webhook", f"{receiver.url}/back", "Hi")
+    old, settings.SECRET_KEY = settings.SECRET_KEY, "another"
+    flows.settle()
+    assert (fresh(message).state, "BIDE_ENCRYPTION_KEYS" in fresh(message).last_error) == ("scheduled", True)
+    settings.SECRET_KEY_FALLBACKS = [old]
+    reencrypt()
+    settings.SECRET_KEY_FALLBACKS = []
+    flows.advance("1m")
+    assert len(receiver.at("/back")) == 1
 
 
 def test_a_private_address_is_refused_unless_it_is_listed(flows, receiver, endpoint, settings):
