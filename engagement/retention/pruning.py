@@ -70,8 +70,8 @@ def prune_once(table: Table) -> Pass:
         if table is COOLDOWNS:
             _warn_of_long_cooldowns()
         for _ in range(BATCHES):
-            deleted = _delete_batch(table)
-            done.deleted, done.more = done.deleted + deleted, deleted == BATCH
+            deleted, done.more = _delete_batch(table)
+            done.deleted += deleted
             if not done.more or draining():
                 break
     except Exception as error:
@@ -91,14 +91,18 @@ def next_batch(table: Table, retention: Retention) -> QuerySet[Any]:
 
 
 @transaction.atomic
-def _delete_batch(table: Table) -> int:
+def _delete_batch(table: Table) -> tuple[int, bool]:
+    """How many rows went, and whether there may be more."""
     with connection.cursor() as cursor:
         cursor.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'; SET LOCAL jit = off")
     # The horizon is read for each batch, so lengthening it stops a prune that is under way.
     keys = list(next_batch(table, Retention.current()))
+    more = len(keys) == BATCH
+    while len(keys) > 1 and table.heavy(keys):
+        keys, more = keys[: len(keys) // 2], True
     if keys:
         table.remove(keys)
-    return len(keys)
+    return len(keys), more
 
 
 def _warn_of_long_cooldowns() -> None:

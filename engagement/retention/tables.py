@@ -20,6 +20,7 @@ from recovery.runners.models import Launch
 from recovery.transfers.models import Publication
 
 RUNS_SETTING = "finished_runs_retain_days"
+MOST_CALLS = 10_000  # in one batch of runs
 TABLES: dict[str, "Table"] = {}
 
 
@@ -34,6 +35,7 @@ class Table:
     setting: str
     reviewed: bool = True  # whether evidence and recovery actions can name its rows
     spared: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
+    heavy: Callable[[list[Any]], bool] = lambda keys: False  # whether too much would go with these at once
 
     def __post_init__(self) -> None:
         TABLES[self.name] = self
@@ -116,6 +118,11 @@ def _heads_a_chain(horizon: datetime) -> Q:
     return Q(Exists(later.exclude(finished_at__lt=horizon)))
 
 
+def _long_histories(runs: list[Any]) -> bool:
+    """Django loads the key of every call that it deletes."""
+    return Call.objects.filter(run__in=runs)[MOST_CALLS:].exists()
+
+
 SENDS = Table(
     "engagement_sends", "Every row.", Send.objects.all, "created_at", "engagement_sends_retain_days", False
 )
@@ -142,6 +149,7 @@ RUNS = Table(
     "finished_at",
     RUNS_SETTING,
     spared=_heads_a_chain,
+    heavy=_long_histories,
 )
 with_finished_runs(
     Publication._meta.db_table, "Finished file transfers.", Publication.objects.all, "finished_at"

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 import bide
 from engagement.models import Retention
+from engagement.retention import tables
 from engagement.retention.pruning import prune_once
 from engagement.retention.tables import RUNS
 from humantasks.agents.models import Execution, Proposal, Round
@@ -89,6 +90,21 @@ def test_a_fork_or_a_compensation_outlives_its_source():
     assert pruned() == 0
     review.close(source.id, "seen")
     assert pruned() + pruned() == 3
+
+
+def test_a_batch_holds_fewer_runs_when_their_histories_are_long(monkeypatch):
+    monkeypatch.setattr(tables, "MOST_CALLS", 4)
+    for calls in (2, 2, 2, 2, 9):
+        run = old_run()
+        Call.objects.bulk_create(Call(run=run, count=n + 1, state="withdrawn") for n in range(calls))
+    batches, remove = [], tables.Table.remove
+
+    def noted(table, keys):
+        batches.append(Call.objects.filter(run__in=keys).count())
+        remove(table, keys)
+
+    monkeypatch.setattr(tables.Table, "remove", noted)
+    assert (pruned(), batches, Call.objects.count()) == (5, [4, 2, 2, 9], 0)
 
 
 def test_a_run_stays_until_its_sandbox_is_cleaned_up():
