@@ -16,7 +16,7 @@ from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 
 MOST_EXPORTED = 200_000
 
-TONES.update(sent="good", scheduled="busy", sending="busy", suppressed="warm", held="warm")
+TONES.update(suppressed="warm", held="warm")
 
 
 @dataclass

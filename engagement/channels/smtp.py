@@ -4,6 +4,7 @@ import re
 import smtplib
 import threading
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
 
 from django.core.mail import EmailMessage
@@ -36,7 +37,7 @@ def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
 def send(backend: Any, mail: EmailMessage) -> Result:
     """`backend` is Django's SMTP backend. Its connection is kept for this thread's next message."""
     try:
-        sender, recipient = (sanitize_address(text, "utf-8") for text in (mail.from_email, mail.to[0]))
+        sender, recipient = _sender(mail.from_email), mail.to[0]  # the recipient is bare ASCII already
         data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
     except ValueError as error:
         return NotSent(f"The mail could not be put together ({type(error).__name__}). Check BIDE_EMAIL_FROM.")
@@ -47,6 +48,11 @@ def send(backend: Any, mail: EmailMessage) -> Result:
     if not isinstance(result, Sent):
         hang_up()
     return result
+
+
+@lru_cache(maxsize=1)
+def _sender(text: str) -> str:
+    return sanitize_address(text, "utf-8")
 
 
 def _converse(backend: Any, sender: str, recipient: str, data: bytes) -> Result:

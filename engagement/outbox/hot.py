@@ -1,7 +1,9 @@
 """The callers of outbox.sql."""
 
 import json
+from typing import Any
 
+from django.db import DEFAULT_DB_ALIAS
 from django.utils import timezone
 
 from engagement import metrics
@@ -31,9 +33,13 @@ def hand_over(sent: Message, claim: Claim, expiry: Kind) -> tuple[Message, Claim
         " ".join(metrics.ENDED.closed([sent.channel, State.SENT])),
         *(now, attempt_id, expires, Plan.of(expiry, expires, lazy=True).as_json(), *_limits()),
     ]
-    function = statements.full_name("outbox_hand_over")
-    call = f"SELECT (o_message).*, o_room FROM {function}({', '.join(['%s'] * len(arguments))})"
-    for message in Message.objects.raw(call, arguments):
-        has_room = message.o_room  # type: ignore[attr-defined]
+    for saved, has_room in statements.call("outbox_hand_over", *arguments):
+        message = _message(json.loads(saved))
         return message, Claim(message.id, attempt_id, message.workspace_id, claim.lasts), has_room
     return None
+
+
+def _message(row: dict[str, Any]) -> Message:
+    """A raw queryset would do this too, at the cost of sending a mail."""
+    values = {field.attname: field.to_python(row[field.attname]) for field in Message._meta.fields}
+    return Message.from_db(DEFAULT_DB_ALIAS, list(values), list(values.values()))

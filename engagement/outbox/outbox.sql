@@ -10,6 +10,11 @@ BEGIN
     );
 END $$;
 
+CREATE OR REPLACE FUNCTION @outbox_is_stale(p_id uuid, p_token uuid) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.send' AND key = p_id::text AND token = p_token);
+END $$;
+
 -- True if the deadline needs no handler: it is stale, or its message has no room and now waits in line.
 CREATE OR REPLACE FUNCTION @outbox_stand_in_line(
     p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_per_recipient int
@@ -19,7 +24,7 @@ DECLARE
     flying text[];
     is_full boolean;
 BEGIN
-    IF NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.send' AND key = p_id::text AND token = p_token) THEN
+    IF @outbox_is_stale(p_id, p_token) THEN
         RETURN true;
     END IF;
     SELECT server, address_hash, due_at INTO m FROM engagement_outbox WHERE id = p_id AND state = 'scheduled';
@@ -27,22 +32,28 @@ BEGIN
         RETURN false;
     END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended('bide line ' || m.server, 0));
+    IF @outbox_is_stale(p_id, p_token) THEN  -- whoever had the lock may have put it in line
+        RETURN true;
+    END IF;
     flying := @outbox_in_flight(m.server, p_id);
     is_full := cardinality(flying) >= p_per_server;
     IF NOT is_full AND cardinality(array_positions(flying, m.address_hash::text)) < p_per_recipient THEN
         RETURN false;
     END IF;
-    -- Those just behind it would find the same, so they are spared the trip through Redis.
+    -- Those behind it would find the same, so they are spared the trip through Redis. A rearm enqueues
+    -- faster than workers take, so a short reach would always find that it had been there first.
     DELETE FROM bide_deadline WHERE id = ANY (ARRAY(
-        SELECT id FROM bide_deadline
-        WHERE kind = 'outbox.send' AND due_at <= p_now AND key = ANY (p_id::text || ARRAY(
-            SELECT behind.id::text FROM (
+        SELECT own.id FROM unnest(p_id || ARRAY(
+            SELECT behind.id FROM (
                 SELECT id, address_hash FROM engagement_outbox
                 WHERE server = m.server AND state = 'scheduled' AND due_at BETWEEN m.due_at AND p_now
-                ORDER BY due_at LIMIT 1000
+                ORDER BY due_at LIMIT CASE WHEN is_full THEN 20000 ELSE 1000 END
             ) behind WHERE is_full OR behind.address_hash = m.address_hash
-        ))
-        FOR UPDATE SKIP LOCKED
+        )) message
+        CROSS JOIN LATERAL (  -- one probe each: given a list of keys, the planner compares it with every row
+            SELECT id, due_at FROM bide_deadline WHERE kind = 'outbox.send' AND key = message::text
+            FOR UPDATE SKIP LOCKED
+        ) own WHERE own.due_at <= p_now
     ));
     RETURN true;
 END $$;
@@ -51,7 +62,8 @@ END $$;
 CREATE OR REPLACE FUNCTION @outbox_hand_over(
     p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
     p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
-) RETURNS TABLE (o_message engagement_outbox, o_room boolean) LANGUAGE bounded SET enable_bitmapscan = off AS $$
+) RETURNS TABLE (o_message text, o_room boolean)
+LANGUAGE bounded SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     line text;
     flying text[];
@@ -80,7 +92,7 @@ BEGIN
     UPDATE engagement_outbox
     SET state = 'sending', attempts = attempts + 1, attempt_id = p_next_attempt, heartbeat_at = p_now,
         claim_expires_at = p_expires
-    WHERE id = following.id RETURNING * INTO o_message;
+    WHERE id = following.id RETURNING to_json(engagement_outbox) INTO o_message;
     DELETE FROM bide_deadline WHERE kind = 'outbox.claim' AND key = p_id::text;
     DELETE FROM bide_deadline WHERE kind = 'outbox.send' AND key = following.id::text;
     PERFORM @arm(p_expiry, following.id::text, following.workspace_id), @count('bide_outbox_ended', p_labels, 1);

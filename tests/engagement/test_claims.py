@@ -1,7 +1,6 @@
 """Senders that race, stall and die."""
 
 import threading
-import time
 from datetime import timedelta
 
 import pytest
@@ -18,6 +17,7 @@ from engagement.suppressions import suppress
 from recovery import actions
 from recovery.models import Deadline, Evidence, RecoveryAction
 from tests.engagement.helpers import breaches, counted, firing, fresh
+from tests.support.ledger import eventually
 from tests.support.races import at_once
 
 
@@ -31,13 +31,6 @@ def claim(message):
     """Begin an attempt, as a worker that is then never heard from."""
     with transaction.atomic():
         return dispatch.SEND.handler(str(message.id)).args[0]
-
-
-def eventually(done):
-    give_up = time.monotonic() + 120
-    while not done():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
 
 
 def test_two_senders_released_together_send_one_copy(committed, smtp, settings):
