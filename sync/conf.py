@@ -29,7 +29,8 @@ class SyncSettings(Settings):
     sync_backoff_cap: Span = Field(timedelta(hours=2), ge=_SECOND)
     sync_probe_interval: Span = Field(timedelta(seconds=30), ge=_SECOND, le=timedelta(minutes=10))
     sync_slice: Span = Field(timedelta(minutes=5), le=timedelta(minutes=5))
-    sync_fetch_timeout: Span = Field(timedelta(minutes=4), gt=timedelta(0), le=timedelta(minutes=4))
+    # Git cannot resume a fetch, so this is the one piece of work that may be allowed to outlast a slice.
+    sync_fetch_timeout: Span = Field(timedelta(minutes=4), gt=timedelta(0), le=timedelta(days=1))
     # Below the eight threads of an `io` worker, so that mail is never stuck behind syncs.
     sync_concurrency: int = Field(6, ge=1)
     sync_per_host: int = Field(4, ge=1)

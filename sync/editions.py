@@ -1,5 +1,6 @@
 """Writing a repository's next edition. The caller holds the lock on the repository."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
@@ -13,11 +14,12 @@ from sync.models import Commit, File, Repository
 from sync.models.index import Skip
 from sync.words import CONFIGURATION, words
 
+# As JSON, since psycopg escapes an array of texts character by character in Python.
 _INSERT_CHUNKS = f"""
     INSERT INTO bide_chunk (repository_id, file_id, start_line, end_line, digest, text, words)
     SELECT %s, file_id, start_line, end_line, digest, text, to_tsvector('{CONFIGURATION}', words)
-    FROM unnest(%s::bigint[], %s::int[], %s::int[], %s::uuid[], %s::text[], %s::text[])
-        AS given(file_id, start_line, end_line, digest, text, words)
+    FROM json_to_recordset(%s::json)
+        AS given(file_id bigint, start_line int, end_line int, digest uuid, text text, words text)
 """
 
 
@@ -31,13 +33,14 @@ class Draft:
 
     @classmethod
     def of(cls, entry: Entry, content: bytes) -> "Draft":
-        if b"\0" in content:
+        text = content.decode(json.detect_encoding(content), "replace")
+        # Zero bytes are text only as part of faultless UTF-16 or UTF-32, which Windows tools write.
+        if b"\0" in content and ("\0" in text or "\ufffd" in text):
             return cls(entry, Skip.BINARY)
         if content.startswith(b"version https://git-lfs.github.com/spec/"):
             return cls(entry, Skip.LINKED)
         draft = cls(entry)
         place = words(draft.shown_path[-500:])
-        text = content.decode("utf-8-sig", errors="replace")
         draft.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
         return draft
 
@@ -69,13 +72,13 @@ def save_files(repository: Repository, drafts: Sequence[Draft]) -> None:
         for draft in added
     )
     rows = [
-        (file.id, passage.start_line, passage.end_line, passage.digest, passage.text, its_words)
+        {"file_id": file.id, "digest": passage.digest.hex, "words": its_words, **vars(passage)}
         for file, draft in zip(files, added, strict=True)
         for passage, its_words in draft.chunks
     ]
     if rows:
         with connection.cursor() as cursor:
-            cursor.execute(_INSERT_CHUNKS, [repository.id, *map(list, zip(*rows, strict=True))])
+            cursor.execute(_INSERT_CHUNKS, [repository.id, json.dumps(rows, ensure_ascii=False)])
 
 
 def save_history(repository: Repository, commits: list[str]) -> None:

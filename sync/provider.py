@@ -12,12 +12,14 @@ from typing import Any
 import requests
 import urllib3
 
+from engagement.channels.http import retry_after
 from sync.conf import conf
 from sync.failures import ProviderFailed
 
 TIMEOUT = 30.0
 _MAX_ANSWER_BYTES = 64 * 1024 * 1024
 _SHORTEST_INPUT = 100
+_LONGEST_WAIT = timedelta(minutes=10)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit_balance|billing_|(usage|spend)_limit_exceeded")
 _ADVICE = {
     401: "check BIDE_EMBEDDINGS_KEY",
@@ -121,13 +123,9 @@ def _codes(body: bytes) -> list[str]:
 
 
 def _retry_after(response: requests.Response) -> timedelta:
-    seconds = 0.0
-    with suppress(ValueError, OverflowError, urllib3.exceptions.InvalidHeader):
-        if milliseconds := response.headers.get("retry-after-ms"):
-            seconds = int(float(milliseconds)) / 1000
-        else:
-            seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-    return timedelta(seconds=min(max(seconds, 0), 600))
+    headers = response.headers
+    wait = retry_after(headers.get("retry-after-ms")) / 1000 or retry_after(headers.get("Retry-After"))
+    return min(wait, _LONGEST_WAIT)
 
 
 def _vectors(body: bytes, count: int) -> list[Vector]:

@@ -4,7 +4,6 @@ import base64
 import re
 import shlex
 import socket
-import time
 from pathlib import Path
 
 from recovery.errors import Invalid
@@ -18,6 +17,7 @@ from sync.models import Repository
 from sync.models.repositories import Cause
 
 HOST_KEY = re.compile(r"\b(?:ssh|ecdsa)-[\w@.-]+ AAAA[A-Za-z0-9+/=]+")
+_LISTING_SECONDS = 60
 
 # What git said, in its C locale, and what that means. Its own words are not kept: a remote writes them.
 _REASONS = [
@@ -81,20 +81,18 @@ class Remote:
             raise SyncFailed(Cause.ACCESS, f"The URL is no longer allowed ({error}).") from None
         self._repository, self._mirror = repository, mirror
         self._known_hosts = mirror.scratch / "known_hosts"
-        self._give_up = time.monotonic() + conf().sync_fetch_timeout.total_seconds()
         ways = {"file": self._local, "ssh": self._ssh, "https": self._http, "http": self._http}
         self._environment = {"GIT_ALLOW_PROTOCOL": self.address.scheme} | ways[self.address.scheme]()
 
     def branches(self) -> tuple[dict[str, str], str]:
         """The revision of each branch, and the name of the default one."""
+        url = self.address.url
         try:
-            listing = self._git(
-                Cause.ACCESS, "ls-remote", "--symref", "--", self.address.url, "HEAD", "heads/*"
-            )
+            listing = self._git(_LISTING_SECONDS, "ls-remote", "--symref", "--", url, "HEAD", "heads/*")
+        except GitTimeout:
+            raise SyncFailed(Cause.ACCESS, f"{url} listed no branches in {_LISTING_SECONDS} s.") from None
         except GitError:
-            raise SyncFailed(
-                Cause.ACCESS, f"Git cannot read a repository at the URL {self.address.url}."
-            ) from None
+            raise SyncFailed(Cause.ACCESS, f"Git cannot read a repository at the URL {url}.") from None
         text = listing.decode(errors="replace")
         heads = re.findall(r"^([0-9a-f]{40}|[0-9a-f]{64})\trefs/heads/(.{1,255})$", text, re.MULTILINE)
         default = re.search(r"^ref: refs/heads/(.+)\tHEAD$", text, re.MULTILINE)
@@ -102,10 +100,16 @@ class Remote:
 
     def fetch(self, branch: str) -> str:
         """Returns the revision that arrived, which a push may have moved since `branches`."""
-        refspec = f"+refs/heads/{branch}:refs/tracked"
-        self._git(
-            Cause.GIT, "fetch", "--quiet", "--no-tags", "--update-shallow", "--", self.address.url, refspec
-        )
+        url, refspec = self.address.url, f"+refs/heads/{branch}:refs/tracked"
+        limit = conf().sync_fetch_timeout.total_seconds()
+        try:
+            self._git(limit, "fetch", "--quiet", "--no-tags", "--update-shallow", "--", url, refspec)
+        except GitTimeout:
+            raise SyncFailed(
+                Cause.GIT,
+                f"Fetching from {url} timed out after {limit:g} s. Git cannot resume a fetch, "
+                "so if the repository is large, raise BIDE_SYNC_FETCH_TIMEOUT.",
+            ) from None
         return git(self._mirror.folder, "rev-parse", "--verify", "refs/tracked^{commit}").decode().strip()
 
     @property
@@ -115,15 +119,11 @@ class Remote:
             "\n".join(HOST_KEY.findall(self._known_hosts.read_text())) if self.address.scheme == "ssh" else ""
         )
 
-    def _git(self, cause: Cause, *arguments: str) -> bytes:
-        url, left = self.address.url, self._give_up - time.monotonic()
+    def _git(self, seconds: float, *arguments: str) -> bytes:
         try:
-            return git(self._mirror.folder, *arguments, environment=self._environment, seconds=left)
-        except GitTimeout:
-            limit = conf().sync_fetch_timeout.total_seconds()
-            raise SyncFailed(cause, f"Fetching from {url} timed out after {limit:g} s.") from None
+            return git(self._mirror.folder, *arguments, environment=self._environment, seconds=seconds)
         except GitError as error:
-            raise explain(error.said, url) or error from None
+            raise explain(error.said, self.address.url) or error from None
 
     def _local(self) -> dict[str, str]:
         if not Path(self.address.url).is_dir():  # or git would try the name with .git, outside the check

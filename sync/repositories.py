@@ -1,14 +1,13 @@
 """What people and webhooks do to a repository."""
 
-import base64
 import re
-import secrets
 from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
 from django.utils import timezone
 
+from engagement.models.outbox import new_secret
 from recovery.deadlines.arming import arm, disarm
 from recovery.errors import Conflict, Invalid, NotFound
 from recovery.transactions import transition
@@ -38,8 +37,7 @@ def _locked(repository_id: UUID) -> Repository:
 def add_repository(workspace: str, name: str, url: str, **given: Any) -> Repository:
     """Its first sync is due at once."""
     lock_schedule()
-    secret = f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
-    repository = Repository(workspace_id=workspace, webhook_secret=secret)
+    repository = Repository(workspace_id=workspace, webhook_secret=new_secret())
     _apply(repository, {"name": name, "url": url, **given})
     save_schedule(repository)
     return repository
@@ -51,9 +49,9 @@ def change_repository(repository_id: UUID, **given: Any) -> Repository:
     repository = _locked(repository_id)
     before = [getattr(repository, name) for name in _CONNECTION]
     # A URL may bring a new token, and yet be saved as the same text.
-    new_secret = "credential" in given or given.get("url", repository.url) != repository.url
+    new_token = "credential" in given or given.get("url", repository.url) != repository.url
     _apply(repository, given)
-    if new_secret or before != [getattr(repository, name) for name in _CONNECTION]:
+    if new_token or before != [getattr(repository, name) for name in _CONNECTION]:
         CLAIMS.clear(repository)
         repository.phase, repository.attempts, repository.scheduled_at = "", 0, timezone.now()
         repository.access_readiness, repository.sync_again = Readiness.UNKNOWN, False

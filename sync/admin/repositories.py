@@ -10,19 +10,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.safestring import SafeString
 
 from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import (
-    TONES,
-    Button,
-    Facts,
-    Section,
-    Summary,
-    Table,
-    badge,
-    code,
-    link,
-    page_url,
-    span,
-)
+from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, code, link, page_url, span
 from recovery.encryption import WrongKey
 from recovery.errors import BideError
 from recovery.models import Role
@@ -34,8 +22,6 @@ from sync.models.index import Skip
 from sync.search import search_workspace
 from sync.snapshot import sentence
 from sync.webhooks import webhook_url
-
-TONES.update({"ok": "good", "syncing": "busy", "pending": "warm", "backoff-suppressed": "bad"})
 
 _MOST_WAITS = 50
 

@@ -8,6 +8,8 @@ from recovery.draining import set_draining
 from recovery.invariants import INVARIANTS
 from recovery.models import Deadline
 from sync import editions, ingest, repositories
+from sync.chunking import Passage
+from sync.mirror import Entry
 from sync.models import Chunk, Commit, Embedding, File, Repository
 from tests.sync.origins import Origin
 
@@ -92,6 +94,17 @@ def test_odd_names_and_bytes_are_indexed(origin, track):
     )
     assert sorted(track(origin).find("needle")) == sorted([*names, "marked", "old"])
     assert Chunk.objects.get(file__path="marked").text == "needle"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_unicode_text_is_read_as_windows_tools_save_it(encoding):
+    draft = editions.Draft.of(Entry.of(b"a", "1"), "first\r\ncafé\r\n".encode(encoding))
+    assert [passage for passage, _ in draft.chunks] == [Passage(1, 2, "first\ncafé")]
+
+
+@pytest.mark.parametrize("content", [b"\0asm\1\0\0\0", b"\0\0\0\x18ftypmp42", b"\xff\xfe\0\xd8a\0", b"ab\0"])
+def test_binary_that_begins_like_wide_text_is_still_binary(content):
+    assert editions.Draft.of(Entry.of(b"a", "1"), content).skipped == "binary"
 
 
 def test_a_repository_with_sha256_ids_syncs(root, track):

@@ -204,10 +204,10 @@ def test_a_stalled_pack_leaves_no_files_and_the_last_index(origin, https, track,
     https.stalls, settings.BIDE_SYNC_FETCH_TIMEOUT = True, "1.5s"
     for _ in range(5):
         repo.sync()
-        assert "timed out" in repo.stop_reason
+        assert "timed out" in repo.stop_reason and "BIDE_SYNC_FETCH_TIMEOUT" in repo.stop_reason
         assert disk_use() <= before + 1000
     assert (repo.consecutive_failures, repo.last_ingested_rev, repo.find("needle")) == (5, good, ["a"])
-    https.stalls, settings.BIDE_SYNC_FETCH_TIMEOUT = False, "4m"
+    https.stalls, settings.BIDE_SYNC_FETCH_TIMEOUT = False, "1h"
     repo.sync()
     assert repo.find("changed") == ["a"]
 
