@@ -1,0 +1,59 @@
+"""The evidence, indexed."""
+
+import json
+from collections import defaultdict
+
+
+def grouped(rows, key):
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def pid_of(segment):
+    return int(segment.worker.rpartition(":")[2])
+
+
+class Facts:
+    def __init__(self, evidence):
+        vars(self).update(vars(evidence))
+        self.run = {run.id: run for run in self.runs}
+        self.run_of = {run.key: run for run in self.runs if run.key}
+        self.child_of = {run.parent_call_id: run for run in self.runs if run.parent_call_id}
+        self.call = {call.id: call for call in self.calls}
+        self.calls_of = grouped(self.calls, lambda call: call.run_id)
+        self.segments_of = grouped(
+            sorted(self.segments, key=lambda one: one.started_at), lambda one: one.run_id
+        )
+        self.task_of = {task.run_id: task for task in self.tasks}
+        self.open_actions = {action.subject: action for action in self.actions if action.state == "open"}
+        self.notes_on = grouped(self.notes, lambda note: note.subject)
+        self.answered_to = grouped(self.answered, lambda one: (one.job, one.what))
+        self.asked_of_provider = grouped(self.provider, lambda entry: (entry.job, entry.label))
+
+    def job_of(self, run):
+        """A child belongs to its parent's job."""
+        return json.loads(run.input)["job"]
+
+    def result(self, run):
+        return json.loads(run.result) or {}
+
+    def requests_for(self, effect):
+        """What the provider has of an effect and its check, by whatever name the effect had."""
+        run = self.run[effect.run_id]
+        label = (
+            effect.name if effect.name in ("charge", "refund") else json.loads(run.input).get("label", "pay")
+        )
+        return self.asked_of_provider[self.job_of(run), label]
+
+    def faults_between(self, began, ended, *kinds, pids=None):
+        """Those whose names start so. Given `pids`, one that was aimed counts only if it hit one of them."""
+        return [
+            fault
+            for fault in self.struck
+            if fault.kind.startswith(kinds)
+            and fault.began <= ended
+            and fault.ended >= began
+            and (pids is None or not fault.pids or set(fault.pids) & set(pids))
+        ]

@@ -1,0 +1,78 @@
+"""The ledgers and the database's rows as plain data, which is all that the checker reads."""
+
+import io
+import json
+from datetime import datetime
+from types import SimpleNamespace
+from uuid import UUID
+
+from django.apps import apps
+from django.core.management import CommandError, call_command
+from django.db import connection
+
+from tests.support.ledger import ledger
+
+_TABLES = {
+    "runs": "recovery.Run",
+    "calls": "recovery.Call",
+    "segments": "recovery.Segment",
+    "receipts": "recovery.Receipt",
+    "actions": "recovery.RecoveryAction",
+    "notes": "recovery.Evidence",
+    "deadlines": "recovery.Deadline",
+    "publications": "recovery.Publication",
+    "transfers": "recovery.Transfer",
+    "launches": "recovery.Launch",
+    "messages": "engagement.Message",
+    "tasks": "humantasks.Task",
+    "votes": "humantasks.Vote",
+}
+
+
+def _plain(value):
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return str(value) if isinstance(value, UUID) else value
+
+
+def _rows(model):
+    rows = apps.get_model(model).objects.order_by("pk").values()
+    return [SimpleNamespace(**{name: _plain(value) for name, value in row.items()}) for row in rows]
+
+
+def _doctor():
+    """Each line that it prints, but for its all-clear."""
+    printed = io.StringIO()
+    try:
+        call_command("doctor", stdout=printed)
+    except CommandError as error:
+        print(error, file=printed)
+    return [line for line in printed.getvalue().splitlines() if not line.startswith("All ")]
+
+
+def gather(storm):
+    connection.close()  # PostgreSQL has crashed since it was opened
+    outside, teams = storm.outside, storm.outside.teams
+    return SimpleNamespace(
+        **{name: _rows(model) for name, model in _TABLES.items()},
+        seed=storm.seed,
+        seconds=storm.clock.elapsed,
+        jobs=storm.jobs,
+        answered=storm.client.answered,
+        provider=outside.provider.entries,
+        mails=[str(mail["Message-ID"]) for mail in outside.mail.messages],
+        webhooks=[(request.path[1:], request.headers["webhook-id"]) for request in outside.hooks.requests],
+        cards=[(item.kind, item.name or json.dumps(item.attachment)) for item in teams.received],
+        files=[(upload.name, bytes(upload.data)) for upload in teams.uploads.values()],
+        refused_by_teams=teams.violations,
+        launched=[entry.split()[1] for entry in ledger.entries if entry.startswith("launched ")],
+        spells=storm.onlooker.spells,
+        planned=storm.planned,
+        struck=storm.faults.struck,
+        cuts=storm.proxy.cuts,
+        died=storm.fleet.died,
+        undrained=[member.process.name for member in storm.fleet.leaving],
+        mishaps=storm.mishaps,
+        quiet=storm.quiet,
+        doctor=_doctor(),
+    )

@@ -1,0 +1,143 @@
+"""What the workers run in both releases. Each flow returns what it heard, was told and paid."""
+
+import json
+import os
+import socket
+from http.client import HTTPConnection
+
+from celery.signals import worker_ready
+
+import bide
+from tests.support.ledger import ledger
+from tests.support.teams import CHUNK, loopback_only
+
+socket.getaddrinfo = loopback_only()
+FINANCE = "group:finance"
+
+
+@worker_ready.connect
+def _say_ready(**_):
+    ledger.note(f"ready {os.getpid()}")
+
+
+def ask_provider(what, job, label):
+    connection = HTTPConnection(os.environ["CHAOS_PROVIDER"])
+    try:
+        connection.request("POST", f"/{what}", json.dumps({"job": job, "label": label, "pid": os.getpid()}))
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise bide.NotApplied(f"the provider answered {reply.status}")
+        return json.load(reply)
+    finally:
+        connection.close()
+
+
+def content_of(job, chunks):
+    return job.encode() + b"." * CHUNK * (chunks - 1)
+
+
+@bide.step(retries=3, backoff="0.5s")
+def quote(job: str, label: str) -> str:
+    return ask_provider("quote", job, label)
+
+
+@bide.effect(backoff="0.5s")
+def pay(job: str, label: str = "pay") -> str:
+    return ask_provider("pay", job, label)
+
+
+@bide.effect(backoff="0.5s", check=lambda job: ask_provider("find", job, "charge"))
+def charge(job: str) -> str:
+    return ask_provider("charge", job, "charge")
+
+
+@bide.tool(risk="high", target="jobs/{job}", approvers=FINANCE, backoff="0.5s")
+def refund(job: str) -> str:
+    return ask_provider("pay", job, "refund")
+
+
+@bide.flow
+def steps(job: str) -> dict:
+    return {"quotes": [quote(job, label) for label in "abc"]}
+
+
+@bide.flow
+def effects(job: str) -> dict:
+    return {"quotes": [quote(job, "a")], "paid": [pay(job), charge(job)]}
+
+
+@bide.flow
+def timer(job: str, seconds: float, label: str = "pay") -> dict:
+    bide.sleep(seconds)
+    return {"paid": [pay(job, label)]}
+
+
+@bide.flow
+def signals(job: str) -> dict:
+    return {"heard": [bide.receive(job), bide.receive(job)], "paid": [charge(job)]}
+
+
+@bide.flow
+def signal_or_timeout(job: str, seconds: float) -> dict:
+    try:
+        return {"heard": [bide.receive(job, timeout=seconds)], "paid": [pay(job)]}
+    except bide.TimedOut:
+        return {}
+
+
+@bide.flow
+def race(job: str, seconds: float) -> dict:
+    heard = bide.race(lambda: bide.receive(job), lambda: bide.sleep(seconds))
+    return {"heard": [heard], "paid": [pay(job)]} if heard else {}
+
+
+@bide.flow
+def task(job: str, seconds: float | None = None) -> dict:
+    answer = bide.ask(f"Pay {job}?", to=FINANCE, timeout=seconds)
+    return {"told": [answer.outcome, answer.by], "paid": [pay(job)] if answer.approved else []}
+
+
+@bide.flow
+def tool(job: str) -> dict:
+    try:
+        return {"paid": [refund(job)]}
+    except bide.ToolRefused as refusal:
+        return {"told": [refusal.outcome, refusal.by]}
+
+
+@bide.flow
+def notification(job: str, hook: str) -> dict:
+    return {"sent": [str(id) for id in bide.notify([f"{job}@example.test", f"webhook:{hook}"], job)]}
+
+
+@bide.flow
+def transfer(job: str, chunks: int) -> dict:
+    return {"file": bide.send_file("user:ann", job, content_of(job, chunks)).outcome}
+
+
+@bide.flow
+def launch(job: str, seconds: float) -> dict:
+    script = f'echo "launched $0" >> "$LEDGER/entries"; sleep {seconds}; echo "$0"'
+    ended = bide.launch(["sh", "-c", script, job], env={"LEDGER": ledger.folder})
+    return {"exited": [ended.exit_code, ended.output]}
+
+
+@bide.flow
+def sync(job: str, revision: str, word: str) -> dict:
+    bide.indexed("handbook", revision)
+    return {"found": [hit.path for hit in bide.search(word, repo="handbook", limit=100)]}
+
+
+@bide.flow
+def children(job: str, seconds: float) -> dict:
+    def child(label):
+        return lambda: bide.child(timer, {"job": job, "seconds": seconds, "label": label})["paid"][0]
+
+    return {"paid": bide.gather(child("left"), child("right"), lambda: charge(job))}
+
+
+@bide.flow
+def cancel(job: str, seconds: float) -> dict:
+    quotes = [quote(job, f"slow {label}") for label in "abc"]
+    first = bide.child(timer, {"job": job, "seconds": seconds / 2, "label": "child"})
+    return {"quotes": quotes, "paid": [*first["paid"], pay(job)]}

@@ -1,0 +1,53 @@
+"""Removing one guard from a copy of the source, to show that the checker can fail."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+_PACKAGES = ("bide", "config", "engagement", "humantasks", "recovery", "sync", "tests")
+
+
+class Guard(NamedTuple):
+    caught_by: str  # the check that must fail without it
+    patches: list  # each is a file, a pattern and its replacement
+
+
+GUARDS = {
+    # A worker that has lost a run's lease may still write to it.
+    "fence": Guard(
+        "one_winner",
+        [
+            ("recovery/runs/runs.sql", r" AND (\w+\.)?attempt_id = p_lease\b", ""),
+            ("recovery/runs/replay.py", r"(def fence\(self\).*\n)", r"\1        return\n"),
+        ],
+    ),
+    # A result is saved though its claim has lapsed.
+    "claim": Guard(
+        "ended_or_blocked_for_a_reason",
+        [("recovery/claims.py", r" or row\.attempt_id != claim\.attempt_id", "")],
+    ),
+    # Nothing sends a lost message again.
+    "watch": Guard(
+        "ended_or_blocked_for_a_reason",
+        [("recovery/deadlines/watch.py", r"(def run\(self\).*\n)", r"\1        return\n")],
+    ),
+}
+
+
+def patched(name):
+    """The text of each file that changes."""
+    texts = {}
+    for path, pattern, replacement in GUARDS[name].patches:
+        texts[path], changes = re.subn(pattern, replacement, texts.get(path) or (ROOT / path).read_text())
+        if not changes:
+            raise SystemExit(f"{path} no longer matches {pattern!r}. Mend the patch in {__file__}.")
+    return texts
+
+
+def copy_without(name, folder):
+    for package in _PACKAGES:
+        shutil.copytree(ROOT / package, folder / package)
+    for path, text in patched(name).items():
+        (folder / path).write_text(text)

@@ -1,0 +1,141 @@
+"""What a user does for each kind of job. The method with the kind's name plays it."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+_UNDER_WAY = ("queued", "running", "waiting")
+
+
+class Script:
+    def __init__(self, job, client, outside, repository, deployed):
+        self.job, self.client, self.clock = job, client, client.clock
+        self.outside, self.repository, self.deployed = outside, repository, deployed
+        self.choice = "approved" if job.luck > 0.25 else "rejected"
+
+    def play(self):
+        getattr(self, self.job.kind)()
+
+    def steps(self):
+        self._start()
+
+    effects = steps
+
+    def timer(self):
+        self._start(seconds=self.job.seconds)
+
+    launch = children = timer
+
+    def signals(self):
+        """The first comes before its run. The second is sent twice at once."""
+        self._signal("first")
+        self._start()
+        self.clock.sleep(self.job.pause)
+        _at_once(lambda: self._signal("second"), lambda: self._signal("second"))
+
+    def signal_or_timeout(self):
+        self._start(seconds=self.job.seconds)
+        self._near_the_end_of(self._wait("signal"))
+        self._signal("only")
+
+    def race(self):
+        self._start(seconds=self.job.seconds)
+        self._near_the_end_of(self._wait("timer"))
+        self._signal("only")
+
+    def two_answers(self):
+        self._start("task")
+        if task := self._task():
+            _at_once(lambda: self._answer(task, "approved"), lambda: self._answer(task, "rejected", "bob"))
+
+    def answer_or_timeout(self):
+        self._start("task", seconds=self.job.seconds)
+        if task := self._task():
+            self._near_the_end_of({"due_at": task["expires_at"]})
+            self._answer(task, self.choice)
+
+    def answer_or_cancel(self):
+        self._start("task")
+        if task := self._task():
+            _at_once(lambda: self._answer(task, self.choice), lambda: self._cancel(after=self.job.pause / 10))
+
+    def tool(self):
+        self._start()
+        if task := self._task():
+            shown = self.client.get(f"/human-tasks/{task['id']}")
+            self._answer(task, self.choice, plan_hash=shown["plan_hash"])
+
+    def notification(self):
+        self._start(hook=f"{self.outside.hooks.url}/{self.job.key}")
+
+    def transfer(self):
+        teams, name = self.outside.teams, self.job.key
+        self._start(chunks=1 + (self.job.luck > 0.7))
+        while not teams.of("consent", name):
+            self.clock.sleep(1)
+            sent = self.client.get(f"/transfers?run={self.run}")["items"]
+            if any(one["state"] in ("delivery_unknown", "cancelled") for one in sent):
+                break
+        for card in teams.of("consent", name)[:1]:
+            activity = teams.click(card, "accept" if self.job.luck > 0.1 else "decline")
+            for _ in range(1 + (self.job.pause > 1.5)):  # Teams may deliver a click twice
+                self.client.post(self.job, "click", "/teams/messages", activity, "ann", teams.bearer())
+
+    def sync(self):
+        word = "word" + self.job.key.partition("-")[2]
+        self._start(revision=self.outside.commit(self.job.key, word), word=word)
+        self.client.post(self.job, "sync", f"/repos/{self.repository}/sync")
+
+    def cancel(self):
+        self._start(seconds=self.job.seconds)
+        self._cancel(after=2 * self.job.pause)
+
+    def changed(self):
+        """It stays parked across the deploy."""
+        self._start()
+        self.clock.until(self.deployed.is_set, every=1)
+        self._signal("only")
+
+    renamed = changed
+
+    def _start(self, flow=None, **input):
+        body = {"flow": flow or self.job.kind, "key": self.job.key, "input": {"job": self.job.key, **input}}
+        self.run = self.client.post(self.job, "start", "/runs", body)["id"]
+
+    def _signal(self, name):
+        body = {"correlation": self.job.key, "idempotency_key": name, "payload": f"{name} of {self.job.key}"}
+        self.client.post(self.job, "signal", "/signals", body)
+
+    def _answer(self, task, outcome, by="ann", **extra):
+        path = f"/human-tasks/{task['id']}/complete"
+        self.client.post(self.job, "answer", path, {"outcome": outcome, **extra}, by)
+
+    def _cancel(self, after):
+        self.clock.sleep(after)
+        self.client.post(self.job, "cancel", f"/runs/{self.run}/cancel")
+
+    def _wait(self, kind=None):
+        """The run's open wait of this kind, or None once the run has stopped."""
+        pause = 0.3
+        while True:
+            self.clock.sleep(pause := min(pause * 1.5, 4))
+            run = self.client.get(f"/runs/{self.run}")
+            found = [wait for wait in run["waits"] if kind in (None, wait["kind"])]
+            if found or run["status"] not in _UNDER_WAY:
+                return next(iter(found), None)
+
+    def _task(self):
+        self._wait()
+        return next(iter(self.client.get(f"/human-tasks?run={self.run}")["items"]), None)
+
+    def _near_the_end_of(self, wait):
+        """From 60 ms before its timeout to 20 ms after. A job with no pause acts at once."""
+        if wait and self.job.pause:
+            due = datetime.fromisoformat(wait["due_at"]).timestamp()
+            self.clock.sleep(due - 0.06 + self.job.pause * 0.04 - time.time())
+
+
+def _at_once(*acts):
+    with ThreadPoolExecutor(len(acts)) as pool:
+        for done in [pool.submit(act) for act in acts]:
+            done.result()
