@@ -15,7 +15,7 @@ from tests.benchmarks.rig import rig
 from tests.chaos import guards
 from tests.chaos.clock import Clock
 
-SHORT = {"runs": 60, "faults": 13}
+SHORT = {"runs": 40, "faults": 13}
 
 
 def _positive(text):

@@ -65,7 +65,7 @@ class Job:
 
 
 def _job(chance, key, kind):
-    return Job(key, kind, round(chance.uniform(1, 3), 3), chance.uniform(0, 2), chance.random())
+    return Job(key, kind, round(chance.uniform(1, 4), 3), chance.uniform(0, 2), chance.random())
 
 
 def jobs(seed):
@@ -78,8 +78,8 @@ def jobs(seed):
 
 
 def one_of_each(name):
-    """Jobs whose users say yes in good time, and whose provider behaves."""
-    return [Job(f"{kind}-{name}", kind, 1, 0, 0.5) for kind in DECK]
+    """Jobs whose users say yes, and whose provider behaves."""
+    return [Job(f"{kind}-{name}", kind, 2, 1.8, 0.5) for kind in DECK]
 
 
 def faults(seed, number):

@@ -57,7 +57,7 @@ class Script:
     def answer_or_cancel(self):
         self._start("task")
         if task := self._task():
-            _at_once(lambda: self._answer(task, self.choice), lambda: self._cancel(after=self.job.pause / 10))
+            _at_once(lambda: self._answer(task, self.choice), lambda: self._cancel(self.job.pause**3 / 4))
 
     def tool(self):
         self._start()
@@ -88,7 +88,7 @@ class Script:
 
     def cancel(self):
         self._start(seconds=self.job.seconds)
-        self._cancel(after=2 * self.job.pause)
+        self._cancel(after=2 * self.job.pause**2)
 
     def changed(self):
         """It stays parked across the deploy."""
@@ -129,10 +129,10 @@ class Script:
         return next(iter(self.client.get(f"/human-tasks?run={self.run}")["items"]), None)
 
     def _near_the_end_of(self, wait):
-        """From 60 ms before its timeout to 20 ms after. A job with no pause acts at once."""
-        if wait and self.job.pause:
+        """From 2 s before its timeout to 20 ms after, and mostly close to it."""
+        if wait:
             due = datetime.fromisoformat(wait["due_at"]).timestamp()
-            self.clock.sleep(due - 0.06 + self.job.pause * 0.04 - time.time())
+            self.clock.sleep(due + 0.02 - self.job.pause**3 / 4 - time.time())
 
 
 def _at_once(*acts):

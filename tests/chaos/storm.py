@@ -84,7 +84,8 @@ class Storm:
             if len(self.jobs) >= runs and not any(lane.is_alive() for lane in lanes):
                 return
             self._play(job)
-            self.clock.sleep(1 if self.onlooker.queued > MOST_QUEUED else 1 / JOBS_A_SECOND)
+            pause = (1 if len(self.jobs) < runs else 3) / JOBS_A_SECOND  # the rest are only bait for faults
+            self.clock.sleep(1 if self.onlooker.queued > MOST_QUEUED else pause)
             if len(self.jobs) % 200 == 0:
                 self._say(f"{len(self.jobs):,} jobs, {len(self.faults.struck)} faults")
 
@@ -92,7 +93,8 @@ class Storm:
         """Faults are spread evenly over the jobs."""
         lane = [kind for kind in self.planned if hits_a_process(kind) == aimed]
         for place, kind in enumerate(lane):
-            self.clock.until(lambda due=runs * place / len(lane): len(self.jobs) >= due)
+            while len(self.jobs) < runs * place / len(lane):
+                self.clock.sleep(0.1)
             self.faults.strike(kind)
             self.clock.sleep(0.3)
 

@@ -47,12 +47,12 @@ def _was_obeyed(facts, answer, run):
 
 def _messages_arrived(facts):
     """What a flow was told is sent has arrived, unless an operator has been asked about it."""
-    arrived = {id.strip("<").partition("@")[0] for id in facts.mails} | {id for _, id in facts.webhooks}
+    arrived = " ".join([*facts.mails, *(id for _, id in facts.webhooks)]).replace("-", "")
     messages = {message.id: message for message in facts.messages}
     promised = {id for run in facts.runs for id in facts.result(run).get("sent", [])}
     for id in promised - set(messages):
         yield f"the message {id} is not in the outbox"
     for id, message in messages.items():
         owed = message.state == "sent" or (id in promised and id not in facts.open_actions)
-        if owed and message.channel != "teams" and not any(id in known for known in arrived):
+        if owed and message.channel != "teams" and id.replace("-", "") not in arrived:
             yield f"the message {id} is {message.state}, and never arrived"

@@ -31,10 +31,11 @@ def _effects(facts):
             yield f"{job}: the effect {label} happened {len(made)} times"
     for effect in facts.calls:
         if effect.kind == "effect":
+            job = facts.job_of(facts.run[effect.run_id])
             made = {entry.receipt for entry in facts.requests_for(effect)} - {None}
             known = json.loads(effect.result) in made if effect.state == "succeeded" else not made
             if not known and effect.state != "unknown":
-                yield f"{facts.job_of(facts.run[effect.run_id])}: {effect.name} is {effect.state}, with {made}"
+                yield f"{job}: {effect.name} is {effect.state}, with {made}"
     paid = grouped(
         (one for one in facts.provider if one.what != "quote" and one.receipt), lambda one: one.job
     )
