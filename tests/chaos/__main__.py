@@ -15,7 +15,7 @@ from tests.benchmarks.rig import rig
 from tests.chaos import guards
 from tests.chaos.clock import Clock
 
-SHORT = {"runs": 40, "faults": 13}
+SHORT = {"runs": 40, "faults": 14}
 
 
 def _positive(text):

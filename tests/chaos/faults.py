@@ -49,10 +49,7 @@ class Faults:
                 f"freeze a worker during {name}": partial(self._freeze, call) for name, call in _CALLS.items()
             },
             "cut every connection": lambda: clock.until(cutter.cut_all),
-            **{
-                f"cut just {moment}": partial(clock.until, partial(cutter.cut_at, moment, 1))
-                for moment in (proxy.BEFORE_COMMIT, proxy.AFTER_COMMIT, proxy.AFTER_WRITE)
-            },
+            **{f"cut {at}": partial(clock.until, partial(cutter.cut_at, at)) for at in proxy.MOMENTS},
             "flush Redis": cluster.flush_redis,
             "restart Redis": cluster.restart_redis,
             "crash PostgreSQL": cluster.restart_postgres,

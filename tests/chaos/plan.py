@@ -7,7 +7,7 @@ from itertools import count
 
 # How many of each kind are in one shuffled deck. `scripts.py` says what a user does for each.
 DECK = {
-    "steps": 5,
+    "steps": 6,
     "effects": 7,
     "timer": 4,
     "signals": 4,
@@ -19,7 +19,7 @@ DECK = {
     "tool": 3,
     "notification": 3,
     "transfer": 3,
-    "launch": 2,
+    "launch": 1,
     "sync": 1,
     "children": 2,
     "cancel": 2,
@@ -34,10 +34,11 @@ FAULTS = {
     "freeze a worker during a step": 3,
     "freeze a worker during an effect": 3,
     "cut every connection": 10,
-    "cut just before COMMIT": 20,
-    "cut just after COMMIT": 26,
-    "cut just after a lone write": 26,
-    "flush Redis": 18,
+    "cut just before COMMIT": 16,
+    "cut just after COMMIT": 24,
+    "cut just after a lone write": 16,
+    "cut during a read": 24,
+    "flush Redis": 16,
     "restart Redis": 8,
     "crash PostgreSQL": 6,
     "duplicate messages": 20,

@@ -9,13 +9,27 @@ import time
 from collections import Counter
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-BEFORE_COMMIT, AFTER_COMMIT, AFTER_WRITE = "before COMMIT", "after COMMIT", "after a lone write"
+MOMENTS = BEFORE_COMMIT, AFTER_COMMIT, AFTER_WRITE, DURING_READ = (
+    "just before COMMIT",
+    "just after COMMIT",
+    "just after a lone write",
+    "during a read",
+)
+_TRAPS = 4  # laid by one fault
 _READY = b"Z\0\0\0\x05"  # ends each reply, followed by I if no transaction is open
 _WRITE = re.compile(
     rb'FROM bide_(?!lanes|history)(\w+)_[0-9a-f]{8}\(|(?:INSERT INTO|UPDATE|DELETE FROM) "(\w+)"'
 )
+_READ = re.compile(rb'SELECT (.*?)FROM "?(\w+)', re.S)
+
+
+class Cut(NamedTuple):
+    moment: str
+    shape: tuple  # what was written, or else the table that was read and a mark of the columns
+    at: float
 
 
 class Proxy(ThreadingTCPServer):
@@ -25,8 +39,8 @@ class Proxy(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Link)
         self.upstream = ("127.0.0.1", urlsplit(database_url).port)
         self.url = database_url.replace(f":{self.upstream[1]}/", f":{self.server_address[1]}/")
-        self.links, self.cuts, self.last_heard = set(), Counter(), time.monotonic()
-        self._moment, self._met = None, set()
+        self.links, self.cuts, self.last_heard = set(), [], time.monotonic()
+        self._known, self._traps = {moment: set() for moment in MOMENTS}, set()
         self._chance, self._lock = random.Random(f"cuts {seed}"), threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -42,21 +56,29 @@ class Proxy(ThreadingTCPServer):
                 link.shutdown(socket.SHUT_RDWR)
         return len(links)
 
-    def cut_at(self, moment, seconds):
-        """For this long, each different write has one chance in three, so that rare ones are cut too."""
-        before, self._met, self._moment = self.cuts.total(), set(), moment
-        time.sleep(seconds)
-        with self._lock:
-            self._moment = None
-            return self.cuts.total() - before
+    def cut_at(self, moment):
+        """Lay traps for the shapes that were cut least, so that rare transitions are cut as often as any.
 
-    def dooms(self, moment, writes):
+        Says whether a cut at that moment came within a second. The other traps stay until they spring.
+        """
         with self._lock:
-            if moment != self._moment or writes in self._met:
-                return False
-            self._met.add(writes)
-            doomed = self._chance.random() < 1 / 3
-            self.cuts.update([(moment, writes)] * doomed)
+            before, times = len(self.cuts), Counter((cut.moment, cut.shape) for cut in self.cuts)
+            free = sorted({(moment, shape) for shape in self._known[moment]} - self._traps, key=str)
+            self._chance.shuffle(free)
+            self._traps.update(sorted(free, key=times.__getitem__)[:_TRAPS])
+        time.sleep(1)
+        return any(cut.moment == moment for cut in self.cuts[before:])
+
+    def lift_traps(self):
+        with self._lock:
+            self._traps.clear()
+
+    def dooms(self, moment, shape):
+        with self._lock:
+            self._known[moment].add(shape)
+            if doomed := (moment, shape) in self._traps:
+                self._traps.remove((moment, shape))
+                self.cuts.append(Cut(moment, shape, time.time()))
             return doomed
 
 
@@ -92,4 +114,6 @@ class _Link(BaseRequestHandler):
                 if proxy.dooms(BEFORE_COMMIT, tuple(writes)):
                     return
                 doomed = proxy.dooms(AFTER_COMMIT, tuple(writes))
+            elif (read := _READ.search(data)) and proxy.dooms(DURING_READ, (read[2].decode(), len(read[1]))):
+                return
             database.sendall(data)

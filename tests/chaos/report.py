@@ -29,7 +29,7 @@ def report(evidence):
         print(f"{struck[kind]:>6}  {kind}")
     print()
     for name, items in {
-        "Connections cut": (moment for moment, _ in facts.cuts.elements()),
+        "Connections cut": (cut.moment for cut in facts.cuts),
         "Acknowledged": (one.what for one in facts.answered if one.status < 300),
         "Sent more than once": (one.what for one in facts.answered if one.tries > 1),
         "Lost a race": (one.what for one in facts.answered if one.status >= 300),

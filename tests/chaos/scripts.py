@@ -2,14 +2,11 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
-
-_UNDER_WAY = ("queued", "running", "waiting")
 
 
 class Script:
-    def __init__(self, job, client, outside, repository, deployed):
-        self.job, self.client, self.clock = job, client, client.clock
+    def __init__(self, job, client, onlooker, outside, repository, deployed):
+        self.job, self.client, self.clock, self.onlooker = job, client, client.clock, onlooker
         self.outside, self.repository, self.deployed = outside, repository, deployed
         self.choice = "approved" if job.luck > 0.25 else "rejected"
 
@@ -45,25 +42,23 @@ class Script:
 
     def two_answers(self):
         self._start("task")
-        if task := self._task():
-            _at_once(lambda: self._answer(task, "approved"), lambda: self._answer(task, "rejected", "bob"))
+        wait = self._wait("approval")
+        _at_once(lambda: self._answer(wait, "approved"), lambda: self._answer(wait, "rejected", "bob"))
 
     def answer_or_timeout(self):
         self._start("task", seconds=self.job.seconds)
-        if task := self._task():
-            self._near_the_end_of({"due_at": task["expires_at"]})
-            self._answer(task, self.choice)
+        self._near_the_end_of(wait := self._wait("approval"))
+        self._answer(wait, self.choice)
 
     def answer_or_cancel(self):
         self._start("task")
-        if task := self._task():
-            _at_once(lambda: self._answer(task, self.choice), lambda: self._cancel(self.job.pause**3 / 4))
+        wait = self._wait("approval")
+        _at_once(lambda: self._answer(wait, self.choice), lambda: self._cancel(self.job.pause**3 / 4))
 
     def tool(self):
         self._start()
-        if task := self._task():
-            shown = self.client.get(f"/human-tasks/{task['id']}")
-            self._answer(task, self.choice, plan_hash=shown["plan_hash"])
+        wait = self._wait("tool_approval")
+        self._answer(wait, self.choice, plan_hash=self.client.get(f"/human-tasks/{wait.task}")["plan_hash"])
 
     def notification(self):
         self._start(hook=f"{self.outside.hooks.url}/{self.job.key}")
@@ -71,8 +66,7 @@ class Script:
     def transfer(self):
         teams, name = self.outside.teams, self.job.key
         self._start(chunks=1 + (self.job.luck > 0.7))
-        while not teams.of("consent", name):
-            self.clock.sleep(1)
+        while not self.clock.until(lambda: teams.of("consent", name), every=0.5, at_most=6):
             sent = self.client.get(f"/transfers?run={self.run}")["items"]
             if any(one["state"] in ("delivery_unknown", "cancelled") for one in sent):
                 break
@@ -106,33 +100,20 @@ class Script:
         body = {"correlation": self.job.key, "idempotency_key": name, "payload": f"{name} of {self.job.key}"}
         self.client.post(self.job, "signal", "/signals", body)
 
-    def _answer(self, task, outcome, by="ann", **extra):
-        path = f"/human-tasks/{task['id']}/complete"
+    def _answer(self, wait, outcome, by="ann", **extra):
+        path = f"/human-tasks/{wait.task}/complete"
         self.client.post(self.job, "answer", path, {"outcome": outcome, **extra}, by)
 
     def _cancel(self, after):
         self.clock.sleep(after)
         self.client.post(self.job, "cancel", f"/runs/{self.run}/cancel")
 
-    def _wait(self, kind=None):
-        """The run's open wait of this kind, or None once the run has stopped."""
-        pause = 0.3
-        while True:
-            self.clock.sleep(pause := min(pause * 1.5, 4))
-            run = self.client.get(f"/runs/{self.run}")
-            found = [wait for wait in run["waits"] if kind in (None, wait["kind"])]
-            if found or run["status"] not in _UNDER_WAY:
-                return next(iter(found), None)
-
-    def _task(self):
-        self._wait()
-        return next(iter(self.client.get(f"/human-tasks?run={self.run}")["items"]), None)
+    def _wait(self, kind):
+        return self.onlooker.wait_of(self.run, kind)
 
     def _near_the_end_of(self, wait):
         """From 2 s before its timeout to 20 ms after, and mostly close to it."""
-        if wait:
-            due = datetime.fromisoformat(wait["due_at"]).timestamp()
-            self.clock.sleep(due + 0.02 - self.job.pause**3 / 4 - time.time())
+        self.clock.sleep(wait.due_at.timestamp() + 0.02 - self.job.pause**3 / 4 - time.time())
 
 
 def _at_once(*acts):

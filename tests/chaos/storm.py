@@ -18,7 +18,7 @@ from tests.recovery.transfers.world import World
 from tests.support.api import person
 
 JOBS_A_SECOND = 6
-MOST_QUEUED = 60  # beyond it jobs come more slowly, so that a slow machine is not buried
+MOST_QUEUED = 30  # beyond it jobs come more slowly, so that a slow machine is not buried
 STALLED_SECONDS = 75  # over twice the watch's longest backoff
 QUIET_SECONDS = 3
 
@@ -32,7 +32,7 @@ class Storm:
             name: person(name, groups=["finance"] * (name != "sam")).key for name in ("sam", "ann", "bob")
         }
         self.repository = add_repository("default", "handbook", str(outside.origin.path)).id
-        self.client, self.onlooker = Client(self.fleet.urls, keys, clock), Onlooker(cluster)
+        self.client, self.onlooker = Client(self.fleet.urls, keys, clock), Onlooker(cluster, clock)
         self.faults = Faults(cluster, self.fleet, proxy, outside.ambush, clock, seed)
         self.planned, self.users, self.mishaps, self.quiet, self._threads = [], [], [], False, []
 
@@ -41,8 +41,9 @@ class Storm:
         try:
             self._aside(self._repeat, self.fleet.tend, 0.2)
             self.clock.until(lambda: self.fleet.whole)
-            self._aside(self._repeat, self.onlooker.look, 0.5)
+            self._aside(self._repeat, self.onlooker.look, 0.25)
             self._rage(runs)
+            self.proxy.lift_traps()
             for job in plan.one_of_each("last"):
                 self._play(job)
             self._settle()
@@ -73,7 +74,7 @@ class Storm:
 
     def _play(self, job):
         self.jobs[job.key] = job
-        script = Script(job, self.client, self.outside, self.repository, self.faults.deployed)
+        script = Script(job, self.client, self.onlooker, self.outside, self.repository, self.faults.deployed)
         self.users.append(self._aside(script.play))
 
     def _rage(self, runs):

@@ -1,10 +1,14 @@
+# A repository's next sync, and the removal in an hour of a file whose worker stopped while storing it.
+_FOR_LATER = ("sync.due", "transfer.remove_file")
+
+
 def doctor_clean_and_database_quiet(facts):
     """Afterwards `bide doctor` is clean and the database is quiet."""
     yield from (f"doctor: {line}" for line in facts.doctor)
     if not facts.quiet:
         yield "Bide never fell silent with nothing left to do"
     for deadline in facts.deadlines:
-        if not deadline.kind.startswith("sync.") or deadline.failures:  # a repository always has a next sync
+        if deadline.kind not in _FOR_LATER or deadline.failures:
             yield f"the deadline {deadline.kind} {deadline.key} is left. {deadline.last_error}"
     yield from (f"{name} exited unasked" for name in facts.died)
     yield from (f"{name} never finished draining" for name in facts.undrained)

@@ -49,7 +49,8 @@ class Facts:
 
     def faults_between(self, began, ended, *kinds, pids=None):
         """Those whose names start so. Given `pids`, one that was aimed counts only if it hit one of them."""
-        return [
+        cuts = [cut for cut in self.cuts if "cut" in kinds and began <= cut.at <= ended]
+        return cuts + [
             fault
             for fault in self.struck
             if fault.kind.startswith(kinds)

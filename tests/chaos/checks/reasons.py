@@ -63,7 +63,7 @@ def _unknown_effect(facts, action):
     if any(entry.hung_up for entry in facts.requests_for(effect)) or _reported_late(facts, effect.id):
         return True
     workers = [pid_of(segment) for segment in facts.segments_of[effect.run_id]]
-    return facts.faults_between(effect.heartbeat_at, action.created_at, *_STOPS_A_WORKER, pids=workers)
+    return facts.faults_between(effect.created_at, action.created_at, *_STOPS_A_WORKER, pids=workers)
 
 
 def _contradicted_effect(facts, action):
