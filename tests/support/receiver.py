@@ -28,22 +28,18 @@ class Reply:
 HANG_UP = Reply(0)  # take the request, and close without a word
 
 
-class Receiver:
-    def __init__(self):
-        self.requests = []
-        self.replies = []  # used up in order, before `answer` is asked
-        self.stalled = set()  # paths that are not answered until `release` is set
-        self.release = threading.Event()
-        receiver = self
+class Server:
+    """`answer(method, path, headers, body)` returns a Reply. `requests` counts them."""
+
+    def __init__(self, answer, tls=None):
+        self.requests = 0
+        server = self
 
         class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
+            def respond(self):
+                server.requests += 1
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                request = Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
-                receiver.requests.append(request)
-                if self.path in receiver.stalled:
-                    receiver.release.wait()
-                reply = receiver.replies.pop(0) if receiver.replies else receiver.answer(request)
+                reply = answer(self.command, self.path, self.headers, body)
                 if reply is HANG_UP:
                     return
                 content = json.dumps(reply.json).encode()
@@ -54,12 +50,45 @@ class Receiver:
                     self.end_headers()
                     self.wfile.write(content)
 
+            do_GET = do_POST = do_PUT = respond
+
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.host = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.host}"
+        class Listener(ThreadingHTTPServer):
+            request_queue_size = 64
+
+        self._listener = Listener(("127.0.0.1", 0), Handler)
+        if tls:
+            self._listener.socket = tls.wrap_socket(self._listener.socket, server_side=True)
+        self.address = f"127.0.0.1:{self._listener.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+
+    def start(self):
+        threading.Thread(target=self._listener.serve_forever, args=[0.02], daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown()
+        self._listener.server_close()
+
+
+class Receiver:
+    def __init__(self):
+        self.requests = []
+        self.replies = []  # used up in order, before `answer` is asked
+        self.stalled = set()  # paths that are not answered until `release` is set
+        self.release = threading.Event()
+        self._server = Server(self._take)
+        self.host, self.url = self._server.address, self._server.url
+
+    def _take(self, method, path, headers, body):
+        if method != "POST":
+            return Reply(405)
+        request = Request(path, {name.lower(): value for name, value in headers.items()}, body)
+        self.requests.append(request)
+        if path in self.stalled:
+            self.release.wait()
+        return self.replies.pop(0) if self.replies else self.answer(request)
 
     def answer(self, request):
         return Reply()
@@ -68,10 +97,9 @@ class Receiver:
         return [request for request in self.requests if request.path == path]
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
         self.release.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()

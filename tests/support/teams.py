@@ -11,9 +11,7 @@ import ssl
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import parse_qs, unquote
 from uuid import uuid4
@@ -22,7 +20,7 @@ import jwt
 import trustme
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support.receiver import HANG_UP, Reply
+from tests.support.receiver import Reply, Server
 
 CHUNK = 320 * 1024
 FILE_CARD = "application/vnd.microsoft.teams.card.file"
@@ -87,47 +85,14 @@ class Upload:
     data: bytearray = field(default_factory=bytearray)
 
 
-class Host:
-    """One HTTPS server. `answer(method, path, headers, body)` returns a Reply."""
+class Host(Server):
+    """One HTTPS server, started at once."""
 
     def __init__(self, authority, answer):
-        self.requests = 0
-        host = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def respond(self):
-                host.requests += 1
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                reply = answer(self.command, self.path, self.headers, body)
-                if reply is HANG_UP:
-                    return
-                content = json.dumps(reply.json).encode()
-                with suppress(OSError):
-                    self.send_response(reply.status)
-                    for name, value in {"Content-Length": len(content), **reply.headers}.items():
-                        self.send_header(name, str(value))
-                    self.end_headers()
-                    self.wfile.write(content)
-
-            do_GET = do_POST = do_PUT = respond
-
-            def log_message(self, *_):
-                pass
-
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 64
-
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         authority.issue_cert("127.0.0.1").configure_cert(context)
-        self.server = Server(("127.0.0.1", 0), Handler)
-        self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
-        self.address = f"127.0.0.1:{self.server.server_port}"
-        self.url = f"https://{self.address}"
-        threading.Thread(target=self.server.serve_forever, args=[0.05], daemon=True).start()
-
-    def close(self):
-        self.server.shutdown()
-        self.server.server_close()
+        super().__init__(answer, context)
+        self.start()
 
 
 class Teams:
