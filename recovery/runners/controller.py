@@ -46,6 +46,11 @@ def begin_visit(launch: Launch) -> FollowUp | None:
         return None
     work = clean if launch.state not in ACTIVE else recover if launch.fence else prepare
     claim = claim_visit(launch)
+    if work is recover and launch.identity and leases.is_reporting(launch):
+        # As after a graceful shutdown. Its reports say what a look would, and reattaching starts nothing.
+        reporting = Observation(runner=Liveness.ALIVE, identity=launch.identity)
+        apply_verdict(launch, claim, reporting, "It has just reported.")
+        return None
     if work is prepare:
         begin_preparation(launch)
     launch.save()

@@ -7,14 +7,13 @@ from typing import Any
 from uuid import UUID
 
 import pydantic_core
-from django.dispatch import receiver
 from django.utils import timezone
 
 from recovery import retry
 from recovery.actions import Review
 from recovery.errors import Invalid, TimedOut, storable
-from recovery.models import Call, RecoveryAction, Run
-from recovery.models.runs import FINISHED, CallState, Status
+from recovery.models import Call, RecoveryAction
+from recovery.models.runs import CallState, Status
 from recovery.runners.messages import Exit, ExitCode
 from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.public import LaunchFailed, LaunchResult
@@ -22,7 +21,7 @@ from recovery.runners.verdicts import Verdict
 from recovery.runners.visits import lock_launch, save_and_arm
 from recovery.runs import hot
 from recovery.runs.blocking import unblock
-from recovery.runs.endings import end_run, run_stopped
+from recovery.runs.endings import end_run
 from recovery.runs.waits import WaitKind, fail_wait, resolve_wait
 from recovery.values import Codec
 
@@ -107,21 +106,6 @@ def _abandon(wait_id: UUID, state: CallState) -> None:
 LAUNCH = WaitKind("launch", abandoned=_abandon)
 
 
-def _withdraw_blocked(wait_id: UUID) -> None:
-    Call.objects.filter(id=wait_id).update(state=CallState.WITHDRAWN, settled_at=timezone.now())
-    _abandon(wait_id, CallState.WITHDRAWN)
-
-
-@receiver(run_stopped)
-def _cancel_blocked(run: Run, **_: Any) -> None:
-    """A run that ends withdraws only the calls that are waiting."""
-    if run.status in FINISHED:
-        for wait_id in Launch.objects.filter(run=run, state=LaunchState.BLOCKED).values_list(
-            "wait_id", flat=True
-        ):
-            _withdraw_blocked(wait_id)
-
-
 def _stated(launch: Launch, result: Any) -> LaunchResult:
     """An exit code, or an object with the fields of a result."""
     given = dict(result) if isinstance(result, dict) else {"exit_code": result}
@@ -136,10 +120,7 @@ def _stated(launch: Launch, result: Any) -> LaunchResult:
 def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
     launch = _open_launch(UUID(action.subject))
     assert launch, "a launch that ends closes its action"
-    if launch.wait.lost or launch.run.status in FINISHED:  # the run has gone on without it
-        _withdraw_blocked(launch.wait_id)
-    elif resolution == "cancel":
-        _withdraw_blocked(launch.wait_id)
+    if resolution == "cancel":
         end_run(launch.run, Status.CANCELLED, f"Cancelled by {action.resolved_by}.")
     elif resolution == "record_result":
         _give(launch, _stated(launch, result), f"{action.resolved_by} recorded this result.")

@@ -10,7 +10,6 @@ from django.utils import timezone
 from recovery import metrics
 from recovery.actions import add_evidence
 from recovery.claims import Claim
-from recovery.conf import conf
 from recovery.errors import storable
 from recovery.models import Evidence
 from recovery.runners import endings, leases
@@ -51,7 +50,7 @@ def gather_facts(launch: Launch, found: Observation) -> Facts:
         launch_events=events[EventKind.LAUNCH],
         provider_events=max(events[EventKind.PROVIDER], launch.reports),
         tool_events=max(events[EventKind.TOOL], launch.tool_events),
-        reporting=bool(launch.reported_at and now - launch.reported_at < conf().lease),
+        reporting=leases.is_reporting(launch),
         out_of_tries=launch.attempts >= TRIES.attempts,
     )
 

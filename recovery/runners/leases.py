@@ -12,9 +12,10 @@ from django.utils import timezone
 from recovery import retry
 from recovery.claims import Claim
 from recovery.conf import conf
+from recovery.deadlines.arming import arm
 from recovery.errors import redact
 from recovery.runners.models import ACTIVE, Launch
-from recovery.runners.visits import CLAIMS, lock_launch, save_and_arm
+from recovery.runners.visits import CLAIMS, VISIT, save_and_arm
 from recovery.transactions import transition
 
 log = structlog.get_logger(__name__)
@@ -31,6 +32,10 @@ def take_charge(launch: Launch, claim: Claim) -> None:
 
 def holds_lease(launch: Launch) -> bool:
     return bool(launch.lease_owner and launch.lease_expires_at and launch.lease_expires_at > timezone.now())
+
+
+def is_reporting(launch: Launch) -> bool:
+    return bool(launch.reported_at and timezone.now() - launch.reported_at < conf().lease)
 
 
 def renew(launch: Launch) -> None:
@@ -54,18 +59,20 @@ def suspend(launch: Launch) -> None:
 
 
 @transition
-def _suspend_if_ours(key: Any) -> None:
-    launch = lock_launch(key)
-    if launch and launch.controller == WORKER and launch.state in ACTIVE:
-        suspend(launch)
+def _suspend_ours() -> None:
+    """In one commit, since the next worker may not start until this one has gone. No run is changed."""
+    ours = Launch.objects.filter(controller=WORKER, state__in=ACTIVE).select_for_update(no_key=True)
+    launches, now = list(ours.order_by("id").values_list("id", "workspace_id")), timezone.now()
+    ours.filter(id__in=dict(launches)).update(attempts=0, stop_reason="", lease_expires_at=now)
+    for key, workspace in launches:
+        arm(VISIT, key, now, workspace=workspace)
 
 
 @signals.worker_shutdown.connect
 def suspend_all(**_: Any) -> None:
     """The pool has stopped by now, and each visit in hand has suspended its own launch."""
     try:
-        for key in Launch.objects.filter(controller=WORKER, state__in=ACTIVE).values_list("id", flat=True):
-            _suspend_if_ours(key)
+        _suspend_ours()
     except Error as error:  # the runners carry on, as after a hard stop
         log.warning("could not suspend this worker's launches", error=redact(error))
         connection.close()

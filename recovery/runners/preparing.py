@@ -87,7 +87,9 @@ def _block(claim: Claim, found: Observation) -> None:
 @contextmanager
 def _scratch(launch: Launch) -> Iterator[Path]:
     remove_scratch(launch)
-    with tempfile.TemporaryDirectory(prefix=f"bide-source-{launch.id}.{launch.fence}.") as folder:
+    prefix = f"bide-source-{launch.id}.{launch.fence}."
+    # A copy that was left behind may still be writing. The next visit removes what it leaves.
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

@@ -2,19 +2,27 @@
 
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tarfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from recovery.runners.public import GitRevision, LaunchFailed, without_credentials
 from recovery.runners.sandboxes import RunnerSettings
 
 MAX_BYTES = 2 * 1024**3
-_GIT_SECONDS = 1800
+SNAPSHOT_SECONDS = 1800
+_TICK_SECONDS = 0.25
+# The shell's own printf, so that the password is in no process's arguments.
+_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$BIDE_GIT_USER" "$BIDE_GIT_PASSWORD"; }; f"""
 _GIT_INHERITS = (
     "PATH",
     "HOME",
@@ -45,7 +53,40 @@ def _counter(pause: Pause) -> Callable[[int], None]:
     return count
 
 
+def _until(done: Callable[[], object], pause: Pause, doing: str) -> None:
+    """`done` waits for a tick, and says whether the work has ended."""
+    give_up = time.monotonic() + SNAPSHOT_SECONDS
+    while not done():
+        pause()
+        if time.monotonic() > give_up:
+            raise LaunchFailed(f"{doing} took over {SNAPSHOT_SECONDS / 60:g} minutes.")
+
+
 def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
+    """On a thread that can be left behind, since a read from a dead network mount never returns."""
+    copied: Future[None] = Future()
+    abandoned = threading.Event()
+
+    def stop_if_abandoned() -> None:
+        if abandoned.is_set():
+            raise LaunchFailed("Nobody waits for this copy any more.")
+
+    def copy() -> None:
+        try:
+            _copy(source, target, launches, stop_if_abandoned)
+            copied.set_result(None)
+        except Exception as error:
+            copied.set_exception(error)
+
+    threading.Thread(target=copy, name="bide-copy", daemon=True).start()
+    try:
+        _until(lambda: wait([copied], _TICK_SECONDS).done, pause, f"Copying the source {source}")
+    finally:
+        abandoned.set()
+    copied.result()
+
+
+def _copy(source: str, target: Path, launches: str, pause: Pause) -> None:
     """Links stay links. Sockets, pipes and Bide's own folders are left out."""
     folder, count = Path(source).expanduser().resolve(), _counter(pause)
     if not folder.is_dir():
@@ -53,6 +94,7 @@ def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
     own = {path.resolve() for path in (RunnerSettings.get().data, Path(launches), target.parent)}
 
     def left_out(parent: str, names: list[str]) -> list[str]:
+        pause()
         paths = (Path(parent, name) for name in names)
         return [p.name for p in paths if p in own or not (p.is_symlink() or p.is_dir() or p.is_file())]
 
@@ -71,18 +113,20 @@ def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
 def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
     """Leaves a repository with no remote, so the command can run `git diff`. Returns the commit."""
 
+    url, login = _set_password_aside(source.url)
+
     def git(*arguments: str) -> str:
-        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], pause)
+        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, pause)
 
     if not shutil.which("git"):
         raise LaunchFailed("The source is a git revision, but git is not installed on this worker.")
     git("init", "--quiet", "--template=")
     try:
-        git("fetch", "--quiet", "--depth=1", "--", source.url, source.revision)
+        git("fetch", "--quiet", "--depth=1", "--", url, source.revision)
         wanted = "FETCH_HEAD"
     except FetchFailed:  # only a whole history can explain a short hash, or main~2
         refs = ("+HEAD:refs/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-        git("fetch", "--quiet", "--update-head-ok", "--", source.url, *refs)
+        git("fetch", "--quiet", "--update-head-ok", "--", url, *refs)
         git("update-ref", "--no-deref", "HEAD", "refs/default")
         wanted = source.revision
     try:
@@ -94,10 +138,35 @@ def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
     return commit
 
 
-def _git(arguments: list[str], pause: Pause) -> str:
+def _set_password_aside(url: str) -> tuple[str, dict[str, str]]:
+    """The URL without its password, and an environment in which git gives that to the URL's host alone."""
+    bare = without_credentials(url)
+    server = re.match(r"(https?://)[^/?#]+", bare, re.IGNORECASE)
+    if server is None or bare == url:
+        return url, {}
+    start = server.end(1)
+    given = url[start : start + len(url) - len(bare) - 1]
+    user, _, password = (unquote(part, errors="surrogateescape") for part in given.partition(":"))
+    if not password:  # the user's own helper may have one for this name
+        return url, {}
+    if re.search(r"[\0\r\n]", user + password):
+        raise LaunchFailed("The name or the password in the source's URL holds a line break or NUL.")
+    return bare, {
+        "GIT_CONFIG_COUNT": "2",
+        # An empty value drops the user's own helpers, which would answer first or store the password.
+        "GIT_CONFIG_KEY_0": f"credential.{server[0]}.helper",
+        "GIT_CONFIG_VALUE_0": "",
+        "GIT_CONFIG_KEY_1": f"credential.{server[0]}.helper",
+        "GIT_CONFIG_VALUE_1": _HELPER,
+        "BIDE_GIT_USER": user,
+        "BIDE_GIT_PASSWORD": password,
+    }
+
+
+def _git(arguments: list[str], login: dict[str, str], pause: Pause) -> str:
     environment = {name: os.environ[name] for name in _GIT_INHERITS if name in os.environ}
-    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-    give_up = time.monotonic() + _GIT_SECONDS
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", **login}
+    outputs: list[str] = []
     with subprocess.Popen(
         ["git", "-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false", *arguments],
         stdin=subprocess.DEVNULL,
@@ -107,18 +176,18 @@ def _git(arguments: list[str], pause: Pause) -> str:
         errors="replace",
         start_new_session=True,
     ) as git:
+
+        def ended() -> bool:
+            with suppress(subprocess.TimeoutExpired):
+                outputs.extend(git.communicate(timeout=_TICK_SECONDS))
+            return bool(outputs)
+
         try:
-            while True:
-                try:
-                    said, complaint = git.communicate(timeout=0.25)
-                    break
-                except subprocess.TimeoutExpired:
-                    pause()
-                    if time.monotonic() > give_up:
-                        raise LaunchFailed("Git took over 30 minutes to get the source.") from None
+            _until(ended, pause, "Getting the source with git")
         finally:
             if git.poll() is None:
                 os.killpg(git.pid, signal.SIGKILL)
+    said, complaint = outputs
     if git.returncode:
         first = without_credentials(complaint).strip().partition("\n")[0]
         raise FetchFailed(f"Git could not get the source: {first}")

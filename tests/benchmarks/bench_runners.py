@@ -1,7 +1,7 @@
 """Live runners through restarts: `python -m tests.benchmarks.bench_runners [RUNNERS RESTARTS]`.
 
 Each runner's command notes its start in a file, then sleeps. One worker serves every queue, with a lease
-of 5 s unless BIDE_LEASE says otherwise. Restarts alternate:
+of 5 s unless BIDE_LEASE says otherwise. Every fourth restart, counted back from the last, is hard:
 
 - SIGTERM to the worker, with the web process up and the runners reporting to it.
 - `kill -9` of the worker and of the web process. Reports would otherwise renew the leases, and nothing would
@@ -10,6 +10,7 @@ of 5 s unless BIDE_LEASE says otherwise. Restarts alternate:
 A launch's time to reattach runs from the signal to the verdict, so it includes the new worker's start.
 """
 
+import logging
 import os
 import sys
 import time
@@ -31,11 +32,14 @@ def main(runners=50, restarts=10):
         from tests.recovery.runners.support import is_alive, starts
         from tests.recovery.runners.worker_flows import runners_shell
 
+        logging.disable(logging.INFO)  # a line for each run that it cancels
         web, worker = deployment.web(), deployment.worker()
         runs = [bide.start(runners_shell, {"script": SCRIPT, "label": str(n)}) for n in range(runners)]
         waits = {"SIGTERM": [], "kill -9": []}
+        since = deployment.now()
         for restart in range(restarts):
-            how, since = list(waits)[restart % 2], deployment.now()
+            how = "kill -9" if (restarts - restart) % 4 == 1 else "SIGTERM"
+            web = web if web.running else deployment.web()
             heard = Launch.objects.filter(reported_at__gt=since, lease_expires_at__gt=since, attempt_id=None)
             eventually(lambda: heard.count() == runners, 300)  # noqa: B023
             signalled = deployment.now()
@@ -50,7 +54,7 @@ def main(runners=50, restarts=10):
             verdicts = Evidence.objects.filter(kind="reattach", data__contains=f':{worker.pid}", "now"')
             firsts = verdicts.order_by("subject", "id").distinct("subject")
             waits[how] += [(verdict.at - signalled).total_seconds() for verdict in firsts]
-            web = web if web.running else deployment.web()
+            since = signalled
 
         pids = [int(entry.split()[1]) for entry in ledger.entries if entry.startswith("pid")]
         pids += [launch.identity["pid"] for launch in Launch.objects.all()]

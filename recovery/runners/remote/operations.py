@@ -1,17 +1,17 @@
-"""What a worker asks of a sandbox. Each carries a fence, and a superseded worker's is refused."""
+"""What a worker asks of a sandbox. Each carries a fence, and a superseded worker's is refused.
+
+Each call is a new process, and most are looks, so what only one operation needs is imported there.
+"""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shlex
 import shutil
 import socket
 import stat
-import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from typing import IO, Any
 
@@ -56,6 +56,8 @@ def upload(root: Root, call: dict[str, Any]) -> Answer:
 
 
 def verify(root: Root, call: dict[str, Any]) -> Answer:
+    import hashlib
+
     digest = hashlib.sha256()
     with _fenced(root, call), (root.path / "source.tar.gz").open("rb") as archive:
         while block := archive.read(1 << 20):
@@ -66,6 +68,8 @@ def verify(root: Root, call: dict[str, Any]) -> Answer:
 
 
 def unpack(root: Root, call: dict[str, Any]) -> Answer:
+    import tarfile
+
     archive = root.path / "source.tar.gz"
     with _fenced(root, call):
         if root.traces():
@@ -80,6 +84,8 @@ def unpack(root: Root, call: dict[str, Any]) -> Answer:
 
 
 def start(root: Root, call: dict[str, Any]) -> Answer:
+    import subprocess
+
     with _fenced(root, call) as lock:
         earlier = root.read("identity") or {"attempt": 0}
         if root.liveness() not in ("absent", "dead") or root.read("exit"):

@@ -1,15 +1,21 @@
 import os
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
+import psutil
 import pytest
+import trustme
 
 import bide
+from recovery.draining import set_draining
 from recovery.runners import preparing, sources
 from recovery.runners.models import Launch
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, starts
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
+from tests.sync.origins import GitServer
 
 
 def git(folder, *arguments):
@@ -150,6 +156,67 @@ def test_a_source_that_is_not_there_fails_the_launch_and_names_the_cause(
     assert away.run.status == "failed" and "LaunchFailed" in away.run.reason
     assert "s3cret" not in away.run.reason + str(list(Launch.objects.values()))
     assert list(folder.iterdir()) == []
+
+
+@pytest.fixture
+def remote(repository, tmp_path, monkeypatch):
+    """Serves the repository over HTTPS, to a user whose own helper stores whatever works."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    (tmp_path / ".gitconfig").write_text("[credential]\nhelper = store\n")
+    for name, value in {
+        "GIT_SSL_CAINFO": tmp_path / "ca.pem",
+        "HOME": tmp_path,
+        "no_proxy": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    repository.rename(tmp_path / "shop")
+    server = GitServer(tmp_path, authority).start()
+    yield server
+    server.stop()
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("s3cret", "s3cret"), ("s3cret%20%25s/$x'", "s3cret %s/$x'")])
+def test_a_password_reaches_its_server_and_no_process_s_arguments(job, remote, tmp_path, typed, meant):
+    seen, remote.login = [], f"ann:{meant}"
+
+    def note_arguments():
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                seen.append(" ".join(child.cmdline()))
+
+    remote.on_request = note_arguments
+    one = job("cat version", source=bide.GitRevision(f"https://ann:{typed}@127.0.0.1:{remote.port}/shop"))
+    assert one.finish().output == "two"
+    assert any("remote-https" in line for line in seen) and not any("s3cret" in line for line in seen)
+    assert not (tmp_path / ".git-credentials").exists()
+
+
+def test_a_name_with_no_password_is_left_to_the_users_own_helper(job, remote, tmp_path):
+    remote.login = "ann:stored"
+    (tmp_path / ".git-credentials").write_text(f"https://ann:stored@127.0.0.1:{remote.port}\n")
+    one = job("cat version", source=bide.GitRevision(f"https://ann@127.0.0.1:{remote.port}/shop"))
+    assert one.finish().output == "two"
+
+
+@pytest.mark.parametrize("drained", [False, True])
+def test_a_copy_that_hangs_times_out_and_holds_up_no_shutdown(job, repository, monkeypatch, drained):
+    released = threading.Event()
+
+    def hang(*_):
+        set_draining(drained)
+        released.wait()
+
+    monkeypatch.setattr(sources.shutil, "copy2", hang)
+    monkeypatch.setattr(sources, "SNAPSHOT_SECONDS", 600 if drained else 0.5)
+    try:
+        one = job(STARTED, source=repository)
+    finally:
+        released.set()
+    if drained:
+        assert (one.launch.state, one.launch.attempt_id) == ("preparing", None)
+    else:
+        assert one.run.status == "failed" and f"Copying the source {repository} took over" in one.run.reason
 
 
 def test_a_source_over_the_limit_is_refused(job, repository, monkeypatch):

@@ -53,6 +53,16 @@ def test_a_report_does_not_undo_a_suspension(one, flows):
     assert (one.verdicts, one.launch.generation) == (["reattach"], 2)
 
 
+def test_a_runner_that_reports_is_reattached_with_no_look_and_its_death_is_still_found(one, flows):
+    report(one)
+    kill_runner(one.launch)
+    leases.suspend_all()
+    flows.advance("1s")
+    assert (one.verdicts, one.launch.attempt, one.launch.attempt_id) == (["reattach"], 1, None)
+    one.look()
+    assert (one.verdicts[-1], one.launch.attempt) == ("resume_dead_runner", 2)
+
+
 def test_only_the_launchs_own_runner_may_report(one):
     other = {**one.launch.identity, "pid": 1}
     assert report(one, token="wrong").status_code == 401

@@ -36,7 +36,9 @@ def worker(cluster, folder, settings):
     cluster.kill_all()  # before the sandbox is swept
 
 
-def test_a_sigterm_during_each_stage_of_preparation_gives_bootstrap_incomplete(worker, ledger, tmp_path):
+def test_a_sigterm_during_each_stage_of_preparation_gives_bootstrap_incomplete(
+    worker, folder, ledger, tmp_path
+):
     (tmp_path / "source").mkdir()
     (tmp_path / "source/file").write_text("staged")
     old = worker(HOLD_STAGES=1)
@@ -52,8 +54,11 @@ def test_a_sigterm_during_each_stage_of_preparation_gives_bootstrap_incomplete(w
         assert launch.lease_expires_at <= timezone.now()
         assert (launch.controller, launch.lease_owner, launch.attempt_id) == ("", None, None)
 
-    worker(BIDE_LEASE="5s")
-    eventually(lambda: Run.objects.filter(status="succeeded").count() == len(STAGES))
+    with Harness() as flows:
+        flows.advance("2s")
+        eventually(lambda: len(list(folder.glob("*/exit.json"))) == len(STAGES))
+        flows.advance("16s")
+    assert Run.objects.filter(status="succeeded").count() == len(STAGES)
     assert sorted(starts()) == sorted(f"start {stage} staged" for stage in STAGES)
     assert {verdicts(launch)[0] for launch in launches} == {"bootstrap_incomplete"}
     assert set(Launch.objects.values_list("attempt", "bootstrap_recoveries")) == {(1, 1)}
