@@ -7,6 +7,7 @@ from hypothesis import given, strategies
 from pydantic import BaseModel, Field, FutureDate, field_validator, model_validator
 
 import bide
+from humantasks.forms import checking
 from humantasks.forms.numbers import read_number
 from humantasks.models import Task
 from humantasks.templatetags.bide_tasks import markdown
@@ -242,3 +243,46 @@ def test_details_are_markdown_that_can_run_and_load_nothing():
     assert "<strong>Due</strong>" in html
     assert '<a href="https://example.com" rel="noopener noreferrer">c</a>' in html
     assert not any(danger in html for danger in ("<script", "<img", 'href="javascript'))
+
+
+def doubling(keyword):
+    """Forty definitions, each of which uses the next twice."""
+    definitions = {"40": {"type": "string"}}
+    for level in range(40):
+        below = {"$ref": f"#/$defs/{level + 1}"}
+        twice = [below, below] if keyword == "allOf" else dict.fromkeys("ab", below | {"default": {}})
+        definitions[str(level)] = {keyword: twice}
+    return {"properties": {"code": {"$ref": "#/$defs/0"}}, "$defs": definitions}
+
+
+@pytest.mark.parametrize(
+    ("form", "values"),
+    [
+        ({"properties": {"code": {"pattern": "^(a+)+$"}}}, {"code": "a" * 60 + "!"}),
+        ({"properties": {"code": {}}, "patternProperties": {"^(a+)+$": {}}}, {"a" * 60 + "!": 1}),
+        ({"properties": {"code": {"uniqueItems": True}}}, {"code": [{"n": n} for n in range(30_000)]}),
+        (doubling("allOf"), {"code": "a"}),
+        (doubling("properties"), {"code": {}}),
+    ],
+    ids=["pattern", "names", "unique", "references", "defaults"],
+)
+def test_a_schema_that_is_slow_to_check_refuses_the_answer(asking, api, monkeypatch, form, values):
+    monkeypatch.setattr(checking, "CPU_SECONDS", 0.3)
+    run = asking(form=form)
+    refused = api("ann", groups=["finance"]).post(route(run.task, "complete"), YES | {"values": values})
+    assert (refused.status_code, "took over 0.3 s" in refused.text, run.task.is_open) == (422, True, True)
+
+
+def test_a_pattern_may_look_ahead_and_its_errors_stand_beside_their_fields(asking, flows, browser):
+    code = {"type": "string", "pattern": "^(?!X)[A-ZÉ]+$"}
+    task = asking(form=SCHEMA | {"properties": SCHEMA["properties"] | {"code": code}}).task
+    typed = YES | {"values.price": "19.99", "values.day": "2030-01-31", "values.code": "ÉX"}
+    wrong = browser.post(f"/inbox/{task.id}/", typed | {"values.code": "XÉ", "values.day": ""})
+    assert mistakes(wrong) == {
+        "values.day": "Fill this in.",
+        "values.code": "It must match the pattern ^(?!X)[A-ZÉ]+$.",
+    }
+    assert browser.post(f"/inbox/{task.id}/", typed).status_code == 302
+    flows.settle()
+    values = asking.answers[0].values
+    assert (values["price"], values["code"]) == (Decimal("19.99"), "ÉX")
