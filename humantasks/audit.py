@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from humantasks.models import Action, Task, TaskEvent
+from humantasks.people import Person
 from recovery.metrics import Counter
 
 _AGES = {
@@ -27,8 +28,9 @@ REFUSED = Counter(
 )
 
 
-def record(task: Task, action: Action, actor: str = "", detail: str = "", comment: str = "") -> None:
-    TaskEvent.objects.create(task=task, action=action, actor=actor, detail=detail, comment=comment)
+def record(task: Task, action: Action, by: Person | None = None, detail: str = "", comment: str = "") -> None:
+    actor = {"actor": by.name, "actor_key": by.key} if by else {}
+    TaskEvent.objects.create(task=task, action=action, **actor, detail=detail, comment=comment)
     EVENTS.add(action.value)
 
 

@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from humantasks.assignees import group_names, names_of, own_names
 from humantasks.models import Task, TaskStatus
-from humantasks.people import key_of
+from humantasks.people import is_user, key_of
 from recovery.access import User
 
 OPEN = Q(status=TaskStatus.OPEN)
@@ -21,7 +21,7 @@ def overdue() -> Q:
 
 
 def addressed_to(user: User) -> Q:
-    return Q(to__overlap=names_of(user)) | Q(claimed_by=user.get_username())
+    return Q(to__overlap=names_of(user)) | is_user(user, "claimed_by", "claimed_key")
 
 
 def awaiting(user: User) -> Q:
@@ -31,7 +31,7 @@ def awaiting(user: User) -> Q:
 
 
 def personal(user: User) -> Q:
-    return Q(to__overlap=own_names(user)) | Q(claimed_by=user.get_username())
+    return Q(to__overlap=own_names(user)) | is_user(user, "claimed_by", "claimed_key")
 
 
 def of_groups(user: User) -> Q:

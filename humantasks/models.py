@@ -89,6 +89,9 @@ class Task(Question):
     work_state = models.CharField(max_length=16, choices=WorkState, default=WorkState.UNCLAIMED)
     claimed_by = models.CharField(max_length=255, blank=True)
     delegated_by = models.CharField(max_length=255, blank=True)
+    # The names above are for show, and these `people.Person` keys decide. With no key, the name does.
+    claimed_key = models.TextField(blank=True, default="", db_default="")
+    delegated_key = models.TextField(blank=True, default="", db_default="")
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
     default = models.CharField(max_length=16, choices=Outcome, blank=True)
     answered_by = models.CharField(max_length=255, blank=True)
@@ -118,6 +121,7 @@ class Task(Question):
             models.Index(fields=["workspace", "status", "id"], name="bide_task_status"),
             GinIndex(fields=["to"], name="bide_task_to"),
             models.Index(fields=["claimed_by"], name="bide_task_claimed"),
+            models.Index(fields=["claimed_key"], name="bide_task_claimed_key"),
             # One for each order of the inbox, so that a page reads about as many rows as it shows.
             models.Index(fields=["id"], condition=_OPEN, name="bide_task_open"),
             models.Index(fields=["due_at", "id"], condition=_OPEN, name="bide_task_due"),
@@ -201,6 +205,7 @@ class TaskEvent(models.Model):
     task = models.ForeignKey(Task, models.CASCADE, related_name="events")
     action = models.CharField(max_length=32, choices=Action)
     actor = models.CharField(max_length=255, blank=True)  # empty: Bide itself
+    actor_key = models.TextField(blank=True, default="", db_default="")  # as `Task.claimed_key`
     detail = models.TextField(blank=True)
     comment = models.TextField(blank=True)
     at = models.DateTimeField(default=timezone.now)

@@ -112,7 +112,7 @@ def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task 
         "form": form,
         "form_model": form_model,
         "quorum": terms.quorum,
-        "barred": [key_of(user_id) for user_id in barred if user_id is not None] + account_keys(named),
+        "barred": [key_of(user_id) for user_id in barred] + account_keys(named),
     }
     task = Task(
         run_id=run_id,

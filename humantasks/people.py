@@ -1,19 +1,26 @@
 """Who may read and answer a task. Nothing here is cached: authority is that of the moment."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.contrib.auth import get_user_model
+from django.db.models import Q
 
 from humantasks.assignees import address_of, find_user, is_address, members, names_of, outsiders
 from humantasks.kinds import kind_of
-from humantasks.models import BareWait, Question, Task, Vote
+from humantasks.models import BareWait, Question, Task, Vote, WorkState
 from recovery.access import User, caller_in
-from recovery.errors import Forbidden
+from recovery.errors import Conflict, Forbidden
 from recovery.models import Role, Run
 
 UNCHECKED = "name:"  # begins the key of someone whom a test made up
+
+
+class Claimed(Conflict):
+    """Somebody else has the task."""
+
+    code = "claimed"
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,26 @@ def key_of(user_id: object) -> str:
     return f"id:{user_id}"
 
 
+def is_user(user: User, name_column: str, key_column: str) -> Q:
+    """The rows that mean this user: by key, or by name where none was saved."""
+    named = Q(**{name_column: user.get_username(), key_column: ""})
+    return named | Q(**{key_column: key_of(user.pk)}) & ~Q(**{name_column: ""})
+
+
+def _user(name: str, key: str) -> User | None:
+    if name and key:
+        return get_user_model()._default_manager.filter(pk=key.removeprefix("id:")).first()
+    return find_user(name) if name else None
+
+
+def claimant(task: Task) -> User | None:
+    return _user(task.claimed_by, task.claimed_key)
+
+
+def delegator(task: Task) -> User | None:
+    return _user(task.delegated_by, task.delegated_key)
+
+
 def address_key(address: str) -> str:
     return f"address:{address}"
 
@@ -49,12 +76,14 @@ def account_keys(assignees: Sequence[str]) -> list[str]:
     return sorted(map(address_key, set(addresses) - set(outsiders(addresses))))
 
 
-def starters(run: Run) -> Iterator[object]:
+def starters(run: Run | None) -> list[object]:
     """The ids of whoever started it and the runs that it came from: a fork still asks for the first."""
-    yield run.started_by_id
-    source = Run.objects.filter(id=run.source_id).first() if run.source_id else None
-    if earlier := source or run.parent:
-        yield from starters(earlier)
+    found = []
+    while run:
+        found.append(run.started_by_id)
+        source = Run.objects.filter(id=run.source_id).first() if run.source_id else None
+        run = source or run.parent
+    return [one for one in dict.fromkeys(found) if one is not None]
 
 
 def has_role(user: User, question: Question, role: Role) -> bool:
@@ -73,9 +102,8 @@ def is_assignee(user: User, question: Question) -> bool:
     return isinstance(question, BareWait) and has_role(user, question, Role.ADMIN)
 
 
-def _delegator(username: str, question: Question) -> User | None:
-    user = find_user(username) if username else None
-    return user if user and is_eligible(user, question) and is_assignee(user, question) else None
+def _may_delegate(user: User | None, question: Question) -> bool:
+    return user is not None and is_eligible(user, question) and is_assignee(user, question)
 
 
 def authorised(user: User, question: Question) -> Person:
@@ -87,9 +115,9 @@ def authorised(user: User, question: Question) -> Person:
         raise Forbidden("This request is your own, so somebody else must answer it.")
     if address_key(address_of(user)) in question.voters:
         raise Forbidden("You have already answered, through a link. Somebody else must answer now.")
-    holds = isinstance(question, Task) and question.claimed_by == user.get_username()
-    if holds and (delegator := _delegator(getattr(question, "delegated_by", ""), question)):
-        return Person.of(user, Person.of(delegator))
+    giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
+    if giver and _may_delegate(giver, question):
+        return Person.of(user, Person.of(giver))
     if not is_assignee(user, question):
         raise Forbidden(f"This task is for {', '.join(question.to)}, so you cannot answer it.")
     return Person.of(user)
@@ -112,14 +140,34 @@ def has_authority(task: Task, username: str) -> bool:
     if user is None or (vote and vote.person.startswith("id:") and vote.person != key_of(user.pk)):
         return False  # gone, or the name is now somebody else's
     if vote and vote.on_behalf_of:
-        return is_eligible(user, task) and _delegator(vote.on_behalf_of, task) is not None
+        return is_eligible(user, task) and _may_delegate(find_user(vote.on_behalf_of), task)
     return may_answer(user, task)
 
 
-def holder(task: Task) -> str:
+def holder(task: Task) -> Person | None:
     """Who has claimed it. The claim of someone who may no longer answer holds nobody up."""
-    user = find_user(task.claimed_by) if task.claimed_by else None
-    return task.claimed_by if user and may_answer(user, task) else ""
+    user = claimant(task)
+    return Person.of(user) if user and may_answer(user, task) else None
+
+
+def hand(task: Task, to: Person | None, by: Person | None = None) -> None:
+    """Give the claim to someone, or to nobody. The caller saves the task."""
+    task.work_state = WorkState.CLAIMED if to else WorkState.UNCLAIMED
+    task.claimed_by, task.claimed_key = (to.name, to.key) if to else ("", "")
+    task.delegated_by, task.delegated_key = (by.name, by.key) if by else ("", "")
+
+
+def check_free(task: Task, person: Person) -> None:
+    if (other := holder(task)) and other.key != person.key:
+        raise Claimed(f"{other.name} has claimed this task, and must release it first.")
+
+
+def check_turn(question: Question, person: Person) -> None:
+    """Refuse someone who has the authority, but has answered already or is kept out by a claim."""
+    if set(person.keys) & set(question.voters):
+        raise Conflict("You have already answered. This task is waiting for somebody else.")
+    if isinstance(question, Task):
+        check_free(question, person)
 
 
 def may_read(user: User, task: Task) -> bool:
@@ -127,10 +175,10 @@ def may_read(user: User, task: Task) -> bool:
     caller = caller_in(task.workspace_id, user)
     return caller is not None and (
         caller.role == Role.ADMIN
-        or caller.name == task.claimed_by
         or is_assignee(user, task)
+        or user == claimant(task)
         or Run.objects.filter(id=task.run_id, started_by=user.pk).exists()
-        or task.events.filter(actor=caller.name).exists()
+        or task.events.filter(is_user(user, "actor", "actor_key")).exists()
     )
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.dispatch import receiver
 
+from engagement.models import State
 from engagement.outbox.operations import messages_about
 from engagement.outbox.queueing import queue
 from humantasks import transitions
@@ -56,7 +57,7 @@ def _take_back(task: Task, **_: Any) -> None:
     if not has_bot():
         return
     sent = messages_about(task.id).filter(channel=_CHANNEL, follows_id=None)
-    for message in sent.filter(state__in=["sending", "sent"]):
+    for message in sent.filter(state__in=[State.SENDING, State.SENT]):
         _queue(task, message.recipient, payload={"card": _card(task, task.ending)}, follows=message)
 
 

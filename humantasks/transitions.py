@@ -10,9 +10,9 @@ from humantasks.answers import Answer
 from humantasks.audit import REFUSED, record
 from humantasks.forms.values import checked_values
 from humantasks.kinds import PLAIN, Reply, is_one_click, kind_of
-from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote, WorkState
+from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
 from humantasks.opening import ANSWER, close_task
-from humantasks.people import UNCHECKED, Person, authorised, holder
+from humantasks.people import UNCHECKED, Person, authorised, check_turn, hand
 from recovery.access import User
 from recovery.errors import BideError, Conflict, Gone, Invalid
 from recovery.models import Call
@@ -25,12 +25,6 @@ from recovery.values import canonical, checked_text, shown
 Asked = TypeVar("Asked", Task, BareWait)
 
 MAX_COMMENT = 10_000
-
-
-class Claimed(Conflict):
-    """Somebody else has the task."""
-
-    code = "claimed"
 
 
 class _TimeIsUp(Exception):
@@ -124,11 +118,8 @@ def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Inva
         return asked if won else _loss(asked, wait)
     if repeated:
         return asked
-    if set(person.keys) & set(asked.voters):
-        return Conflict("You have already answered. This task is waiting for somebody else.")
+    check_turn(asked, person)
     if isinstance(asked, Task):
-        if holder(asked) not in ("", person.name):
-            return Claimed(f"{asked.claimed_by} has claimed this task, and must release it first.")
         kind_of(asked).check(asked, person.user, reply)
     _count(asked, wait, person, given, reply.via, votes)
     return asked
@@ -160,12 +151,12 @@ def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, ea
         f"({asked.approvals} of {asked.quorum})" if given.approved and asked.quorum > 1 else "",
         f"through {via}" if via else "",
     ]
-    record(asked, Action(given.outcome), person.name, " ".join(filter(None, notes)), given.comment)
+    record(asked, Action(given.outcome), person, " ".join(filter(None, notes)), given.comment)
     if decided:
         asked.outcome, asked.answered_by, asked.comment = given.outcome, person.name, given.comment
         close_task(asked, TaskStatus.COMPLETED)
     else:
-        asked.work_state, asked.claimed_by, asked.delegated_by = WorkState.UNCLAIMED, "", ""
+        hand(asked, None)
         asked.save()
         Draft.objects.filter(task=asked, user=person.user and person.user.pk).delete()
 

@@ -10,16 +10,19 @@ from humantasks import notices
 from humantasks.assignees import find_user, outsiders, parse_assignees
 from humantasks.audit import record
 from humantasks.kinds import kind_of
+from humantasks.locking import lock_task
 from humantasks.models import Action, Draft, Task, WorkState
-from humantasks.nudges import lock_task
 from humantasks.opening import parse_priority
 from humantasks.people import (
     Person,
     account_keys,
     address_key,
     authorised,
+    check_turn,
+    claimant,
+    delegator,
+    hand,
     has_role,
-    holder,
     is_eligible,
     key_of,
     may_answer,
@@ -27,9 +30,9 @@ from humantasks.people import (
     unanswerable,
 )
 from humantasks.schedules import Clock
-from humantasks.transitions import MAX_COMMENT, Claimed, refusal
+from humantasks.transitions import MAX_COMMENT, refusal
 from recovery.access import User
-from recovery.errors import Conflict, Forbidden, Gone, Invalid
+from recovery.errors import Forbidden, Gone, Invalid
 from recovery.models import Role
 from recovery.transactions import transition
 from recovery.values import JSON, checked_text
@@ -47,16 +50,12 @@ def _open(task: Task) -> Task:
 def _taker(task: Task, user: User) -> Person:
     """Someone who could answer right now."""
     person = authorised(user, task)
-    if set(person.keys) & set(task.voters):
-        raise Conflict("You have already answered. This task is waiting for somebody else.")
-    if holder(task) not in ("", person.name):
-        raise Claimed(f"{task.claimed_by} has claimed this task, and must release it first.")
+    check_turn(task, person)
     return person
 
 
-def _hand(task: Task, to: str, delegated_by: str = "") -> None:
-    task.work_state = WorkState.CLAIMED if to else WorkState.UNCLAIMED
-    task.claimed_by, task.delegated_by = to, delegated_by
+def _hand(task: Task, to: Person | None, by: Person | None = None) -> None:
+    hand(task, to, by)
     task.save()
 
 
@@ -73,9 +72,10 @@ def _check_transferable(task: Task) -> None:
 def claim(task: Task, user: User) -> Task:
     """While it is claimed, nobody else can answer."""
     task = _open(task)
-    if (name := _taker(task, user).name) != task.claimed_by:
-        _hand(task, name)
-        record(task, Action.CLAIMED, name)
+    person = _taker(task, user)
+    if claimant(task) != person.user:
+        _hand(task, person)
+        record(task, Action.CLAIMED, person)
     return task
 
 
@@ -85,12 +85,12 @@ def start(task: Task, user: User) -> Task:
     if task.work_state != WorkState.IN_PROGRESS:
         task.work_state = WorkState.IN_PROGRESS
         task.save()
-        record(task, Action.STARTED, task.claimed_by)
+        record(task, Action.STARTED, Person.of(user))
     return task
 
 
 def may_release(user: User, task: Task) -> bool:
-    return user.get_username() in (task.claimed_by, task.delegated_by) or has_role(user, task, Role.ADMIN)
+    return user in (claimant(task), delegator(task)) or has_role(user, task, Role.ADMIN)
 
 
 @transition
@@ -100,9 +100,9 @@ def release(task: Task, user: User) -> Task:
     if task.claimed_by:
         if not may_release(user, task):
             raise Forbidden(f"Only {task.claimed_by} or an admin can release this task.")
-        back = task.delegated_by
+        back = Person.of(giver) if (giver := delegator(task)) else None
         _hand(task, back)
-        record(task, Action.RELEASED, user.get_username(), f"back to {back}" if back else "")
+        record(task, Action.RELEASED, Person.of(user), f"back to {back.name}" if back else "")
     return task
 
 
@@ -120,8 +120,8 @@ def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
         raise Invalid("to", f"{name!r} is not a member of this workspace who may answer this task")
     if key_of(other.pk) in (person.key, *task.voters):
         raise Invalid("to", "choose somebody else, who has not answered yet")
-    _hand(task, name, person.name)
-    record(task, Action.DELEGATED, person.name, f"to {name}", _note(comment))
+    _hand(task, Person.of(other), person)
+    record(task, Action.DELEGATED, person, f"to {name}", _note(comment))
     notices.tell(task, Action.DELEGATED, [f"user:{name}"])
     return task
 
@@ -139,9 +139,9 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
     task.barred = sorted(set(task.barred) - set(map(address_key, names))) + account_keys(names)
     if unanswerable([task]):
         raise Invalid("to", "too few of these people can answer this task: check the names")
-    _hand(task, "")
+    _hand(task, None)
     detail = f"from {', '.join(before)} to {', '.join(names)}"
-    record(task, Action.REASSIGNED, user.get_username(), detail, _note(comment))
+    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment))
     notices.tell(task, Action.REASSIGNED, names)
     return task
 
@@ -152,7 +152,7 @@ def add_comment(task: Task, user: User, comment: str) -> Task:
     if not (has_role(user, task, Role.MEMBER) and may_read(user, task)):
         raise Forbidden("Only the people whom this task concerns can comment on it.")
     text = checked_text(comment, "comment", MAX_COMMENT).strip()
-    record(task, Action.COMMENTED, user.get_username(), comment=text)
+    record(task, Action.COMMENTED, Person.of(user), comment=text)
     return task
 
 
@@ -168,13 +168,13 @@ def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
         raise Forbidden("Only an assignee or an admin can change this task.")
     if "priority" in changes and (priority := parse_priority(changes["priority"])) != task.priority:
         task.priority = priority
-        record(task, Action.PRIORITY_CHANGED, user.get_username(), f"to {task.priority_name}")
+        record(task, Action.PRIORITY_CHANGED, Person.of(user), f"to {task.priority_name}")
     if "due" in changes:
         due = task.expires_at if changes["due"] is None else Clock(timezone.now()).at(changes["due"], "due")
         if due != task.due_at:
             task.due_at = due
             detail = f"to {timezone.localtime(due):%d %b %Y, %H:%M %Z}" if due else "to none"
-            record(task, Action.DUE_CHANGED, user.get_username(), detail)
+            record(task, Action.DUE_CHANGED, Person.of(user), detail)
     task.save()
     return task
 

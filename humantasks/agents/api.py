@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import Field
 
-from humantasks.agents import editing, outside
+from humantasks.agents import editing, outside, redeeming
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import Arguments, Plan, parse_risk, tool_name
 from humantasks.agents.showing import (
@@ -112,11 +112,11 @@ def edit(request: HttpRequest, id: str, body: EditIn) -> Status[ProposalOut]:
     return Status(201, show_proposal(edited))
 
 
-@router.post("/proposals/{id}/redeem", response=outside.Grant)
-def redeem(request: HttpRequest, id: str, body: RedeemIn) -> outside.Grant:
+@router.post("/proposals/{id}/redeem", response=redeeming.Grant)
+def redeem(request: HttpRequest, id: str, body: RedeemIn) -> redeeming.Grant:
     """Take the right to make the call. Exactly one request gets 200; make the call only then."""
     who = caller(request, Role.MEMBER)
-    return outside.redeem(who, who.find(Proposal.objects.all(), id), body.plan_hash, body.report_within)
+    return redeeming.redeem(who, who.find(Proposal.objects.all(), id), body.plan_hash, body.report_within)
 
 
 @router.post("/proposals/{id}/report", response=ProposalOut)
@@ -124,5 +124,5 @@ def report(request: HttpRequest, id: str, body: ReportIn) -> ProposalOut:
     """Say how a redeemed call ended. `failed` means that nothing happened; in doubt, say `unknown`."""
     who = caller(request, Role.MEMBER)
     proposal = who.find(Proposal.objects.all(), id)
-    outside.report(who, proposal, body.outcome, body.result, body.error, body.attempt)
+    redeeming.report(who, proposal, body.outcome, body.result, body.error, body.attempt)
     return show_proposal(proposal)

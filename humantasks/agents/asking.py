@@ -97,7 +97,6 @@ def approval_stands(round: Round) -> bool:
         vote
         for vote in round.wait.votes.filter(outcome=Outcome.APPROVED)
         if str(ANSWER.decode(vote.answer, "answer").extra.get("plan_hash")).strip().lower() == round.plan_hash
-        # Only bide.testing answers under a bare name.
-        and (vote.person.startswith("name:") or has_authority(task, vote.by))
+        and has_authority(task, vote.by)
     ]
     return len(standing) >= round.proposal.quorum

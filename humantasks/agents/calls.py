@@ -1,7 +1,7 @@
 """A marked call in a flow: rounds of decision, then one effect.
 
 Only the last round counts. Another is added when a reviewer edits the call, or when the check before the
-call finds that something has changed. A call that has run replays from the history alone, with no query.
+call finds that something has changed. A call that has run replays from the history, with no query of its own.
 """
 
 import json
@@ -18,6 +18,7 @@ from humantasks.agents.clearing import clear
 from humantasks.agents.models import Execution, Proposal, Round
 from humantasks.agents.plans import Arguments, Plan
 from humantasks.agents.proposing import Origin, Place, open_round, propose, stored_terms
+from humantasks.agents.sealing import sealed
 from humantasks.agents.tools import Tool, ToolRefused
 from humantasks.people import starters
 from recovery.errors import Invalid, storable
@@ -42,7 +43,7 @@ class Made:
 _ROUNDS: WeakKeyDictionary[Replay, dict[tuple[str, str], list[Record]]] = WeakKeyDictionary()
 
 
-def visit_rounds(branch: Branch, name: str) -> list[Record]:
+def _rounds(branch: Branch, name: str) -> list[Record]:
     """The replay's own list, in order. Counts may have gaps, since a fork copies no withdrawn round."""
     replay = branch.replay
     if replay not in _ROUNDS:
@@ -50,9 +51,13 @@ def visit_rounds(branch: Branch, name: str) -> list[Record]:
         for record in sorted(replay.records.values(), key=lambda record: record.count):
             if record.kind == TOOL_APPROVAL.name:
                 by_call[record.branch, record.name].append(record)
-    rounds = _ROUNDS[replay][branch.path, name]
-    replay.unvisited.difference_update(rounds)
-    replay.ahead.difference_update(rounds)
+    return _ROUNDS[replay][branch.path, name]
+
+
+def visit_rounds(branch: Branch, name: str) -> list[Record]:
+    rounds = _rounds(branch, name)
+    branch.replay.unvisited.difference_update(rounds)
+    branch.replay.ahead.difference_update(rounds)
     return rounds
 
 
@@ -79,10 +84,16 @@ def run_tool(tool: Tool, given: Mapping[str, Any] | Arguments) -> Made:
 class _ToolCall:
     def __init__(self, branch: Branch, tool: Tool, given: Mapping[str, Any] | Arguments) -> None:
         self.branch, self.replay, self.tool, self.given = branch, branch.replay, tool, given
-        self.effect = effects.visit_effect(
-            branch, tool.name, canonical(given, f"the arguments of {tool.name}")
+        count = branch.counts[tool.name] + 1
+        self.name = f"approval of {tool.name} ({count})"
+        arguments = sealed(
+            self.replay,
+            canonical(given, f"the arguments of {tool.name}"),
+            self.replay.records.get((branch.path, tool.name, count)),
+            next(reversed(_rounds(branch, self.name)), None),
+            bool(given.secret if isinstance(given, Arguments) else tool.secret.intersection(given)),
         )
-        self.name = f"approval of {tool.name} ({self.effect.count})"
+        self.effect = effects.visit_effect(branch, tool.name, arguments)
         self.rounds = visit_rounds(branch, self.name)
 
     def run(self) -> Made:
@@ -106,7 +117,7 @@ class _ToolCall:
     def _origin(self) -> Origin:
         lease, terms = self.replay.lease, self.tool.terms
         barred = [] if terms.self_approval else starters(Run.objects.get(id=lease.run_id))
-        stored = stored_terms(terms, list(dict.fromkeys(one for one in barred if one is not None)))
+        stored = stored_terms(terms, barred)
         module = self.tool.function.__module__
         return Origin(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
 

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from humantasks.agents import asking
 from humantasks.agents.models import Execution, Round
-from humantasks.agents.plans import Plan
+from humantasks.agents.plans import Plan, secret_keys
 from humantasks.agents.profiles import DECISIONS
 from humantasks.agents.proposing import Origin, Place, open_round, propose
 from humantasks.agents.rules import Decision
@@ -18,8 +18,9 @@ def clear(round: Round, origin: Origin, plan: Plan, effect_id: UUID) -> Call | N
     """
     proposal, ruling = round.proposal, origin.rule_on(plan, effect_id)
     verdict = ruling.verdict
-    as_approved = plan.hash(
-        proposal.policy_id, proposal.policy_version, proposal.replaces_hash or None, proposal.scope
+    terms = (proposal.policy_id, proposal.policy_version, proposal.replaces_hash or None, proposal.scope)
+    as_approved = any(
+        round.plan_hash == proposal.plan_hash == plan.hash(*terms, key) for key in secret_keys()
     )
     same_policy = (ruling.policy_id, ruling.policy_version) == (proposal.policy_id, proposal.policy_version)
     if same_policy and verdict.decision == Decision.REQUIRE_APPROVAL:
@@ -27,7 +28,7 @@ def clear(round: Round, origin: Origin, plan: Plan, effect_id: UUID) -> Call | N
 
     if verdict.decision == Decision.DENY:
         rule, why = verdict.rule, f"The guardrails denied it just before it ran. {verdict.reason}"
-    elif {round.plan_hash, proposal.plan_hash} != {as_approved}:
+    elif not as_approved:
         rule, why = "hash_mismatch", "The call changed after it was approved, so it did not run."
     elif not same_policy:
         rule, why = "policy_changed", "The policy changed after this was proposed, so the call did not run."

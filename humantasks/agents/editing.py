@@ -12,10 +12,10 @@ from humantasks.agents.rules import Decision
 from humantasks.agents.showing import last_round
 from humantasks.agents.tools import find_tool, parse_target
 from humantasks.audit import record
+from humantasks.locking import lock_task
 from humantasks.models import Action, Task
-from humantasks.nudges import lock_task
-from humantasks.people import authorised, holder
-from humantasks.transitions import Claimed, refusal
+from humantasks.people import authorised, check_free
+from humantasks.transitions import refusal
 from recovery.access import User
 from recovery.errors import Conflict, Forbidden, Invalid
 from recovery.models import Call
@@ -63,8 +63,7 @@ def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal
     person = authorised(user, task)
     if not task.is_open:
         raise refusal(task)
-    if holder(task) not in ("", person.name):
-        raise Claimed(f"{task.claimed_by} has claimed this task, and must release it first.")
+    check_free(task, person)
     origin = Origin.of(proposal)
     ruling = origin.rule_on(plan)
     if ruling.verdict.decision == Decision.DENY:
@@ -72,9 +71,7 @@ def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal
             f"The guardrails deny the edited call, so nothing was changed. {ruling.verdict.reason}"
         )
     edited = propose(origin, plan, proposal, edited_by=person.name, ruling=ruling)
-    record(
-        task, Action.COMMENTED, person.name, comment=f"Edited the call. Proposal {edited} replaces this one."
-    )
+    record(task, Action.COMMENTED, person, comment=f"Edited the call. Proposal {edited} replaces this one.")
     withdraw_waits(Call.objects.filter(id=task.wait_id))
     open_round(edited, Place.after(task.wait))
     hot.wake_run(task.run_id)  # so that a worker in mid-replay cannot go on without this round

@@ -103,6 +103,22 @@ class AgentState(models.Model):
         return str(self.id)
 
 
+class DigestKey(models.Model):
+    """Its one row keys the digests of calls with secret arguments.
+
+    Not `SECRET_KEY`, since a digest must still match after every key has been rotated.
+    """
+
+    id = models.PositiveSmallIntegerField(primary_key=True)
+    key = EncryptedField()
+
+    class Meta:
+        db_table = "bide_digest_key"
+
+    def __str__(self) -> str:
+        return "digest key"
+
+
 class GuardrailProfile(InWorkspace):
     """It is switched off, never deleted, so that its name and a version always mean the same rules."""
 

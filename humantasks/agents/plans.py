@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import rfc8785
+from django.conf import settings
 from django.utils.crypto import salted_hmac
 
 from humantasks.agents.legible import unseen
@@ -23,6 +24,11 @@ MAX_TOOL = 150
 MAX_TARGET = 1000
 MAX_ARGUMENTS = 200
 _EXACT = 2**53 - 1  # RFC 8785 has no whole number beyond this
+
+
+def secret_keys() -> list[str | bytes]:
+    """The current one first. What was keyed with another still matches, for as long as that is listed."""
+    return [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
 
 
 def tool_name(text: Any) -> str:
@@ -70,10 +76,12 @@ class Arguments:
     def masked(self) -> dict[str, Any]:
         return {name: MASK if name in self.secret else value for name, value in self.values.items()}
 
-    def digests(self, scope: str = "") -> dict[str, str]:
+    def digests(self, scope: str = "", key: str | bytes | None = None) -> dict[str, str]:
         """A secret's is keyed, and differs by scope, or anyone could propose guesses and compare."""
         return {
-            name: salted_hmac(f"bide.argument {scope}", _canonical(value), algorithm="sha256").hexdigest()
+            name: salted_hmac(
+                f"bide.argument {scope}", _canonical(value), key, algorithm="sha256"
+            ).hexdigest()
             if name in self.secret
             else hashlib.sha256(_canonical(value)).hexdigest()
             for name, value in self.values.items()
@@ -87,13 +95,20 @@ class Plan:
     risk: Risk
     arguments: Arguments
 
-    def hash(self, policy_id: str, policy_version: int, replaces: str | None, scope: str = "") -> str:
+    def hash(
+        self,
+        policy_id: str,
+        policy_version: int,
+        replaces: str | None,
+        scope: str = "",
+        key: str | bytes | None = None,
+    ) -> str:
         """`replaces` is the hash of the proposal before, so that no second try shares the first's."""
         document: dict[str, Any] = {
             "tool": self.tool,
             "target": self.target,
             "risk": self.risk,
-            "arguments": self.arguments.digests(scope),
+            "arguments": self.arguments.digests(scope, key),
             "policy": {"id": policy_id, "version": policy_version},
             "replaces": replaces,
         }

@@ -16,8 +16,8 @@ from humantasks.agents.plans import MAX_TARGET, Arguments, Plan, Risk, parse_ris
 from recovery.durations import Duration, parse_duration
 from recovery.errors import BideError, Invalid, Misuse, problems
 from recovery.runs.context import current_branch
-from recovery.runs.definitions import EFFECT_STEPS, Decorator, Flow, Policy, Step
-from recovery.values import Codec, canonical, check_depth, checked_text
+from recovery.runs.definitions import EFFECT_STEPS, Decorator, Policy, Step
+from recovery.values import canonical, check_depth, checked_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -82,17 +82,8 @@ class Tool(Step):
             raise Misuse(f"The tool {self.name} has no parameter named {stray[0]!r}.")
 
     @functools.cached_property
-    def _type(self) -> Any:
-        """A flow also takes its input by name, so the same type describes it."""
-        return Flow._input_type(self, get_type_hints(self.function, include_extras=True))
-
-    @functools.cached_property
-    def _input(self) -> Codec:
-        return self._codec(lambda hints: self._type)
-
-    @functools.cached_property
     def _adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self._type)
+        return TypeAdapter(self._input_type(get_type_hints(self.function, include_extras=True)))
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         self.signature.bind(*args, **kwargs)
@@ -102,7 +93,7 @@ class Tool(Step):
         """Through the annotations and with the defaults, so that a reviewer sees all that the call gets."""
         named = self.typed(given) if isinstance(given, Arguments) else dict(given)
         check_depth(named, "arguments")
-        codec, parameters = self._input, self.signature.parameters.items()
+        codec, parameters = self.input, self.signature.parameters.items()
         defaults = {name: one.default for name, one in parameters if one.default is not one.empty}
         try:
             arguments = self._written(self._adapter.validate_python(defaults | named, by_name=True))
@@ -121,7 +112,7 @@ class Tool(Step):
         return Arguments.of({name: values[name] for name in plain}, hidden & set(plain))
 
     def typed(self, arguments: Arguments) -> dict[str, Any]:
-        values: dict[str, Any] = self._input.decode(arguments.text, "arguments")
+        values: dict[str, Any] = self.input.decode(arguments.text, "arguments")
         return values
 
     def plan(self, arguments: Arguments) -> Plan:

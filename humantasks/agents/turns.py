@@ -96,7 +96,7 @@ def _make(call: Mapping[str, Any]) -> _Reply:
     if tool is None:
         current_branch("An agent").replay.abort(Misfit(f"No marked tool is named {call['tool']} any more."))
     try:
-        made = run_tool(tool, Arguments(call["arguments"]))
+        made = run_tool(tool, Arguments(call["arguments"], frozenset(call.get("secret", ()))))
     except (ToolRefused, NotApplied) as error:
         return _Reply(f"The call did not run. {error}")
     text = made.value if isinstance(made.value, str) else made.effect.result

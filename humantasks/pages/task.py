@@ -91,7 +91,7 @@ def _work(task: Task, user: User, data: QueryDict) -> None:
             raise Invalid("do", "there is no such action")
 
 
-def _obstacle(task: Task, user: User, holder: str) -> str:
+def _obstacle(task: Task, user: User, holder: people.Person | None) -> str:
     """Why the user cannot answer this open task now."""
     try:
         person = people.authorised(user, task)
@@ -99,7 +99,9 @@ def _obstacle(task: Task, user: User, holder: str) -> str:
         return str(error)
     if set(person.keys) & set(task.voters):
         return "You have answered. This task is waiting for somebody else."
-    return "" if holder in ("", person.name) else f"{holder} has this task, so nobody else can answer it."
+    if holder and holder.key != person.key:
+        return f"{holder.name} has this task, so nobody else can answer it."
+    return ""
 
 
 def _context(task: Task, user: User) -> dict[str, Any]:
@@ -112,7 +114,6 @@ def _context(task: Task, user: User) -> dict[str, Any]:
         "task": task,
         "panel": kind.panel(task, user),
         "inputs": kind.inputs(task, user) if answers else "",
-        "holder": holder,
         "obstacle": obstacle,
         "stuck": bool(people.unanswerable([task])),
         "failures": notices.failures(task),

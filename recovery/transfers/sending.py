@@ -166,11 +166,7 @@ def _confirm(transfer: Transfer, stage: Stage, outcome: Outcome, end: int) -> No
 
 def _mark_unknown(transfer: Transfer, stage: Stage, cause: str) -> None:
     mismatch = disagreement(transfer)
-    move(
-        transfer,
-        stage.unknown,
-        stage.doubt(f"{cause} {mismatch}".strip()),
-    )
+    move(transfer, stage.unknown, stage.doubt(f"{cause} {mismatch}".strip()))
     if stage is CONSENT and transfer.answer and not mismatch:
         consent.act_on_answer(transfer)
 

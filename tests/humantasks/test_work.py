@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError, connection, transaction
 
 from humantasks.models import Draft, Task, TaskEvent
-from humantasks.people import has_authority
+from humantasks.people import has_authority, starters
 from recovery.models import Run
 from tests.humantasks.helpers import YES, route, signed_in, trail
 
@@ -161,3 +161,55 @@ def test_a_task_that_too_few_can_answer_is_flagged(asking, ann, bob, api):
     assert b"bide_tasks_unanswerable 1.0" in browser.get("/metrics").content
     ann.user.groups.clear()
     assert flagged() == {"one", "two"}
+
+
+def rename(client, name):
+    client.user.username = name
+    client.user.save()
+
+
+def test_a_claim_follows_its_holder_through_a_rename(asking, ann, bob):
+    task = asking().task
+    ann.post(route(task, "claim"))
+    rename(ann, "anna")
+    rename(bob, "ann")
+    refused = bob.post(route(task, "complete"), YES)
+    assert (refused.status_code, refused.json()["detail"][:16]) == (409, "anna has claimed")
+    assert bob.post(route(task, "release")).status_code == 403
+    assert ann.post(route(task, "complete"), YES).json()["answered_by"] == "anna"
+
+
+def test_a_reused_name_inherits_no_delegation_and_no_reading(asking, ann, api):
+    deputy, task = api("deputy"), asking(details="private").task
+    ann.post(route(task, "delegate"), {"to": "deputy"})
+    deputy.post(route(task, "comments"), {"comment": "On it."})
+    rename(deputy, "second")
+    rename(ann, "anna")
+    namesake = api("deputy")
+    assert namesake.post(route(task, "complete"), YES).status_code == 403
+    assert namesake.get(route(task)).json()["details"] is None
+    assert [len(one.get("/human-tasks", filter="mine").json()["items"]) for one in (namesake, deputy)] == [
+        0,
+        1,
+    ]
+    assert deputy.post(route(task, "complete"), YES).json()["votes"][0]["on_behalf_of"] == "anna"
+
+
+def test_a_claim_that_was_saved_with_no_key_goes_by_its_name(asking, ann, bob, api):
+    deputy, task = api("deputy"), asking().task
+    ann.post(route(task, "delegate"), {"to": "deputy"})
+    Task.objects.update(claimed_key="", delegated_key="")
+    assert bob.post(route(task, "complete"), YES).json()["code"] == "claimed"
+    assert len(deputy.get("/human-tasks", filter="mine").json()["items"]) == 1
+    assert deputy.post(route(task, "complete"), YES).json()["votes"][0]["on_behalf_of"] == "ann"
+
+
+def test_the_starter_is_found_at_the_end_of_a_long_chain_of_runs(asking, ann):
+    run = asking(by=ann.user).row
+    chain = [
+        Run(workspace_id="default", flow=run.flow, status="succeeded", finished_at=run.created_at)
+        for _ in range(1100)
+    ]
+    for earlier, later in zip([run, *chain], chain, strict=False):
+        later.source_id = earlier.id
+    assert starters(Run.objects.bulk_create(chain)[-1]) == [ann.user.pk]

@@ -43,7 +43,8 @@ def described(tool: Tool, given: Mapping[str, Any] | Arguments) -> dict[str, Any
     """A marked call as JSON data. Raises `Invalid` if the model's arguments do not fit."""
     arguments = tool.normalise(given)
     tool.plan(arguments)
-    return {"tool": tool.name, "module": tool.function.__module__, "arguments": arguments.values}
+    module, secret = tool.function.__module__, sorted(arguments.secret)
+    return {"tool": tool.name, "module": module, "arguments": arguments.values, "secret": secret}
 
 
 def unfit(error: Invalid) -> str:

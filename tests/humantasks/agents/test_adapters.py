@@ -5,9 +5,11 @@ from pydantic import BaseModel
 
 import bide
 from humantasks.agents.models import AgentState, Proposal
+from humantasks.agents.plans import Arguments
 from recovery.metrics import Everything
 from recovery.models import Call
 from recovery.runs import hot
+from recovery.values import canonical, digest
 from tests.humantasks.agents import scripted
 from tests.humantasks.agents.support import profile
 from tests.support.flows import as_flow
@@ -153,6 +155,9 @@ def test_prompts_and_arguments_reach_no_log_or_metric_and_secrets_no_history(flo
     assert run.result == "sent to MARKER-to"
     assert "MARKER" not in caplog.text + repr(list(Everything().collect()))
     assert "HIDDEN" not in repr(list(Call.objects.values()))
+    guess = Proposal.objects.get().plan.arguments
+    unkeyed = [digest(canonical(one, "guess")) for one in (guess, Arguments(guess.values))]
+    assert not Call.objects.filter(digest__in=unkeyed).exists()
 
 
 def test_a_tool_that_asks_for_the_frameworks_own_approval_is_refused(flows, make):

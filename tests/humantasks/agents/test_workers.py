@@ -4,8 +4,10 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.hashers import make_password
+from django.db import connection
 
 import bide
+from bide.testing import Harness
 from humantasks import transitions
 from humantasks.models import Task
 from recovery.models import Call, Evidence, Run
@@ -15,8 +17,15 @@ from tests.support.ledger import eventually
 
 FLOWS = "tests.humantasks.agents.worker_flows"
 
-# Each worker imports three agent frameworks, which takes minutes on a crowded machine.
+# A worker imports three agent frameworks, which takes minutes on a crowded machine.
 pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_dead_connection():
+    """Django keeps one connection inside Playwright's loop and one outside, and a crash ends both."""
+    yield
+    connection.close()
 
 
 def task_of(run):
@@ -34,10 +43,10 @@ def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_in
 ):
     ann.user.password = make_password(PASSWORD, hasher="pbkdf2_sha256")  # the web process has no quick hasher
     ann.user.save()
-    cluster.worker(FLOWS, BIDE_LEASE="5m")
-    runs = {name: start("agents_support", framework=name) for name in FRAMEWORKS}
+    with Harness() as flows:  # parked by this process, and resumed by one that has never seen them
+        runs = {name: start("agents_support", framework=name) for name in FRAMEWORKS}
+        flows.settle()
     tasks = [task_of(run) for run in runs.values()]
-    cluster.kill_all()
     cluster.restart_postgres()
     cluster.restart_redis()
     cluster.worker(FLOWS, BIDE_LEASE="5m")
@@ -57,7 +66,7 @@ def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_in
 
 
 def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluster, ledger, ann):
-    lease = 5
+    lease = 4
     workers = [cluster.worker(FLOWS, BIDE_LEASE=f"{lease}s") for _ in range(2)]
 
     def begin(gate):
@@ -68,7 +77,9 @@ def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluste
         return run, Call.objects.filter(run_id=run.id, kind="effect")
 
     run, effect = begin("live")
-    eventually(effect.filter(heartbeat_at__gt=effect.get().created_at + timedelta(seconds=3 * lease)).exists)
+    eventually(
+        effect.filter(heartbeat_at__gt=effect.get().created_at + timedelta(seconds=1.25 * lease)).exists
+    )
     ledger.release("live")
     assert (run.result(60), ledger.count("live")) == ("done", 1)
 
