@@ -1,7 +1,7 @@
 """Live runners through restarts: `python -m tests.benchmarks.bench_runners [RUNNERS RESTARTS]`.
 
 Each runner's command notes its start in a file, then sleeps. One worker serves every queue, with a lease
-of 5 s unless BIDE_LEASE says otherwise. Every fourth restart, counted back from the last, is hard:
+of 5 s unless BIDE_LEASE says otherwise. Three of the ten restarts are of the second kind:
 
 - SIGTERM to the worker, with the web process up and the runners reporting to it.
 - `kill -9` of the worker and of the web process. Reports would otherwise renew the leases, and nothing would
