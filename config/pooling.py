@@ -1,0 +1,23 @@
+"""The web process's pool of connections, mended to recover at once when PostgreSQL has dropped them all."""
+
+from typing import Any
+
+from django.db import connections
+from psycopg import Connection, OperationalError
+from psycopg_pool import ConnectionPool
+
+_check = ConnectionPool.check_connection
+
+
+def _check_or_renew_all(connection: Connection[Any]) -> None:
+    # The pool sleeps 1, 2, 4 s between dead connections, so a request would time out before a live one.
+    try:
+        _check(connection)
+    except OperationalError:
+        connections["default"].pool.drain()  # type: ignore[attr-defined]
+        raise
+
+
+def mend() -> None:
+    """Django gives its pool this check, and takes no other."""
+    ConnectionPool.check_connection = staticmethod(_check_or_renew_all)  # type: ignore[method-assign,assignment]
