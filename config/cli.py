@@ -3,13 +3,22 @@
 import importlib
 import os
 import sys
+from contextlib import nullcontext
+from importlib.metadata import version
 
 import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+from recovery.management.base import Unavailable, explaining_the_database
+
+_DJANGOS = (["migrate"], ["createsuperuser"], ["changepassword"])
+
 
 def main() -> None:
+    if sys.argv[1:] in (["--version"], ["version"]):  # Django would give its own
+        print(version("bide"))
+        return
     if sys.argv[1:2] == ["check-worker"]:  # run every few seconds, so it does not set Django up
         importlib.import_module("recovery.management.commands.check-worker").Command().run_from_argv(sys.argv)
         return
@@ -18,6 +27,8 @@ def main() -> None:
         sys.path.append(os.getcwd())  # last, so that a user's own `config` does not hide this one
     try:
         django.setup()
-        execute_from_command_line(sys.argv)
-    except ImproperlyConfigured as error:
+        # Django's own commands need the explanation too, but the user's code keeps its tracebacks.
+        with explaining_the_database() if sys.argv[1:2] in _DJANGOS else nullcontext():
+            execute_from_command_line(sys.argv)
+    except (ImproperlyConfigured, Unavailable) as error:
         sys.exit(str(error))

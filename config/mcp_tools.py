@@ -17,11 +17,11 @@ from humantasks.agents.showing import ProposalOut, show_proposal, show_proposal_
 from humantasks.models import Task
 from humantasks.standalone import TaskIn, create_task
 from recovery.access import Caller
-from recovery.api.base import Page, page
-from recovery.api.runs import RunFilter, RunItem, RunOut, show_run
+from recovery.api.base import Page
+from recovery.api.runs import RunFilter, RunItem, RunOut, cancel_as, find_runs, show_run_to
 from recovery.models import Run
 from recovery.models.runs import Status
-from recovery.runs import endings, starting
+from recovery.runs import starting
 from recovery.runs.definitions import FLOWS
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.values import checked_text
@@ -59,14 +59,12 @@ def list_runs(
 ) -> Page[RunItem]:
     """List runs, newest first."""
     query = RunFilter.model_validate({"status": status, "flow": flow, "limit": limit, "cursor": cursor})
-    wanted = query.model_dump(include={"status", "flow"}, exclude_none=True)
-    rows = Run.objects.filter(workspace_id=who.workspace, **wanted).defer("input", "result")
-    return page(rows, query, RunItem.model_validate)
+    return find_runs(who.workspace, query)
 
 
 def get_run(who: Caller, id: str) -> RunOut:
     """Show a run: its status, its result, and what it is waiting for."""
-    return show_run(who.find(Run.objects.all(), id))
+    return show_run_to(who, who.find(Run.objects.all(), id))
 
 
 def list_tasks(
@@ -157,8 +155,7 @@ def propose_call(
 def cancel_run(who: Caller, id: str, idempotency_key: Key) -> RunOut:
     """Cancel a run and its children. That also withdraws its tasks and proposals."""
     checked_text(idempotency_key, "idempotency_key")  # nothing to keep: a run is cancelled only once
-    endings.cancel_run(id, by=who.name, workspace=who.workspace)
-    return get_run(who, id)
+    return cancel_as(who, id)
 
 
 READ: list[Callable[..., Any]] = [list_flows, list_runs, get_run, list_tasks, get_task, get_proposal, search]

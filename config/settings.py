@@ -27,11 +27,14 @@ globals().update(security_settings(_url, _service.hsts))
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a task's form may hold long lists
 
+# A socket that cannot exist. With no host, libpq would try whichever PostgreSQL this machine runs.
+_NO_DATABASE = "postgres://%2FDATABASE_URL-is-not-set/unset"
+
 
 def _database() -> dict[str, Any]:
     """Connections are long-lived: the doorbell stays quiet only within one."""
     try:
-        database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or "postgres:///unset"))
+        database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or _NO_DATABASE))
     except ValueError:
         database = {}
     if database.get("ENGINE") != "django.db.backends.postgresql":
@@ -106,6 +109,7 @@ AUTH_PASSWORD_VALIDATORS = [
 
 USE_TZ = True
 USE_I18N = False
+FORMAT_MODULE_PATH = "config.formats"
 TIME_ZONE = _service.time_zone
 
 MEDIA_ROOT = _service.files or DATA.absolute() / "files"

@@ -1,10 +1,18 @@
 import importlib
-import pkgutil
 
 from django.apps import AppConfig
 
 # These register their flows, hooks, metrics and kinds of wait and deadline as they are imported.
-_PARTS = ["flows", "standalone", "monitoring", "agents.models", "agents.flows", "agents.admin"]
+_PARTS = [
+    "flows",
+    "standalone",
+    "monitoring",
+    "agents.models",
+    "agents.flows",
+    "agents.admin",
+    "readers",
+    "teams",
+]
 
 
 class HumanTasksConfig(AppConfig):
@@ -15,7 +23,6 @@ class HumanTasksConfig(AppConfig):
     def ready(self) -> None:
         from humantasks.links import keep_secrets_out_of_logs
 
-        teams = [found.name for found in pkgutil.iter_modules([self.path]) if found.name.startswith("teams")]
-        for module in (*_PARTS, *teams):
+        for module in _PARTS:
             importlib.import_module(f"humantasks.{module}")
         keep_secrets_out_of_logs()

@@ -48,7 +48,7 @@ def roles(user: User) -> dict[str, Role]:
     if not user.is_active:
         return {}
     if user.is_superuser:
-        return dict.fromkeys(Workspace.objects.values_list("name", flat=True), Role.ADMIN)
+        return dict.fromkeys(Workspace.names(), Role.ADMIN)
     memberships = Membership.objects.filter(user=user).order_by("workspace_id")
     return {name: Role(role) for name, role in memberships.values_list("workspace_id", "role")}
 

@@ -37,6 +37,7 @@ class Review:
     apply: Callable[[RecoveryAction, str, Any], None]
     lock: Callable[[RecoveryAction], object] = lock_run
     takes_result: Iterable[str] = ()
+    private_evidence: bool = False  # only admins may read it
 
     def __post_init__(self) -> None:
         REVIEWS[self.kind] = self
@@ -66,6 +67,11 @@ class Review:
     def close(self, subject: object, resolution: str) -> None:
         """The question has gone away, as when its run is cancelled."""
         _resolve(_open(subject).filter(kind=self.kind), resolution, "", "")
+
+
+def evidence_for(action: RecoveryAction, *, admin: bool) -> QuerySet[Evidence]:
+    review = REVIEWS.get(action.kind)
+    return action.evidence.none() if review and review.private_evidence and not admin else action.evidence
 
 
 def add_evidence(subject: object, kind: str, data: Mapping[str, Any], *, workspace: str) -> None:

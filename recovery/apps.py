@@ -8,6 +8,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models.signals import post_migrate
 
+APPS = ("recovery", "engagement", "humantasks", "sync")
+
 
 class RecoveryConfig(AppConfig):
     name = "recovery"

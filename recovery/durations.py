@@ -1,5 +1,6 @@
 """Durations as people write them."""
 
+import math
 import re
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -83,3 +84,19 @@ def parse_moment(value: Duration | datetime, field: str) -> datetime:
 
 # For settings and request bodies.
 Span = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(value))]
+
+
+# Up to so many seconds: the two units, the seconds in the smaller, and how many of those make the larger.
+_SHOWN_IN = {3599.5: ("min", "s", 1, 60), 86_370: ("h", "min", 60, 60), math.inf: ("d", "h", 3600, 24)}
+
+
+def span(length: timedelta) -> str:
+    """A length of time in its two largest units."""
+    seconds = max(length.total_seconds(), 0)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    large, small, size, parts = next(units for below, units in _SHOWN_IN.items() if seconds < below)
+    whole, rest = divmod(round(seconds / size), parts)
+    return f"{whole:,} {large}" + (f" {rest} {small}" if rest else "")

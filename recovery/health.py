@@ -5,9 +5,9 @@ from django.db.migrations.loader import MigrationLoader
 from django.http import HttpRequest, JsonResponse
 
 from recovery import statements
+from recovery.apps import APPS
 
 BEHIND = "The database is behind this release. Run `bide migrate`."
-_APPS = ("recovery", "engagement", "humantasks", "sync")
 
 
 class _State:
@@ -20,7 +20,7 @@ def is_migrated() -> bool:
         return False
     if not _State.migrated:
         loader = MigrationLoader(connection)
-        latest = [node for node in loader.graph.leaf_nodes() if node[0] in _APPS]
+        latest = [node for node in loader.graph.leaf_nodes() if node[0] in APPS]
         _State.migrated = all(node in loader.applied_migrations for node in latest)
     return _State.migrated
 

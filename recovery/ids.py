@@ -2,9 +2,12 @@
 
 import os
 import time
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from recovery.errors import NotFound
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def new_id() -> UUID:
@@ -13,6 +16,12 @@ def new_id() -> UUID:
     fraction = rest * 4096 // 1_000_000
     random = int.from_bytes(os.urandom(8)) >> 2
     return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
+
+
+def first_id(at: datetime, shift: timedelta = timedelta(0)) -> UUID:
+    """The rows made from `at + shift` onwards are those from this id onwards."""
+    milliseconds, rest = divmod(max(at - _EPOCH + shift, timedelta(0)) // timedelta(microseconds=1), 1000)
+    return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1000 << 64)
 
 
 def parse_id(value: UUID | str, noun: str) -> UUID:

@@ -15,7 +15,7 @@ from recovery.access import caller_for_key, workspaces
 from recovery.api.base import problem
 from recovery.deadlines import queues
 from recovery.metrics import Counter, Everything, Gauge, Readings
-from recovery.models import Deadline, Queue, RecoveryAction, Role, Run
+from recovery.models import Deadline, Queue, RecoveryAction, Role, Run, Workspace
 from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, Closure, Status
 from recovery.runs.endings import run_stopped
@@ -35,7 +35,9 @@ FIRED = Counter(
 
 
 def _live_runs() -> Readings:
-    rows = Run.objects.filter(status__in=_LIVE).values_list("status").annotate(Count("id"))
+    # The index begins with the workspace, so they are all named.
+    live = Run.objects.filter(workspace__in=Workspace.names(), status__in=_LIVE)
+    rows = live.values_list("status").annotate(Count("id"))
     return {(status,): count for status, count in rows}
 
 

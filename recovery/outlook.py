@@ -1,31 +1,14 @@
 """When a run will move next, and what stands in its way. It follows the sentence of `explaining.reason`."""
 
-import math
-from datetime import timedelta
-
 from django.db.models import Count, Min
 from django.utils import timezone
 
 from recovery.deadlines import queues
+from recovery.durations import span
 from recovery.models import Deadline, Queue, Run
 from recovery.models.runs import CallState, Status
 from recovery.runs import hot
 from recovery.runs.waits import WAIT_DUE
-
-# Up to so many seconds: the two units, the seconds in the smaller, and how many of those make the larger.
-_UNITS = {3599.5: ("min", "s", 1, 60), 86_370: ("h", "min", 60, 60), math.inf: ("d", "h", 3600, 24)}
-
-
-def span(length: timedelta) -> str:
-    """A length of time in its two largest units."""
-    seconds = max(length.total_seconds(), 0)
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 59.5:
-        return f"{seconds:.1f}".removesuffix(".0") + " s"
-    large, small, size, parts = next(units for below, units in _UNITS.items() if seconds < below)
-    whole, rest = divmod(round(seconds / size), parts)
-    return f"{whole:,} {large}" + (f" {rest} {small}" if rest else "")
 
 
 def outlook(run: Run) -> str:

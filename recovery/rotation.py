@@ -10,9 +10,9 @@ from django.apps import apps
 from django.db import models
 from django.db.models.functions import Cast
 
+from recovery.apps import APPS
 from recovery.encryption import EncryptedField, WrongKey, rotated
 
-_APPS = ("recovery", "engagement", "humantasks", "sync")
 _START = "gAAAAA"  # Fernet's version byte, and the top of its timestamp
 _TOKEN = re.compile(rf"{_START}[\w-]{{90,}}={{0,2}}", re.ASCII)
 _PAGE = 100
@@ -35,7 +35,7 @@ def reencrypt() -> Outcome:
     """
     outcome = Outcome()
     for model in apps.get_models():
-        if model._meta.app_label in _APPS and model._meta.managed:
+        if model._meta.app_label in APPS and model._meta.managed:
             for column in model._meta.local_fields:
                 if isinstance(column, models.TextField | models.JSONField) and not model._meta.proxy:
                     _reencrypt_column(model, column, outcome)

@@ -1,31 +1,29 @@
 """Finding runs. Every criterion is served by an index."""
 
+import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
+from typing import Any, Self
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
 from recovery.durations import parse_duration
 from recovery.errors import Invalid
-from recovery.models import Run
+from recovery.ids import first_id
+from recovery.models import Run, Workspace
 from recovery.models.runs import Status
 from recovery.values import checked_text
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MOMENT = timedelta(minutes=1)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _NEXT_LABEL = re.compile(r"[\s,]+(?=[^\s,=]+\s*=)")
-
-
-def first_id(at: datetime) -> UUID:
-    """Ids sort by time, so the rows made from `at` onwards are those from this id onwards."""
-    milliseconds, rest = divmod(max(at - _EPOCH, timedelta(0)) // timedelta(microseconds=1), 1000)
-    return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1000 << 64)
 
 
 def parse_past(text: str, field: str) -> datetime:
@@ -67,34 +65,65 @@ def parse_labels(texts: Sequence[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class RunSearch:
-    """Criteria as a person types them. `text` is an id, a key or a flow. Times are of a run's start."""
+    """What the admin, the API, MCP and the commands look for. `text` is an id, a key or a flow."""
 
     text: str | None = None
     flow: str | None = None
     key: str | None = None
     status: str | None = None
-    workspace: str | None = None
-    label: Sequence[str] = ()
-    since: str | None = None
-    before: str | None = None
+    labels: Collection[tuple[str, str]] = ()
+    since: datetime | None = None
+    before: datetime | None = None
+
+    @classmethod
+    def typed(cls, label: Sequence[str] = (), **texts: str | None) -> Self:
+        """From criteria as a person types them. An empty one is left out."""
+        given: dict[str, Any] = {field: checked_text(text, field) for field, text in texts.items() if text}
+        if "status" in given:
+            given["status"] = given["status"].strip().lower()
+            if given["status"] not in Status.values:
+                raise Invalid("status", f"choose one of {', '.join(Status.values)}")
+        times = {field: parse_past(given[field], field) for field in ("since", "before") if field in given}
+        return cls(labels=parse_labels(label).items(), **given | times)
 
     def narrow(self, runs: QuerySet[Run]) -> QuerySet[Run]:
-        for field in ("flow", "key", "workspace"):
-            if given := getattr(self, field):
-                runs = runs.filter(**{field: checked_text(given, field)})
+        exact = {"flow": self.flow, "key": self.key, "status": self.status}
+        runs = runs.filter(**{field: value for field, value in exact.items() if value is not None})
         if self.text:
             runs = runs.filter(named(self.text) | Q(flow=self.text))
-        if self.status:
-            if self.status.strip().lower() not in Status.values:
-                raise Invalid("status", f"choose one of {', '.join(Status.values)}")
-            runs = runs.filter(status=self.status.strip().lower())
-        if self.label:
-            runs = runs.filter(labels__isnull=False, labels__contains=parse_labels(self.label))
+        for name, text in self.labels:
+            runs = runs.filter(labels__isnull=False, labels__contains={name: text})
+        # `created_at` has no index. The id has, and is made a moment before or after it.
         if self.since:
-            runs = runs.filter(id__gte=first_id(parse_past(self.since, "since")))
+            runs = runs.filter(created_at__gte=self.since, id__gte=first_id(self.since, -_MOMENT))
         if self.before:
-            runs = runs.filter(id__lt=first_id(parse_past(self.before, "before")))
+            runs = runs.filter(created_at__lt=self.before, id__lt=first_id(self.before, _MOMENT))
         return runs
+
+    def newest(self, workspaces: Sequence[str], count: int, below: UUID | None = None) -> list[UUID]:
+        """The ids of the newest runs that match.
+
+        Left to itself, PostgreSQL walks back through every run, and takes seconds if the matches are all old.
+        So where an index holds them in order, each workspace is asked in a way that only that index serves:
+        by a range of one value, sorted by that column first.
+        """
+        runs = Run.objects.filter(id__lt=below) if below else Run.objects.all()
+        column, values = self._ranges(len(workspaces))
+        if not values:
+            runs = self.narrow(runs.filter(workspace__in=workspaces))
+            return list(runs.order_by("-id").values_list("id", flat=True)[:count])
+        rest = replace(self, flow=None) if column == "flow" else replace(self, status=None)
+        runs = rest.narrow(runs.filter(workspace=OuterRef("name"))).order_by(f"-{column}", "-id").values("id")
+        lists = [ArraySubquery(runs.filter(**{f"{column}__range": (one, one)})[:count]) for one in values]
+        found = Workspace.objects.filter(name__in=workspaces).values_list(*lists)
+        return heapq.nlargest(count, (id for row in found for ids in row for id in ids))
+
+    def _ranges(self, workspaces: int) -> tuple[str, Sequence[str]]:
+        if self.text or self.key is not None or self.labels or self.since:  # these narrow it better
+            return "", []
+        if self.flow is not None and self.status in (None, Status.SUCCEEDED):
+            return "flow", [self.flow]
+        return "status", [self.status] if self.status else Status.values if workspaces == 1 else []
 
 
 def named(text: str) -> Q:

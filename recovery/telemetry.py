@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from celery.signals import worker_process_shutdown
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from structlog.contextvars import bound_contextvars
 
@@ -38,12 +38,23 @@ def _otlp_provider() -> trace.TracerProvider:
 
 
 @contextmanager
+def continuing(headers: Mapping[str, str]) -> Iterator[None]:
+    """Inside the caller's trace, unless a project's own instrumentation has opened a span already."""
+    within = trace.get_current_span().get_span_context().is_valid
+    token = context.attach(context.get_current() if within else _W3C.extract(headers))
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+@contextmanager
 def span(name: str, attributes: dict[str, Any], parent: str) -> Iterator[str]:
     """A child of the traceparent `parent`, or else of the current span. Gives its own traceparent."""
-    context = _W3C.extract({"traceparent": parent}) if parent else None
+    under = _W3C.extract({"traceparent": parent}) if parent else None
     # OpenTelemetry would record an error's message, which may quote a payload.
     with _tracer().start_as_current_span(
-        name, context, attributes=attributes, record_exception=False, set_status_on_exception=False
+        name, under, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as current:
         carrier: dict[str, str] = {}
         _W3C.inject(carrier)

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from django.db.models import Count, F, Func, IntegerField, Sum, Value
 from django.utils import timezone
+from django.utils.html import format_html
 
+from bide.admin.census import count_runs, measure_compute
 from bide.admin.figures import Figure
 from recovery.admin.pages import Table, anchor, list_url, span
 from recovery.models import Run
 from recovery.models.runs import Status
-from recovery.searching import first_id
 
 _BASE, _HEIGHT = 156, 140  # pixels, as in dashboard.html
 _TICKS = 4
@@ -60,23 +60,14 @@ class Block:
 
 
 class Activity:
-    """One query, over the ids of the period alone."""
-
-    def __init__(self, period: Period, workspaces: list[str]) -> None:
+    def __init__(self, period: Period, workspaces: list[str], exact: bool = False) -> None:
         self.period, self._starts = period, period.starts()
         self.since = self._starts[0]
-        edges = [first_id(start) for start in self._starts]
-        step = Func(F("id"), Value(edges), function="width_bucket", output_field=IntegerField())
-        runs = Run.objects.filter(workspace__in=workspaces, id__gte=edges[0]).annotate(step=step)
+        self._cells = count_runs(workspaces, self._starts)
+        self._exact = exact
         self._counts: Counter[tuple[int, str]] = Counter()
-        self._runs: Counter[str] = Counter()
-        self._compute: dict[str, float] = {}
-        for workspace, number, status, count, compute in runs.values_list(
-            "workspace", "step", "status"
-        ).annotate(Count("id"), Sum("compute_ms")):
-            self._counts[number - 1, status] += count
-            self._runs[workspace] += count
-            self._compute[workspace] = self._compute.get(workspace, 0) + compute
+        for cell in self._cells:
+            self._counts[cell.step, cell.status] += cell.runs
         self._highest = max(sum(self._counts[n, s] for s in Status.values) for n in range(period.steps))
 
     @property
@@ -104,9 +95,8 @@ class Activity:
             query = {name: at.isoformat(" ", "minutes") for name, at in times.items() if at}
             for status in _FROM_THE_GROUND:
                 if count := self._counts[number, status]:
-                    height = max(
-                        _HEIGHT * count / self._highest, 2
-                    )  # one failure among thousands still shows
+                    # One failure among thousands still shows.
+                    height = max(_HEIGHT * count / self._highest, 2)
                     top -= height
                     box = (f"{size:.2f}" for size in (number * width, top, width * 0.8, height))
                     x, y, wide, high = box
@@ -124,16 +114,20 @@ class Activity:
         ]
 
     def compute_time(self) -> Table:
-        ranked = sorted(self._compute, key=lambda name: -self._compute[name])
+        usage = sorted(measure_compute(self._cells, exact=self._exact), key=lambda one: -one.compute)
         rows = [
             [
-                name,
-                anchor(url, f"{self._runs[name]:,}"),
-                anchor(url, span(timedelta(milliseconds=self._compute[name]))),
+                one.workspace,
+                anchor(url, f"{one.runs:,}"),
+                anchor(url, ("about " if one.estimated else "") + span(one.compute)),
             ]
-            for name in ranked[:_MOST_WORKSPACES]
-            for url in [self.url(workspace=name)]
+            for one in usage[:_MOST_WORKSPACES]
+            for url in [self.url(workspace=one.workspace)]
         ]
-        which = f"The top {_MOST_WORKSPACES} of {len(ranked)}. " if len(ranked) > _MOST_WORKSPACES else ""
+        which = f"The top {_MOST_WORKSPACES} of {len(usage)}. " if len(usage) > _MOST_WORKSPACES else ""
         note = f"{which}Of the runs started in the last {self.period.name}. Waiting counts for nothing."
+        if any(one.estimated for one in usage):
+            key = next(key for key, period in PERIODS.items() if period == self.period)
+            slowly = anchor(f"?period={key}&exact=yes", "Add up every run")
+            note = format_html("{} “About” is from a sample. {}, which is slower.", note, slowly)
         return Table("Compute time by workspace", ["Workspace", "Runs", "Compute time"], rows, "None.", note)

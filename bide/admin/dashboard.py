@@ -18,10 +18,10 @@ from recovery.admin.counting import visible
 from recovery.admin.pages import Section, list_url
 from recovery.admin.queues import queue_table
 from recovery.deadlines import queues
+from recovery.ids import first_id
 from recovery.models import Deadline, Pause, RecoveryAction, Role, Run
 from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, Status
-from recovery.searching import first_id
 from sync.models import Repository
 
 _TASK_AGES = {
@@ -37,7 +37,8 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     workspaces = administered(request, Role.VIEWER)
     if not workspaces:
         return admin.site.index(request)
-    activity = Activity(PERIODS.get(request.GET.get("period", ""), PERIODS["24h"]), workspaces)
+    period = PERIODS.get(request.GET.get("period", ""), PERIODS["24h"])
+    activity = Activity(period, workspaces, exact="exact" in request.GET)
     health = queues.health(workspaces)
     sections: list[Section] = [_unfinished(request), _task_ages(request), queue_table(request, health)]
     sections.append(activity.compute_time())

@@ -81,13 +81,13 @@ class RecoveryActionAdmin(StateAdmin):
         return [
             Summary(row.state, row.reason, self.buttons(request, row)),
             Facts("Action", facts),
-            _evidence(row),
+            self._evidence(request, row),
         ]
 
     def before_operation(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
-        return [Summary(row.state, row.reason), _evidence(row)]
+        return [Summary(row.state, row.reason), self._evidence(request, row)]
 
-
-def _evidence(action: RecoveryAction) -> Table:
-    rows = [[item.at, item.kind.replace("_", " "), value(item.data)] for item in action.evidence]
-    return Table("Evidence", ["When", "What", "Details"], rows)
+    def _evidence(self, request: HttpRequest, action: RecoveryAction) -> Table:
+        items = actions.evidence_for(action, admin=self.may(request, action))
+        rows = [[item.at, item.kind.replace("_", " "), value(item.data)] for item in items]
+        return Table("Evidence", ["When", "What", "Details"], rows, "None that your role may read.")

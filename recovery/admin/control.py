@@ -7,16 +7,18 @@ from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget
 
 from recovery.admin.base import WorkspaceAdmin
-from recovery.admin.pages import link
+from recovery.admin.pages import badge, link
 from recovery.control.admission import control_flow
 from recovery.control.declared import SCHEDULED_AT, checked_fields
 from recovery.control.schedules import delete_schedule, save_schedule
 from recovery.control.timetable import Timetable
+from recovery.durations import span
 from recovery.errors import Invalid
 from recovery.models import FlowControl, Run, Schedule, Slot
 from recovery.runs.definitions import startable
 
 _DEFINITION = ["flow", "input", "cron", "every", "time_zone", "overlap", "catch_up"]
+_DECLARED = ["workspace", "name", "declared_in", "flow", "arguments", "when", "overlap", "catch_up"]
 
 
 def _flow_field() -> forms.ChoiceField:
@@ -25,9 +27,19 @@ def _flow_field() -> forms.ChoiceField:
     )
 
 
+class _PausableAdmin(WorkspaceAdmin):
+    about: str
+    list_before_template: Any = "bide/admin/about.html"
+
+    @admin.display(ordering="paused")
+    def state(self, row: FlowControl | Schedule) -> str:
+        return badge("paused" if row.paused else "on")
+
+
 @admin.register(FlowControl)
-class FlowControlAdmin(WorkspaceAdmin):
-    list_display = ["flow", "workspace_id", "paused", "concurrency", "held_back"]
+class FlowControlAdmin(_PausableAdmin):
+    about = "Add a flow here to pause it, or to limit its runs by hand. Limits in its code hold as well."
+    list_display = ["flow", "workspace_id", "state", "concurrency", "held_back"]
     fields = ["workspace", "flow", "paused", "concurrency"]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
@@ -53,6 +65,11 @@ class FlowControlAdmin(WorkspaceAdmin):
         obj.pk = control_flow(obj.workspace_id, obj.flow, paused=obj.paused, concurrency=obj.concurrency).pk
 
 
+def _given_input(schedule: Schedule) -> dict[str, Any]:
+    """Without the time, which is filled in for each run."""
+    return {name: value for name, value in json.loads(schedule.input).items() if name != SCHEDULED_AT}
+
+
 class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -67,9 +84,7 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
             required=False, widget=text, help_text="Or an interval: 10 min."
         )
         self.fields["cron"].help_text = "Minute, hour, day, month and weekday: 30 9 * * MON-FRI."
-        given = json.loads(self.instance.input)
-        given.pop(SCHEDULED_AT, None)
-        every = self.instance.every
+        given, every = _given_input(self.instance), self.instance.every
         self.initial.update(input=given, every=f"{every.total_seconds():.0f}s" if every else "")
 
     def clean(self) -> dict[str, Any]:
@@ -90,19 +105,33 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 @admin.register(Schedule)
-class ScheduleAdmin(WorkspaceAdmin):
-    """One that is declared in code can only be paused here."""
-
+class ScheduleAdmin(_PausableAdmin):
+    about = "A schedule starts runs of a flow. One that is declared in code can only be paused here."
     form = ScheduleForm
-    list_display = ["name", "flow", "when", "paused", "next_at", "last_outcome", "last_run"]
+    list_display = ["name", "flow", "when", "state", "next_at", "last_outcome", "last_run"]
     fields = ["workspace", "name", *_DEFINITION, "paused"]
     actions = None
 
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [*_DECLARED, "paused"] if obj and obj.module else self.fields
+
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        return ["workspace", "name", *(_DEFINITION if obj.module else [])] if obj else []
+        if obj is None:
+            return []
+        return _DECLARED if obj.module else ["workspace", "name"]
+
+    @admin.display(description="declared in")
+    def declared_in(self, schedule: Schedule) -> str:
+        return schedule.module
+
+    @admin.display(description="input")
+    def arguments(self, schedule: Schedule) -> str:
+        return json.dumps(_given_input(schedule), ensure_ascii=False)
 
     def when(self, schedule: Schedule) -> str:
-        return f"every {schedule.every}" if schedule.every else f"{schedule.cron} in {schedule.time_zone}"
+        if schedule.every:
+            return f"every {span(schedule.every)}"
+        return f"{schedule.cron} in {schedule.time_zone}"
 
     def last_run(self, schedule: Schedule) -> str | None:
         return link(Run(id=schedule.last_run_id), "Open") if schedule.last_run_id else None

@@ -11,8 +11,8 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from recovery.durations import span as span
 from recovery.errors import storable
-from recovery.outlook import span as span
 from recovery.values import shown
 
 # Badges are grey unless their word is here.

@@ -11,6 +11,7 @@ from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
+from recovery import readers
 from recovery.admin.counting import visible
 from recovery.admin.pages import (
     Facts,
@@ -44,10 +45,10 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     pages = _pages(request, waits)
     return [
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
-        _facts(run),
+        _facts(request, run),
         replace(_steps(steps), note=steps_note),
         replace(_waits(waits, pages), note=waits_note),
-        _receipts(run),
+        _receipts(request, run),
         _segments(run, segments, segments_note),
     ]
 
@@ -59,7 +60,8 @@ def labels(run: Run) -> str:
     return format_html_join(" ", chip, ((list_url(Run, label=pair), pair) for pair in pairs))
 
 
-def _facts(run: Run) -> Facts:
+def _facts(request: HttpRequest, run: Run) -> Facts:
+    reads = readers.may_read_values(request.user, run)
     return Facts(
         "Run",
         {
@@ -72,8 +74,8 @@ def _facts(run: Run) -> Facts:
             and link(Run(id=run.source_id), str(run.source_id)),
             "Led to": _offspring(run),
             "Priority": run.priority or None,
-            "Input": value(run.input),
-            "Result": value(run.result) if run.status == Status.SUCCEEDED else None,
+            "Input": value(run.input) if reads else readers.WITHHELD,
+            "Result": value(run.result) if reads and run.status == Status.SUCCEEDED else None,
             "Traceback": run.traceback and code(run.traceback),
             "Started": run.created_at,
             "Finished": run.finished_at,
@@ -134,11 +136,13 @@ def _waits(calls: list[Call], pages: dict[UUID, Model]) -> Table:
     return Table("Waits", ["Call", "For", "State", "Due", "Ended", "Wait token"], rows, "None yet.")
 
 
-def _receipts(run: Run) -> Table:
+def _receipts(request: HttpRequest, run: Run) -> Table:
     found, note = _latest(Receipt.objects.filter(wait__run=run).select_related("wait").defer("wait__result"))
     rows = [
-        [link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, code(r.payload, _PREVIEW)]
+        [link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, payload]
         for r in found
+        for reads in [readers.may_read_answer(request.user, r.wait)]
+        for payload in [code(r.payload, _PREVIEW) if reads else readers.WITHHELD]
     ]
     return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)
 

@@ -1,12 +1,15 @@
 """The search form above the list of runs."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
+from django.contrib.admin.views.main import ORDER_VAR
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from unfold.views import ChangeList
 
+from recovery.admin import counting
 from recovery.admin.base import administered
 from recovery.errors import Invalid
 from recovery.models import Role, Run
@@ -36,20 +39,23 @@ class SearchForm(forms.Form):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request.GET, label_suffix="")
-        self.fields["workspace"] = _choice("Workspace", administered(request, Role.VIEWER))
+        self._mine = administered(request, Role.VIEWER)
+        self.fields["workspace"] = _choice("Workspace", self._mine)
         self.flows = startable()
 
-    def narrow(self, runs: QuerySet[Run]) -> QuerySet[Run]:
-        """A criterion that cannot be read finds nothing, so a bulk action never reaches too far."""
-        if not self.is_valid():
-            return runs.none()
-        given = dict(self.cleaned_data)
-        text, label = given.pop("q"), given.pop("label")
-        try:
-            return RunSearch(text=text, label=[label] if label else [], **given).narrow(runs)
-        except Invalid as error:
-            self.add_error(None, str(error))
-            return runs.none()
+    def read(self) -> tuple[RunSearch, list[str]]:
+        """The search and its workspaces. A criterion that cannot be read leaves none, so nothing is found,
+        and a bulk action never reaches too far.
+        """
+        if self.is_valid():
+            given = dict(self.cleaned_data)
+            text, label, workspace = given.pop("q"), given.pop("label"), given.pop("workspace")
+            try:
+                search = RunSearch.typed([label] if label else [], text=text, **given)
+                return search, [name for name in self._mine if workspace in ("", name)]
+            except Invalid as error:
+                self.add_error(None, str(error))
+        return RunSearch(), []
 
 
 class RunList(ChangeList):
@@ -59,4 +65,20 @@ class RunList(ChangeList):
 
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Run]:
         self.search = SearchForm(request)
-        return self.search.narrow(super().get_queryset(request, exclude_parameters))
+        search, workspaces = self.search.read()
+        self._newest = partial(search.newest, workspaces)
+        runs = search.narrow(super().get_queryset(request, exclude_parameters)).filter(
+            workspace__in=workspaces
+        )
+        # Compute time has no index, since one would slow every activation.
+        newest = self._newest(counting.MOST_COUNTED + 1) if ORDER_VAR in self.params else []
+        self.sorts_only_the_newest = len(newest) > counting.MOST_COUNTED
+        return runs.filter(pk__range=(newest[-2], newest[0])) if self.sorts_only_the_newest else runs
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        # Django's own lookups, typed into the address, are not known to the search.
+        plain = ORDER_VAR not in self.params and not self.get_filters_params()
+        if plain and self.multi_page and not self.show_all:
+            end = self.page_num * self.list_per_page
+            self.result_list = self.queryset.filter(pk__in=self._newest(end)[end - self.list_per_page :])

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
 
+from recovery import readers
 from recovery.admin import run_control
 from recovery.admin.base import StateAdmin, administered
 from recovery.admin.pages import (
@@ -33,6 +34,8 @@ from recovery.runs import explaining
 from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.starting import RunHandle, start_run
 from recovery.templatetags.bide_admin import cell
+
+_LONGEST_KEY = 24
 
 
 class StartForm(forms.Form):
@@ -78,9 +81,9 @@ class RunAdmin(StateAdmin):
     @admin.display(description="run")
     def name(self, run: Run) -> str:
         # An id begins with the time, so its end is what tells runs apart.
-        return format_html(
-            '{} <span class="bide-quiet">{}</span>', run.flow, run.key or f"…{run.id.hex[-8:]}"
-        )
+        whole = run.key or str(run.id)
+        short = whole if run.key and len(whole) <= _LONGEST_KEY else f"…{whole[-12:]}"
+        return format_html('{} <span class="bide-quiet" title="{}">{}</span>', run.flow, whole, short)
 
     @admin.display(description="status")
     def state(self, run: Run) -> str:
@@ -158,13 +161,14 @@ class ReceiptAdmin(StateAdmin):
         return badge(receipt.state)
 
     def sections(self, request: HttpRequest, row: Receipt) -> list[Section]:
+        reads = readers.may_read_answer(request.user, row.wait)
         facts = {
             "Correlation": row.correlation,
             "Idempotency key": row.idempotency_key,
             "From": row.sender,
             "Run": link(row.wait.run if row.wait else None),
-            "Payload": value(row.payload),
-            "Digest": row.digest,
+            "Payload": value(row.payload) if reads else readers.WITHHELD,
+            "Digest": row.digest if reads else None,
             "Accepted": row.accepted_at,
             "Consumed": row.consumed_at,
         }

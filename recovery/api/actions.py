@@ -7,6 +7,7 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from recovery import actions
+from recovery.access import Caller
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.models import RecoveryAction, Role
 from recovery.models.actions import ActionState
@@ -50,9 +51,10 @@ class ActionFilter(Paging):
     run: UUID | None = None
 
 
-def show_action(action: RecoveryAction) -> ActionOut:
+def show_action(who: Caller, action: RecoveryAction) -> ActionOut:
     fields = {name: getattr(action, name) for name in ActionOut.model_fields}
-    evidence = [EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)) for item in action.evidence]
+    items = actions.evidence_for(action, admin=who.role.covers(Role.ADMIN))
+    evidence = [EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)) for item in items]
     return ActionOut(**fields | {"evidence": evidence})
 
 
@@ -63,12 +65,13 @@ def list_actions(request: HttpRequest, query: Query[ActionFilter]) -> Page[Actio
         rows = rows.filter(state=query.state)
     if query.run:
         rows = rows.filter(run_id=query.run)
-    return page(rows, query, show_action)
+    return page(rows, query, lambda action: show_action(caller(request), action))
 
 
 @router.get("/recovery-actions/{id}", response=ActionOut)
 def get_action(request: HttpRequest, id: str) -> ActionOut:
-    return show_action(caller(request).find(RecoveryAction.objects.all(), id))
+    who = caller(request)
+    return show_action(who, who.find(RecoveryAction.objects.all(), id))
 
 
 @router.post("/recovery-actions/{id}/resolve", response=ActionOut)
@@ -77,7 +80,8 @@ def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ActionOut:
     who = caller(request, Role.ADMIN)
     action = who.find(RecoveryAction.objects.all(), id)
     return show_action(
+        who,
         actions.resolve(
             action.id, body.resolution, version=body.version, by=who.name, result=body.result, note=body.note
-        )
+        ),
     )

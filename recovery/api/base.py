@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from http import HTTPStatus
 from inspect import iscoroutinefunction
@@ -24,6 +25,7 @@ from recovery.access import Caller, caller_for_key, roles
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge
 from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.runs.tracing import TracingSettings
 from recovery.throttling import count_request
 from recovery.values import MAX_DEPTH, checked_text
 
@@ -67,6 +69,15 @@ def page(rows: QuerySet[Row], paging: Paging, show: Callable[[Row], Item]) -> Pa
 def caller(request: HttpRequest, role: Role = Role.VIEWER) -> Caller:
     found: Caller = request.auth  # type: ignore[attr-defined]
     return found.require(role)
+
+
+def callers_trace(request: HttpRequest) -> AbstractContextManager[None]:
+    """A run that starts inside this joins the trace in the request's `traceparent` header."""
+    if not TracingSettings.get().tracing:
+        return nullcontext()
+    from recovery import telemetry
+
+    return telemetry.continuing(request.headers)
 
 
 class _Key(HttpBearer):

@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
-from recovery.api.base import Body, Page, Paging, caller, page
-from recovery.api.runs import RunOut, show_run
+from recovery.api.base import Body, Page, Paging, caller, callers_trace, page
+from recovery.api.runs import RunOut, show_run_to
 from recovery.control.admission import control_flow
 from recovery.control.bulk import Tally, for_each
 from recovery.control.forking import Effects, fork_run
@@ -58,8 +58,9 @@ def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
     """Start a new run from a call of a finished one. If effects are at stake and no choice is given: 409."""
     who = caller(request, Role.ADMIN)
     source = who.find(Run.objects.only("id"), id)
-    forked = fork_run(source.id, body.call, effects=body.effects, started_by=who.user.pk)
-    return Status(201, show_run(Run.objects.get(id=forked)))
+    with callers_trace(request):
+        forked = fork_run(source.id, body.call, effects=body.effects, started_by=who.user.pk)
+    return Status(201, show_run_to(who, Run.objects.get(id=forked)))
 
 
 @router.post("/bulk/cancel", response=Tally)

@@ -6,13 +6,16 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
 
-from recovery import hints
-from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery import readers
+from recovery.access import Caller
+from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, page
+from recovery.awaiting import await_stop
 from recovery.models import Role, Run, runs
 from recovery.runs import explaining
 from recovery.runs.endings import cancel_run, retry_run
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.runs.starting import RunHandle, start_run
+from recovery.searching import RunSearch
 from recovery.values import shown
 
 router = Router(tags=["Runs"])
@@ -84,20 +87,26 @@ def show_run(run: Run) -> RunOut:
     )
 
 
+def show_run_to(who: Caller, run: Run) -> RunOut:
+    withheld = [] if readers.may_read_values(who.user, run) else ["input", "result"]
+    return show_run(run).model_copy(update=dict.fromkeys(withheld))
+
+
 @router.post("/runs", response={200: RunOut, 201: RunOut})
 def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
     """Start a run. A key that already has one gives that run, with 200."""
     who = caller(request, Role.MEMBER)
-    handle: RunHandle[Any] = start_run(
-        body.flow,
-        body.input,
-        key=body.key,
-        workspace=who.workspace,
-        started_by=who.user.pk,
-        labels=body.labels,
-        priority=body.priority,
-    )
-    return Status(201 if handle.created else 200, show_run(Run.objects.get(id=handle.id)))
+    with callers_trace(request):
+        handle: RunHandle[Any] = start_run(
+            body.flow,
+            body.input,
+            key=body.key,
+            workspace=who.workspace,
+            started_by=who.user.pk,
+            labels=body.labels,
+            priority=body.priority,
+        )
+    return Status(201 if handle.created else 200, show_run_to(who, Run.objects.get(id=handle.id)))
 
 
 class RunFilter(Paging):
@@ -109,29 +118,37 @@ class RunFilter(Paging):
     until: AwareDatetime | None = None
 
 
+def find_runs(workspace: str, query: RunFilter) -> Page[RunItem]:
+    pairs = (label.partition("=") for label in query.label)
+    search = RunSearch(
+        flow=query.flow,
+        key=query.key,
+        status=query.status,
+        labels=[(name.strip(), text.strip()) for name, _, text in pairs],
+        since=query.since,
+        before=query.until,
+    )
+    return page_of_runs(search, [workspace], query)
+
+
+def page_of_runs(search: RunSearch, workspaces: list[str], paging: Paging) -> Page[RunItem]:
+    rows = Run.objects.filter(id__in=search.newest(workspaces, paging.limit + 1, paging.cursor))
+    return page(rows.only(*RunItem.model_fields), paging, RunItem.model_validate)
+
+
 @router.get("/runs", response=Page[RunItem])
 def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
-    wanted = query.model_dump(include={"status", "flow", "key"}, exclude_none=True)
-    rows = Run.objects.filter(workspace_id=caller(request).workspace, **wanted).defer("input", "result")
-    for label in query.label:
-        name, _, text = label.partition("=")
-        rows = rows.filter(labels__isnull=False, labels__contains={name.strip(): text.strip()})
-    if query.since:
-        rows = rows.filter(created_at__gte=query.since)
-    if query.until:
-        rows = rows.filter(created_at__lt=query.until)
-    return page(rows, query, RunItem.model_validate)
+    return find_runs(caller(request).workspace, query)
 
 
 @router.get("/runs/{id}", response=RunOut)
 def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> RunOut:
-    """With `wait`, answer once the run has finished or is blocked, or after that many seconds."""
+    """With `wait`, answer once the run has finished or is blocked, or after that many seconds.
+
+    That follows a run that has started over, and answers with its latest successor.
+    """
     run = caller(request).find(Run.objects.all(), id)
-    if wait:
-        stopped = Run.objects.filter(id=run.id, status__in=[*runs.FINISHED, runs.Status.BLOCKED])
-        hints.wait_until(stopped.exists, run.id, wait)
-        run.refresh_from_db()
-    return show_run(run)
+    return show_run_to(caller(request), await_stop(run, wait) if wait else run)
 
 
 class CallOut(BaseModel, from_attributes=True):
@@ -156,10 +173,14 @@ def list_calls(request: HttpRequest, id: str, query: Query[Paging]) -> Page[Call
 
 @router.post("/runs/{id}/cancel", response=RunOut)
 def cancel(request: HttpRequest, id: str) -> RunOut:
-    """Cancel a run and its children. One that has succeeded or failed answers 409."""
-    who = caller(request, Role.MEMBER)
+    """Cancel a run, or its latest successor, and its children. One that succeeded or failed answers 409."""
+    return cancel_as(caller(request, Role.MEMBER), id)
+
+
+def cancel_as(who: Caller, id: str) -> RunOut:
     cancel_run(id, by=who.name, workspace=who.workspace)
-    return get_run(request, id)
+    runs = Run.objects.all()
+    return show_run_to(who, who.find(runs, who.find(runs.only("source_id", "origin"), id).latest_id))
 
 
 @router.post("/runs/{id}/retry", response=RunOut)

@@ -1,15 +1,45 @@
+"""What every command shares: a refusal is printed as one line, not as a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
+from django.db import OperationalError, ProgrammingError
+from psycopg import errors
 
-from recovery.errors import BideError
+from recovery.errors import BideError, redact
+from recovery.health import BEHIND
+
+_WHERE = "Check DATABASE_URL. If you use `bide up`, start it, and run this beside it or set BIDE_DATA."
+
+
+class Unavailable(BideError):
+    status = 503
+    code = "unavailable"
+
+
+@contextmanager
+def explaining_the_database() -> Iterator[None]:
+    try:
+        yield
+    except OperationalError as error:
+        if getattr(error.__cause__, "sqlstate", None):
+            raise Unavailable(f"PostgreSQL is busy or shutting down: {redact(error)}") from None
+        # With no SQLSTATE it is about the connection, and quotes no statement and no password.
+        cause = str(error).partition("\n")[0]
+        raise Unavailable(f"PostgreSQL does not answer ({cause}). {_WHERE}") from None
+    except ProgrammingError as error:
+        missing = errors.UndefinedTable | errors.UndefinedColumn | errors.UndefinedFunction
+        if isinstance(error.__cause__, missing):
+            raise Unavailable(BEHIND) from None
+        raise
 
 
 class BideCommand(BaseCommand):
-    """A refusal is printed as one line, not as a traceback."""
-
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
-            return super().execute(*args, **options)
+            with explaining_the_database():
+                return super().execute(*args, **options)
         except BideError as error:
             raise CommandError(str(error)) from None

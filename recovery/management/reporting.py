@@ -9,22 +9,16 @@ from datetime import datetime
 from typing import Any
 
 from django.core.management.base import CommandParser
-from django.db import OperationalError
 from django.utils import timezone
 from ninja.responses import NinjaJSONEncoder
 from pydantic import ValidationError
 
-from recovery.errors import BideError, Invalid, problems, redact
-from recovery.management.base import BideCommand
+from recovery.errors import BideError, Invalid, problems
+from recovery.management.base import BideCommand, explaining_the_database
 from recovery.models import Workspace
 from recovery.values import checked_text
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-class Unreachable(BideError):
-    status = 503
-    code = "unavailable"
 
 
 class VerbCommand(BideCommand):
@@ -57,6 +51,7 @@ class VerbCommand(BideCommand):
         if self.exit_code:
             sys.exit(self.exit_code)
 
+    @explaining_the_database()
     def _answer(self, verb: str, options: dict[str, Any]) -> tuple[Any, str]:
         try:
             name = options.get("workspace")
@@ -66,8 +61,6 @@ class VerbCommand(BideCommand):
         except ValidationError as error:
             first, *rest = problems(error)
             raise Invalid(*first, *rest) from None
-        except OperationalError as error:
-            raise Unreachable(f"PostgreSQL does not answer: {redact(error)}") from None
         return answer
 
 

@@ -19,6 +19,10 @@ class Workspace(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @classmethod
+    def names(cls) -> list[str]:
+        return list(cls.objects.values_list("name", flat=True))
+
 
 class InWorkspace(models.Model):
     # No constraint in the database: every insert would take a share lock on one workspace row.

@@ -46,6 +46,7 @@ UNKNOWN_TRANSFER = Review(
     },
     _apply,
     lock=lambda action: lock(action.subject),
+    private_evidence=True,
 )
 
 

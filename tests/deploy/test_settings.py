@@ -1,11 +1,16 @@
+import re
 import subprocess
 import sys
 from datetime import timedelta
 from secrets import token_hex
 
+import django
 import pytest
+from django.db import connection
 from pydantic import HttpUrl
 
+from bide._local.processes import free_port
+from config import cli
 from config.apps import check_secrets
 from config.security import security_settings
 from recovery import checks
@@ -31,6 +36,20 @@ def test_check_deploy_is_clean_and_a_placeholder_stops_a_process(bare_environmen
     refused = run("change-me", "-c", "import config.asgi")
     assert refused.returncode
     assert "SECRET_KEY is a placeholder" in refused.stderr
+
+
+@pytest.mark.parametrize("argv", [["migrate"], ["runs", "list"]])
+def test_a_database_that_is_away_is_one_line(argv, transactional_db, monkeypatch, capsys):
+    connection.close()
+    monkeypatch.setitem(connection.settings_dict, "PORT", free_port())
+    monkeypatch.setattr(sys, "argv", ["bide", *argv])
+    monkeypatch.setattr(django, "setup", lambda: None)  # it would send the logs to this test's stderr
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    monkeypatch.undo()
+    said = f"{stop.value} {capsys.readouterr().err}"
+    assert re.search(r"PostgreSQL does not answer .*refused.* Check DATABASE_URL", said)
+    assert connection.settings_dict["PASSWORD"] not in said
 
 
 @pytest.mark.parametrize(

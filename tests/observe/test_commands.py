@@ -3,9 +3,11 @@ import json
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db import connection, transaction
 from pydantic import BaseModel
 
 import bide
+from recovery import hints
 from recovery.models import Run, Workspace
 from tests.observe.helpers import define_outcomes
 from tests.support.api import person
@@ -69,13 +71,33 @@ def test_waiting_for_a_run_that_does_not_succeed_exits_3(flows):
         text("runs", "show", run.id, "--wait", "1s")
 
 
-def test_a_run_that_started_over_is_followed(flows):
+def test_a_run_that_started_over_is_followed(flows, api):
     run = flows.start(
         as_flow(lambda again=False: bide.sleep("1d") if again else bide.start_over({"again": True}))
     )
     with pytest.raises(SystemExit, match="3"):
         text("runs", "show", run.id, "--wait", "0s")
+    ann, successor = api("ann"), str(run.row.latest_id)
+    assert ann.get(f"/runs/{run.id}").json()["status"] == "succeeded"
+    followed = ann.get(f"/runs/{run.id}", wait=0.01).json()
+    assert (followed["id"], followed["status"]) == (successor, "waiting")
     assert data("runs", "cancel", run.id)["status"] == "cancelled"
+    assert ann.post(f"/runs/{run.id}/cancel").json() == data("runs", "show", successor)
+
+
+def test_a_run_that_starts_over_during_the_wait_is_followed_too(flows, api, monkeypatch):
+    run = flows.start(
+        as_flow(lambda n=0: n if n == 2 else [bide.receive("go"), bide.start_over({"n": n + 1})])
+    )
+    monkeypatch.setattr(hints, "wait_until", lambda done, *_: done() or flows.signal("go"))
+    assert api("ann").get(f"/runs/{run.id}", wait=60).json()["result"] == 2
+
+
+def test_a_database_that_is_not_migrated_is_named(db):
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL search_path = nowhere")
+    with pytest.raises(CommandError, match="Run `bide migrate`"), transaction.atomic():
+        text("runs", "list")
 
 
 @pytest.mark.parametrize(

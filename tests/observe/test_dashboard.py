@@ -1,3 +1,4 @@
+import re
 from datetime import datetime
 from itertools import pairwise
 
@@ -6,13 +7,16 @@ import time_machine
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+from django.utils.html import strip_tags
 
 import bide
+from bide.admin import census
 from bide.admin.activity import PERIODS
 from engagement.models import Message
 from recovery.admin import counting
 from recovery.deadlines import queues
-from recovery.models import Deadline, Workspace
+from recovery.models import Deadline, Run, Workspace
 from sync.models import Repository
 from tests.observe.helpers import RUNS, define_outcomes, links, listed, words
 from tests.support.api import person
@@ -138,6 +142,34 @@ def test_short_steps_stay_even_when_the_clocks_change(settings, now, key):
         starts, step = [start.timestamp() for start in period.starts()], period.step.total_seconds()
     assert {later - earlier for earlier, later in pairwise(starts)} == {step}
     assert 0 <= moment - starts[-1] < step
+
+
+def test_compute_time_is_exact_until_there_is_too_much_to_read(root, outcome, monkeypatch):
+    Workspace.objects.create(name="small")
+    with time_machine.travel(timezone.now(), tick=False):
+        for workspace, seconds in [("default", 1)] * 3 + [("default", 11), ("small", 5)]:
+            Run.objects.filter(id=bide.start(outcome, workspace=workspace).id).update(
+                compute_ms=seconds * 1000
+            )
+    assert "default 4 14 s small 1 5 s" in cells(root.get("/admin/"))
+    monkeypatch.setattr(census, "MOST_READ", 2)
+    sampled = root.get("/admin/")
+    assert re.search(r"default 4 about (4|44) s", cells(sampled))
+    assert "small 1 5 s" in cells(sampled)
+    assert 'href="?period=24h&amp;exact=yes"' in sampled.text
+    assert "default 4 14 s" in cells(root.get("/admin/?period=24h&exact=yes"))
+
+
+def cells(response):
+    table = next(part for part in response.context["sections"] if part.title.startswith("Compute"))
+    return " ".join(strip_tags(cell) for row in table.rows for cell in row)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "most"), [([3, 7], 7), ([1, 100, 1], 8), ([100, 100], 5), ([5] * 20, 1), ([2, 6, 100], 4)]
+)
+def test_large_cells_share_what_small_ones_leave(sizes, most):
+    assert census.sample_size(sizes, budget=10) == most
 
 
 def test_counting_stops_and_says_so(root, flows, outcome, monkeypatch):

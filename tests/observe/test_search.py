@@ -1,13 +1,17 @@
+import math
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 import pytest
 import time_machine
 
 import bide
+from recovery.admin import counting
+from recovery.admin.runs import RunAdmin
 from recovery.errors import Invalid
-from recovery.ids import new_id
-from recovery.models import Workspace
-from recovery.searching import first_id, parse_labels, parse_past
+from recovery.ids import first_id, new_id
+from recovery.models import Run, Workspace
+from recovery.searching import RunSearch, parse_labels, parse_past
 from tests.observe.helpers import RUNS, define_outcomes, listed, words
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -96,3 +100,49 @@ def test_a_label_cannot_have_two_values():
 
 def test_a_labels_name_may_hold_a_space():
     assert parse_labels(["cost centre=7, tier=gold"]) == {"cost centre": "7", "tier": "gold"}
+
+
+def test_the_api_finds_the_same_runs(runs, api):
+    ann, made = api("ann"), Run.objects.get(key="new").created_at
+    for query, keys in [
+        ({"flow": "outcome", "status": "failed"}, ["old"]),
+        ({"key": ""}, []),
+        ({"label": ["customer = acme", "tier=gold"]}, ["old"]),
+        ({"label": "customer=Acme, Inc"}, ["new"]),
+        ({"label": ["tier=gold", "tier=lead"]}, []),
+        ({"since": made.isoformat()}, ["new"]),
+        ({"until": made.isoformat()}, ["old"]),
+        ({"since": "0001-01-01T00:00:00Z", "until": "9999-12-31T23:59:59Z"}, ["new", "old"]),
+    ]:
+        assert [run["key"] for run in ann.get("/runs", **query).json()["items"]] == keys, query
+
+
+def test_sorting_by_compute_time_reads_only_the_newest_and_says_so(root, runs, monkeypatch):
+    for key, compute in {"old": 30, "new": 20, "far": 10}.items():
+        Run.objects.filter(key=key).update(compute_ms=compute)
+    costliest = {"o": f"-{root.get(RUNS).context['cl'].list_display.index('compute')}"}
+    assert [run.key for run in listed(root, RUNS, costliest)] == ["old", "new", "far"]
+    assert "Only the newest" not in words(root.get(RUNS, costliest))
+    monkeypatch.setattr(counting, "MOST_COUNTED", 2)
+    assert [run.key for run in listed(root, RUNS, costliest)] == ["new", "far"]
+    assert "Only the newest 2 runs that match are sorted" in words(root.get(RUNS, costliest))
+
+
+@pytest.mark.parametrize("workspaces", [["default"], ["default", "emea"]])
+def test_pages_hold_every_match_once_and_in_order_whichever_index_serves(root, monkeypatch, workspaces):
+    Workspace.objects.bulk_create([Workspace(name="emea"), Workspace(name="third")])
+    kinds = list(product(["default", "emea", "third"], "ab", ["succeeded", "failed", "waiting"])) * 3
+    Run.objects.bulk_create(Run(workspace_id=w, flow=f, status=s, input="{}") for w, f, s in kinds)
+    for flow, status in product([None, "a"], [None, "succeeded", "failed"]):
+        search = RunSearch(flow=flow, status=status)
+        matches = search.narrow(Run.objects.filter(workspace__in=workspaces)).order_by("-id")
+        ids = [run.id for run in matches]
+        assert search.newest(workspaces, 2) + search.newest(workspaces, 99, below=ids[1]) == ids
+
+    monkeypatch.setattr(RunAdmin, "list_per_page", 4)
+    query = {"status": "failed", "flow": "a", "workspace": workspaces[0] if len(workspaces) == 1 else ""}
+    wanted = Run.objects.filter(status="failed", flow="a", workspace__name__startswith=query["workspace"])
+    pages = range(1, math.ceil(len(wanted) / 4) + 1)
+    assert [run for p in pages for run in listed(root, RUNS, query | {"p": p})] == list(
+        wanted.order_by("-id")
+    )

@@ -4,11 +4,15 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
 
 import bide
+from recovery import telemetry
 from recovery.models import Run
 from tests.observe import traced_flows
+from tests.support.flows import as_flow
 from tests.support.ledger import eventually
 from tests.support.receiver import Receiver
 
@@ -66,6 +70,18 @@ def test_one_trace_and_the_runs_id_follow_a_run_across_a_park_and_a_new_worker(c
     assert {line["trace_id"] for line in its} == {run.trace.split("-")[1]}
     assert (its[0]["flow"], its[0]["call"]) == ("observe_order", "observe_lookup")
     assert CARD not in logs + str(spans)
+
+
+@pytest.mark.parametrize("header", [f"00-{'a1' * 16}-{'b2' * 8}-01", "not a traceparent"])
+def test_a_run_joins_the_trace_of_the_request_that_starts_it(api, settings, monkeypatch, header):
+    monkeypatch.setattr(telemetry, "_tracer", lambda: TracerProvider().get_tracer("bide"))
+    settings.BIDE_TRACING, client = True, api("ann").client
+    as_flow(lambda: None)
+    for headers in ({"traceparent": header}, {}):
+        client.post("/api/v1/runs", {"flow": "f"}, "application/json", headers=headers)
+    first, second = (run.trace.split("-")[1] for run in Run.objects.order_by("id"))
+    assert (first in header) == header.startswith("00-")
+    assert second != first
 
 
 def test_with_tracing_off_opentelemetry_need_not_be_installed():

@@ -1,11 +1,9 @@
 from typing import Any
 
 from django.core.management.base import CommandError
-from django.db import OperationalError
 
-from recovery import statements
+from recovery import health
 from recovery.deadlines import broker, queues
-from recovery.errors import redact
 from recovery.invariants import INVARIANTS
 from recovery.management.base import BideCommand
 from recovery.models import Deadline
@@ -17,11 +15,8 @@ class Command(BideCommand):
     help = "Check that the stored rows agree with each other, and exit 1 if they do not. It changes nothing."
 
     def handle(self, **_: Any) -> str:
-        try:
-            if not statements.installed():
-                raise CommandError("The database is behind this release. Run `bide migrate`.")
-        except OperationalError as error:
-            raise CommandError(f"PostgreSQL does not answer: {redact(error)}") from None
+        if not health.is_migrated():
+            raise CommandError(health.BEHIND)
         for note in _notes():
             self.stdout.write(f"note: {note}")
         broken = 0

@@ -2,16 +2,16 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
-from recovery import hints
-from recovery.api.base import Paging, page
-from recovery.api.runs import RunItem, show_run
-from recovery.durations import parse_duration
+from recovery.api.base import Paging
+from recovery.api.runs import page_of_runs, show_run
+from recovery.awaiting import await_stop
+from recovery.durations import parse_duration, span
 from recovery.errors import Invalid, NotFound
 from recovery.management.reporting import VerbCommand, add_paging, columns, facts, listing, read_json
 from recovery.models import Run, Workspace
-from recovery.models.runs import FINISHED, Status
+from recovery.models.runs import Status
 from recovery.models.workspaces import DEFAULT_WORKSPACE
-from recovery.outlook import outlook, span
+from recovery.outlook import outlook
 from recovery.runs.endings import cancel_run
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.starting import RunHandle, start_run
@@ -70,8 +70,8 @@ class Command(VerbCommand):
 
     def do_list(self, limit: int, cursor: str | None, **given: Any) -> tuple[Any, str]:
         criteria = {name: given[name] for name in ("flow", "key", "status", "label", "since", "before")}
-        runs = RunSearch(**criteria).narrow(_within(given["workspace"])).defer("input", "result")
-        found = page(runs, Paging.model_validate({"limit": limit, "cursor": cursor}), RunItem.model_validate)
+        paging = Paging.model_validate({"limit": limit, "cursor": cursor})
+        found = page_of_runs(RunSearch.typed(**criteria), _within(given["workspace"]), paging)
         rows = [[run.id, run.flow, run.status, run.created_at, run.key] for run in found.items]
         return found, listing(["ID", "FLOW", "STATUS", "STARTED", "KEY"], rows, found.next)
 
@@ -96,10 +96,7 @@ class Command(VerbCommand):
 
     def _show(self, run: Run, patience: float | None = None) -> tuple[Any, str]:
         if patience is not None:
-            # A run that started over has "succeeded", but its work goes on in its successor.
-            handle: RunHandle[Any] = RunHandle(run.id)
-            hints.wait_until(lambda: handle.status in (*FINISHED, Status.BLOCKED), run.latest_id, patience)
-            run = Run.objects.get(id=run.latest_id)
+            run = await_stop(run, patience)
             self.exit_code = 0 if run.status == Status.SUCCEEDED else _NOT_SUCCEEDED
         shown = show_run(run)
         text = facts(
@@ -111,7 +108,7 @@ class Command(VerbCommand):
                 "Labels": run.labels,
                 "Status": run.status,
                 "Reason": f"{shown.reason} {outlook(run)}".strip(),
-                "You can": ", ".join(shown.actions),
+                "You can": ", ".join(_offer(action) for action in shown.actions),
                 "Input": run.input,
                 "Result": run.result if run.status == Status.SUCCEEDED else None,
                 "Started": run.created_at,
@@ -125,18 +122,21 @@ class Command(VerbCommand):
         return shown, f"{text}\n\n{history}" if calls else text
 
 
+def _offer(action: str) -> str:
+    return action if action == "cancel" else f"{action} (in the admin)"
+
+
 def _patience(wait: str | None) -> float | None:
     return None if wait is None else parse_duration(wait, "wait").total_seconds()
 
 
-def _within(workspace: str | None) -> Any:
+def _within(workspace: str | None) -> list[str]:
     """The workspaces are named even when it is all of them, since the indexes begin with one."""
-    names = [workspace] if workspace else list(Workspace.objects.values_list("name", flat=True))
-    return Run.objects.filter(workspace__in=names)
+    return [workspace] if workspace else Workspace.names()
 
 
 def _find(id_or_key: str, workspace: str | None) -> Run:
-    found: list[Run] = list(_within(workspace).filter(named(id_or_key))[:2])
+    found = list(Run.objects.filter(named(id_or_key), workspace__in=_within(workspace))[:2])
     if not found:
         raise NotFound(f"No run has the id or key {id_or_key!r}.")
     if found[1:]:

@@ -117,3 +117,21 @@ def test_only_the_recipient_can_answer(world, flows, teams):
     theirs = teams.activity(world.join("bob")[1], "invoke", name=allow["name"], value=allow["value"])
     assert world.post(theirs | {"replyToId": allow["replyToId"]}).status_code == 403
     assert (phase(key), Evidence.objects.count()) == ("awaiting_consent", 0)
+
+
+def test_only_admins_read_a_conflicts_evidence_on_its_recovery_action(world, flows, api, client):
+    key = world.ready(UPLOAD)
+    world.click("decline")
+    action = open_action(key)
+    for role, sees in (("viewer", False), ("member", False), ("admin", True)):
+        reader = api(role, role=role)
+        shown = [
+            reader.get(f"/recovery-actions/{action.id}").json(),
+            *reader.get("/recovery-actions").json()["items"],
+        ]
+        assert [bool(one["evidence"]) for one in shown] == [sees, sees]
+        reader.user.is_staff = True
+        reader.user.save()
+        client.force_login(reader.user)
+        page = client.get(f"/admin/recovery/recoveryaction/{action.id}/change/")
+        assert (page.status_code, "decline" in page.text) == (200, sees)
