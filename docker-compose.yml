@@ -62,7 +62,7 @@ services:
       interval: 5s
 
   mailpit:
-    image: axllent/mailpit:latest
+    image: axllent/mailpit:v1.30.6
     restart: unless-stopped
     ports: ["127.0.0.1:8025:8025"]
     healthcheck:

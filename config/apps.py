@@ -1,11 +1,13 @@
 import importlib
 import os
 import re
+import sys
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core.checks import Error, register
+from django.db.models.signals import post_migrate
 
 from config.security import LOOPBACK
 from recovery.conf import conf
@@ -25,6 +27,19 @@ class ServiceConfig(AppConfig):
         importlib.import_module("config.celery")  # every process enqueues through it
         register(check_environment)
         register(check_secrets)
+        post_migrate.connect(forget_the_demo, sender=apps.get_app_config("recovery"))
+
+
+def forget_the_demo(**_: Any) -> None:
+    """Once BIDE_FLOWS drops the demo, its schedule would start runs of a flow that no worker has."""
+    from recovery import statements
+    from recovery.control.schedules import delete_schedule
+    from recovery.models import Schedule
+
+    if statements.installed():
+        for schedule in Schedule.objects.filter(module__startswith="config.demo."):
+            if schedule.module not in sys.modules:
+                delete_schedule(schedule)
 
 
 def check_environment(**_: Any) -> list[Error]:

@@ -35,11 +35,13 @@ class Stack:
             self.data.mkdir(parents=True)
             self.data.chmod(0o711)  # PostgreSQL may run as another user, who must pass through
             (self.data / ".gitignore").write_text("*\n")
-        self._lock = (self.data / "up.lock").open("w")
+        self._lock = (self.data / "up.lock").open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SetUpError(f"Another `bide up` is using {self.data}. Stop it, or pass --data.") from None
+        self._lock.truncate(0)
+        print(os.getpid(), file=self._lock, flush=True)
         # Left by an `up` that was killed. Workers go first, while their database is still there.
         for record in sorted(self.data.glob("*.pid"), key=lambda path: path.stem in ("postgres", "redis")):
             end_leftover(record)

@@ -24,6 +24,8 @@ from tests.support.ledger import eventually
 ROOT = Path(__file__).parents[2]
 BIDE = Path(sys.executable).with_name("bide")
 OWN = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "DJANGO_")
+# Slow to import, and there only for Bide's own tests.
+NOT_A_USERS = ("schemathesis", "langsmith_plugin", "huggingface_hub", "hypothesispytest", "xdist")
 
 
 def readme_example(starting):
@@ -82,9 +84,22 @@ def newcomer():
         kill_all(list(user.family))
 
 
-def test_the_readme_refund_survives_the_death_of_every_process(newcomer, page):
+def test_the_readme_refund_survives_the_death_of_every_process(newcomer, cluster, page):
+    """One story, since each `up` starts seven interpreters."""
+    newcomer.up(DATABASE_URL=cluster.database_url, REDIS_URL=cluster.redis.url)
+    assert not {"postgres", "redis-server"} & {process.name() for process in newcomer.survivors()}
+    script = "import bide, shop; print(bide.start(shop.refund, {'order': 'B-2'}).id)"
+    run = newcomer.run(sys.executable, "-c", script).stdout.strip()
+    eventually(lambda: newcomer.api.get(f"/runs/{run}").json()["status"] == "waiting")
+    assert (newcomer.folder / ".bide/up.lock").read_text() == f"{newcomer.process.pid}\n"
+    newcomer.process.kill()
+    newcomer.process.wait()
+    orphans = set(newcomer.survivors())
+    assert orphans
+
     (newcomer.folder / "config.py").write_text("raise RuntimeError('the user has a config of their own')")
     newcomer.up()
+    assert not orphans & set(newcomer.survivors())
     run = newcomer.api.post("/runs", json={"flow": "refund", "input": {"order": "A-17"}}).json()["id"]
     eventually(lambda: newcomer.api.get(f"/runs/{run}").json()["status"] == "waiting")
     assert "Another `bide up`" in newcomer.run(BIDE, "up").stderr
@@ -112,22 +127,6 @@ def test_the_readme_refund_survives_the_death_of_every_process(newcomer, page):
     eventually(lambda: not newcomer.survivors(), 10)
 
 
-def test_given_services_it_starts_none_and_clears_up_after_a_killed_up(newcomer, cluster):
-    given = {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
-    newcomer.up(**given)
-    assert not {"postgres", "redis-server"} & {process.name() for process in newcomer.survivors()}
-    newcomer.process.kill()
-    newcomer.process.wait()
-    orphans = set(newcomer.survivors())
-    newcomer.up(**given)
-    assert orphans
-    assert not orphans & set(newcomer.survivors())
-
-    script = "import bide, shop; print(bide.start(shop.refund, {'order': 'B-2'}).id)"
-    run = newcomer.run(sys.executable, "-c", script).stdout.strip()
-    eventually(lambda: newcomer.api.get(f"/runs/{run}").json()["status"] == "waiting")
-
-
 def test_a_module_that_is_not_there_is_named(newcomer, cluster):
     newcomer.environment |= {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
     refused = newcomer.run(BIDE, "up", "--flows", "shpo", "--port", str(newcomer.port))
@@ -138,7 +137,7 @@ def test_a_module_that_is_not_there_is_named(newcomer, cluster):
 
 def test_a_users_pytest_needs_no_settings_redis_or_worker(newcomer):
     (newcomer.folder / "test_shop.py").write_text(readme_example("def test_"))
-    done = newcomer.run(sys.executable, "-m", "pytest", "-q")
+    done = newcomer.run(sys.executable, "-m", "pytest", "-q", *(f"-pno:{name}" for name in NOT_A_USERS))
     assert "2 passed" in done.stdout, done.stdout
 
 

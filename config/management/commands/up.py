@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -34,7 +35,9 @@ class Command(BaseCommand):
         try:
             stack.claim_folder()
             stack.start_services()
+            print("Preparing the database.", flush=True)
             self._prepare(stack)
+            print("Starting the web server and the workers.", flush=True)
             stack.start_processes()
             self._welcome(stack, demo=DEMO in modules)
             while True:
@@ -57,6 +60,11 @@ class Command(BaseCommand):
         url, key = stack.environment["BIDE_URL"].rstrip("/"), stack.saved["API_KEY"]
         run = '{"flow": "refund", "input": {"order": "A-17"}}' if demo else '{"flow": "NAME", "input": {}}'
         mailbox = "" if stack.environment.get("EMAIL_URL") else ", /mailbox/"
+        elsewhere = (
+            f"Other `bide` commands find them with: export BIDE_DATA={shlex.quote(str(stack.data))}\n"
+            if stack.data != DATA.resolve()
+            else ""
+        )
         self.stdout.write(
             f"\nBide is up.\n\n"
             f"  Address   {url}  (/inbox/, /admin/, /api/docs{mailbox})\n"
@@ -66,7 +74,7 @@ class Command(BaseCommand):
             f"Start a run, then answer it at {url}/inbox/\n\n"
             f"  curl {url}/api/v1/runs -H 'Authorization: Bearer {key}' \\\n"
             f"    -H 'Content-Type: application/json' -d '{run}'\n\n"
-            f"Ctrl-C stops everything. Data and secrets stay in {stack.data}."
+            f"Ctrl-C stops everything. Data and secrets stay in {stack.data}.\n{elsewhere}"
         )
         self.stdout.flush()
 

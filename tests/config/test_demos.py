@@ -1,0 +1,90 @@
+"""The demo flows do what docs/demos.md says."""
+
+import json
+import re
+import sys
+
+import pytest
+from django.core.management.sql import emit_post_migrate_signal
+
+from config.demo import control
+from recovery.admin.pages import page_url
+from recovery.control.declared import DECLARED
+from recovery.control.schedules import save_declared
+from recovery.models import Run, Schedule
+from recovery.runs.definitions import FLOWS
+from tests.support.api import person
+from tests.support.cluster import ROOT
+
+ROWS = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/demos.md").read_text(), re.M)
+INPUTS = {flow: json.loads(input) for flow, input in ROWS}
+# Taken out, or every test that saves the declared schedules would save these too.
+SCHEDULES = {key: DECLARED.pop(key) for key, one in list(DECLARED.items()) if one.module == control.__name__}
+
+
+@pytest.fixture
+def demo(flows):
+    """Starts one with the input that the page gives."""
+    return lambda name: flows.start(name, INPUTS[name])
+
+
+def test_the_page_lists_every_demo_with_an_input_that_fits():
+    assert set(INPUTS) == {name for name in FLOWS if "config.demo" in FLOWS[name].function.__module__}
+    for name, input in INPUTS.items():
+        assert FLOWS[name].encode_input(input)
+
+
+def test_those_that_ask_open_a_task(demo):
+    person("fin", groups=["finance", "managers"])
+    assert [len(demo(name).tasks) for name in ("refund", "purchase", "goodwill")] == [1, 1, 1]
+
+
+def test_those_that_wait(demo, flows):
+    payment, party, count = map(demo, ("await_payment", "party", "visitor_count"))
+    flows.signal("paid:A-17", "a card")
+    flows.signal("doorbell", "Ann")
+    flows.signal("visit")
+    flows.advance("5s")
+    assert (payment.result, party.result) == ("paid with a card", "a sponge and a cheesecake for Ann")
+    assert json.loads(Run.objects.get(id=count.row.latest_id).input) == {"visitors": 1}
+
+
+def test_the_limit_and_the_compensation(demo, flows):
+    demo("export_account")
+    second = demo("export_account")
+    assert "held back" in second.reason
+    flows.advance("41s")
+    assert second.result == "exported acme"
+
+    flows.cancel(demo("book_trip"))
+    undone = Run.objects.get(origin="compensation").calls.filter(kind="effect").order_by("id")
+    assert [json.loads(call.result) for call in undone] == [
+        "gave back a hotel in Lisbon",
+        "gave back a flight to Lisbon",
+    ]
+
+
+def test_those_that_get_stuck_have_a_way_out(demo, flows, api):
+    outage, lost = demo("outage"), demo("lost_reply")
+    flows.advance("31s")
+    assert (outage.status, lost.status) == ("failed", "blocked")
+    api("ann", role="admin").post(f"/runs/{outage.id}/retry")
+    flows.resolve(lost, "happened", "wired")
+    assert (outage.result, lost.result) == ("1.08", "wired")
+
+
+def test_the_schedule_runs_until_the_demo_is_dropped(flows, monkeypatch, client):
+    DECLARED.update(SCHEDULES)
+    save_declared()
+    emit_post_migrate_signal(0, False, "default")
+    client.force_login(person("ann", role="admin"))
+    page = client.get(page_url(Schedule.objects.get())).text
+    assert "config.demo.control" in page
+    assert "1970" not in page
+    listed = client.get("/admin/recovery/schedule/").text
+    assert f"{Schedule.objects.get().next_at:%Y-%m-%d %H:%M:%S} UTC" in listed
+    flows.advance("4 days")
+    assert Run.objects.filter(flow="daily_report", status="succeeded").exists()
+    monkeypatch.delitem(sys.modules, control.__name__)
+    emit_post_migrate_signal(0, False, "default")
+    assert not Schedule.objects.exists()
