@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from bide._local.processes import Process, free_port
+from tests.support.api import person
 from tests.support.cluster import ROOT
 from tests.support.ledger import eventually
 from tests.support.prepare_deploy import COMPOSE
@@ -79,13 +80,13 @@ class Containers:
 
 
 @pytest.mark.timeout(480)
-def test_its_very_commands_carry_a_refund(compose, empty_database, redis_server, bare_environment, tmp_path):
+def test_its_very_commands_carry_a_refund(compose, cluster, bare_environment, tmp_path):
     port = free_port()
     here = {
         "PATH": f"{Path(sys.executable).parent}:{bare_environment['PATH']}",
         "BIDE_DATA": str(tmp_path / "data"),
-        "DATABASE_URL": empty_database,
-        "REDIS_URL": redis_server.url.removesuffix("0") + "2",
+        "DATABASE_URL": cluster.database_url,
+        "REDIS_URL": cluster.redis.url,
         "EMAIL_URL": f"smtp://127.0.0.1:{free_port()}",
         "UVICORN_HOST": "127.0.0.1",
         "UVICORN_PORT": str(port),
@@ -97,9 +98,12 @@ def test_its_very_commands_carry_a_refund(compose, empty_database, redis_server,
         for name in ("web", *WORKERS, "beat"):
             stack.start(name)
         stack.start("runs", 2)
-        key = stack.run("web", ["bide", "apikey", "ann", "--group", "finance"]).stdout.strip()
+        key = person("ann", groups=["finance"]).key
         for name, number, process in stack.started:
-            if name in WORKERS:  # looking for the file is cheaper than asking again and again
+            # Each check starts an interpreter, so first wait for a cheaper sign.
+            if name == "web":
+                process.wait_until(lambda log=process.log: "Uvicorn running" in log.read_text())
+            if name in WORKERS:
                 own = tmp_path / f"{name}-{number}"
                 process.wait_until(lambda own=own: any(own.glob("*/*.json")))
             process.wait_until(lambda name=name, number=number: stack.is_healthy(name, number))

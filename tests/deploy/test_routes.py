@@ -1,12 +1,21 @@
 """Every route against every role. A route that is missing from these tables fails the first test."""
 
+import json
 import re
+from functools import partial
 
+import httpx
+import pytest
+from anyio.from_thread import start_blocking_portal
 from django.contrib import admin
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connections
 from django.urls import URLResolver, get_resolver, resolve, reverse
 
 from bide.urls import api
+from config import mcp_server, mcp_tools
+from config.mcp_endpoint import WithMcp
+from recovery.gates import Gate
 from tests.deploy.estate import ROLES, undone
 
 # The route, then the status for: anonymous, viewer, member, admin, outsider. Then the body, if any.
@@ -109,12 +118,32 @@ POST   /anymail/postmark/tracking/    403 403 403 403 403 {}
 POST   /teams/messages                403 403 403 403 403 {}
 POST   /hooks/git/<repo>              401 401 401 401 401 {}
 """
+# /mcp is served beside Django, with a key. A tool's refusal comes inside a 200, so its code stands here.
+MCP = """
+list_flows    401 200 200 200 200
+list_runs     401 200 200 200 200
+get_run       401 200 200 200 404 {"id": "<run>"}
+list_tasks    401 200 200 200 200
+get_task      401 200 200 200 404 {"id": "<task>"}
+get_proposal  401 200 200 200 404 {"id": "<proposal>"}
+search        401 200 200 200 200 {"query": "refund"}
+start_run     401 403 200 200 200 {"flow": "<flow>", "idempotency_key": "k"}
+send_signal   401 403 200 200 200 {"correlation": "go", "idempotency_key": "k"}
+ask_human     401 403 200 200 200 {"title": "Go on?", "to": "group:finance", "idempotency_key": "k"}
+propose_call 401 403 200 200 200 {"tool": "a", "arguments": {}, "approvers": "user:b", "idempotency_key": "k"}
+cancel_run    401 403 200 200 404 {"id": "<run>", "idempotency_key": "k"}
+"""
+REFUSALS = {"forbidden:": 403, "not_found:": 404}
 
 
 def rows(table, prefix=""):
     for line in table.strip().splitlines():
         method, path, *rest = line.split(maxsplit=7)
         yield method, prefix + path, [int(status) for status in rest[:5]], "".join(rest[5:])
+
+
+def tool_rows():
+    return rows("\n".join(f"MCP {line}" for line in MCP.strip().splitlines()))
 
 
 def filled(text, names):
@@ -137,6 +166,8 @@ def test_the_tables_miss_no_route():
         (method, re.sub(r"<\w+>", "*", path).partition("?")[0]) for method, path, *_ in rows(API, "/api/v1")
     }
     assert listed == operations
+    tools = {tool.__name__ for tool in (*mcp_tools.READ, *mcp_tools.WRITE)}
+    assert {tool for _, tool, *_ in tool_rows()} == tools
 
     some_id = "00000000-0000-0000-0000-000000000000"
     paths = [re.sub(r"<\w+>", some_id, path) for _, path, *_ in (*rows(API, "/api/v1"), *rows(PAGES))]
@@ -151,14 +182,46 @@ def send(client, method, path, body):
     return client.generic(method, path, body, kind)
 
 
-def test_every_route_against_every_role(estate):
+@pytest.fixture
+def call_tool(estate, monkeypatch):
+    """Through the ASGI application. A tool's thread shares the test's connection, so it can be undone."""
+    shared = connections["default"]
+
+    async def in_the_tests_transaction(function):
+        connections["default"] = shared
+        return function()
+
+    def call(role, _, tool, body):
+        headers = {"Accept": "application/json, text/event-stream"}
+        if user := estate.people[role]:
+            headers["Authorization"] = f"Bearer {user.key}"
+        params = {"name": tool, "arguments": json.loads(body or "{}")}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        answer = loop.call(partial(client.post, "/mcp", json=request, headers=headers))
+        if answer.is_success and answer.json()["result"].get("isError"):
+            answer.status_code = next((code for word, code in REFUSALS.items() if word in answer.text), 500)
+        return answer
+
+    Gate.MCP_WRITE_TOOLS.switch(True)
+    monkeypatch.setattr(mcp_server, "_in_thread", in_the_tests_transaction)
+    monkeypatch.setattr(shared, "_thread_sharing_count", 1)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(WithMcp(None)), base_url="http://127.0.0.1")
+    with start_blocking_portal() as loop:
+        yield call
+
+
+def test_every_route_against_every_role(estate, call_tool):
     wrong = []
-    for table, client_for in ((rows(API, "/api/v1"), estate.with_key), (rows(PAGES), estate.signed_in)):
+    for table, request in (
+        (rows(API, "/api/v1"), lambda role, *rest: send(estate.with_key(role), *rest)),
+        (rows(PAGES), lambda role, *rest: send(estate.signed_in(role), *rest)),
+        (tool_rows(), call_tool),
+    ):
         for method, path, statuses, body in table:
             for role, expected in zip(ROLES, statuses, strict=True):
                 with undone():
                     address = filled(path, estate.names)
-                    answer = send(client_for(role), method, address, filled(body, estate.names))
+                    answer = request(role, method, address, filled(body, estate.names))
                 seen = [name for name, id in estate.ids.items() if id in answer.text and id not in address]
                 if answer.status_code != expected:
                     wrong.append(f"{method} {path} as {role}: {answer.status_code} {answer.text[:150]!r}")

@@ -1,4 +1,4 @@
-"""Run by test_existing_project.py, in the shop's folder and with the shop's settings."""
+"""Run by test_install.py, in the shop's folder and with the shop's settings."""
 
 import io
 import os
