@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: up test lint bench lock
+.PHONY: up test lint bench chaos lock
 
 up: .venv/installed
 	exec $(BIN)/bide up $(ARGS)
@@ -19,6 +19,10 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install -q -c requirements.txt -e '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.support.prepare
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 # Needs uv.
 lock:

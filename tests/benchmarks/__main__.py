@@ -1,16 +1,26 @@
-"""`make bench` runs every module here named `bench_*`. `make bench ARGS="runs timers"` runs some."""
+"""`make bench` measures Bide beside its peers. ARGS names other benchmarks, or `all`."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.benchmarks import chart
+from tests.benchmarks.rig import RESULTS
+
+CORE = ["runs", "latency", "parked", "scaling", "burst", "takeover"]
+
 known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-if unknown := set(sys.argv[1:]) - set(known):
+chosen = known if sys.argv[1:] == ["all"] else sys.argv[1:] or CORE
+if unknown := set(chosen) - set(known):
     sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from {', '.join(known)}.")
 
+shutil.rmtree(RESULTS, ignore_errors=True)
 failed = []
-for name in sys.argv[1:] or known:
+for name in chosen:
     print(f"\n## {name}\n", flush=True)
     if subprocess.run([sys.executable, "-m", f"tests.benchmarks.bench_{name}"]).returncode:
         failed.append(name)
+if picture := chart.draw():
+    print(f"\nThe chart is in {picture}.")
 sys.exit(f"Did not finish: {', '.join(failed)}" if failed else 0)

@@ -1,75 +1,59 @@
-"""Runs of three empty steps, started one by one from another process, beside DBOS.
+"""Runs of three empty steps, started from another process: one by one, and in bulk.
 
-Both use the same PostgreSQL with durable commits and two worker processes. Rounds alternate, after one
-each to warm up, and the side that is not being measured is frozen. The clock runs from the first start
-to the last finish.
+Each side has two worker processes. Rounds are interleaved, after one each to warm up, and the sides that
+are not being measured are frozen. The clock runs from the first start to the last finish. The processor
+time is the whole machine's, so it includes the starter, PostgreSQL and Redis.
 """
 
 import statistics
 import sys
 import time
+from collections import defaultdict
 
-import psycopg
-from dbos import DBOSClient
+import psutil
 
-import bide
-from tests.benchmarks import flows, peer_dbos
-from tests.benchmarks.rig import report, rig, spread
-from tests.support.ledger import eventually
+from tests.benchmarks.rig import compare, report, rig
+from tests.benchmarks.sides import every_side
 
-RUNS = int(sys.argv[1]) if sys.argv[1:] else 1000
-ROUNDS = 5
-WORKERS = 2
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 5
+RUNS = 1000
+TARGETS = {"one by one": 1.5, "in bulk": 2}
 
 
-def rate(cluster, workers, start, unfinished, runs):
-    for worker in workers:
-        cluster.thaw(worker)
-    with psycopg.connect(cluster.database_url, autocommit=True) as observer:
-        began = time.perf_counter()
-        for n in range(runs):
-            start(n)
-        eventually(lambda: not observer.execute(unfinished).fetchone(), 300)
-        took = time.perf_counter() - began
-    for worker in workers:
-        cluster.freeze(worker)
-    return runs / took
+def processor_seconds():
+    spent = psutil.cpu_times()
+    return sum(spent) - spent.idle - getattr(spent, "iowait", 0)
 
 
-with rig() as cluster:
-    url = cluster.database_url.replace("postgres://", "postgresql://")
-    ours = [cluster.worker(flows.__name__) for _ in range(WORKERS)]
-    theirs = []
-    for _ in range(WORKERS):
-        theirs.append(cluster.spawn("dbos", peer_dbos.__name__, PEER_URL=url))
-        theirs[-1].wait_until(lambda: "ready" in theirs[-1].log.read_text())
-    client = DBOSClient(system_database_url=url, application_name="bench")
-    options = {
-        "queue_name": peer_dbos.QUEUE,
-        "workflow_name": "three_steps",
-        "app_version": peer_dbos.VERSION,
-    }
-    sides = {
-        "Bide": (
-            ours,
-            lambda n: bide.start(flows.three_steps, {"n": n}),
-            "SELECT 1 FROM bide_run WHERE status <> 'succeeded' LIMIT 1",
-        ),
-        "DBOS": (
-            theirs,
-            lambda n: client.enqueue(options, n),
-            "SELECT 1 FROM dbos.workflow_status WHERE status <> 'SUCCESS' LIMIT 1",
-        ),
-    }
-    rates = {name: [] for name in sides}
-    for side in sides.values():
-        rate(cluster, *side, 100)
+def measure(side, manner, runs):
+    """Runs a second, and milliseconds of processor time for each."""
+    with side.awake():
+        began, spent = time.perf_counter(), processor_seconds()
+        if manner == "in bulk":
+            side.start_many("three_steps", range(runs))
+        else:
+            for n in range(runs):
+                side.start("three_steps", n)
+        side.wait_until_finished()
+        return runs / (time.perf_counter() - began), (processor_seconds() - spent) * 1000 / runs
+
+
+with rig() as cluster, every_side(cluster) as sides:
+    from tests.benchmarks.sides.floor import Floor
+
+    sides.append(Floor(cluster))
+    for side in reversed(sides):
+        measure(side, "in bulk", int(300 * side.share))
+    found = {manner: defaultdict(list) for manner in TARGETS}
     for _ in range(ROUNDS):
-        for name, side in sides.items():
-            rates[name].append(rate(cluster, *side, RUNS))
-    client.destroy()
+        for manner in TARGETS:
+            for side in sides:
+                found[manner][side.name].append(measure(side, manner, int(RUNS * side.share)))
 
-    ratio = statistics.median(rates["Bide"]) / statistics.median(rates["DBOS"])
-    for name, found in rates.items():
-        report(f"{name}: three-step runs a second", spread(found))
-    report("Bide over DBOS", f"{ratio:.2f}", "at least 1", ratio >= 1)
+for manner, target in TARGETS.items():
+    rates = {name: [rate for rate, _ in rounds] for name, rounds in found[manner].items()}
+    medians = compare(f"Runs a second, started {manner}", rates)
+    costs = (statistics.median(cost for _, cost in rounds) for rounds in found[manner].values())
+    report("  processor ms a run, in that order", ", ".join(f"{cost:.1f}" for cost in costs))
+    ratio = medians["Bide"] / medians["DBOS"]
+    report("  Bide over DBOS", f"{ratio:.2f}", f"at least {target}", ratio >= target)

@@ -1,5 +1,6 @@
 """What every benchmark starts from. Import Bide's models only inside `rig()`, which sets Django up."""
 
+import json
 import os
 import statistics
 import tempfile
@@ -10,6 +11,8 @@ import django
 from django.core.management import call_command
 
 from bide._local.services import temporary_postgres, temporary_redis
+
+RESULTS = Path(__file__).parents[2] / "build" / "benchmarks"
 
 
 @contextmanager
@@ -50,3 +53,12 @@ def spread(values, digits=0):
 def report(measure, figure, target="", met=None):
     verdict = "" if met is None else "met" if met else "MISSED"
     print(f"{measure:<58} {figure:<26} {target:<26} {verdict}".rstrip(), flush=True)
+
+
+def compare(measure, rounds):
+    """Report each side's rounds, keep them for the chart, and return the medians."""
+    for side, values in rounds.items():
+        report(f"{measure}: {side}", spread(values, 0 if min(values) > 50 else 1))
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{measure}.json").write_text(json.dumps(rounds))
+    return {side: statistics.median(values) for side, values in rounds.items()}
