@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 from typing import Any
 
@@ -28,6 +30,14 @@ app.conf.update(
     timezone=settings.TIME_ZONE,
 )
 bide.install(app)
+
+# A full collection walks every module: a pause of 50 ms while working, and a second on the way out.
+atexit.register(gc.freeze)
+
+
+@signals.worker_init.connect
+def _spare_what_is_loaded(**_: Any) -> None:
+    gc.freeze()
 
 
 @signals.setup_logging.connect

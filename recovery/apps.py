@@ -22,7 +22,7 @@ class RecoveryConfig(AppConfig):
         for module in (
             "checks",
             "flows",
-            "runs.activation",
+            "runs.turns",
             "runs.effects",
             "runs.invariants",
             "control.schedules",

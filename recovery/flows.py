@@ -1,6 +1,6 @@
-"""What flow code may call. `start`, `signal` and `cancel` also work outside a flow."""
+"""What flow code may call. `start`, `start_many`, `signal` and `cancel` also work outside a flow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
@@ -21,7 +21,7 @@ from recovery.runs.endings import CHILD, cancel_run
 from recovery.runs.hot import Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
-from recovery.runs.starting import RunHandle, start_run
+from recovery.runs.starting import RunHandle, paired, start_run, start_runs
 from recovery.runs.waits import TIMER
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "signal",
     "sleep",
     "start",
+    "start_many",
     "start_over",
 ]
 
@@ -105,7 +106,7 @@ def child(
     return result
 
 
-# In a flow, these three are steps that are safe to repeat. They are not written with the checkpoint,
+# In a flow, these are steps that are safe to repeat. They are not written with the checkpoint,
 # because each locks another run.
 
 
@@ -126,22 +127,49 @@ def start(
     options = {"workspace": current_workspace(workspace), "labels": labels, "priority": priority}
     if in_flow():
         return RunHandle(*_start(find_flow(flow).name, input, key, started_by, options))
-    return _start_as(flow, input, key, started_by, options)
+    return start_run(flow, input, key=key, started_by=_user_id(started_by), **options)
 
 
-def _start_as(flow: Any, input: Any, key: str | None, user: User, options: Any) -> RunHandle[Any]:
+def _user_id(user: User) -> Any:
     if isinstance(user, str):
         users: Any = get_user_model()
         name, user = user, users._default_manager.filter(**{users.USERNAME_FIELD: user}).first()
         if user is None:
             raise Invalid("started_by", f"there is no user named {name!r}")
-    return start_run(flow, input, key=key, started_by=user and user.pk, **options)
+    return user and user.pk
 
 
 @step(name="start", retries=3)
 def _start(flow: str, input: Any, key: str | None, user: User, options: Any) -> tuple[UUID, bool]:
-    handle = _start_as(FLOWS[flow], input, key or idempotency_key(), user, options)
+    key = key or idempotency_key()
+    handle = start_run(FLOWS[flow], input, key=key, started_by=_user_id(user), **options)
     return handle.id, handle.created
+
+
+def start_many(
+    flow: Flow[..., T] | str,
+    inputs: Iterable[Mapping[str, Any] | None],
+    *,
+    keys: Iterable[str | None] | None = None,
+    workspace: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
+    started_by: User = None,
+) -> list[RunHandle[T]]:
+    """Start a run for each input, all or none, in one commit. The handles are in the inputs' order."""
+    options = {"workspace": current_workspace(workspace), "labels": labels, "priority": priority}
+    if in_flow():
+        started = _start_many(find_flow(flow).name, paired(inputs, keys), started_by, options)
+        return [RunHandle(*run) for run in started]
+    return start_runs(flow, inputs, keys, started_by=_user_id(started_by), **options)
+
+
+@step(name="start_many", retries=3)
+def _start_many(flow: str, pairs: Any, user: User, options: Any) -> list[tuple[UUID, bool]]:
+    keys = [key or f"{idempotency_key()}.{n}" for n, (_, key) in enumerate(pairs)]
+    inputs = [input for input, _ in pairs]
+    handles = start_runs(FLOWS[flow], inputs, keys, started_by=_user_id(user), **options)
+    return [(handle.id, handle.created) for handle in handles]
 
 
 def signal(

@@ -12,7 +12,7 @@ from typing import Any
 
 import psycopg
 from django.apps import apps
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from recovery.values import digest
 
@@ -46,10 +46,11 @@ def installed() -> bool:
 
 def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
     """On Django's connection and in its transaction, but past its cursor, which quotes values in Python."""
-    connection.close_if_health_check_failed()
-    connection.ensure_connection()
-    connection.validate_no_broken_transaction()
-    with connection.wrap_database_errors, psycopg.RawCursor(connection.connection) as cursor:
+    database = connections[DEFAULT_DB_ALIAS]
+    database.close_if_health_check_failed()
+    database.ensure_connection()
+    database.validate_no_broken_transaction()
+    with database.wrap_database_errors, psycopg.RawCursor(database.connection) as cursor:
         return cursor.execute(_select(name, len(arguments)), arguments).fetchall()
 
 

@@ -36,6 +36,7 @@ def install(app: "Celery[Any]") -> None:
     app.task(name=broker.FIRE, **_TASK)(_fire)
     app.task(name=broker.FORWARD, **_TASK)(_forward)
     app.task(name=broker.REARM, **_TASK)(_rearm)
+    app.task(name=broker.CROWDED, **_TASK)(_crowded)
     app.task(name=PRUNE_TASK, **_TASK)(_prune)
     app.steps["worker"].add(_WatchStep)
     app.steps["consumer"].add(PulseStep)
@@ -82,6 +83,12 @@ def _rearm(queue: str, before: str) -> None:
     from recovery.deadlines.rearm import rearm
 
     _with_database(lambda: rearm(queue, datetime.fromisoformat(before)))
+
+
+def _crowded(queue: str, end: str) -> None:
+    from recovery.deadlines.rearm import crowded
+
+    _with_database(lambda: crowded(queue, datetime.fromisoformat(end)))
 
 
 def _prune() -> None:

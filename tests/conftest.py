@@ -61,12 +61,13 @@ def _forget_what_a_test_defined():
     registries = [
         definitions.FLOWS,
         definitions.EFFECT_STEPS,
-        definitions.POLICIES,
         definitions.STEPS,
         DECLARED,
     ]
     before = [dict(registry) for registry in registries]
+    DECLARED.clear()  # the demo's
     broker.state.away_until = 0
+    broker._due_within.cache_clear()
     yield
     for registry, contents in zip(registries, before, strict=True):
         registry.clear()

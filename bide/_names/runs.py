@@ -24,6 +24,7 @@ from recovery.flows import (
     signal as signal,
     sleep as sleep,
     start as start,
+    start_many as start_many,
     start_over as start_over,
 )
 from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id

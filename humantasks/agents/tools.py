@@ -16,7 +16,7 @@ from humantasks.agents.plans import MAX_TARGET, Arguments, Plan, Risk, parse_ris
 from recovery.durations import Duration, parse_duration
 from recovery.errors import BideError, Invalid, Misuse, problems
 from recovery.runs.context import current_branch
-from recovery.runs.definitions import EFFECT_STEPS, Decorator, Policy, Step
+from recovery.runs.definitions import Decorator, Effect, Policy
 from recovery.values import canonical, check_depth, checked_text
 
 P = ParamSpec("P")
@@ -52,7 +52,7 @@ class Terms:
     self_approval: bool = True
 
 
-class Tool(Step):
+class Tool(Effect):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -217,7 +217,6 @@ def tool(
             terms=Terms(approvers, quorum, patience, self_approval),
         )
         TOOLS.setdefault(made.name, {})[function.__module__] = made
-        EFFECT_STEPS[made.full_name] = made
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

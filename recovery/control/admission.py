@@ -19,7 +19,7 @@ from recovery.models.runs import Status
 from recovery.runs import hot
 from recovery.runs.blocking import LEASES
 from recovery.runs.definitions import FLOWS
-from recovery.runs.hot import Candidate, Lease
+from recovery.runs.hot import Turn
 from recovery.transactions import lock_name, transition
 from recovery.values import checked_text, digest
 
@@ -37,14 +37,13 @@ class Lane:
     period: timedelta | None = None
 
 
-def take_turn() -> Lease | bool:
-    """A lease, or else whether the turn went to putting a run in line."""
+def take_turn() -> Turn | None:
+    """It has no lease if it went to putting a run in line."""
     while turn := hot.claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
         _last.workspace = turn.workspace
-        taken = turn if isinstance(turn, Lease) else _admit(turn)
-        if taken:  # otherwise another worker had the same candidate, and this turn is still to be used
+        if taken := turn if turn.lease else _admit(turn):
             return taken
-    return False
+    return None
 
 
 def _flow_lock(workspace: str, flow: str) -> str:
@@ -99,11 +98,12 @@ def _has_room(lane: Lane, run: Run) -> bool:
 
 
 @transition
-def _admit(candidate: Candidate) -> Lease | bool:
+def _admit(candidate: Turn) -> Turn | None:
+    """None if another worker had the same candidate, so that this turn is still to be used."""
     lock_name(_flow_lock(candidate.workspace, candidate.flow))
     run = hot.lock_run(candidate.run_id)
     if run is None or run.status != Status.QUEUED:
-        return False
+        return None
     lanes = _lanes(run)
     full = next((lane for lane in lanes if not _has_room(lane, run)), None)
     changed = set(run.slots.filter(held=False).values_list("lane", flat=True))
@@ -128,10 +128,10 @@ def _admit(candidate: Candidate) -> Lease | bool:
         if Slot.objects.filter(lane=full.name, held=False).exclude(size=full.size).update(size=full.size):
             changed.add(full.name)
         disarm(hot.WAKE, run.id)
-    lease = None if full else hot.claim_run(LEASES.kind, admitted=run.id)
+    claimed = None if full else hot.claim_run(LEASES.kind, admitted=run.id)
     for name in sorted(changed):
         arm(CALL_NEXT, name, workspace=run.workspace_id)
-    return lease if isinstance(lease, Lease) else True
+    return candidate._replace(lease=claimed.lease) if claimed else candidate
 
 
 @deadline("lane.call")

@@ -9,6 +9,7 @@ from recovery.ids import new_id
 from recovery.models import Call, Run
 from recovery.models.runs import FINISHED, CallState, Origin, Status
 from recovery.runs import hot
+from recovery.runs.failures import was_refused
 from recovery.runs.recording import WRITTEN
 from recovery.runs.replay import DISPOSABLE
 from recovery.runs.signals import RESERVED
@@ -17,15 +18,17 @@ from recovery.transactions import transition
 Effects = Literal["reuse", "repeat"]
 
 _ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
-_HARMLESS = {*DISPOSABLE, "signal", "approval"}  # to do again
+_HARMLESS = {*DISPOSABLE, "signal", "approval", "tool_approval"}  # to do again
 
 
 def _may_have_happened(call: Call) -> bool:
+    if was_refused(call):
+        return False
     if call.kind == "effect":  # it fails or is withdrawn only after saying that nothing happened
         return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
     if call.kind == "step":  # these are safe to repeat only within one run
         return call.summary == WRITTEN or (
-            call.name in ("start", "signal") and call.state != CallState.FAILED
+            call.name in ("start", "start_many", "signal") and call.state != CallState.FAILED
         )
     # A callback's answer goes with its link, which is written once.
     return call.kind not in _HARMLESS or (call.correlation or "").startswith(RESERVED)
@@ -78,6 +81,6 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     Run.objects.filter(id=run.id).update(retryable=False)  # or both would go on to the same effects
     kept.sort(key=lambda call: call.id)
     for call, fresh_id in zip(kept, sorted(new_id() for _ in kept), strict=True):
-        call.id, call.run_id = fresh_id, started[0]
+        call.id, call.run_id = fresh_id, started.id
     Call.objects.bulk_create(kept, batch_size=500)
-    return started[0]
+    return started.id

@@ -115,7 +115,7 @@ def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
             priority=FLOWS[schedule.flow].priority if schedule.flow in FLOWS else 0,
         )
     )
-    schedule.last_run_id = started[0] if started else None
+    schedule.last_run_id = started.id if started else None
     return "started a run."
 
 

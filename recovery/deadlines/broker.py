@@ -1,10 +1,11 @@
 """Everything that Bide sends to Redis. Each message is a hint, so failing to send one is no error."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable
-from datetime import datetime
-from functools import cache
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import celery
@@ -20,8 +21,16 @@ log = structlog.get_logger(__name__)
 FIRE = "bide.fire"
 FORWARD = "bide.forward"
 REARM = "bide.rearm"
+CROWDED = "bide.crowded"
 QUEUES = ("timers", "runs", "io")
 AWAY_SECONDS = 5
+# Any message of this kind serves any of its rows, so a few that are waiting are as good as one for each.
+WAKE = "run.wake"
+ENOUGH_WAKES = 8
+# An ETA task lives in a worker's memory. So of those due in one window, a process sends only so many.
+WINDOW = timedelta(milliseconds=100)
+CROWD = 16
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _TIMERS = "timers"
 _IMPATIENT: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 
@@ -60,12 +69,12 @@ def _producer(url: str, pid: int) -> kombu.Producer:
 
 
 @cache
-def _client(url: str) -> redis.Redis:
-    return redis.Redis.from_url(url, **_IMPATIENT)
+def _client(app: "celery.Celery[Any]") -> redis.Redis:
+    return redis.Redis.from_url(app.conf.broker_write_url, **_IMPATIENT)
 
 
 def client() -> redis.Redis:
-    return _client(_app().conf.broker_write_url)
+    return _client(_app())
 
 
 def attempt(send: Callable[[], object], *, insist: bool = False) -> bool:
@@ -93,16 +102,49 @@ def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None =
     )
 
 
-def enqueue(message: Message, *, insist: bool = False) -> bool:
+def _list(queue: str) -> str:
+    prefix: str = _app().conf.broker_transport_options.get("global_keyprefix", "")
+    return prefix + queue
+
+
+def _send_now(message: Message) -> None:
+    if message.kind != WAKE or client().llen(_list(message.queue)) < ENOUGH_WAKES:
+        _publish(FIRE, [message.kind, message.key, message.token], message.queue)
+
+
+@lru_cache(maxsize=4096)
+def _due_within(queue: str, window: datetime) -> Iterator[int]:
+    return itertools.count()
+
+
+def _send_later(message: Message) -> None:
+    """A busy worker sits on the ETA tasks that it holds, so only `timers` holds any."""
     arguments = [message.kind, message.key, message.token]
-    if message.due_at <= timezone.now():
-        return attempt(lambda: _publish(FIRE, arguments, message.queue), insist=insist)
-    # A busy worker sits on the ETA tasks that it holds, so only `timers` holds any.
-    if message.queue == _TIMERS:
-        return attempt(lambda: _publish(FIRE, arguments, _TIMERS, message.due_at), insist=insist)
-    arguments.append(message.queue)
-    return attempt(lambda: _publish(FORWARD, arguments, _TIMERS, message.due_at), insist=insist)
+    end = message.due_at + (_EPOCH - message.due_at) % WINDOW
+    earlier = next(_due_within(message.queue, end))
+    if earlier == CROWD:
+        _publish(CROWDED, [message.queue, end.isoformat()], _TIMERS, end)
+    elif earlier < CROWD and message.queue == _TIMERS:
+        _publish(FIRE, arguments, _TIMERS, message.due_at)
+    elif earlier < CROWD:
+        _publish(FORWARD, [*arguments, message.queue], _TIMERS, message.due_at)
+
+
+def enqueue(message: Message, *, insist: bool = False) -> bool:
+    send = _send_now if message.due_at <= timezone.now() else _send_later
+    return attempt(lambda: send(message), insist=insist)
 
 
 def send_rearm(queue: str, before: datetime) -> bool:
     return attempt(lambda: _publish(REARM, [queue, before.isoformat()], queue), insist=True)
+
+
+def send_crowded(queue: str, end: datetime) -> bool:
+    return attempt(lambda: _publish(CROWDED, [queue, end.isoformat()], queue), insist=True)
+
+
+def others_wait(queue: str) -> bool:
+    """Whether a message waits in another queue that this worker serves, its host project's included."""
+    others = [_list(name) for name in _app().amqp.queues.consume_from if name != queue]
+    found: list[Any] = []
+    return bool(others) and not (attempt(lambda: found.append(client().exists(*others))) and found == [0])

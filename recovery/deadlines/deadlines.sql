@@ -47,8 +47,9 @@ BEGIN
 END $$;
 
 -- Takes one page of a lane. What is due by p_horizon is marked as enqueued, and the rest is put off.
+-- Given p_due_after, it takes only what was marked for a time after that.
 CREATE OR REPLACE FUNCTION @rearm_page(
-    p_queue text, p_workspace text, p_before timestamptz, p_size int,
+    p_queue text, p_workspace text, p_before timestamptz, p_due_after timestamptz, p_size int,
     p_now timestamptz, p_horizon timestamptz, p_grace interval, p_lead interval
 ) RETURNS TABLE (o_kind text, o_key text, o_token uuid, o_due_at timestamptz) LANGUAGE bounded AS $$
 BEGIN
@@ -56,6 +57,7 @@ BEGIN
     WITH page AS MATERIALIZED (
         SELECT id FROM bide_deadline
         WHERE queue = p_queue AND workspace_id = p_workspace AND look_at <= p_before
+          AND look_at > coalesce(p_due_after + p_grace, '-infinity') AND due_at > coalesce(p_due_after, '-infinity')
         ORDER BY look_at LIMIT p_size FOR UPDATE SKIP LOCKED
     ), taken AS (
         UPDATE bide_deadline d

@@ -17,6 +17,8 @@ class Kind:
     handler: Handler
     # Given the key and the token, it does the whole fire in one statement or says that it did not.
     shortcut: Callable[[str, str], bool] | None = None
+    # The same for many at once: given their tokens by key, it returns the keys that it fired.
+    batch: Callable[[dict[str, str]], set[str]] | None = None
 
 
 KINDS: dict[str, Kind] = {}

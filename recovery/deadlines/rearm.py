@@ -1,36 +1,73 @@
-"""Enqueueing what a queue should have had by now. The watch sends this task through that queue."""
+"""Enqueueing what a queue should have had by now: a page from each workspace, so that none holds up another.
 
+A task that leaves more goes to the back of its queue, so a flood is sent no faster than it is worked off.
+"""
+
+from collections import defaultdict
 from datetime import datetime
 
+import structlog
 from django.utils import timezone
 
 from recovery import statements
 from recovery.conf import conf
 from recovery.deadlines import broker
 from recovery.deadlines.arming import GRACE, LEAD
+from recovery.deadlines.kinds import KINDS
+from recovery.errors import redact
+
+log = structlog.get_logger(__name__)
 
 PAGE = 100
 
 
 def rearm(queue: str, before: datetime) -> None:
-    """Take a page from each workspace in turn, so that one's flood does not hold up the others."""
-    workspaces = [
-        workspace
-        for lane, workspace, look_at in statements.call("lanes")
-        if lane == queue and look_at <= before
-    ]
-    while workspaces:
-        workspaces = [workspace for workspace in workspaces if _enqueue_page(queue, workspace, before)]
+    """The watch sends this task through the queue concerned."""
+    if _round(queue, before, None):
+        broker.send_rearm(queue, before)
 
 
-def _enqueue_page(queue: str, workspace: str, before: datetime) -> bool:
+def crowded(queue: str, end: datetime) -> None:
+    """One ETA task stands for all that came due in the window that ends now."""
+    if _round(queue, end + GRACE, end - broker.WINDOW):
+        broker.send_crowded(queue, end)
+
+
+def _round(queue: str, before: datetime, due_after: datetime | None) -> bool:
     """Says whether there may be more."""
+    more = False
+    for lane, workspace, look_at in statements.call("lanes"):
+        if lane == queue and look_at <= before:
+            more |= _page(queue, workspace, before, due_after)
+    return more
+
+
+def _page(queue: str, workspace: str, before: datetime, due_after: datetime | None) -> bool:
     now = timezone.now()
     horizon = max(now, before) + max(conf().eta_horizon, LEAD)
-    page = statements.call("rearm_page", queue, workspace, before, PAGE, now, horizon, GRACE, LEAD)
+    rows = statements.call("rearm_page", queue, workspace, before, due_after, PAGE, now, horizon, GRACE, LEAD)
+    page = [broker.Message(kind, key, str(token), queue, due_at) for kind, key, token, due_at in rows]
+    fired = _fire_batches([message for message in page if message.due_at <= now])
+    wakes = [message for message in page if message.kind == broker.WAKE and message.due_at <= now]
+    spared = fired | {(message.kind, message.key) for message in wakes[broker.ENOUGH_WAKES :]}
     sent = all(
-        broker.enqueue(broker.Message(kind, key, str(token), queue, due_at), insist=True)
-        for kind, key, token, due_at in page
-        if due_at <= horizon
+        broker.enqueue(message, insist=True)
+        for message in page
+        if message.due_at <= horizon and (message.kind, message.key) not in spared
     )
-    return sent and len(page) == PAGE
+    # Behind a page of wake-ups are more of them, which the workers reach with no message of their own.
+    return sent and len(page) == PAGE > len(wakes)
+
+
+def _fire_batches(due: list[broker.Message]) -> set[tuple[str, str]]:
+    tokens: dict[str, dict[str, str]] = defaultdict(dict)
+    for message in due:
+        tokens[message.kind][message.key] = message.token
+    fired = set()
+    for kind in tokens.keys() & KINDS.keys():
+        if batch := KINDS[kind].batch:
+            try:
+                fired |= {(kind, key) for key in batch(tokens[kind])}
+            except Exception as error:  # each gets a message instead, so only the one at fault fails
+                log.warning("a batch of deadlines failed", kind=kind, error=redact(error))
+    return fired

@@ -1,11 +1,10 @@
-"""One activation of a run: take its lease, replay its flow, and park or finish it."""
+"""One activation of a run: replay its flow under its lease, and park or finish it."""
 
 from typing import Any
 
 import structlog
 
 from recovery import hints
-from recovery.control.admission import take_turn
 from recovery.control.evolving import continue_as_new
 from recovery.deadlines.arming import Plan
 from recovery.draining import draining
@@ -16,7 +15,7 @@ from recovery.runs import hot, tracing
 from recovery.runs.blocking import LEASES, announce_block, hand_back_misfit
 from recovery.runs.definitions import FLOWS
 from recovery.runs.endings import REPORT, end_run
-from recovery.runs.failures import Failure
+from recovery.runs.failures import Failure, was_refused
 from recovery.runs.hot import Lease, Record
 from recovery.runs.replay import Branch, Changed, Drain, Lost, Misfit, Overflow, Replay, StartOver
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
@@ -25,20 +24,8 @@ from recovery.transactions import persistently, transition
 log = structlog.get_logger(__name__)
 
 
-def activate(key: str, token: str) -> bool:
-    """A wake-up's message buys one turn, which goes to the run that most deserves it: maybe another."""
-    turn = take_turn()
-    if isinstance(turn, Lease):
-        _work_on(turn)
-    return bool(turn)
-
-
-def _work_on(lease: Lease) -> None:
-    with (
-        LEASES.renewed(lease.claim),
-        structlog.contextvars.bound_contextvars(run=str(lease.run_id)),
-        tracing.activation(lease),
-    ):
+def activate(lease: Lease) -> None:
+    with LEASES.renewed(lease.claim), tracing.activation(lease):
         try:
             _drive(lease)
         except Lost:
@@ -54,9 +41,6 @@ def _work_on(lease: Lease) -> None:
         except StartOver as halt:
             input = str(halt)
             persistently(lambda: continue_as_new(lease, input))
-
-
-hot.WAKE.shortcut = activate
 
 
 def _drive(lease: Lease) -> None:
@@ -173,7 +157,7 @@ def _fail_on(replay: Replay, error: BaseException) -> None:
     call_id = getattr(error, "bide_call_id", None) or getattr(error.__cause__, "bide_call_id", None)
     call = next((record for record in replay.records.values() if record.id == call_id), None)
     reason, traceback = describe(error), frames(error)
-    if call and hasattr(error, "bide_call_id"):
+    if call and hasattr(error, "bide_call_id") and not was_refused(call):
         failure = Failure.read(call.error)
         reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
         traceback = failure.traceback or traceback

@@ -23,10 +23,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FLOWS: dict[str, "Flow[..., Any]"] = {}
-EFFECT_STEPS: dict[str, "Step"] = {}  # by full name, to check a result that a reviewer gives
-# Every step and effect by its full name, with the function that a flow calls.
-STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}
-POLICIES: dict[str, str] = {}  # each step's retries and timeout, for the policy version
+# These two are by full name. A compensation may name any of the first, and tools are only in the second.
+STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}  # with the function that a flow calls
+EFFECT_STEPS: dict[str, "Effect"] = {}
 
 
 class Annotated:
@@ -170,24 +169,25 @@ class Policy:
 
 
 class Step(Annotated):
-    """A step or an effect."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str | None,
-        policy: Policy,
-        check: Callable[..., Any] | None = None,
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None, policy: Policy) -> None:
         super().__init__(function, name)
         self.policy = policy
-        self.check = check
         self.full_name = f"{function.__module__}.{self.name}"
-        POLICIES[self.full_name] = repr(policy)
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """By name and without defaults, so that a deploy may add a parameter."""
         return canonical(self.signature.bind(*args, **kwargs).arguments, f"the arguments of {self.name}")
+
+
+class Effect(Step):
+    """Making one registers it, so that a result which a reviewer gives can be checked."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, policy: Policy, check: Callable[..., Any] | None
+    ) -> None:
+        super().__init__(function, name, policy)
+        self.check = check
+        EFFECT_STEPS[self.full_name] = self
 
 
 class Decorator(Protocol):
@@ -266,8 +266,7 @@ def effect(
     """
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Step(function, name, Policy.of(retries, backoff, timeout), check)
-        EFFECT_STEPS[made.full_name] = made
+        made = Effect(function, name, Policy.of(retries, backoff, timeout), check)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ from recovery.models.runs import FINISHED, CallState
 from recovery.retry import Retry
 from recovery.runs import hot
 from recovery.runs.context import current_branch
-from recovery.runs.definitions import Step
+from recovery.runs.definitions import Effect
 from recovery.runs.hot import Lease, Record
 from recovery.runs.invoking import Outcome, invoke
 from recovery.runs.recording import outcome
@@ -30,7 +30,7 @@ from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
 
 
-def run_effect(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     branch, arguments = current_branch(f"The effect {step.name}"), step.arguments(args, kwargs)
     record = visit_effect(branch, step.name, arguments)
     if is_due(record):
@@ -55,7 +55,7 @@ def is_due(effect: Record | Call) -> bool:
 def attempt(
     branch: Branch,
     record: Record,
-    step: Step,
+    step: Effect,
     function: Callable[[], Any],
     guard: Callable[[], bool] = lambda: True,
 ) -> bool:
@@ -83,7 +83,7 @@ def attempt(
 
 
 def _claim(
-    replay: Replay, record: Record, step: Step, attempt_id: UUID, guard: Callable[[], bool]
+    replay: Replay, record: Record, step: Effect, attempt_id: UUID, guard: Callable[[], bool]
 ) -> Claim | None:
     replay.fence()
     call = Call.objects.filter(id=record.id).first()
@@ -162,7 +162,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
         )
 
 
-def check_outcome(replay: Replay, record: Record, step: Step, check: Callable[[], Any] | None) -> None:
+def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
     """Asking is safe to repeat, so the run's own lease is claim enough."""
     ended = Outcome(error=Misuse("The effect no longer has a check."))
     if check:

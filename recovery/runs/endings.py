@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+from django.db.models import Q
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -13,6 +14,7 @@ from recovery.ids import parse_id
 from recovery.models import Call, Run
 from recovery.models.runs import FINISHED, CallState, Closure, Origin, Status
 from recovery.runs import hot
+from recovery.runs.failures import was_refused
 from recovery.runs.waits import WAIT_DUE, WaitKind, fail_wait, resolve_wait, withdraw_waits
 from recovery.transactions import transition
 
@@ -71,6 +73,8 @@ def retry_run(run_id: UUID | str) -> None:
         why = "was failed on purpose, compensated or forked" if failed else f"is {run.status}"
         raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
     _reopen_withdrawn(run)
+    for refused in filter(was_refused, run.calls.filter(Q(id=run.failed_call_id))):
+        refused.delete()  # nothing came of it, so replay begins it anew
     # A compensation goes on past each undoing that fails, so all of those failed it.
     which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
     for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):

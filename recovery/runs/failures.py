@@ -45,6 +45,11 @@ class Failure:
         return error
 
 
+def was_refused(call: Any) -> bool:
+    """Bide refused to begin it. Its result holds the error's attributes, which no other failure has."""
+    return bool(call.state == "failed" and call.result != "null")
+
+
 def _loaded(name: str) -> type[Exception] | None:
     """Never imports: a flow can only name a type whose module is loaded."""
     module, _, path = name.partition(":")

@@ -30,7 +30,7 @@ Written = Literal["saved", "lost", "changed"]
 _HOST = socket.gethostname()[:200]
 
 
-@deadline("run.wake", Queue.RUNS)
+@deadline(broker.WAKE, Queue.RUNS)
 def WAKE(key: str) -> None:
     """Reached only when the shortcut, which activates the run whose turn it is, found none."""
     run = lock_run(key)
@@ -115,38 +115,67 @@ class NewRun:
         return cls(**{name: getattr(run, name) for name in inherited} | changes)
 
 
-def start_run(new: NewRun) -> tuple[UUID, str, bool] | None:
-    """The run's id and flow, and whether it is new. None if there is no such workspace."""
-    run_id, plan = new_id(), Plan.of(WAKE)
+class Started(NamedTuple):
+    id: UUID
+    flow: str
+    created: bool
+
+
+def _as_row(new: NewRun, run_id: UUID) -> str:
     columns = {"id": run_id, "input": None, "created_at": timezone.now(), "trace": tracing.parent(new.flow)}
-    row = json.dumps(vars(new) | columns, default=str)
-    for found, found_flow in statements.call("start_run", row, new.input, plan.as_json()):
+    return json.dumps(vars(new) | columns, default=str)
+
+
+def start_run(new: NewRun) -> Started | None:
+    """None if there is no such workspace."""
+    run_id, plan = new_id(), Plan.of(WAKE)
+    for found, flow in statements.call("start_run", _as_row(new, run_id), new.input, plan.as_json()):
         if found == run_id:
             plan.enqueue_on_commit(run_id)
-        return found, found_flow, found == run_id
+        return Started(found, flow, found == run_id)
     return None
 
 
-class Candidate(NamedTuple):
-    """A run whose turn it is, but to which a limit applies."""
+def start_runs(many: list[NewRun]) -> list[Started]:
+    """All in one workspace. Empty if there is no such workspace."""
+    ids, plan = sorted(new_id() for _ in many), Plan.of(WAKE)
+    rows = statements.call(
+        "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], plan.as_json()
+    )
+    started = [
+        Started(found, flow, found == run_id) for (found, flow), run_id in zip(rows, ids, strict=False)
+    ]
+    _wake_all(plan, [run.id for run in started if run.created])
+    return started
+
+
+def _wake_all(plan: Plan, run_ids: list[UUID]) -> None:
+    """One message is enough: a worker that finds more runs due calls another."""
+    if run_ids:
+        plan.enqueue_on_commit(run_ids[0])
+
+
+class Turn(NamedTuple):
+    """A run whose turn it is. It has no lease yet if a limit applies to it."""
 
     run_id: UUID
     workspace: str
     flow: str
+    lease: Lease | None
+    more: bool  # another is due
 
 
-def claim_run(expiry: Kind, *, admitted: UUID | None = None, after: str = "") -> Lease | Candidate | None:
+def claim_run(expiry: Kind, *, admitted: UUID | None = None, after: str = "") -> Turn | None:
     now, lasts, lease_id = timezone.now(), conf().lease, new_id()
     plan = Plan.of(expiry, now + lasts, lazy=True)
-    limited = [name for name, flow in FLOWS.items() if flow.limits]
+    limited = json.dumps([name for name, flow in FLOWS.items() if flow.limits])
     arguments = (admitted, after, limited, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}")
-    for run_id, workspace, flow, input, parent, revision, attempts, trace in statements.call(
+    for run_id, workspace, flow, input, parent, revision, attempts, trace, more in statements.call(
         "claim_run", *arguments, *versions.current(), plan.as_json()
     ):
-        if input is None:
-            return Candidate(run_id, workspace, flow)
-        fresh = attempts == 1 and revision == 0
-        return Lease(Claim(run_id, lease_id, workspace, lasts), flow, input, parent, revision, fresh, trace)
+        claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
+        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, trace)
+        return Turn(run_id, workspace, flow, lease, bool(more))
     return None
 
 
@@ -210,6 +239,13 @@ def settle_wait(call_id: UUID, state: str | None, result: str, error: str | None
 
 def fire_wait(key: str, token: str) -> bool:
     return _settle("fire_wait", key, token) is not None
+
+
+def fire_waits(tokens: dict[str, str]) -> set[str]:
+    plan = Plan.of(WAKE)
+    rows = statements.call("fire_waits", json.dumps(tokens), timezone.now(), plan.as_json())
+    _wake_all(plan, [run_id for _, run_id, woken in rows if woken])
+    return {str(call_id) for call_id, _, _ in rows}
 
 
 def _settle(statement: str, *arguments: Any) -> Settled | None:

@@ -1,5 +1,6 @@
 """What an app builds its flow calls from: `wait_for` parks, and `once` writes with the checkpoint."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 from django.utils import timezone
 
 from recovery.deadlines.arming import disarm
-from recovery.errors import TimedOut, storable
+from recovery.errors import BideError, TimedOut, storable
 from recovery.models import Call
 from recovery.models.runs import CallState
 from recovery.runs.context import current_branch
-from recovery.runs.failures import Failure
+from recovery.runs.failures import Failure, was_refused
 from recovery.runs.hot import Lease, Record
-from recovery.runs.replay import Branch, Misfit
+from recovery.runs.replay import Branch, Misfit, Replay
 from recovery.runs.waits import WAIT_DUE, WaitKind
 from recovery.values import JSON, Codec, canonical
 
@@ -26,12 +27,21 @@ def outcome(branch: Branch, record: Record, codec: Codec) -> Any:
         case CallState.SUCCEEDED:
             return branch.replay.read(record, codec)
         case CallState.FAILED:
-            raise Failure.read(record.error).exception(record.id)
+            error = Failure.read(record.error).exception(record.id)
+            vars(error).update(json.loads(record.result) if was_refused(record) else {})
+            raise error
         case CallState.EXPIRED:
             raise TimedOut(f"{record} timed out.")
         case CallState.WITHDRAWN:
             branch.replay.abort(Misfit(f"{record} was withdrawn, yet the code has reached it again."))
     branch.park(record)
+
+
+def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
+    """A flow may catch a refusal, so it must meet it again on replay, whatever has changed since."""
+    record.state, record.error, record.due_at = CallState.FAILED, Failure.of(refusal).text, None
+    record.result = json.dumps(vars(refusal), default=str)
+    replay.note(record)
 
 
 def wait_for(
@@ -77,11 +87,14 @@ def wait_for(
         record.state = CallState.WAITING
         try:
             result = replay.checkpoint(open_wait) if opened else replay.write(open_wait)
+        except BideError as refusal:
+            _refuse(replay, record, refusal)
         except Exception:
             record.state = None
             raise
-        if result is not None:
-            record.state, record.result = CallState.SUCCEEDED, result
+        else:
+            if result is not None:
+                record.state, record.result = CallState.SUCCEEDED, result
     return outcome(branch, record, codec)
 
 
@@ -101,5 +114,8 @@ def once(kind: str, name: str, arguments: Any, write: Callable[[Lease], Any], co
             record.state, record.attempts, record.summary = CallState.SUCCEEDED, 1, WRITTEN
             replay.save(record)
 
-        replay.checkpoint(write_and_record)
+        try:
+            replay.checkpoint(write_and_record)
+        except BideError as refusal:
+            _refuse(replay, record, refusal)
     return outcome(branch, record, codec)

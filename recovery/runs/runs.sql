@@ -21,46 +21,63 @@ BEGIN
     END IF;
 END $$;
 
+-- One row for each run, in order. They share one wake-up token.
+CREATE OR REPLACE FUNCTION @start_runs(p_runs text[], p_inputs text[], p_wake json)
+RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+DECLARE
+    new record;
+BEGIN
+    FOR new IN SELECT * FROM unnest(p_runs, p_inputs) AS given (run, input) LOOP
+        RETURN QUERY SELECT * FROM @start_run(new.run::json, new.input, p_wake);
+    END LOOP;
+END $$;
+
 -- Locks the run whose turn it is: the most urgent of the first workspace after p_after that has one due.
-CREATE OR REPLACE FUNCTION @next_run(p_after text, p_now timestamptz) RETURNS uuid
-LANGUAGE plpgsql SET enable_sort = off AS $$
+-- o_more says that another is due behind it.
+CREATE OR REPLACE FUNCTION @next_run(
+    p_after text, p_now timestamptz, OUT o_run uuid, OUT o_workspace text, OUT o_flow text, OUT o_more boolean
+) LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
     candidates CURSOR FOR
-        SELECT key::uuid AS id FROM bide_deadline
-        WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
-          AND key ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'  -- one mistyped row must not stop every run
-        ORDER BY workspace_id, priority DESC, due_at;
+        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
+         ORDER BY workspace_id, priority DESC, due_at)
+        UNION ALL
+        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id <= p_after AND due_at <= p_now
+         ORDER BY workspace_id, priority DESC, due_at);
 BEGIN
     FOR candidate IN candidates LOOP
-        PERFORM FROM bide_run WHERE id = candidate.id AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
-        IF FOUND THEN
-            RETURN candidate.id;
-        END IF;
+        o_more := o_run IS NOT NULL;
+        EXIT WHEN o_more;
+        -- One mistyped row must not stop every run.
+        CONTINUE WHEN translate(candidate.key, '123456789abcdef', '000000000000000')
+                      <> '00000000-0000-0000-0000-000000000000';
+        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow
+        FROM bide_run WHERE id = candidate.key::uuid AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
     END LOOP;
-    RETURN NULL;
 END $$;
 
 -- Leases p_run, which has been admitted. Without one it takes the next in turn, unless a limit applies
 -- to that one: then o_input is null, and the caller must admit it first.
 CREATE OR REPLACE FUNCTION @claim_run(
-    p_run uuid, p_after text, p_limited text[], p_lease uuid, p_now timestamptz, p_expires timestamptz,
+    p_run uuid, p_after text, p_limited jsonb, p_lease uuid, p_now timestamptz, p_expires timestamptz,
     p_worker text, p_code text, p_policy text, p_expiry json
 ) RETURNS TABLE (
     o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
-    o_trace text
+    o_trace text, o_more boolean
 ) LANGUAGE bounded AS $$
 DECLARE
     due timestamptz;
 BEGIN
-    IF p_run IS NULL AND EXISTS (SELECT FROM bide_pause WHERE queue = 'runs') THEN
-        RETURN;
+    IF p_run IS NULL THEN
+        SELECT * INTO o_run, o_workspace, o_flow, o_more FROM @next_run(p_after, p_now)
+        WHERE NOT EXISTS (SELECT FROM bide_pause WHERE queue = 'runs');
+    ELSE
+        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow FROM bide_run WHERE id = p_run;
     END IF;
-    o_run := coalesce(p_run, @next_run(p_after, p_now), @next_run('', p_now));
-    SELECT workspace_id, flow INTO o_workspace, o_flow FROM bide_run WHERE id = o_run;
-    IF NOT FOUND THEN
+    IF o_run IS NULL THEN
         RETURN;
     ELSIF p_run IS NULL AND (
-        o_flow = ANY (p_limited)
+        p_limited ? o_flow
         OR EXISTS (SELECT FROM bide_slot WHERE run_id = o_run)
         OR EXISTS (
             SELECT FROM bide_flow_control
@@ -144,7 +161,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN 'changed';
     END IF;
-    PERFORM @arm(p_due, call_id::text, workspace);
+    IF p_due IS NOT NULL THEN
+        PERFORM @arm(p_due, call_id::text, workspace);
+    END IF;
     RETURN 'saved';
 END $$;
 
@@ -174,7 +193,9 @@ BEGIN
     VALUES (p_lease, p_run, held.claimed_at, ended, p_closure, held.worker, held.code_version, held.policy_version);
     PERFORM @count('bide_segments', p_closure, 1);
     DELETE FROM bide_deadline WHERE kind = 'run.lease' AND key = p_run::text;
-    PERFORM @arm(p_next, p_run::text, held.workspace_id);
+    IF p_next IS NOT NULL THEN
+        PERFORM @arm(p_next, p_run::text, held.workspace_id);
+    END IF;
     o_lanes := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now);
 END $$;
 
@@ -233,4 +254,18 @@ BEGIN
             PERFORM @count_fire('timers', late);
         END IF;
     END IF;
+END $$;
+
+-- The same for many. It is the one transition that locks several runs, so it waits for none.
+CREATE OR REPLACE FUNCTION @fire_waits(p_tokens json, p_now timestamptz, p_wake json)
+RETURNS TABLE (o_call uuid, o_run uuid, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    token uuid;
+BEGIN
+    FOR o_call, token IN SELECT * FROM json_each_text(p_tokens) LOOP
+        PERFORM FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = o_call)
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        RETURN QUERY SELECT o_call, fired.o_run, fired.o_woken FROM @fire_wait(o_call, token, p_now, p_wake) fired;
+    END LOOP;
 END $$;

@@ -1,5 +1,6 @@
 """Signals: durable receipts, each consumed by at most one wait."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,13 +10,15 @@ from uuid import UUID, uuid4
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from recovery.deadlines.arming import arm
+from recovery import statements
+from recovery.deadlines.arming import Plan, arm
 from recovery.deadlines.kinds import deadline
 from recovery.errors import Conflict, Invalid
+from recovery.ids import new_id
 from recovery.metrics import Counter
-from recovery.models import Call, Receipt, Workspace
+from recovery.models import Call, Receipt
 from recovery.models.runs import CallState, ReceiptState
-from recovery.runs.hot import Lease, Record
+from recovery.runs.hot import WAKE, Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.waits import SIGNAL, resolve_wait
 from recovery.transactions import lock_name, transition
@@ -45,40 +48,48 @@ def _lock(workspace: str, correlation: str) -> None:
     lock_name(f"{workspace} {correlation}")
 
 
-def _receipt(workspace: str, correlation: str, key: str, payload: str, sender: str) -> Receipt:
-    return Receipt(
-        workspace_id=workspace,
-        correlation=correlation,
-        idempotency_key=key,
-        payload=payload,
-        digest=digest(canonical(shown(payload), "payload")),
-        sender=sender,
-    )
+def _digest(payload: str) -> str:
+    return digest(canonical(shown(payload), "payload"))
 
 
 @transition
 def accept_signal(
     workspace: str, correlation: str, payload: Any, idempotency_key: str | None, sender: str = ""
 ) -> Accepted:
-    checked_text(correlation, "correlation")
     key = uuid4().hex if idempotency_key is None else checked_text(idempotency_key, "idempotency_key")
-    receipt = _receipt(workspace, correlation, key, JSON.encode(payload, "payload"), sender)
-    if not Workspace.objects.filter(name=checked_text(workspace, "workspace")).exists():
-        raise Invalid("workspace", f"there is no workspace named {workspace!r}")
+    text, new = JSON.encode(payload, "payload"), new_id()
+    receipt = {
+        "id": str(new),
+        "workspace_id": checked_text(workspace, "workspace"),
+        "correlation": checked_text(correlation, "correlation"),
+        "idempotency_key": key,
+        "digest": _digest(text),
+        "sender": sender,
+    }
     _lock(workspace, correlation)
-    earlier = Receipt.objects.filter(workspace_id=workspace, correlation=correlation, idempotency_key=key)
-    for first in earlier.defer("payload"):
-        if first.digest != receipt.digest:
-            raise Conflict(
-                "A signal with this idempotency key was already accepted with another payload.",
-                receipt_id=first.id,
-            )
+    receipt_id, state, saved_digest = _offering("accept_signal", json.dumps(receipt), text)
+    if receipt_id is None:
+        raise Invalid("workspace", f"there is no workspace named {workspace!r}")
+    if saved_digest != receipt["digest"]:
+        raise Conflict(
+            "A signal with this idempotency key was already accepted with another payload.",
+            receipt_id=receipt_id,
+        )
+    if receipt_id != new:
         SIGNALS.add("duplicate")
-        return Accepted(first.id, first.state, duplicate=True)
-    receipt.save(force_insert=True)
-    consumed = _offer(workspace, correlation) == receipt.id
-    SIGNALS.add("delivered" if consumed else "buffered")
-    return Accepted(receipt.id, ReceiptState.CONSUMED if consumed else ReceiptState.ACCEPTED, False)
+    return Accepted(receipt_id, state, duplicate=receipt_id != new)
+
+
+def _offering(statement: str, *arguments: str) -> list[Any]:
+    """Call a function of signals.sql, and enqueue what it armed."""
+    wake, offer = Plan.of(WAKE), Plan.of(OFFER)
+    ((*found, woken, deferred),) = statements.call(
+        statement, *arguments, timezone.now(), wake.as_json(), offer.as_json()
+    )
+    for plan, key in ((wake, woken), (offer, deferred)):
+        if key:
+            plan.enqueue_on_commit(key)
+    return found
 
 
 def _oldest_receipt(workspace: str, correlation: str) -> Receipt | None:
@@ -86,34 +97,12 @@ def _oldest_receipt(workspace: str, correlation: str) -> Receipt | None:
     return buffered.filter(correlation=correlation).order_by("id").first()
 
 
-def _offer(workspace: str, correlation: str) -> UUID | None:
-    """Give the oldest receipt to the oldest wait. Returns the receipt, if it was consumed."""
-    listening = Call.objects.filter(workspace_id=workspace, correlation=correlation, state=CallState.WAITING)
-    wait_id = (
-        listening.exclude(due_at__lte=timezone.now()).order_by("id").values_list("id", flat=True).first()
-    )
-    receipt = _oldest_receipt(workspace, correlation) if wait_id else None
-    if wait_id is None or receipt is None:
-        return None
-    if not resolve_wait(wait_id, receipt.payload):
-        # That wait has just ended. The next is another run's, and no transition locks two.
-        arm(OFFER, receipt.id, workspace=workspace)
-        return None
-    _consume(receipt, wait_id)
-    return receipt.id
-
-
-def _consume(receipt: Receipt, wait_id: UUID) -> None:
-    Receipt.objects.filter(id=receipt.id).update(
-        state=ReceiptState.CONSUMED, wait_id=wait_id, consumed_at=timezone.now()
-    )
-
-
 @deadline("signal.offer")
 def OFFER(key: str) -> None:
     for workspace, correlation in Receipt.objects.filter(id=key).values_list("workspace", "correlation"):
         _lock(workspace, correlation)
-        if _offer(workspace, correlation) and (following := _oldest_receipt(workspace, correlation)):
+        (consumed,) = _offering("offer_signal", workspace, correlation)
+        if consumed and (following := _oldest_receipt(workspace, correlation)):
             arm(OFFER, following.id, workspace=workspace)
 
 
@@ -121,7 +110,9 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
     def take_buffered(lease: Lease, wait: Record) -> str | None:
         receipt = _oldest_receipt(lease.workspace, correlation)
         if receipt:
-            _consume(receipt, wait.id)
+            Receipt.objects.filter(id=receipt.id).update(
+                state=ReceiptState.CONSUMED, wait_id=wait.id, consumed_at=timezone.now()
+            )
         return receipt.payload if receipt else None
 
     return wait_for(
@@ -149,7 +140,15 @@ def answer_wait(wait: Call, payload: str, sender: str) -> bool:
     """Resolve one wait with an answer meant for it alone, and keep the receipt. Call it in a transaction."""
     if not resolve_wait(wait.id, payload):
         return False
-    receipt = _receipt(wait.workspace_id, f"{RESERVED}{wait.id}", "answer", payload, sender)
-    receipt.state, receipt.wait_id, receipt.consumed_at = ReceiptState.CONSUMED, wait.id, timezone.now()
-    receipt.save(force_insert=True)
+    Receipt.objects.create(
+        workspace_id=wait.workspace_id,
+        correlation=f"{RESERVED}{wait.id}",
+        idempotency_key="answer",
+        payload=payload,
+        digest=_digest(payload),
+        sender=sender,
+        state=ReceiptState.CONSUMED,
+        wait_id=wait.id,
+        consumed_at=timezone.now(),
+    )
     return True

@@ -1,7 +1,10 @@
 """Starting a run, and the handle on it."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice, zip_longest
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -9,7 +12,7 @@ from django.db import connection
 
 from recovery import hints
 from recovery.durations import Duration, parse_duration
-from recovery.errors import Conflict, Invalid, Misuse, TimedOut
+from recovery.errors import Conflict, Invalid, Misuse, TimedOut, TooLarge
 from recovery.models import Run
 from recovery.models.runs import FINISHED, Status
 from recovery.runs import hot
@@ -17,11 +20,15 @@ from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS, Flow, checked_priority, find_flow
 from recovery.runs.endings import failure_of
 from recovery.runs.signals import RESERVED
+from recovery.transactions import transition
 from recovery.values import JSON, checked_text
 
 T = TypeVar("T")
+Input = Mapping[str, Any] | None
 
 MAX_LABELS = 50
+MAX_BATCH = 10_000
+MAX_BATCH_SIZE = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +54,15 @@ class RunHandle(Generic[T]):
 
     def result(self, timeout: Duration | None = None) -> T:
         """Wait for the run to finish. Raises `RunFailed`, or `TimedOut` while it goes on."""
-        seconds = None if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+        seconds = math.inf if timeout is None else parse_duration(timeout, "timeout").total_seconds()
         if connection.in_atomic_block and self.status not in FINISHED:
             raise Misuse("A run's result cannot be awaited inside a transaction. Commit first.")
-        if not hints.wait_until(lambda: self.status in FINISHED, self._latest().id, seconds):
-            raise TimedOut(f"The run {self.id} is still {self.status}.")
-        run = Run.objects.defer("input").get(id=self._latest().id)
+        give_up = time.monotonic() + seconds
+        while (latest := self._latest()).status not in FINISHED:
+            finished = Run.objects.filter(id=latest.id, status__in=FINISHED)
+            if not hints.wait_until(finished.exists, latest.id, give_up - time.monotonic()):
+                raise TimedOut(f"The run {self.id} is still {self.status}.")
+        run = Run.objects.defer("input").get(id=latest.id)
         if run.status != Status.SUCCEEDED:
             raise failure_of(run)
         result: T = (FLOWS[run.flow].result if run.flow in FLOWS else JSON).decode(run.result, "result")
@@ -71,35 +81,75 @@ def checked_labels(labels: Any) -> dict[str, str] | None:
 
 
 def start_run(
-    flow: Flow[..., T] | str,
-    input: Mapping[str, Any] | None,
+    flow: Flow[..., T] | str, input: Mapping[str, Any] | None, *, key: str | None = None, **options: Any
+) -> RunHandle[T]:
+    """One statement, so it joins the caller's transaction if there is one. `_prepare` names the options."""
+    new = _prepare(find_flow(flow), input, key, **options)
+    return _handle(new, hot.start_run(new))
+
+
+def start_runs(
+    flow: Flow[..., T] | str, inputs: Iterable[Input], keys: Iterable[str | None] | None, **options: Any
+) -> list[RunHandle[T]]:
+    """All or none."""
+    found, many, size = find_flow(flow), [], 0
+    for n, (input, key) in enumerate(paired(inputs, keys)):
+        try:
+            many.append(_prepare(found, input, key, **options))
+        except Invalid as error:
+            raise type(error)(f"inputs.{n}", str(error)) from None
+        size += len(many[-1].input)
+        if size > MAX_BATCH_SIZE:
+            raise TooLarge("inputs", "together they are over the limit of 100 million characters")
+
+    @transition
+    def save() -> list[RunHandle[T]]:
+        return [_handle(*pair) for pair in zip_longest(many, hot.start_runs(many))]
+
+    return save() if many else []
+
+
+def paired(inputs: Iterable[Input], keys: Iterable[str | None] | None) -> list[tuple[Input, str | None]]:
+    for name, given in (("inputs", inputs), ("keys", () if keys is None else keys)):
+        if isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable):
+            raise Invalid(name, "give a list, with one item for each run")
+    listed = list(islice(inputs, MAX_BATCH + 1))
+    if len(listed) > MAX_BATCH:
+        raise TooLarge("inputs", f"one call can start at most {MAX_BATCH:,} runs")
+    names = [None] * len(listed) if keys is None else list(islice(keys, MAX_BATCH + 1))
+    if len(names) != len(listed):
+        raise Invalid("keys", f"give one for each of the {len(listed):,} inputs")
+    return list(zip(listed, names, strict=True))
+
+
+def _prepare(
+    flow: Flow[..., Any],
+    input: Input,
+    key: str | None,
     *,
     workspace: str,
-    key: str | None = None,
-    started_by: Any = None,
+    started_by: Any = None,  # a user's id
     parent_call_id: UUID | None = None,
     labels: Mapping[str, str] | None = None,
     priority: int | None = None,
-) -> RunHandle[T]:
-    """One statement, so it joins the caller's transaction if there is one. `started_by` is a user's id."""
-    found = find_flow(flow)
-    if key is not None and checked_text(key, "key").startswith(RESERVED) and not found.internal:
+) -> hot.NewRun:
+    if key is not None and checked_text(key, "key").startswith(RESERVED) and not flow.internal:
         raise Invalid("key", f"those that begin with {RESERVED} are Bide's own")
-    checked_text(workspace, "workspace")
-    new = hot.NewRun(
-        workspace_id=workspace,
-        flow=found.name,
-        input=found.encode_input(input),
+    return hot.NewRun(
+        workspace_id=checked_text(workspace, "workspace"),
+        flow=flow.name,
+        input=flow.encode_input(input),
         key=key,
         labels=checked_labels(labels),
-        priority=found.priority if priority is None else checked_priority(priority),
+        priority=flow.priority if priority is None else checked_priority(priority),
         started_by_id=started_by,
         parent_call_id=parent_call_id,
     )
-    started = hot.start_run(new)
+
+
+def _handle(new: hot.NewRun, started: hot.Started | None) -> RunHandle[Any]:
     if started is None:
-        raise Invalid("workspace", f"there is no workspace named {workspace!r}")
-    run_id, its_flow, created = started
-    if its_flow != found.name:
-        raise Conflict(f"This key already belongs to a run of {its_flow}.", run_id=run_id)
-    return RunHandle(run_id, created)
+        raise Invalid("workspace", f"there is no workspace named {new.workspace_id!r}")
+    if started.flow != new.flow:
+        raise Conflict(f"This key already belongs to a run of {started.flow}.", run_id=started.id)
+    return RunHandle(started.id, started.created)

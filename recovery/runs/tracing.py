@@ -25,7 +25,7 @@ class TracingSettings(Settings):
     @classmethod
     def _is_installed(cls, on: bool) -> bool:
         if on and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
-            raise ValueError("it needs OpenTelemetry: install bide[otel]")
+            raise ValueError("it needs OpenTelemetry: install Bide with its extra `otel`")
         return on
 
 

@@ -4,7 +4,7 @@ import hashlib
 from functools import lru_cache
 
 from recovery.conf import conf
-from recovery.runs.definitions import FLOWS, POLICIES
+from recovery.runs.definitions import EFFECT_STEPS, FLOWS, STEPS
 from recovery.values import digest
 
 
@@ -19,4 +19,6 @@ def _digests(flow_count: int, timings: str) -> tuple[str, str]:
     """First asked for as a worker starts, while the files still hold the code that it loaded."""
     files = {flow.file for flow in FLOWS.values() if flow.file.is_file()}
     sources = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
-    return digest("".join(sources))[:12], digest(timings + repr(sorted(POLICIES.items())))[:12]
+    steps = {name: step for name, (step, _) in STEPS.items()} | EFFECT_STEPS
+    policies = sorted((name, repr(step.policy)) for name, step in steps.items())
+    return digest("".join(sources))[:12], digest(timings + repr(policies))[:12]

@@ -84,3 +84,4 @@ def WAIT_DUE(key: str) -> None:
 
 
 WAIT_DUE.shortcut = hot.fire_wait
+WAIT_DUE.batch = hot.fire_waits

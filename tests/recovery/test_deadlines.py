@@ -91,7 +91,10 @@ def test_a_rearm_takes_turns_between_workspaces_and_sends_nothing_twice(db, sent
     before = timezone.now()
     for _ in range(2):
         rearm("timers", before)
-    keys = [arguments[1] for _, arguments, _ in sent]
+    for task, *_ in sent:  # it grows, as each that leaves more sends another
+        if task == broker.REARM:
+            rearm("timers", before)
+    keys = [arguments[1] for task, arguments, _ in sent if task == broker.FIRE]
     assert len(keys) == len(set(keys)) == 352
     assert set(keys[100:102]) == {"quiet0", "quiet1"}
     Deadline.objects.all().delete()

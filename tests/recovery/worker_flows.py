@@ -98,3 +98,8 @@ def MARK(key):
     # The row is this handler's own state: it tells a repeated fire from the first.
     if Workspace.objects.get_or_create(name=f"fired-{key}")[1]:
         return lambda: ledger.note(f"fired {key}")
+
+
+@bide.flow
+def hold_a_moment(n: int) -> None:
+    held(f"holding {n}")

@@ -1,0 +1,49 @@
+"""What Bide refuses while it opens a wait is part of the run's history."""
+
+import pytest
+
+import bide
+from recovery.runs.endings import retry_run
+from recovery.runs.recording import once, wait_for
+from recovery.runs.waits import SIGNAL
+from tests.support.flows import as_flow
+
+
+@pytest.fixture(params=["wait", "once"])
+def door(request):
+    """A call that is refused while `door.locked`."""
+
+    def opened(*_):
+        if door.locked:
+            raise bide.Invalid("door", "it is locked")
+        return "1"
+
+    def door():
+        if request.param == "once":
+            return int(once("step", "door", None, opened))
+        return wait_for(SIGNAL, "door", None, summary="a door", opened=opened, acts=True)
+
+    door.locked = True
+    return door
+
+
+def test_a_caught_refusal_is_met_again_on_replay(flows, door):
+    def body():
+        try:
+            return door()
+        except bide.Invalid as refusal:
+            return [refusal.field, str(refusal), bide.receive("go")]
+
+    run = flows.start(as_flow(body))
+    door.locked = False
+    flows.signal("go", "went round")
+    assert run.result == ["door", "door: it is locked", "went round"]
+
+
+def test_a_retry_asks_anew(flows, door):
+    run = flows.start(as_flow(door))
+    assert (run.status, run.reason) == ("failed", "Invalid: door: it is locked")
+    door.locked = False
+    retry_run(run.id)
+    flows.settle()
+    assert run.result == 1
