@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 from tests.chaos.ambush import Ambush, Passing
 from tests.chaos.provider import Provider
@@ -26,7 +27,7 @@ class _Teams(Teams):
         reply = super()._act(item, *arguments)
         if item.kind in ("consent", "upload", "file_info"):
             host = self.drive if item.kind == "upload" else self.service
-            self.ambush.pass_by(Passing("teams", port=host.server.server_port))
+            self.ambush.pass_by(Passing("teams", port=urlsplit(host.url).port))
         return reply
 
 
@@ -41,8 +42,6 @@ class Outside(ExitStack):
         self.mail, self.teams = self.enter_context(_Mail()), _Teams(folder)
         self.mail.ambush = self.teams.ambush = self.ambush
         self.callback(self.teams.close)
-        for host in (self.teams.login, self.teams.service, self.teams.drive):
-            host.server.handle_error = lambda *_: None  # a killed worker leaves half a request
         self.embeddings = Embeddings().start()
         self.callback(self.embeddings.stop)
         self.callback(end_all, folder / "launches")

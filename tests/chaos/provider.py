@@ -25,8 +25,6 @@ class Entry:
 class Provider(Receiver):
     def __init__(self, ambush, jobs):
         super().__init__()
-        self._server.socket.listen(64)
-        self._server.handle_error = lambda *_: None  # a killed worker leaves half a request
         self.entries = []
         self._ambush, self._jobs, self._lock, self._by_call = ambush, jobs, threading.Lock(), {}
 
