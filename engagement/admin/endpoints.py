@@ -1,37 +1,18 @@
 from datetime import timedelta
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
+from engagement.admin.forms import EndpointForm, RotateForm
 from engagement.admin.lists import Intro, IntroducedList
-from engagement.admin.rules import as_form_error
-from engagement.endpoints import CALLBACKS, OVERLAP, callbacks, checked_url, host_of, rotate_secret
+from engagement.endpoints import CALLBACKS, OVERLAP, callbacks, host_of, rotate_secret
 from engagement.models import Endpoint
 from recovery.admin.base import administered
 from recovery.admin.pages import Facts, code, page_url
-from recovery.errors import Invalid
-
-
-class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
-    def clean_name(self) -> str:
-        if self.cleaned_data["name"] == CALLBACKS:
-            raise forms.ValidationError("This name is kept for the secret that signs callbacks.")
-        return str(self.cleaned_data["name"])
-
-    def clean_url(self) -> str:
-        try:
-            return checked_url(self.cleaned_data["url"], "url")
-        except Invalid as error:
-            raise as_form_error(error) from None
-
-
-class RotateForm(forms.Form):
-    leaked = forms.BooleanField(label="It has leaked: stop signing with it at once", required=False)
 
 
 @admin.register(Endpoint)

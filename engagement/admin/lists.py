@@ -1,4 +1,4 @@
-"""What the lists share: a sentence above them, and an export that is safe in a spreadsheet."""
+"""What the lists share: a sentence above, a search by address, and an export safe in a spreadsheet."""
 
 import csv
 import re
@@ -10,8 +10,10 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
+from engagement.addresses import hash_address, parse_address
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import TONES, Button
+from recovery.errors import Invalid, storable
 from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 
 MOST_EXPORTED = 200_000
@@ -55,6 +57,21 @@ class IntroducedList(WorkspaceAdmin):
 
 class StateList(IntroducedList, StateAdmin):  # type: ignore[misc]
     view_role = Role.ADMIN
+
+
+class AddressList(StateList):
+    """A whole address is found by its hash. Anything else is looked for in the mask, its one search field."""
+
+    search_help_text = "An address, or a domain"
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not search_term:
+            return queryset, False
+        try:
+            match = {"address_hash": hash_address(parse_address(search_term))}
+        except Invalid:
+            match = {f"{self.search_fields[0]}__icontains": storable(search_term.strip())}
+        return queryset.filter(**match), False
 
 
 def inert(value: object) -> str:

@@ -1,111 +1,23 @@
 import json
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
-from unfold import widgets
 
+from engagement.admin.forms import PreviewForm, RuleForm, as_form_error
 from engagement.admin.lists import Intro, IntroducedList
-from engagement.channels import channels
-from engagement.events import checked_name, encode_data
+from engagement.events import encode_data
 from engagement.models import Event, Rule
-from engagement.models.rules import DAY_SECONDS
 from engagement.outbox.queueing import Origin
-from engagement.rules.firing import Draft, entries, recipients_of
+from engagement.rules.firing import Draft, recipients_of
 from recovery.admin.pages import Facts, code, page_url
-from recovery.durations import parse_duration
 from recovery.errors import Invalid
 from recovery.transactions import transition
 
 _RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason": "It raised.", "url": "URL"}
-
-
-def as_form_error(error: Invalid) -> forms.ValidationError:
-    text = str(error).partition(": ")[2]
-    return forms.ValidationError(f"{text[:1].upper()}{text[1:]}.")
-
-
-class SecondsField(forms.CharField):
-    """A duration as people write it, up to a day."""
-
-    widget = widgets.UnfoldAdminTextInputWidget
-
-    def clean(self, value: Any) -> int:
-        try:
-            seconds = parse_duration(super().clean(value) or 0).total_seconds()
-            if seconds > DAY_SECONDS:
-                raise Invalid("duration", "it can be at most a day, which is 86,400 seconds")
-        except Invalid as error:
-            raise as_form_error(error) from None
-        return round(seconds)
-
-
-class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
-    channel = forms.ChoiceField(
-        choices=lambda: sorted((name, channel.label) for name, channel in channels().items()),
-        initial="email",
-        widget=widgets.UnfoldAdminSelectWidget,
-    )
-    delay_seconds = SecondsField(
-        label="Delay", required=False, help_text="Seconds, or 15m or 2h. Up to a day."
-    )
-    cooldown_seconds = SecondsField(
-        label="Cooldown",
-        required=False,
-        help_text="How long a recipient is spared another message on the same subject. Up to a day.",
-    )
-
-    class Meta:
-        widgets = {"recipients": widgets.UnfoldAdminTextareaWidget({"rows": 3})}
-        help_texts = {
-            "event": "One that you emit, such as order.shipped, or run.failed, run.blocked or run.cancelled.",
-            "recipients": "One a line. For e-mail: an address, user:NAME or group:NAME. For Slack: #channel. "
-            "For a webhook: the endpoint's name. {{ email }} takes one from the event.",
-            "subject": "A Liquid template. The event's data gives its variables, as in {{ order }}.",
-            "hourly_ceiling": "The most messages that this rule may queue in any hour. Empty is no limit.",
-            "repeat_unknown": "Repeat a send that may have arrived, at the risk of a second copy.",
-        }
-
-    def clean_event(self) -> str:
-        try:
-            return checked_name(self.cleaned_data["event"])
-        except Invalid as error:
-            raise as_form_error(error) from None
-
-    def clean(self) -> dict[str, Any]:
-        from engagement.rules.templates import parse
-
-        given = self.cleaned_data
-        templates = [(name, given[name]) for name in ("subject", "body") if name in given]
-        named = entries(given.get("recipients", ""))
-        if "recipients" in given and not named:
-            self.add_error("recipients", "Name at least one.")
-        for name, source in [*templates, *(("recipients", entry) for entry in named)]:
-            try:
-                parse(source, name)
-            except Invalid as error:
-                self.add_error(name, as_form_error(error))
-        if "workspace" in given and "channel" in given:
-            rule = Rule(workspace=given["workspace"], channel=given["channel"])
-            for entry in (entry for entry in named if "{" not in entry):
-                try:
-                    recipients_of(rule, entry)
-                except Invalid as error:
-                    self.add_error("recipients", f"{entry}: {as_form_error(error).message}")
-        return given
-
-
-class PreviewForm(forms.Form):
-    data = forms.CharField(label="The event's data, as JSON", widget=forms.Textarea({"rows": 7}))  # type: ignore[assignment]
-    to = forms.CharField(
-        label="Send the test to",
-        required=False,
-        help_text="It goes at once, and no cooldown or ceiling holds it back or counts it.",
-    )
 
 
 @admin.register(Rule)

@@ -11,8 +11,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from engagement import audit, suppressions
-from engagement.admin.lists import Intro, StateList, export
-from engagement.admin.sends import by_address
+from engagement.admin.lists import AddressList, Intro, export
 from engagement.imports import MAX_BYTES, import_suppressions
 from engagement.models import Reason, Suppression
 from recovery.admin.base import Operation, administered
@@ -50,12 +49,11 @@ class ImportForm(_Form):
 
 
 @admin.register(Suppression)
-class SuppressionAdmin(StateList):
+class SuppressionAdmin(AddressList):
     list_title = "Suppressions"
     list_display = ["mask", "reason", "source", "workspace_id", "created_at", "lift"]
     list_filter = ["reason"]
     search_fields = ["mask"]
-    search_help_text = "An address, or a domain"
     actions = ["export_selected"]
     operations = [
         Operation(
@@ -74,9 +72,6 @@ class SuppressionAdmin(StateList):
             Button(label, reverse(f"admin:engagement_suppression_{name}")) for label, name in pages.items()
         ]
         return Intro(f"These addresses are not mailed. {NEVER_EXPIRE}", buttons)
-
-    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        return queryset.filter(by_address(search_term, "mask")) if search_term else queryset, False
 
     def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         """`lift` writes the entry itself, in its own transaction."""

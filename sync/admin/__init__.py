@@ -1,3 +1,3 @@
-from sync.admin import provider, repositories
+from sync.admin import provider, repositories, search
 
-__all__ = ["provider", "repositories"]
+__all__ = ["provider", "repositories", "search"]

@@ -57,7 +57,12 @@ class ChangeForm(RepositoryForm):
 
 
 class SearchForm(forms.Form):
-    q = forms.CharField(label="Words, an identifier or a question", max_length=MAX_QUERY)
+    q = forms.CharField(
+        label="Words, an identifier or a question",
+        max_length=MAX_QUERY,
+        help_text='"Quotes" make a phrase. snake_case and camelCase find each other.',
+    )
+    repo = forms.CharField(label="Repository", required=False, help_text="Empty searches them all.")
 
     def __init__(self, data: Any, workspaces: list[str]) -> None:
         super().__init__(data, label_suffix="")

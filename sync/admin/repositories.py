@@ -1,29 +1,47 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.utils import timezone
 from django.utils.safestring import SafeString
 
+from engagement.admin.forms import as_form_error
 from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, code, link, page_url, span
+from recovery.admin.pages import (
+    Button,
+    Facts,
+    Section,
+    Summary,
+    Table,
+    badge,
+    link,
+    list_url,
+    page_url,
+    span,
+)
 from recovery.encryption import WrongKey
-from recovery.errors import BideError
+from recovery.errors import BideError, Invalid
 from recovery.models import Role
-from recovery.models.workspaces import DEFAULT_WORKSPACE
 from sync import repositories, schedule
-from sync.admin.forms import AddForm, ChangeForm, SearchForm
+from sync.admin.forms import AddForm, ChangeForm
 from sync.models import Chunk, IndexWait, Repository
 from sync.models.index import Skip
-from sync.search import search_workspace
 from sync.snapshot import sentence
 from sync.webhooks import webhook_url
 
 _MOST_WAITS = 50
+
+
+@dataclass
+class Live:
+    """Sections that draw themselves again while they are `changing`."""
+
+    sections: list[Section]
+    changing: bool
+    template = "bide/admin/live.html"
 
 
 def _switch(enabled: bool) -> Any:
@@ -92,7 +110,10 @@ class RepositoryAdmin(StateAdmin):
                     **{name: text for name, text in form.cleaned_data.items() if text}
                 )
             except BideError as error:
-                form.add_error(None, str(error))
+                if isinstance(error, Invalid) and error.field in form.fields:
+                    form.add_error(error.field, as_form_error(error))
+                else:
+                    form.add_error(None, str(error))
             else:
                 self.log_addition(request, added, "Added.")
                 return redirect(page_url(added))
@@ -101,7 +122,7 @@ class RepositoryAdmin(StateAdmin):
     def sections(self, request: HttpRequest, row: Repository) -> list[Section]:
         failures = row.consecutive_failures
         recovery = schedule.recovery_state(row, row.episode)
-        search = Button("Search", f"{reverse('admin:sync_chunk_changelist')}?workspace={row.workspace_id}")
+        search = Button("Search", list_url(Chunk, workspace=row.workspace_id, repo=row.name))
         timing = {
             "Recovery state": recovery and recovery.value,
             "Stop reason": row.stop_reason,
@@ -122,10 +143,10 @@ class RepositoryAdmin(StateAdmin):
             **{f"Skipped as {kind}": row.counts.get(kind) or None for kind in Skip.values},
             "Embedded with": row.space,
         }
+        summary = Summary(row.status.value, sentence(row), [search, *self.buttons(request, row)])
+        changing = bool(row.phase or (row.next_due_at and row.next_due_at <= timezone.now()))
         return [
-            Summary(row.status.value, sentence(row), [search, *self.buttons(request, row)]),
-            Facts("Schedule", timing),
-            Facts("Index", index),
+            Live([summary, Facts("Schedule", timing), Facts("Index", index)], changing),
             self._source(request, row),
             _waits(row),
         ]
@@ -155,35 +176,3 @@ def _waits(repository: Repository) -> Table:
     ]
     note = f"The oldest {_MOST_WAITS} are shown." if len(rows) == _MOST_WAITS else ""
     return Table("Waiting runs", ["Run", "Waits for", "Since", "Times out"], rows, note=note)
-
-
-@dataclass
-class SearchBox:
-    form: forms.Form
-    template = "bide/admin/search.html"
-
-
-@admin.register(Chunk)
-class SearchAdmin(StateAdmin):
-    def get_urls(self) -> list[URLPattern]:
-        return [path("", self.admin_site.admin_view(self.changelist_view), name="sync_chunk_changelist")]
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        workspaces = sorted(administered(request, Role.VIEWER), key=lambda name: name != DEFAULT_WORKSPACE)
-        if not workspaces:
-            raise PermissionDenied
-        form = SearchForm(request.GET if "q" in request.GET else None, workspaces)
-        form.initial["workspace"] = request.GET.get("workspace")
-        sections: list[Any] = [SearchBox(form)]
-        if form.is_valid():
-            found = search_workspace(
-                form.cleaned_data.get("workspace") or workspaces[0], form.cleaned_data["q"], limit=20
-            )
-            rows = [
-                [hit.repository, hit.path, "{}-{}".format(*hit.lines), hit.revision[:8], code(hit.snippet)]
-                for hit in found.items
-            ]
-            headers = ["Repository", "Path", "Lines", "Revision", "Passage"]
-            empty = "Nothing matches. Try fewer words, and check that the repository has synced."
-            sections.append(Table(f"Results ({found.mode})", headers, rows, empty, found.note))
-        return self.page(request, "Search", sections=sections)

@@ -142,11 +142,13 @@ def test_the_admin_adds_explains_edits_and_searches(client, origin, provider, fl
     origin.commit({"<b>.html": "<script>needle</script>"})
     form = {"name": "handbook", "url": "ext::true", "workspace": "default", "credential": "s3cret"}
     refused = client.post(f"{ADMIN}/repository/add/", form).text
-    assert ("write https://host/path" in refused, "s3cret" in refused) == (True, False)
+    assert ("Write https://host/path" in refused, "s3cret" in refused) == (True, False)
     provider.fail()
     form["url"] = str(origin.path)
     page = client.post(f"{ADMIN}/repository/add/", form).url
+    assert "hx-trigger" in client.get(page).text
     flows.advance("31s")
+    assert "hx-trigger" not in client.get(page).text
     for url in (page, f"{ADMIN}/repository/"):
         assert "The last probe failed too. The embedding provider answered 503." in client.get(url).text
     assert "The last probe failed." in client.get(f"{ADMIN}/episode/").text
@@ -156,6 +158,7 @@ def test_the_admin_adds_explains_edits_and_searches(client, origin, provider, fl
     flows.settle()
     found = client.get(f"{ADMIN}/chunk/", {"q": "needle"}).text
     assert ("&lt;script&gt;needle" in found, "<b>.html" in found) == (True, False)
+    assert "There is no repository" in client.get(f"{ADMIN}/chunk/", {"q": "needle", "repo": "other"}).text
 
     client.post(page.replace("change/", "do/edit/"), form | {"name": "renamed", "credential": ""})
     assert (Repository.objects.get().name, Repository.objects.get().credential) == ("renamed", "s3cret")
