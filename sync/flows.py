@@ -8,6 +8,7 @@ from recovery.flows import timeout_at
 from recovery.runs.context import current_workspace
 from recovery.runs.definitions import step
 from recovery.runs.recording import wait_for
+from recovery.transactions import persistently
 from recovery.values import checked_text
 from sync.hits import Hit
 from sync.search import search_workspace
@@ -50,4 +51,5 @@ def search(
 
 @step(name="search")
 def _search(query: str, repo: str | None, limit: int, workspace: str) -> list[Hit]:
-    return search_workspace(workspace, query, repository=repo, limit=limit).items
+    # Not `retries`, which would also repeat a search of a repository that does not exist.
+    return persistently(lambda: search_workspace(workspace, query, repository=repo, limit=limit)).items

@@ -1,12 +1,15 @@
 import pytest
+from django.db import connection
 
 import bide
+import sync.flows
 from recovery.gates import Gate
 from recovery.models import Receipt, Workspace
 from recovery.runs.endings import retry_run
 from sync import repositories, waits
 from sync.models import IndexWait
 from tests.support.flows import as_flow
+from tests.sync.indexing import indexed_repository
 
 
 @pytest.fixture
@@ -110,3 +113,17 @@ def test_a_search_in_a_flow_is_recorded(origin, track, flows):
     repo.sync()
     flows.advance("1m")
     assert run.result == [bide.Hit("handbook", "a", (1, 1), revision, "needle", 1.0)]
+
+
+def test_a_search_that_loses_its_connection_does_not_fail_the_run(transactional_db, flows, monkeypatch):
+    indexed_repository({"a": "needle"})
+    search, cuts = sync.flows.search_workspace, ["SELECT pg_terminate_backend(pg_backend_pid())"]
+
+    def cut_once(*arguments, **options):
+        if cuts:
+            connection.cursor().execute(cuts.pop())
+        return search(*arguments, **options)
+
+    monkeypatch.setattr(sync.flows, "search_workspace", cut_once)
+    run = flows.start(as_flow(lambda: [hit.path for hit in bide.search("needle")]))
+    assert (run.status, run.result, cuts) == ("succeeded", ["a"], [])
