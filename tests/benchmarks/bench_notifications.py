@@ -3,10 +3,11 @@
 10,000 messages to 100 addresses are queued while dispatch is paused and nothing goes to Redis. The clock
 runs from `resume` until the mail server has the last one. Two workers with Bide's default settings send
 them. The bare loop is Django's `send_mail` to the same server: as it is usually called, with a connection
-for each message, and with one connection kept open. Each loop sends a tenth as many, before Bide and again
-after it, and records nothing.
+for each message, and with one connection kept open. They send 250 and 1,000, before Bide and again after it,
+and record nothing.
 """
 
+import multiprocessing
 import statistics
 import sys
 import time
@@ -33,17 +34,26 @@ def bare_rate(port, count, keep):
 
 
 def bare_rates(port, count):
-    return {keep: bare_rate(port, count, keep) for keep in (False, True)}
+    return {False: bare_rate(port, count // 4, False), True: bare_rate(port, count, True)}
+
+
+def queue_round(number):
+    import bide
+    from recovery.deadlines import broker
+
+    broker.state.muted = True  # a paused queue would only drop the hints
+    return bide.notify(ADDRESSES, f"Order {number}", BODY)
 
 
 def sending(path, count):
-    import bide
-    from recovery.deadlines import broker, queues
+    from django.db import connection
+
+    from recovery.deadlines import queues
 
     queues.pause(["io"])
-    broker.state.muted = True  # a paused queue would only drop the hints
-    ids = [id for n in range(count // 100) for id in bide.notify(ADDRESSES, f"Order {n}", BODY)]
-    broker.state.muted = False
+    connection.close()  # or the forked processes would share it
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        ids = [id for some in pool.map(queue_round, range(count // 100), 1) for id in some]
     path.write_bytes(b"")
     start = time.monotonic()
     queues.resume(["io"])
