@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.safestring import SafeString
 
 from engagement.admin.forms import as_form_error
+from engagement.admin.lists import Intro, IntroducedList
 from recovery.admin.base import Operation, StateAdmin, administered
 from recovery.admin.pages import (
     Button,
@@ -49,7 +50,8 @@ def _switch(enabled: bool) -> Any:
 
 
 @admin.register(Repository)
-class RepositoryAdmin(StateAdmin):
+class RepositoryAdmin(IntroducedList, StateAdmin):  # type: ignore[misc]
+    list_title = "Repositories"
     list_display = ["name", "state", "what_is_happening", "workspace_id"]
     list_select_related = ["episode"]
     list_filter = ["failure_class", "enabled"]
@@ -89,6 +91,9 @@ class RepositoryAdmin(StateAdmin):
             danger=True,
         ),
     ]
+
+    def intro(self, request: HttpRequest) -> Intro:
+        return Intro("Bide keeps these git repositories searchable, and a flow can wait for a commit in one.")
 
     @admin.display(description="Status")
     def state(self, row: Repository) -> SafeString:
