@@ -32,7 +32,7 @@ def read_options():
     parser.add_argument(
         "--short", action="store_true", help=f"{SHORT['runs']} runs, {SHORT['faults']} faults"
     )
-    parser.add_argument("--limit", type=_positive, default=1200, help="seconds until it gives up (1200)")
+    parser.add_argument("--limit", type=_positive, default=1500, help="seconds until it gives up (1500)")
     parser.add_argument("--without", choices=guards.GUARDS, help="a short run that must miss this guard")
     parser.add_argument(
         "--keep", type=lambda text: Path(text).absolute(), help="a folder for logs and evidence"

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.apps import apps
 from django.core.management import CommandError, call_command
-from django.db import connection
+from django.db import connection, transaction
 
 from tests.support.ledger import ledger
 
@@ -40,6 +40,13 @@ def _rows(model):
     return [SimpleNamespace(**{name: _plain(value) for name, value in row.items()}) for row in rows]
 
 
+@transaction.atomic
+def _tables():
+    """In one snapshot, since a run that was cut short still has its workers."""
+    connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    return {name: _rows(model) for name, model in _TABLES.items()}
+
+
 def _doctor():
     """Each line that it prints, but for its all-clear."""
     printed = io.StringIO()
@@ -54,7 +61,7 @@ def gather(storm):
     connection.close()  # PostgreSQL has crashed since it was opened
     outside, teams = storm.outside, storm.outside.teams
     return SimpleNamespace(
-        **{name: _rows(model) for name, model in _TABLES.items()},
+        **_tables(),
         seed=storm.seed,
         seconds=storm.clock.elapsed,
         jobs=storm.jobs,

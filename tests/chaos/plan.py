@@ -7,10 +7,10 @@ from itertools import count
 
 # How many of each kind are in one shuffled deck. `scripts.py` says what a user does for each.
 DECK = {
-    "steps": 6,
-    "effects": 7,
-    "timer": 4,
-    "signals": 4,
+    "steps": 12,
+    "effects": 10,
+    "timer": 8,
+    "signals": 6,
     "signal_or_timeout": 3,
     "race": 2,
     "two_answers": 3,
