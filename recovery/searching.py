@@ -83,8 +83,8 @@ class RunSearch:
             given["status"] = given["status"].strip().lower()
             if given["status"] not in Status.values:
                 raise Invalid("status", f"choose one of {', '.join(Status.values)}")
-        times = {field: parse_past(given[field], field) for field in ("since", "before") if field in given}
-        return cls(labels=parse_labels(label).items(), **given | times)
+        given |= {field: parse_past(given[field], field) for field in ("since", "before") if field in given}
+        return cls(labels=parse_labels(label).items(), **given)
 
     def narrow(self, runs: QuerySet[Run]) -> QuerySet[Run]:
         exact = {"flow": self.flow, "key": self.key, "status": self.status}
@@ -113,8 +113,8 @@ class RunSearch:
             runs = self.narrow(runs.filter(workspace__in=workspaces))
             return list(runs.order_by("-id").values_list("id", flat=True)[:count])
         rest = replace(self, flow=None) if column == "flow" else replace(self, status=None)
-        runs = rest.narrow(runs.filter(workspace=OuterRef("name"))).order_by(f"-{column}", "-id").values("id")
-        lists = [ArraySubquery(runs.filter(**{f"{column}__range": (one, one)})[:count]) for one in values]
+        its = rest.narrow(runs.filter(workspace=OuterRef("name"))).order_by(f"-{column}", "-id").values("id")
+        lists = [ArraySubquery(its.filter(**{f"{column}__range": (one, one)})[:count]) for one in values]
         found = Workspace.objects.filter(name__in=workspaces).values_list(*lists)
         return heapq.nlargest(count, (id for row in found for ids in row for id in ids))
 

@@ -1,4 +1,4 @@
-"""schemathesis against the OpenAPI document. For a longer search: FUZZ_EXAMPLES=200, and --timeout=0."""
+"""schemathesis against the OpenAPI document. For a longer search: FUZZ_EXAMPLES=200, with -s --timeout=0."""
 
 import os
 from collections import Counter
@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
+from recovery import hints
 from tests.deploy.estate import undone
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 2))
@@ -57,7 +58,8 @@ def cases_for(operation, mode):
     return found
 
 
-def test_no_request_ends_in_a_server_error(estate, document):
+def test_no_request_ends_in_a_server_error(estate, document, monkeypatch):
+    monkeypatch.setattr(hints, "wait_until", lambda done, *_: done())  # `?wait=60` would take a minute
     headers = {"Authorization": f"Bearer {estate.people['admin'].key}"}
     statuses, faults = Counter(), {}
 
@@ -71,12 +73,11 @@ def test_no_request_ends_in_a_server_error(estate, document):
     for result in document.get_all_operations():
         operation = result.ok()
         for case in (case for mode in GenerationMode for case in cases_for(operation, mode)):
-            if case.query and isinstance(case.query.get("wait"), int | float) and case.query["wait"] <= 60:
-                case.query["wait"] = min(case.query["wait"], 0)
             send(case)
             if case.path_parameters:
                 row = ROWS[operation.path.partition("/{")[0].rpartition("/")[2]]
                 case.path_parameters = dict.fromkeys(case.path_parameters, estate.names[row])
                 send(case)
+        print(operation.label, statuses.total(), faults.get(operation.label, ""), flush=True)
     assert faults == {}
     assert all(statuses[status] for status in (200, 201, 404, 422)), statuses
