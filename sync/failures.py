@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.db import Error as DatabaseError
+from django.db import Error as DatabaseError, InterfaceError, OperationalError
 
 from recovery.encryption import WrongKey
 from recovery.errors import redact, storable
@@ -30,6 +30,12 @@ class Unfinished(Exception):
 
     def __init__(self, pause: timedelta = timedelta(0)) -> None:
         self.pause = pause
+
+
+def lost_connection(error: Exception) -> bool:
+    """PostgreSQL went away or ended the session, which says nothing about the repository."""
+    state = getattr(error.__cause__, "sqlstate", None) or "08"
+    return isinstance(error, OperationalError | InterfaceError) and state.startswith(("08", "57P"))
 
 
 def classify_failure(error: Exception) -> SyncFailed:

@@ -17,7 +17,7 @@ from recovery.models import Queue
 from recovery.transactions import persistently, transition
 from sync import canary, schedule
 from sync.conf import conf
-from sync.failures import SyncFailed, Unfinished, classify_failure
+from sync.failures import SyncFailed, Unfinished, classify_failure, lost_connection
 from sync.ingest import Ingested, ingest
 from sync.locks import lock_repository
 from sync.models import Repository
@@ -91,6 +91,9 @@ def _work(work: Slice) -> None:
     except Unfinished as unfinished:
         outcome = unfinished
     except Exception as error:
+        if lost_connection(error):  # the claim lapses, and the same sync carries on
+            log.warning("a sync lost PostgreSQL", repository=str(work.repository.id))
+            return
         outcome = classify_failure(error)
         log.warning("sync failed", repository=str(work.repository.id), cause=str(outcome.cause))
     persistently(lambda: _settle(work.claim, outcome))

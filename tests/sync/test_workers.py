@@ -3,13 +3,13 @@
 import threading
 from functools import partial
 
-from django.db import connection
+from django.db import connection, transaction
 
 import bide
 from config.demo.repositories import search_when_indexed
 from recovery.deadlines.firing import fire
 from recovery.models import Deadline
-from sync import canary, repositories
+from sync import canary, repositories, syncing
 from sync.models import Episode, IndexWait, Repository
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
@@ -106,3 +106,20 @@ def test_failures_at_once_share_one_episode(transactional_db, origin, provider, 
     at_once(*[partial(fire, row.kind, row.key, str(row.token)) for row in [*due, *due]])
     assert list(Repository.objects.values_list("consecutive_failures", flat=True)) == [1] * 4
     assert (Episode.objects.count(), Deadline.objects.filter(kind="sync.probe").count()) == (1, 1)
+
+
+def test_a_lost_connection_pauses_a_sync_and_starts_no_backoff(
+    transactional_db, origin, flows, track, monkeypatch
+):
+    ingest, cuts = syncing.ingest, ["SELECT pg_terminate_backend(pg_backend_pid())"]
+
+    @transaction.atomic
+    def cut():
+        connection.cursor().execute(cuts.pop())
+
+    monkeypatch.setattr(syncing, "ingest", lambda work: cut() if cuts else ingest(work))
+    revision = origin.commit({"a": "text"})
+    repo = track(origin)
+    assert (cuts, repo.consecutive_failures) == ([], 0)
+    flows.advance("16s")
+    assert repo.last_ingested_rev == revision
