@@ -42,6 +42,18 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
+def one_statement(function: Callable[P, T]) -> Callable[P, T]:
+    """A transition that is one call of a bounded function, and so needs no transaction around it."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        if connection.in_atomic_block:
+            return transition(function)(*args, **kwargs)
+        return _again(lambda: function(*args, **kwargs), _contended, _CONTENDED_SECONDS)
+
+    return run
+
+
 def persistently(write: Callable[[], T]) -> T:
     """Repeat a write that is safe to repeat, for as long as a lease lasts, while PostgreSQL is away."""
     if connection.in_atomic_block:

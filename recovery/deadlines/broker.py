@@ -61,10 +61,11 @@ def _transport(url: str) -> str | None:
 
 
 @cache
-def _producer(url: str, pid: int) -> kombu.Producer:
+def _producer(app: "celery.Celery[Any]", pid: int) -> kombu.Producer:
     """Bide's own, so these timeouts never touch the host project's. Threads can share it."""
-    options = {**_app().conf.broker_transport_options, **_IMPATIENT, "max_retries": 0}
-    connection = _app().connection_for_write(url, transport=_transport(url), transport_options=options)
+    url = app.conf.broker_write_url
+    options = {**app.conf.broker_transport_options, **_IMPATIENT, "max_retries": 0}
+    connection = app.connection_for_write(url, transport=_transport(url), transport_options=options)
     return kombu.Producer(connection.default_channel, auto_declare=False)
 
 
@@ -97,14 +98,14 @@ def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None =
     headers, properties, body, _ = app.amqp.as_task_v2(
         kombu.uuid(), task, tuple(arguments), {}, eta=eta, ignore_result=True, argsrepr="", kwargsrepr=""
     )
-    _producer(app.conf.broker_write_url, os.getpid()).publish(
+    _producer(app, os.getpid()).publish(
         body, routing_key=queue, serializer="json", headers=headers, retry=False, **properties
     )
 
 
 def _list(queue: str) -> str:
-    prefix: str = _app().conf.broker_transport_options.get("global_keyprefix", "")
-    return prefix + queue
+    channel: Any = _producer(_app(), os.getpid()).channel
+    return f"{channel.global_keyprefix}{queue}"
 
 
 def _send_now(message: Message) -> None:
@@ -145,6 +146,8 @@ def send_crowded(queue: str, end: datetime) -> bool:
 
 def others_wait(queue: str) -> bool:
     """Whether a message waits in another queue that this worker serves, its host project's included."""
-    others = [_list(name) for name in _app().amqp.queues.consume_from if name != queue]
+    others = [name for name in _app().amqp.queues.consume_from if name != queue]
     found: list[Any] = []
-    return bool(others) and not (attempt(lambda: found.append(client().exists(*others))) and found == [0])
+    if others:
+        attempt(lambda: found.append(client().exists(*map(_list, others))))
+    return any(found)

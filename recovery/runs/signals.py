@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
+from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -21,10 +22,10 @@ from recovery.models.runs import CallState, ReceiptState
 from recovery.runs.hot import WAKE, Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.waits import SIGNAL, resolve_wait
-from recovery.transactions import lock_name, transition
+from recovery.transactions import lock_name, one_statement
 from recovery.values import JSON, canonical, checked_text, digest, shown
 
-SIGNALS = Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])
+Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])  # in SQL
 RESERVED = "bide:"  # the correlations of answers, which no signal may imitate
 
 
@@ -52,7 +53,7 @@ def _digest(payload: str) -> str:
     return digest(canonical(shown(payload), "payload"))
 
 
-@transition
+@one_statement
 def accept_signal(
     workspace: str, correlation: str, payload: Any, idempotency_key: str | None, sender: str = ""
 ) -> Accepted:
@@ -66,7 +67,8 @@ def accept_signal(
         "digest": _digest(text),
         "sender": sender,
     }
-    _lock(workspace, correlation)
+    if connection.in_atomic_block:
+        _lock(workspace, correlation)  # for as long as the caller's transaction is willing to wait
     receipt_id, state, saved_digest = _offering("accept_signal", json.dumps(receipt), text)
     if receipt_id is None:
         raise Invalid("workspace", f"there is no workspace named {workspace!r}")
@@ -75,8 +77,6 @@ def accept_signal(
             "A signal with this idempotency key was already accepted with another payload.",
             receipt_id=receipt_id,
         )
-    if receipt_id != new:
-        SIGNALS.add("duplicate")
     return Accepted(receipt_id, state, duplicate=receipt_id != new)
 
 

@@ -1,6 +1,7 @@
--- Accepting a signal. The caller of each function holds the lock on the correlation: see signals.py.
+-- Accepting a signal. See signals.py for the callers.
 
--- Gives the oldest receipt to the oldest wait. o_consumed is that receipt, and o_woken the run, if it was parked.
+-- Gives the oldest receipt to the oldest wait, under the lock on their correlation.
+-- o_consumed is that receipt, and o_woken the run, if it was parked.
 -- If the wait has just ended, the next is another run's, and no transition locks two: then o_deferred is the
 -- receipt, for which the deadline p_offer was armed.
 CREATE OR REPLACE FUNCTION @offer_signal(
@@ -41,6 +42,7 @@ DECLARE
     new bide_receipt := json_populate_record(NULL::bide_receipt, p_receipt);
     consumed uuid;
 BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(new.workspace_id || ' ' || new.correlation, 0));  -- as _lock
     INSERT INTO bide_receipt (
         id, workspace_id, correlation, idempotency_key, payload, digest, state, sender, accepted_at
     )
@@ -56,5 +58,6 @@ BEGIN
     ELSE
         SELECT id, state, digest INTO o_id, o_state, o_digest FROM bide_receipt
         WHERE (workspace_id, correlation, idempotency_key) = (new.workspace_id, new.correlation, new.idempotency_key);
+        PERFORM @count('bide_signals', 'duplicate', 1) WHERE o_digest = new.digest;
     END IF;
 END $$;

@@ -17,6 +17,7 @@ from recovery.deadlines import broker
 from recovery.draining import draining
 from recovery.runs.activation import activate
 from recovery.runs.hot import WAKE
+from recovery.transactions import persistently
 
 STINT_SECONDS = 5
 _LOOKS_A_SECOND = 20
@@ -24,7 +25,8 @@ _ANY = str(UUID(int=0))  # the key and the token of a message that names no row
 
 
 def take_turns(key: str, token: str) -> bool:
-    turn, until = take_turn(), time.monotonic() + STINT_SECONDS
+    connection.health_check_done = True  # the claim is check enough, and is made again on a new connection
+    turn, until = persistently(take_turn), time.monotonic() + STINT_SECONDS
     if turn is None:
         return key == _ANY
     if turn.more:

@@ -9,10 +9,8 @@ import statistics
 import sys
 import time
 
-import psutil
-
 from tests.benchmarks.filling import copy_run, settle
-from tests.benchmarks.rig import report, rig, spread
+from tests.benchmarks.rig import megabytes, report, rig, spread
 from tests.support.ledger import eventually
 
 LARGE = int(sys.argv[1]) if sys.argv[1:] else 50_000
@@ -43,10 +41,10 @@ def burst(cluster, side, count):
     cluster.sql(BRING_FORWARD, due)
     assert time.time() < due
     while side.unfinished():
-        most = max(most, *(psutil.Process(worker.pid).memory_info().rss for worker in side.workers))
+        most = max(most, *map(megabytes, side.workers))
         time.sleep(0.2)
     ((last,),) = cluster.sql("SELECT max(finished_at) FROM bide_run")
-    return count / (last.timestamp() - due), most / 2**20
+    return count / (last.timestamp() - due), most
 
 
 with rig() as cluster:

@@ -17,7 +17,7 @@ import psycopg
 from django.db import connection
 
 from tests.benchmarks.filling import copy_run, settle
-from tests.benchmarks.rig import compare, report, rig
+from tests.benchmarks.rig import compare, megabytes, report, rig
 from tests.support.ledger import eventually
 
 MANY = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
@@ -28,12 +28,12 @@ COUNT = """SELECT datname, sum(calls)::int FROM pg_stat_statements JOIN pg_datab
            WHERE query !~ 'pg_stat_statements' GROUP BY 1"""
 
 
-def mean(side, read):
-    return statistics.mean(read(psutil.Process(worker.pid)) for worker in side.workers)
-
-
 def memory(side):
-    return mean(side, lambda process: process.memory_info().rss / 2**20)
+    return statistics.mean(map(megabytes, side.workers))
+
+
+def threads(side):
+    return f"{statistics.mean(psutil.Process(worker.pid).num_threads() for worker in side.workers):.0f}"
 
 
 def rate(side, runs=1000):
@@ -74,10 +74,7 @@ def beside_dbos(cluster, ours):
     compare(
         f"MB more in a worker, {FEW:,} parked", {side.name: [memory(side) - empty[side]] for side in empty}
     )
-    report(
-        "  threads, in that order",
-        ", ".join(f"{mean(side, psutil.Process.num_threads):.0f}" for side in empty),
-    )
+    report("  threads, in that order", ", ".join(map(threads, empty)))
     sides["dbos"].close()
     for worker in sides["dbos"].workers:
         worker.kill()

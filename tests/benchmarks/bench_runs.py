@@ -17,6 +17,7 @@ from tests.benchmarks.sides import every_side
 
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 5
 RUNS = 1000
+DBOS_AT_ONCE = 32  # in each worker: it was faster so than with 8, or with no limit
 TARGETS = {"one by one": 1.5, "in bulk": 2}
 
 
@@ -38,7 +39,7 @@ def measure(side, manner, runs):
         return runs / (time.perf_counter() - began), (processor_seconds() - spent) * 1000 / runs
 
 
-with rig() as cluster, every_side(cluster) as sides:
+with rig() as cluster, every_side(cluster, at_once=DBOS_AT_ONCE) as sides:
     from tests.benchmarks.sides.floor import Floor
 
     sides.append(Floor(cluster))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import django
+import psutil
 from django.core.management import call_command
 
 from bide._local.services import temporary_postgres, temporary_redis
@@ -46,7 +47,15 @@ def p99(values):
     return statistics.quantiles(values, n=100, method="inclusive")[98]
 
 
+def megabytes(process):
+    """Resident, less the pages of files, which the system drops and reads again as it likes."""
+    memory = psutil.Process(process.pid).memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+
+
 def spread(values, digits=0):
+    if len(values) == 1:
+        return f"{values[0]:,.{digits}f}"
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 

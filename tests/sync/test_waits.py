@@ -127,3 +127,23 @@ def test_a_search_that_loses_its_connection_does_not_fail_the_run(transactional_
     monkeypatch.setattr(sync.flows, "search_workspace", cut_once)
     run = flows.start(as_flow(lambda: [hit.path for hit in bide.search("needle")]))
     assert (run.status, run.result, cuts) == ("succeeded", ["a"], [])
+
+
+@pytest.mark.parametrize("refusal", [bide.NotFound, bide.Forbidden])
+def test_a_refusal_that_the_flow_caught_is_the_same_on_replay(origin, track, flows, refusal):
+    @as_flow
+    def catching() -> str:
+        try:
+            outcome = bide.indexed("handbook")
+        except refusal:
+            outcome = "refused"
+        bide.sleep("1m")
+        return outcome
+
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(refusal is bide.NotFound)
+    run = flows.start(catching)
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(True)
+    origin.commit({"a": "text"})
+    track(origin)
+    flows.advance("1m")
+    assert run.result == "refused"

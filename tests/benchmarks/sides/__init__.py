@@ -9,6 +9,7 @@ pay(n)           one effect, which notes that it began and then hangs
 
 import time
 from contextlib import contextmanager
+from functools import partial
 
 from tests.support.ledger import eventually, ledger
 
@@ -65,7 +66,7 @@ class Side:
 
 
 @contextmanager
-def every_side(cluster):
+def every_side(cluster, **dbos_options):
     """Bide, DBOS and, where it is installed, Temporal. All are at rest."""
     from tests.benchmarks.sides.bide_side import Bide
     from tests.benchmarks.sides.dbos_side import Dbos
@@ -75,7 +76,7 @@ def every_side(cluster):
         print("Temporal is skipped: put `temporal` on PATH (conda-forge has it as temporalio-cli).")
     sides = []
     try:
-        for kind in (Bide, Dbos, Temporal) if CLI.candidates() else (Bide, Dbos):
+        for kind in [Bide, partial(Dbos, **dbos_options), *[Temporal for _ in CLI.candidates()[:1]]]:
             sides.append(kind(cluster))
             sides[-1].rest()
         yield sides

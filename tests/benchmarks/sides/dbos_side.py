@@ -1,4 +1,6 @@
-"""DBOS in a database of its own on the same server, with one queue and no limit on concurrency."""
+"""DBOS in a database of its own on the same server, with one queue."""
+
+import logging
 
 import sqlalchemy
 from dbos import DBOSClient
@@ -9,17 +11,19 @@ from tests.benchmarks.sides import Side
 class Dbos(Side):
     name = "DBOS"
 
-    def __init__(self, cluster, poll_seconds=0.05):
+    def __init__(self, cluster, poll_seconds=0.05, at_once=0):
         """Its default is to poll once a second, which would be much of a short round."""
         cluster.sql("CREATE DATABASE dbos")
         address = cluster.database_url.rpartition("/")[0].removeprefix("postgres")
-        self.url, self.poll_seconds = f"postgresql{address}/dbos", poll_seconds
+        self.url = f"postgresql{address}/dbos"
+        self.environment = {"PEER_URL": self.url, "POLL_SECONDS": poll_seconds, "AT_ONCE": at_once}
         super().__init__(cluster)
+        logging.getLogger("dbos").disabled = True
         self.client = DBOSClient(system_database_url=self.url, application_name="bench")
         self.engine = sqlalchemy.create_engine(f"postgresql+psycopg{address}/dbos")
 
     def spawn(self, n):
-        return self.spawn_module("dbos_worker", PEER_URL=self.url, EXECUTOR=n, POLL_SECONDS=self.poll_seconds)
+        return self.spawn_module("dbos_worker", EXECUTOR=n, **self.environment)
 
     def _options(self, flow, n):
         named = {"workflow_id": f"go-{n}"} if flow == "listen" else {}

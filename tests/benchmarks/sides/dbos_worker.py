@@ -55,6 +55,10 @@ if __name__ == "__main__":
         }
     )
     DBOS.launch()
-    DBOS.register_queue("bench", polling_interval_sec=float(os.environ["POLL_SECONDS"]))
+    # A workflow that waits keeps its place in the queue, so only short ones can be limited.
+    limit = int(os.environ["AT_ONCE"]) or None
+    DBOS.register_queue(
+        "bench", worker_concurrency=limit, polling_interval_sec=float(os.environ["POLL_SECONDS"])
+    )
     print("ready", flush=True)
     threading.Event().wait()

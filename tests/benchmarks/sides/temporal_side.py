@@ -15,7 +15,7 @@ CLI = Program("Temporal", "temporal", (), conda="temporalio-cli", apt="", brew="
 
 class Temporal(Side):
     name = "Temporal dev"
-    share = 0.1
+    share = 0.06
 
     def __init__(self, cluster):
         port, binary = free_port(), CLI.candidates()[0]
