@@ -34,7 +34,7 @@ class Unfinished(Exception):
 
 def lost_connection(error: Exception) -> bool:
     """PostgreSQL went away or ended the session, which says nothing about the repository."""
-    state = getattr(error.__cause__, "sqlstate", None) or "08"
+    state: str = getattr(error.__cause__, "sqlstate", None) or "08"
     return isinstance(error, OperationalError | InterfaceError) and state.startswith(("08", "57P"))
 
 
