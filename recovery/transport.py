@@ -8,13 +8,27 @@ from kombu.transport import redis as base
 
 
 class QoS(base.QoS):
+    """On a closed connection kombu raises AttributeError in each of these, and the worker exits.
+
+    The messages stay in Redis's own list of unacknowledged ones, and the watch sends Bide's again anyway.
+    """
+
+    def _is_open(self) -> bool:
+        return self.channel.connection is not None and self.channel.connection.client is not None
+
     def restore_unacked(self, client: Any = None) -> None:
-        # On a closed connection kombu raises AttributeError here, and the worker exits. The messages
-        # stay in Redis's own list of unacknowledged ones, and the watch sends Bide's again anyway.
-        if self.channel.connection is not None and self.channel.connection.client is not None:
+        if self._is_open():
             super().restore_unacked(client)
         elif self._delivered:
             self._delivered.clear()
+
+    def ack(self, delivery_tag: Any) -> None:
+        if self._is_open():
+            super().ack(delivery_tag)
+
+    def reject(self, delivery_tag: Any, requeue: bool = False) -> None:
+        if self._is_open():
+            super().reject(delivery_tag, requeue)
 
 
 class Channel(base.Channel):
