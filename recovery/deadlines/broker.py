@@ -144,10 +144,14 @@ def send_crowded(queue: str, end: datetime) -> bool:
     return attempt(lambda: _publish(CROWDED, [queue, end.isoformat()], queue), insist=True)
 
 
-def others_wait(queue: str) -> bool:
-    """Whether a message waits in another queue that this worker serves, its host project's included."""
-    others = [name for name in _app().amqp.queues.consume_from if name != queue]
+def any_waiting(queues: list[str]) -> bool:
+    """Whether a message waits in one of these. False if Redis is away."""
     found: list[Any] = []
-    if others:
-        attempt(lambda: found.append(client().exists(*map(_list, others))))
+    if queues:
+        attempt(lambda: found.append(client().exists(*map(_list, queues))))
     return any(found)
+
+
+def served() -> list[str]:
+    """This worker's queues, its host project's included."""
+    return list(_app().amqp.queues.consume_from)

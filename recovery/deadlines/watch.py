@@ -29,6 +29,7 @@ DOORBELL_LOCK = 0x62696465  # "bide"
 APPLICATION = "bide watch:"
 AWAKE_SECONDS = 5  # how long the trigger keeps a session quiet after it rings
 LOOK_SECONDS = 1
+RECHECK_SECONDS = 3
 SLOWEST_REARM_SECONDS = 30
 _KEEPALIVES = {"keepalives": 1, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
 
@@ -39,7 +40,7 @@ class _Sent:
 
     before: datetime
     pause: float
-    again_at: float
+    at: float
 
 
 def connect(application_name: str) -> psycopg.Connection[Any]:
@@ -131,11 +132,14 @@ class Watch(threading.Thread):
         if look_at > now:
             return (look_at - now).total_seconds()
         last = self._sent.get(queue)
-        if last and clock < last.again_at:
-            return last.again_at - clock
+        # Backing off keeps rearms from piling up. In an empty queue the last was taken, or else lost.
+        if last and clock >= last.at + LOOK_SECONDS and not broker.any_waiting([queue]):
+            last = None
+        if last and clock < last.at + last.pause:
+            return min(last.at + last.pause - clock, RECHECK_SECONDS)
         if not broker.send_rearm(queue, now):
             self._sent.pop(queue, None)  # nobody was asked, so there is nothing to back off from
             return LOOK_SECONDS
         pause = min(last.pause * 2, SLOWEST_REARM_SECONDS) if last else LOOK_SECONDS
-        self._sent[queue] = _Sent(now, pause, clock + pause)
-        return pause
+        self._sent[queue] = _Sent(now, pause, clock)
+        return min(pause, RECHECK_SECONDS)

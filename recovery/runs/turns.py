@@ -59,7 +59,7 @@ def _wanted_elsewhere() -> bool:
 
 @lru_cache(maxsize=1)
 def _others_wait(moment: int) -> bool:
-    return broker.others_wait(WAKE.queue)
+    return broker.any_waiting([queue for queue in broker.served() if queue != WAKE.queue])
 
 
 WAKE.shortcut = take_turns

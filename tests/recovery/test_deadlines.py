@@ -1,6 +1,8 @@
 import os
 import signal
 from datetime import timedelta
+from itertools import pairwise
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -100,14 +102,22 @@ def test_a_rearm_takes_turns_between_workspaces_and_sends_nothing_twice(db, sent
     Deadline.objects.all().delete()
 
 
-def test_rearms_back_off_while_a_queue_does_not_answer(sent, monkeypatch):
-    clock, minder = [0.0], watch.Watch()
-    monkeypatch.setattr(watch.time, "monotonic", lambda: clock[0])
-    pauses = []
-    for _ in range(7):
-        pauses.append(minder._mind("io", timezone.now() - timedelta(hours=1)))
-        clock[0] += pauses[-1]
-    assert (pauses, len(sent)) == ([1, 2, 4, 8, 16, 30, 30], 7)
+def test_rearms_back_off_while_a_queue_does_not_answer_until_it_is_emptied(cluster, monkeypatch):
+    clock, minder, times = [0.0], watch.Watch(), []
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def until_the_next_rearm():
+        waiting = cluster.redis_client().llen("io")
+        while cluster.redis_client().llen("io") == waiting:
+            now = clock[0]
+            clock[0] += minder._mind("io", timezone.now() - timedelta(hours=1))
+        times.append(now)
+
+    for _ in range(8):
+        until_the_next_rearm()
+    cluster.flush_redis()
+    until_the_next_rearm()
+    assert [later - earlier for earlier, later in pairwise(times)] == [1, 2, 4, 8, 16, 30, 30, 3]
 
 
 def test_the_doorbell_rings_once_for_a_busy_session_and_not_for_a_rollback(cluster):
