@@ -23,6 +23,12 @@ hypothesis.load_profile("seeded")
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest tests bring their own database, so pytest-django would leave them to run last, alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_short.py", "test_up.py"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every collection would walk all that the test modules imported
 

@@ -25,7 +25,8 @@ _ANY = str(UUID(int=0))  # the key and the token of a message that names no row
 
 
 def take_turns(key: str, token: str) -> bool:
-    connection.health_check_done = True  # the claim is check enough, and is made again on a new connection
+    # The claim is check enough: if it fails, it is made again on a new connection.
+    connection.health_check_done = True  # type: ignore[attr-defined]
     turn, until = persistently(take_turn), time.monotonic() + STINT_SECONDS
     if turn is None:
         return key == _ANY

@@ -56,7 +56,8 @@ def test_a_sigterm_during_each_stage_of_preparation_gives_bootstrap_incomplete(
 
     with Harness() as flows:
         flows.advance("2s")
-        eventually(lambda: len(list(folder.glob("*/exit.json"))) == len(STAGES))
+        # On a slow machine the first have ended and been cleared away by now.
+        eventually(lambda: all((root / "exit.json").exists() for root in folder.iterdir()))
         flows.advance("16s")
     assert Run.objects.filter(status="succeeded").count() == len(STAGES)
     assert sorted(starts()) == sorted(f"start {stage} staged" for stage in STAGES)
