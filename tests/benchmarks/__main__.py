@@ -9,9 +9,10 @@ from tests.benchmarks import chart
 from tests.benchmarks.rig import RESULTS
 
 CORE = ["runs", "latency", "parked", "scaling", "burst", "takeover"]
+ALIASES = {"timers": "latency", "idle": "parked"}
 
 known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-chosen = known if sys.argv[1:] == ["all"] else sys.argv[1:] or CORE
+chosen = known if sys.argv[1:] == ["all"] else [ALIASES.get(name, name) for name in sys.argv[1:]] or CORE
 if unknown := set(chosen) - set(known):
     sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from {', '.join(known)}.")
 

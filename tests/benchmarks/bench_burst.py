@@ -2,7 +2,7 @@
 
 One run is parked on a timer and copied in SQL. Two workers then resume them all, and each takes one step.
 The rate runs from the first timer's time to the last finish. The ordinary rate is that of the small burst,
-measured before and after. Memory is the highest resident set of a worker, read five times a second.
+measured before and after. Memory is the most that a worker holds, read five times a second.
 """
 
 import statistics

@@ -15,7 +15,7 @@ from tests.benchmarks.rig import compare, p99, report, rig
 from tests.benchmarks.sides import every_side, take_lateness
 from tests.support.ledger import eventually
 
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 5
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 _numbers = itertools.count()
 
 

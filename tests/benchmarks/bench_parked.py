@@ -1,6 +1,6 @@
 """What parked runs cost: SQL and memory in idle workers, and the speed of other runs.
 
-Each side has two workers, and DBOS polls at its default rate here. Memory is a worker's resident set, read
+Each side has two workers, and DBOS polls at its default rate here. A worker's memory is read
 after 1,000 runs have finished and again with runs parked on a 30-day timer. pg_stat_statements counts
 every statement in each side's database during one idle minute.
 
