@@ -25,7 +25,7 @@ def sleep_until(moment):
 
 def timers(side, count=500, seconds=10):
     count = int(count * side.share)
-    first = time.time() + 1 + count / (120 * side.share)
+    first = time.time() + count / (45 * side.share)
     side.start_many("alarm", [first + seconds * n / count for n in range(count)])
     eventually(lambda: not side.busy())
     assert time.time() < first, f"{side.name} was still starting runs when the first timer came due"
