@@ -31,7 +31,7 @@ with rig() as cluster:
     for workers in SIZES * ROUNDS:
         rates[f"Bide, {workers}"].append(rate(cluster, side, workers))
 
-one, *more = compare("Runs a second that wait on I/O, by workers", rates).values()
+one, *more = compare("Runs a second of 100 ms steps, by workers", rates).values()
 for workers, found in zip(SIZES[1:], more, strict=True):
     share = found / (one * workers)
     report(f"  {workers} workers, of linear", f"{share:.0%}", "at least 80%", share >= 0.8)
