@@ -17,10 +17,10 @@ def announce(subject: object) -> None:
     transaction.on_commit(lambda: broker.attempt(lambda: broker.client().publish(f"bide:{subject}", "")))
 
 
-def wait_until(done: Callable[[], bool], subject: object, seconds: float | None) -> bool:
+def wait_until(done: Callable[[], bool], subject: object, seconds: float) -> bool:
     if done():
         return True
-    give_up = time.monotonic() + (float("inf") if seconds is None else seconds)
+    give_up = time.monotonic() + seconds
     with closing(broker.client().pubsub()) as listener:
         # The confirmation is the first message, so the row is read again once the hint cannot be missed.
         listening = broker.attempt(lambda: listener.subscribe(f"bide:{subject}"))

@@ -138,12 +138,12 @@ def _waits(calls: list[Call], pages: dict[UUID, Model]) -> Table:
 
 def _receipts(request: HttpRequest, run: Run) -> Table:
     found, note = _latest(Receipt.objects.filter(wait__run=run).select_related("wait").defer("wait__result"))
-    rows = [
-        [link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, payload]
-        for r in found
-        for reads in [readers.may_read_answer(request.user, r.wait)]
-        for payload in [code(r.payload, _PREVIEW) if reads else readers.WITHHELD]
-    ]
+
+    def payload(receipt: Receipt) -> str:
+        reads = readers.may_read_answer(request.user, receipt.wait)
+        return code(receipt.payload, _PREVIEW) if reads else readers.WITHHELD
+
+    rows = [[link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, payload(r)] for r in found]
     return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)
 
 
