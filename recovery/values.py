@@ -43,6 +43,12 @@ class Codec:
             check_depth(json.loads(data), field)  # models hide their depth from the first look
         return data.decode()
 
+    def encode_result(self, value: Any) -> tuple[str, list[str]]:
+        """The text of a result whose work is done, and a warning for each way in which saving changed it."""
+        text = self.encode(value, "result")
+        self.decode(text, "result")
+        return text, []
+
     def decode(self, text: str, field: str) -> Any:
         try:
             return self._adapter.validate_json(f"[{text}]", by_name=True)[0]

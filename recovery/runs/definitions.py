@@ -3,21 +3,19 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Generic, NotRequired, ParamSpec, Protocol, TypeVar, get_type_hints, overload
-
-from pydantic import PydanticUserError, with_config
-from typing_extensions import TypedDict
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from recovery.durations import Duration, parse_duration
 from recovery.errors import Invalid, Misuse
 from recovery.retry import Retry
+from recovery.runs.annotations import Annotated
 from recovery.runs.context import current_branch, in_flow
 from recovery.runs.limits import Limit
-from recovery.values import Codec, canonical, checked_text
+from recovery.values import canonical
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,52 +24,6 @@ FLOWS: dict[str, "Flow[..., Any]"] = {}
 # These two are by full name. A compensation may name any of the first, and tools are only in the second.
 STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}  # with the function that a flow calls
 EFFECT_STEPS: dict[str, "Effect"] = {}
-
-
-class Annotated:
-    """A function whose values are saved through its annotations, which are read at first use."""
-
-    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
-        if not callable(function):
-            raise Misuse("Give a decorator's options by keyword, as in @bide.step(retries=3).")
-        self.function = function
-        self.name = checked_text(name or function.__name__, "name", 200)
-        self.signature = inspect.signature(function)
-
-    def _codec(self, choose: Callable[[dict[str, Any]], Any]) -> Codec:
-        try:
-            return Codec(choose(get_type_hints(self.function, include_extras=True)))
-        except (NameError, PydanticUserError) as error:
-            cause = str(error).partition(". ")[0]
-            raise Misuse(f"The annotations of {self.name} do not describe saveable data: {cause}") from None
-
-    @functools.cached_property
-    def result(self) -> Codec:
-        return self._codec(lambda hints: hints.get("return", Any))
-
-    @functools.cached_property
-    def input(self) -> Codec:
-        return self._codec(self._input_type)
-
-    def _input_type(self, hints: dict[str, Any]) -> Any:
-        named = {n: p for n, p in self.signature.parameters.items() if p.kind != p.VAR_KEYWORD}
-        fields = {
-            name: hints.get(name, Any) if given.default is given.empty else NotRequired[hints.get(name, Any)]
-            for name, given in named.items()
-        }
-        return with_config(
-            extra="forbid" if len(named) == len(self.signature.parameters) else "allow",
-            ser_json_inf_nan="constants",
-            ser_json_bytes="base64",
-            val_json_bytes="base64",
-        )(TypedDict(self.name, fields))  # type: ignore[operator]
-
-    def encode_input(self, input: Mapping[str, Any] | None) -> str:
-        if not isinstance(input, Mapping | None):
-            raise Invalid("input", f"give {self.name} its arguments by name, as in {{'order': 'A-17'}}")
-        text = self.input.encode(dict(input or {}), "input")
-        self.input.decode(text, "input")  # what cannot be read back is refused now, not by a worker
-        return text
 
 
 class Flow(Annotated, Generic[P, T]):

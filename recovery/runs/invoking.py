@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from dataclasses import dataclass
 from datetime import timedelta
@@ -27,6 +27,7 @@ class Outcome:
     error: BaseException | None = None
     hopeless: bool = False  # another attempt would end the same way
     left_running: bool = False  # it overran, and its thread goes on
+    warnings: Sequence[str] = ()  # how saving changed the result
 
 
 def invoke(
@@ -86,11 +87,10 @@ def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: ti
             raise  # the pool is ending this process
         return Outcome(error=error, hopeless=isinstance(error, Misuse))
     try:
-        result = codec.encode(value, "result")
-        codec.decode(result, "result")
+        result, changes = codec.encode_result(value)
     except Exception as error:  # a validator of the user's may raise anything
         return Outcome(error=error, hopeless=True)
-    return Outcome(result)
+    return Outcome(result, warnings=changes)
 
 
 async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> Any:
