@@ -19,16 +19,20 @@ class Booking(BaseModel):
     pay_by: date = Field(title="Pay by")
     capitalise: bool = Field(False, title="Record as a fixed asset")
 
+    @property
+    def total(self) -> Decimal:
+        return sum((share.amount for share in self.shares), Decimal(0))
+
 
 @bide.effect
 def place_order(item: str, booking: Booking) -> str:
-    return (
-        f"ordered {item} for {sum(share.amount for share in booking.shares)} EUR, to pay by {booking.pay_by}"
-    )
+    return f"ordered {item} for {booking.total} EUR, to pay by {booking.pay_by}"
 
 
 @bide.flow
 def purchase(item: str, amount: Decimal, auditor: str = "auditor@example.com") -> str:
+    if amount <= 0 or amount != round(amount, 2):  # no budget lines could add up to it
+        raise ValueError("The amount must be above zero, in whole cents.")
     title = f"Buy {item} for {amount} EUR?"
     manager = bide.ask(
         title, to="group:managers", remind="every 4h", escalate={"1d": "group:finance"}, timeout="5d"
@@ -36,20 +40,26 @@ def purchase(item: str, amount: Decimal, auditor: str = "auditor@example.com") -
     if not manager:
         return manager.outcome
 
-    finance = bide.ask(
-        f"Book {item} for {amount} EUR",
-        to="group:finance",
-        details=f"**{manager.by}** approved this purchase. Split it over the budgets that will pay.",
-        form=Booking,
-        priority="high",
-        due="1 day",
-        remind=["4h", "every 1 day"],
-        escalate={"2 days": "group:managers"},
-        timeout="1 week",
-        business_hours="Europe/Berlin",
-    )
-    if not finance:
-        return finance.outcome
+    advice = "Split it over the budgets that will pay."
+    while True:
+        finance = bide.ask(
+            f"Book {item} for {amount} EUR",
+            to="group:finance",
+            details=f"**{manager.by}** approved this purchase. {advice}",
+            form=Booking,
+            priority="high",
+            due="1 day",
+            remind=["4h", "every 1 day"],
+            escalate={"2 days": "group:managers"},
+            timeout="1 week",
+            business_hours="Europe/Berlin",
+        )
+        if not finance:
+            return finance.outcome
+        # The form cannot know what the manager approved, so the flow compares the two.
+        if finance.values.total == amount:
+            break
+        advice = f"The budget lines came to {finance.values.total} EUR. They must add up to {amount} EUR."
 
     lines = "\n".join(f"| {share.cost_centre} | {share.amount} |" for share in finance.values.shares)
     audit = bide.ask(

@@ -39,6 +39,23 @@ def test_those_that_ask_open_a_task(demo):
     assert [len(demo(name).tasks) for name in ("refund", "purchase", "goodwill")] == [1, 1, 1]
 
 
+def test_a_purchase_is_ordered_only_for_the_amount_that_was_approved(demo, flows):
+    def book(*amounts):
+        shares = [{"cost_centre": "Marketing", "amount": amount} for amount in amounts]
+        flows.approve(run.task, values={"shares": shares, "pay_by": "2040-03-01"})
+
+    run = demo("purchase")
+    flows.approve(run.task)
+    for wrong in ("48000", "480"):
+        book(wrong)
+        assert run.task.title == "Book 12 desks for 4800 EUR"
+        assert f"came to {wrong} EUR" in run.task.details
+    book("4000", "800.00")
+    flows.approve(run.task)
+    assert run.result == "ordered 12 desks for 4800.00 EUR, to pay by 2040-03-01"
+    assert flows.start("purchase", {"item": "a pin", "amount": "0.001"}).status == "failed"
+
+
 def test_those_that_wait(demo, flows):
     payment, party, count = map(demo, ("await_payment", "party", "visitor_count"))
     flows.signal("paid:A-17", "a card")
