@@ -8,9 +8,10 @@ from django.contrib.auth.models import Group, User
 from django.forms import ModelForm, ValidationError
 from django_celery_beat import models as beat
 from unfold import forms
-from unfold.admin import ModelAdmin, TabularInline
+from unfold.admin import TabularInline
 
 from config.oidc import PROVIDER
+from recovery.admin.restoration import UnrestoredAdmin
 from recovery.models import Membership
 
 admin.site.unregister([User, Group])
@@ -45,7 +46,7 @@ class Memberships(TabularInline):
 
 
 @admin.register(User)
-class UserAdmin(stock.UserAdmin, ModelAdmin):  # type: ignore[type-arg, misc]
+class UserAdmin(stock.UserAdmin, UnrestoredAdmin):  # type: ignore[type-arg, misc]
     form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
@@ -53,5 +54,5 @@ class UserAdmin(stock.UserAdmin, ModelAdmin):  # type: ignore[type-arg, misc]
 
 
 @admin.register(Group)
-class GroupAdmin(stock.GroupAdmin, ModelAdmin):  # type: ignore[misc]
+class GroupAdmin(stock.GroupAdmin, UnrestoredAdmin):  # type: ignore[misc]
     pass

@@ -4,13 +4,13 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
-from unfold.admin import ModelAdmin
 
 from humantasks import listing, monitoring, notices
 from humantasks.models import SlackAccount, Task
 from humantasks.people import may_read, unanswerable
 from recovery.admin.base import StateAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
+from recovery.admin.restoration import UnrestoredAdmin
 
 
 class Attention(admin.SimpleListFilter):
@@ -59,7 +59,7 @@ class TaskAdmin(StateAdmin):
 
 
 @admin.register(SlackAccount)
-class SlackAccountAdmin(ModelAdmin):
+class SlackAccountAdmin(UnrestoredAdmin):
     """Under Django's own permissions, as users are: whoever edits this can answer as anyone."""
 
     list_display = ["user", "member_id"]

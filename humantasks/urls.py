@@ -1,11 +1,12 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from humantasks.pages import inbox, task
+from humantasks.pages import bulk, inbox, task
 
 app_name = "inbox"
 urlpatterns = [
     path("", inbox.inbox, name="list"),
+    path("confirm/", bulk.confirm, name="confirm"),
     path("<uuid:id>/", task.task, name="task"),
     path("<uuid:id>/draft/", task.draft, name="draft"),
     path(

@@ -1,22 +1,17 @@
-"""The lists of the inbox, and bulk decisions."""
+"""The lists of the inbox."""
 
-from contextlib import suppress
-
-from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.template.defaultfilters import pluralize, truncatechars
 from django.views.decorators.cache import never_cache
 
-from humantasks import listing, notices, transitions
+from humantasks import listing, notices
 from humantasks.kinds import is_one_click
 from humantasks.models import Task
+from humantasks.pages import bulk
 from humantasks.people import unanswerable
 from recovery.access import User, workspaces
-from recovery.errors import BideError, NotFound
-from recovery.ids import parse_id
 from recovery.models import Role
 
 PAGE_SIZE = 50
@@ -44,7 +39,7 @@ def _shown(user: User, tab: str) -> QuerySet[Task]:
 @login_required(login_url="inbox:login")
 def inbox(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        _decide_many(request)
+        bulk.decide(request)
         return redirect(request.get_full_path())
     asked = request.GET
     tab = asked["show"] if asked.get("show") in TABS else "todo"
@@ -58,12 +53,14 @@ def inbox(request: HttpRequest) -> HttpResponse:
     )
     page = found[:PAGE_SIZE]
     stuck, failed = set(unanswerable(page)), notices.undelivered(page)
+    undecided = bulk.take_undecided(request)
     rows = [
         {
             "task": task,
             "stuck": task in stuck,
             "undelivered": task.id in failed,
             "bulk": task.is_open and is_one_click(task),
+            "ticked": str(task.id) in undecided["ids"],
         }
         for task in page
     ]
@@ -75,25 +72,8 @@ def inbox(request: HttpRequest) -> HttpResponse:
         "words": asked.get("q", ""),
         "rows": rows,
         "bulk": any(row["bulk"] for row in rows),
+        "comment": undecided["comment"] if any(row["ticked"] for row in rows) else "",
         "previous": number - 1 if number > 1 else None,
         "next": number + 1 if len(found) > PAGE_SIZE else None,
     }
     return render(request, "bide/inbox/list.html", context)
-
-
-def _decide_many(request: HttpRequest) -> None:
-    ids = []
-    for given in request.POST.getlist("task")[:PAGE_SIZE]:
-        with suppress(NotFound):
-            ids.append(parse_id(given, "task"))
-    user, outcome, done = request.user, request.POST.get("outcome", ""), 0
-    for task in Task.objects.filter(id__in=ids, workspace_id__in=workspaces(user)).order_by("id"):
-        try:
-            transitions.click(task, user, outcome, request.POST.get("comment", "").strip())
-            done += 1
-        except BideError as error:
-            messages.error(request, f"“{truncatechars(task.title, 60)}” was not {outcome[:8]}. {error}")
-    if done:
-        messages.success(request, f"You {outcome} {done} task{pluralize(done)}.")
-    elif not ids:
-        messages.error(request, "Tick the tasks to decide first.")

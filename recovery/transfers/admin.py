@@ -7,11 +7,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
-from unfold.admin import ModelAdmin
 
 from recovery.access import Caller
 from recovery.admin.base import Operation, StateAdmin, administered
 from recovery.admin.pages import TONES, Facts, Section, Summary, Table, badge, link, page_url, value
+from recovery.admin.restoration import UnrestoredAdmin
 from recovery.errors import BideError
 from recovery.ids import new_id
 from recovery.models import Evidence, Role
@@ -158,7 +158,7 @@ class PublicationAdmin(StateAdmin):
 
 
 @admin.register(Conversation)
-class ConversationAdmin(ModelAdmin):
+class ConversationAdmin(UnrestoredAdmin):
     """For superusers: whoever links a chat to a user can answer as that user, in every workspace."""
 
     list_display = ["__str__", "email", "user", "installed", "trouble", "seen_at"]

@@ -128,6 +128,12 @@ def test_the_inbox_works_by_keyboard_and_shows_local_times(web, flows, asking, c
             page.keyboard.press("Tab")
         with page.expect_navigation():
             page.keyboard.press("Enter")
+        check(page, "confirm")
+        page.get_by_label("Comment").press("Enter")  # decides nothing
+        page.keyboard.press("Tab")
+        expect(page.get_by_role("button", name="Reject 2 tasks")).to_be_focused()
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
         expect(page.get_by_text("You rejected 2 tasks.")).to_be_visible()
         page.keyboard.press("/")
         expect(page.get_by_label("Search titles")).to_be_focused()

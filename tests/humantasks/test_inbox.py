@@ -1,6 +1,10 @@
+import re
+
 import pytest
 
+from humantasks.models import Task
 from humantasks.pages import inbox
+from recovery.models import Workspace
 from tests.humantasks.helpers import YES, signed_in, trail
 from tests.support.api import person
 
@@ -59,6 +63,50 @@ def test_a_bulk_decision_reports_each_task_that_it_could_not_decide(asking, flow
     assert "“two” was not approved. This task was cancelled" in page
     flows.settle()
     assert [answer.comment for answer in asking.answers] == ["ok", "ok"]
+
+
+def confirmation(browser, tasks, path="/inbox/confirm/", **fields):
+    return browser.post(path, YES | {f"tick-{task.id}": task.id for task in tasks} | fields, follow=True)
+
+
+def test_what_is_confirmed_is_what_is_decided(asking, flows, browser):
+    early, late, kept, unticked = (asking(title).task for title in ("early", "late", "<kept>", "unticked"))
+    flows.reject(early, by="bob")
+    page = confirmation(browser, [early, late, kept], "/inbox/confirm/?sort=due", comment="ok").text
+    assert "<h1>Approve 2 tasks?</h1>" in page and "&lt;kept&gt;" in page
+    assert "“early” is left out. This task was rejected by bob." in page
+    assert titles(browser) == ["late", "<kept>", "unticked"]
+    flows.reject(late, by="cy")
+    form = dict(re.findall(r'name="(outcome|comment)" value="(.*?)"', page))
+    form["task"] = re.findall(r'name="task" value="(.*?)"', page)
+    assert 'action="/inbox/?sort=due"' in page
+    page = browser.post("/inbox/?sort=due", form, follow=True).text
+    assert "You approved 1 task." in page
+    assert "“late” was not approved. This task was rejected by cy." in page
+    assert [(task.id, task.comment) for task in Task.objects.filter(outcome="approved")] == [(kept.id, "ok")]
+    assert Task.objects.get(status="open") == unticked
+
+
+def test_a_confirmation_names_only_what_the_user_could_decide_in_bulk(asking, browser):
+    Workspace.objects.create(name="other")
+    foreign, formed = (
+        asking("foreign", workspace="other").task,
+        asking(form={"type": "object", "properties": {"po": {"type": "string"}}}).task,
+    )
+    page = confirmation(browser, [foreign, formed])
+    assert page.redirect_chain == [("/inbox/", 302)]
+    assert "1 of the ticked tasks no longer exists." in page.text and "foreign" not in page.text
+    assert "It must be answered on its own page." in page.text
+    assert "Tick the tasks" in confirmation(browser, []).text
+
+
+def test_a_task_that_refuses_for_now_keeps_its_tick_and_the_comment(asking, browser):
+    free, claimed = asking("free").task, asking("claimed").task
+    signed_in(person("bob", groups=["finance"])).post(f"/inbox/{claimed.id}/", {"do": "claim"})
+    page = browser.post("/inbox/", YES | {"task": [free.id, claimed.id], "comment": "ok"}, follow=True).text
+    assert "“claimed” was not approved. bob has claimed this task" in page
+    assert f'value="{claimed.id}" checked' in page and 'name="comment" value="ok"' in page
+    assert " checked" not in browser.get("/inbox/").text
 
 
 def test_every_action_has_a_form(asking, browser):

@@ -35,7 +35,7 @@ for (const form of all("form[data-draft]")) {
   addEventListener("pagehide", () => save(true));
 }
 
-const boxes = all(".tasks input[name=task]");
+const boxes = all(".tasks input[type=checkbox]");
 for (const box of all("[data-all]")) {
   box.parentElement.hidden = false;
   box.addEventListener("change", () => boxes.forEach((one) => (one.checked = box.checked)));
