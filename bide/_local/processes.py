@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from bide._local.programs import SetUpError
+from bide._local.programs import SetUpError, Unusable
 
 
 def free_port(preferred: int = 0) -> int:
@@ -45,6 +45,7 @@ class Process:
         self._record = folder / f"{name}.pid"
         self._stop_signal, self._to_terminal, self._options = stop_signal, to_terminal, options
         self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
 
     @property
     def pid(self) -> int:
@@ -58,6 +59,7 @@ class Process:
     def start(self, ready: Callable[[], bool] | None = None) -> None:
         end_leftover(self._record)
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             output = None if self._to_terminal else log
             self._child = subprocess.Popen(
                 self.argv,
@@ -77,9 +79,8 @@ class Process:
         give_up = time.monotonic() + 120
         while not ready():
             if not self.running or time.monotonic() > give_up:
-                raise SetUpError(
-                    f"{self.name} did not start.\n{self.log.read_text(errors='replace')[-2000:]}"
-                )
+                said = self.log.read_bytes()[self._log_start :].decode(errors="replace")[-2000:]
+                raise Unusable(f"{self.name} did not start.\n{said}")
             time.sleep(0.05)
 
     def ask_to_stop(self) -> None:

@@ -1,18 +1,27 @@
 """Finding PostgreSQL and Redis on this machine, and installing them where they are missing."""
 
 import glob
+import itertools
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class SetUpError(Exception):
     """Its message says what to do."""
+
+
+class Unusable(SetUpError):
+    """A program did not start. Another copy of it might."""
 
 
 def is_root() -> bool:
@@ -38,29 +47,51 @@ class Program:
         return home() / "programs" / self.conda
 
     def candidates(self) -> list[Path]:
-        """PATH first, then the newest version."""
-        on_path = shutil.which(self.binary)
+        """Every one on PATH, then the newest version elsewhere."""
+        on_path = [shutil.which(self.binary, path=folder) for folder in os.get_exec_path()]
         elsewhere = [
             found
-            for folder in (*self.folders, str(self.prefix / "bin"))
+            for folder in (*self.folders, glob.escape(str(self.prefix / "bin")))
             for found in sorted(glob.glob(f"{folder}/{self.binary}"), key=_numbers, reverse=True)
+            if os.path.isfile(found)
         ]
-        return [Path(found).resolve() for found in ([on_path] if on_path else []) + elsewhere]
+        return list(dict.fromkeys(_located(Path(found)) for found in on_path + elsewhere if found))
 
     def find(self) -> Path:
-        if not self.candidates():
-            self.install()
-        return self.candidates()[0]
+        return self.first_to(lambda binary: binary)
 
-    def install(self) -> None:
-        print(f"{self.title} is not on this machine. Installing it.", file=sys.stderr)
-        for commands in self._installers():
-            if all(_run(command) for command in commands) and self.candidates():
-                return
+    def first_to(self, start: Callable[[Path], T], *, install: bool = True) -> T:
+        """Call `start` with each candidate until one works, and in the end with a newly installed one."""
+        tried: set[tuple[Path, int]] = set()
+        failures: dict[Path, str] = {}
+        for _ in itertools.chain([None], self._installations(failures) if install else []):
+            for binary in self.candidates():
+                version = binary, binary.stat().st_ctime_ns  # an installer may have replaced it
+                if version in tried:
+                    continue
+                tried.add(version)
+                try:
+                    return start(binary)
+                except Unusable as error:
+                    failures[binary] = str(error).strip()
+                    last_line = failures[binary].rpartition("\n")[2]
+                    print(f"Passing over {binary}: {last_line}", file=sys.stderr)
         advice = (
             f"brew install {self.brew}" if sys.platform == "darwin" else f"sudo apt-get install {self.apt}"
         )
-        raise SetUpError(f"{self.title} could not be installed. Run `{advice}`, then try again.")
+        causes = "".join(f"\n\n{binary}: {why}" for binary, why in failures.items())
+        if not install:
+            raise SetUpError(f"No {self.title} on this machine would start.{causes}")
+        what = f"No {self.title} here starts, and another" if failures else self.title
+        raise SetUpError(f"{what} could not be installed. Run `{advice}`, then try again.{causes}")
+
+    def _installations(self, failures: Collection[Path]) -> Iterator[None]:
+        """Runs one installer after another, and yields after each that succeeds."""
+        state = "does not start" if failures else "is not on this machine"
+        print(f"{self.title} {state}. Installing it.", file=sys.stderr)
+        for commands in self._installers():
+            if all(_run(command) for command in commands):
+                yield
 
     def _installers(self) -> list[list[list[str]]]:
         create = ["create", "-qy", "-p", str(self.prefix), "--override-channels", "-c", "conda-forge"]
@@ -74,6 +105,15 @@ class Program:
             "brew": [["brew", "install", self.brew]],
         }
         return [commands for tool, commands in ways.items() if shutil.which(tool)]
+
+
+def _located(path: Path) -> Path:
+    """Where a link leads, since the program's companions are there, unless that changes its name.
+
+    Some programs act by the name that they are called by: Debian's redis-server links to redis-check-rdb.
+    """
+    target = path.resolve()
+    return target if target.name == path.name else path.parent.resolve() / path.name
 
 
 def _run(command: list[str]) -> bool:

@@ -2,10 +2,12 @@
 
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +19,9 @@ import psycopg
 import redis
 
 from bide._local.processes import Process, free_port, kill_all
-from bide._local.programs import POSTGRES, REDIS, SetUpError, is_root
+from bide._local.programs import POSTGRES, REDIS, SetUpError, Unusable, is_root
+
+OLDEST_POSTGRES = 14  # Django's oldest
 
 
 def _as_owner() -> dict[str, Any]:
@@ -32,37 +36,102 @@ def postgres_can_reach(path: Path) -> bool:
     return subprocess.run(["test", "-x", path], cwd="/", **_as_owner()).returncode == 0
 
 
-class Postgres(Process):
+class Service(Process, ABC):
+    """Its first start chooses among the program's copies. A restart keeps to that one."""
+
+    def __init__(self, name: str, folder: Path, port: int, **options: Any) -> None:
+        super().__init__(name, folder, [], **options)
+        self._port = port
+        self._chosen: Path | None = None
+
+    def start(self, ready: Any = None) -> None:
+        if self._chosen:
+            self._start_with(self._chosen)
+        else:
+            self._chosen = self._choose()
+
+    def _try(self, binary: Path) -> Path:
+        try:
+            self._start_with(binary)
+        except (Unusable, OSError) as error:
+            self.kill()
+            if free_port(self._port) != self._port:  # no other copy would do better
+                raise SetUpError(
+                    f"{self.name} cannot have port {self._port}, which is in use. Try again."
+                ) from None
+            if isinstance(error, OSError) and not _is_about(error, binary):
+                raise
+            raise Unusable(str(error)) from None
+        return binary
+
+    @abstractmethod
+    def _choose(self) -> Path: ...
+
+    @abstractmethod
+    def _start_with(self, binary: Path) -> None: ...
+
+
+def _is_about(error: OSError, binary: Path) -> bool:
+    """Whether a program could not be run, as opposed to trouble with Bide's own folder."""
+    return bool(error.filename) and Path(error.filename).parent == binary.parent
+
+
+class Postgres(Service):
+    programs: Path  # the folder of the copy that runs
+
     def __init__(
         self, folder: Path, data: Path, port: int, password: str, options: Mapping[str, object] | None = None
     ) -> None:
         self.data, self._password = data, password
         self.url = f"postgres://bide:{password}@127.0.0.1:{port}/postgres"
-        self.programs = self._programs()
         settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "max_connections": 300}
-        flags = [f"--{name}={value}" for name, value in {**settings, "port": port, **(options or {})}.items()]
-        argv = [str(self.programs / "postgres"), "-D", str(data), *flags]
-        super().__init__("postgres", folder, argv, stop_signal=signal.SIGINT, cwd="/", **_as_owner())
+        self._flags = [
+            f"--{name}={value}" for name, value in {**settings, "port": port, **(options or {})}.items()
+        ]
+        super().__init__("postgres", folder, port, stop_signal=signal.SIGINT, cwd="/", **_as_owner())
 
-    def _programs(self) -> Path:
-        """Those of the version that made the data, where there are several."""
-        POSTGRES.find()
-        usable = [binary for binary in POSTGRES.candidates() if postgres_can_reach(binary)]
-        if not usable:
-            POSTGRES.install()
-            usable = POSTGRES.candidates()[-1:]
-        version = self.data / "PG_VERSION"
-        wanted = f"(PostgreSQL) {version.read_text().strip()}." if version.exists() else ""
-        for binary in usable:
-            if wanted in subprocess.run([binary, "--version"], capture_output=True, text=True).stdout:
-                return binary.parent
-        raise SetUpError(f"{self.data} needs PostgreSQL {version.read_text().strip()}. Install that version.")
+    @property
+    def _data_version(self) -> str | None:
+        file = self.data / "PG_VERSION"
+        return file.read_text().strip() if file.exists() else None
 
-    def start(self, ready: Any = None) -> None:
-        if not (self.data / "PG_VERSION").exists():
+    def _choose(self) -> Path:
+        """Data opens only with the version that made it, which is not always the one that installs."""
+        if not (version := self._data_version):
+            return POSTGRES.first_to(self._try)
+        try:
+            return POSTGRES.first_to(self._try, install=not POSTGRES.candidates())
+        except SetUpError as error:
+            raise SetUpError(
+                f"{self.data} needs PostgreSQL {version}. Install that version if it is missing. {error}"
+            ) from None
+
+    def _start_with(self, binary: Path) -> None:
+        self._check_version(binary)
+        self.programs, self.argv = binary.parent, [binary, "-D", self.data, *self._flags]
+        new = not self._data_version
+        if new:
             self._create()
         self._clear_crash()
-        super().start(self._answers)
+        try:
+            Process.start(self, self._answers)
+        except Unusable:
+            if new:  # it holds nothing yet, and would tie the next copy to this one's version
+                self.kill()
+                shutil.rmtree(self.data)
+            raise
+
+    def _check_version(self, binary: Path) -> None:
+        if not postgres_can_reach(binary):
+            raise Unusable("the user that PostgreSQL would run as cannot run it")
+        asked = subprocess.run([binary, "--version"], capture_output=True, text=True, cwd="/", **_as_owner())
+        found = re.search(r"\(PostgreSQL\) (\d+)", asked.stdout)
+        if not found:
+            raise Unusable(f"it does not give its version.\n{asked.stderr}")
+        if int(found[1]) < OLDEST_POSTGRES:
+            raise Unusable(f"it is version {found[1]}, and Bide needs {OLDEST_POSTGRES} or later")
+        if self._data_version not in (None, found[1]):
+            raise Unusable(f"it is version {found[1]}, and the data is of version {self._data_version}")
 
     def _create(self) -> None:
         """Beside the final place, so that an interrupted attempt leaves nothing half made there."""
@@ -75,13 +144,13 @@ class Postgres(Process):
                 os.chown(path, owner["user"], owner["group"])
             locale = "--locale=C" if os.uname().sysname == "Darwin" else "--locale=C.UTF-8"
             flags = ["-U", "bide", "-A", "scram-sha-256", "-E", "UTF8", locale, f"--pwfile={secret.name}"]
-            if "--fsync=off" in self.argv:
+            if "--fsync=off" in self._flags:
                 flags.append("--no-sync")
             made = subprocess.run(
                 [self.programs / "initdb", *flags, draft], capture_output=True, text=True, cwd="/", **owner
             )
         if made.returncode:
-            raise SetUpError(f"PostgreSQL could not make {self.data}.\n{made.stderr}")
+            raise Unusable(f"PostgreSQL could not make {self.data}.\n{made.stderr}")
         draft.rename(self.data)
 
     def _clear_crash(self) -> None:
@@ -101,7 +170,7 @@ class Postgres(Process):
         return False
 
 
-class Redis(Process):
+class Redis(Service):
     """It saves nothing: it holds only hints."""
 
     def __init__(self, folder: Path, port: int, password: str) -> None:
@@ -109,10 +178,15 @@ class Redis(Process):
         config = folder / "redis.conf"  # not arguments, where other users could read the password
         config.touch(0o600)
         config.write_text(f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
-        super().__init__("redis", folder, [REDIS.find(), config], cwd=folder)
+        self._config = config
+        super().__init__("redis", folder, port, cwd=folder)
 
-    def start(self, ready: Any = None) -> None:
-        super().start(self._answers)
+    def _choose(self) -> Path:
+        return REDIS.first_to(self._try)
+
+    def _start_with(self, binary: Path) -> None:
+        self.argv = [binary, self._config]
+        Process.start(self, self._answers)
 
     def _answers(self) -> bool:
         with suppress(redis.RedisError), redis.Redis.from_url(self.url, socket_timeout=5) as client:

@@ -22,8 +22,8 @@ FILES = {"garage": "the car needs petrol"} | {f"filler-{n}": f"bread number{n}" 
 
 
 class WithPgvector(Postgres):
-    def _programs(self):
-        return pgvector_programs()
+    def _choose(self):
+        return self._try(pgvector_programs() / "postgres")
 
 
 @pytest.fixture(scope="module")
