@@ -1,6 +1,7 @@
 """The errors that Bide raises, and how any error is made safe to keep."""
 
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
@@ -104,31 +105,58 @@ def problems(error: pydantic.ValidationError, root: str = "") -> list[tuple[str,
     ]
 
 
-def message(error: BaseException) -> str:
-    """The message of an error in users' code, less the values that libraries quote."""
+def _or_else(read: Callable[[], str], default: str) -> str:
+    """Reading an error runs its own code, which may raise anything. It must be reported all the same."""
+    try:
+        return read()
+    except BaseException:
+        return default
+
+
+def type_name(error: BaseException) -> str:
+    return storable(vars(type)["__name__"].__get__(type(error)), 200)
+
+
+def _is_from_database(error: BaseException) -> bool:
+    return issubclass(type(error), DatabaseError | psycopg.Error)
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, StepFailed):  # a saved error's message has been through here already
+        return str(error)
     if isinstance(error, pydantic.ValidationError):
-        return storable("; ".join(f"{field}: {text}" for field, text in problems(error)))
-    if isinstance(error, DatabaseError | psycopg.Error) and not isinstance(error, StepFailed):
+        return "; ".join(f"{field}: {text}" for field, text in problems(error))
+    if _is_from_database(error):
         cause = error.__cause__ or error
-        return f"{type(cause).__name__} (SQLSTATE {getattr(cause, 'sqlstate', None) or 'unknown'})"
-    return storable(str(error))
+        return f"{type_name(cause)} (SQLSTATE {getattr(cause, 'sqlstate', None) or 'unknown'})"
+    return str(error)
+
+
+def message(error: BaseException) -> str:
+    """The message of an error in users' code, less the values that libraries quote. Never raises."""
+    return _or_else(lambda: storable(str.__str__(_message(error))), "<its message could not be read>")
 
 
 def describe(error: BaseException) -> str:
     """For the people who may read the run. Never log it: use `redact`."""
-    return f"{type(error).__name__}: {message(error)}".removesuffix(": ")
+    return f"{type_name(error)}: {message(error)}".removesuffix(": ")
+
+
+def _places(error: BaseException) -> traceback.StackSummary:
+    return traceback.extract_tb(vars(BaseException)["__traceback__"].__get__(error))
 
 
 def redact(error: BaseException) -> str:
     """The type and the place of an error. Its message may quote a payload, so it is left out."""
-    places = traceback.extract_tb(error.__traceback__)
-    ours = [place for place in places if "site-packages" not in place.filename] or places
-    where = f" in {ours[-1].name}, line {ours[-1].lineno}" if ours else ""
-    if isinstance(error, DatabaseError | psycopg.Error):
-        return describe(error) + where
-    return type(error).__name__ + where
+
+    def where() -> str:
+        places = _places(error)
+        ours = [place for place in places if "site-packages" not in place.filename] or places
+        return f" in {ours[-1].name}, line {ours[-1].lineno}" if ours else ""
+
+    return (describe(error) if _is_from_database(error) else type_name(error)) + _or_else(where, "")
 
 
 def frames(error: BaseException) -> str:
     """The traceback without its message."""
-    return storable("".join(traceback.format_tb(error.__traceback__)[-25:]), 10_000)
+    return _or_else(lambda: storable("".join(_places(error).format()[-25:]), 10_000), "")

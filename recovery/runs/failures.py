@@ -1,46 +1,77 @@
 """A saved error, which a flow meets in the same form on the first pass and on every replay."""
 
+import base64
 import json
 import sys
-from dataclasses import asdict, dataclass
+import zlib
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from recovery.errors import StepFailed, frames, message
+import structlog
+
+from recovery.encryption import decrypt, encrypt
+from recovery.errors import StepFailed, frames, message, redact, type_name
+from recovery.runs.saved_errors.classes import Lookups, is_stand_in, name_of, short_name
+from recovery.runs.saved_errors.snapshots import Snapshot, snapshot_of
+from recovery.runs.saved_errors.stand_ins import rebuild
+
+log = structlog.get_logger(__name__)
+
+# The first release refuses any key but its own three, and passes over a type whose module is not loaded.
+# So the snapshot is saved as the last of the types, under a name that no module has.
+_SEALED = "sealed snapshot:"
 
 
 @dataclass(frozen=True)
 class Failure:
+    """`types`, `message` and `traceback` may be shown to whoever can read the run. `sealed` is the flow's."""
+
     types: list[str]  # "module:name", from the error's own class to the most general
     message: str
     traceback: str
+    sealed: str = field(default="", repr=False)  # its encrypted snapshot; the first release saved none
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        kinds = [kind for kind in type(error).__mro__ if kind not in (Exception, BaseException, object)]
-        names = [f"{kind.__module__}:{kind.__qualname__}" for kind in kinds or [Exception]]
-        return cls(names, message(error), frames(error))
+        """Never raises. An error that cannot be examined is saved by its name and its message."""
+        names, sealed = [f":{type_name(error)}"], ""
+        try:
+            general = (Exception, BaseException, object)
+            kinds = [kind for kind in type(error).__mro__ if kind not in general and not is_stand_in(kind)]
+            names = [name_of(kind) for kind in kinds or [type(error)]]
+            sealed = _seal(snapshot_of(error))
+        except BaseException as problem:
+            log.warning("an error was saved without its attributes", error=redact(problem))
+        return cls(names, message(error), frames(error), sealed)
 
     @classmethod
     def read(cls, text: str) -> "Failure":
-        return cls(**json.loads(text))
+        saved = json.loads(text)
+        types = saved["types"]
+        sealed = types.pop().removeprefix(_SEALED) if types[-1].startswith(_SEALED) else ""
+        return cls(types, saved["message"], saved["traceback"], sealed)
 
     @property
     def text(self) -> str:
-        return json.dumps(asdict(self))
+        types = [*self.types, _SEALED + self.sealed] if self.sealed else self.types
+        return json.dumps({"types": types, "message": self.message, "traceback": self.traceback})
 
     @property
     def type_name(self) -> str:
-        return self.types[0].partition(":")[2].rpartition(".")[2]
+        return short_name(self.types[0])
 
     def __str__(self) -> str:
         return f"{self.type_name}: {self.message}".removesuffix(": ")
 
-    def exception(self, call_id: UUID) -> Exception:
-        """A `StepFailed` that is also of the original type. Only its message is kept, not its attributes."""
+    def exception(self, call_id: UUID, lookups: Lookups | None = None) -> Exception:
+        """A `StepFailed` that is also of the original type. Raises `WrongKey` if it cannot be decrypted."""
+        if self.sealed:
+            return rebuild(_unseal(self.sealed), call_id, lookups or Lookups())
+        # Exactly as the first release made it, since a parked flow has already acted on that.
         kind = next(filter(None, (_stand_in(_loaded(name)) for name in self.types)), StepFailed)
         error = kind.__new__(kind)
-        error.args = (self.message,)
+        BaseException.__init__(error, self.message)
         error.__dict__["bide_call_id"] = call_id
         return error
 
@@ -48,6 +79,16 @@ class Failure:
 def was_refused(call: Any) -> bool:
     """Bide refused to begin it. Its result holds the error's attributes, which no other failure has."""
     return bool(call.state == "failed" and call.result != "null")
+
+
+def _seal(snapshot: Snapshot) -> str:
+    data = json.dumps(snapshot, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
+    return encrypt(base64.b64encode(zlib.compress(data)).decode())
+
+
+def _unseal(sealed: str) -> Snapshot:
+    snapshot: Snapshot = json.loads(zlib.decompress(base64.b64decode(decrypt(sealed))))
+    return snapshot
 
 
 def _loaded(name: str) -> type[Exception] | None:
@@ -66,6 +107,7 @@ def _stand_in(original: type[Exception] | None) -> type[StepFailed] | None:
         "__module__": original.__module__,
         "__str__": Exception.__str__,
         "__repr__": Exception.__repr__,
+        "_bide_stand_in": True,
     }
     try:
         kind: type[StepFailed] = type(original.__name__, (StepFailed, original), members)
