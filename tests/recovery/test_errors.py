@@ -1,6 +1,7 @@
 """A step's error reaches its flow as what was raised, on every pass."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import importlib
@@ -317,7 +318,8 @@ def test_making_an_error_again_runs_none_of_its_code():
 
 
 def test_a_flow_can_change_an_error_or_make_another_of_its_type():
-    error = again(OSError(2, "gone"))
+    error = again(OSError(2, "gone", "a.txt"))
+    assert copy.copy(error).filename == "a.txt"
     error.errno = 3
     error.add_note("seen")
     assert (error.errno, error.__notes__) == (3, ["seen"])

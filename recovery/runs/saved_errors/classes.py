@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from itertools import chain
 from types import ModuleType
 from typing import Any, NotRequired, TypedDict
 
@@ -88,7 +89,7 @@ def _look_alikes(reference: Reference, bases: list[type]) -> list[type]:
     """A function makes its class anew at each call, and any of them may be the one that a flow names."""
     if reference.get("aliases"):
         return []
-    subclasses: list[type] = [kind for base in bases for kind in type.__subclasses__(base)]
+    subclasses: list[type] = list(chain.from_iterable(map(type.__subclasses__, bases)))
     alike = {
         id(kind): kind
         for kind in subclasses

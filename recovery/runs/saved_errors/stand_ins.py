@@ -7,7 +7,8 @@ from abc import ABCMeta
 from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import TopologicalSorter
-from types import BuiltinFunctionType
+from inspect import getattr_static
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, Self
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -218,6 +219,12 @@ def _fill(error: Any, node: Node, reader: Reader) -> None:
         for lines, inputs in read(saved).values():
             error._bide_lines = [line | {"input": given} for line, given in zip(lines, inputs, strict=True)]
     error._bide_fields = read(node.get("fields", {}))
+    for name, value in error._bide_fields.items():
+        # Code written in C, such as `copy.copy` of an `OSError`, reads these past `__getattribute__`.
+        member = getattr_static(type(error), name, None)
+        if value is not None and isinstance(member, MemberDescriptorType):
+            with suppress(AttributeError, TypeError):  # it is read-only
+                member.__set__(error, value)
     error.__cause__ = reader.errors.get(node.get("cause", -1))
     error.__context__ = reader.errors.get(node.get("context", -1))
     error.__suppress_context__ = node.get("suppress_context", False)
