@@ -15,6 +15,7 @@ from tests.support.api import Api
 from tests.support.browser import launch_chromium
 from tests.support.cluster import Cluster
 from tests.support.ledger import Ledger
+from tests.support.template import create_migrated
 
 hypothesis.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.load_profile("seeded")
@@ -59,7 +60,13 @@ def redis_server(services):
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres, redis_server):
-    pass
+    create_migrated(postgres, f"test_{settings.DATABASES['default']['NAME']}")
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    """Django finds the test database made already. It goes with its server."""
+    return True
 
 
 @pytest.fixture(autouse=True)
