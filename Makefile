@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 
-.PHONY: up test lint bench chaos lock
+.PHONY: up test test-slow lint bench chaos lock
 
 up: .venv/installed
 	exec $(BIN)/bide up $(ARGS)
 
 test: .venv/installed
 	$(BIN)/python -m tests.support.prepare
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/installed
+	$(BIN)/python -m tests.support.prepare --slow
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

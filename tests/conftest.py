@@ -24,6 +24,11 @@ hypothesis.load_profile("seeded")
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
 
 
+def pytest_configure(config):
+    meaning = "needs a further program, or starts many processes. `make test-slow` runs it."
+    config.addinivalue_line("markers", f"slow: {meaning}")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The longest tests bring their own database, so pytest-django would leave them to run last, alone."""

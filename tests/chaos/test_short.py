@@ -7,8 +7,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import pytest
+
 from tests.chaos import checks
 from tests.support.cluster import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def first(rows, **wanted):

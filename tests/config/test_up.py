@@ -84,6 +84,7 @@ def newcomer():
         kill_all(list(user.family))
 
 
+@pytest.mark.slow
 def test_the_readme_refund_survives_the_death_of_every_process(newcomer, cluster, page):
     """One story, since each `up` starts seven interpreters."""
     newcomer.up(DATABASE_URL=cluster.database_url, REDIS_URL=cluster.redis.url)

@@ -16,6 +16,8 @@ from tests.support.cluster import ROOT
 from tests.support.ledger import eventually
 from tests.support.prepare_deploy import COMPOSE
 
+pytestmark = pytest.mark.slow
+
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", " ")
 SECRETS = f"SECRET_KEY={'0123456789abcdef' * 4}\nPOSTGRES_PASSWORD=a1b2\n"
 WORKERS = ("timers", "runs", "io")

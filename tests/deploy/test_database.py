@@ -15,6 +15,8 @@ from tests.support.api import person
 from tests.support.ledger import eventually
 from tests.support.prepare_deploy import PGBOUNCER
 
+pytestmark = pytest.mark.slow
+
 FLOWS = "tests.deploy.flows"
 WAITS = ["a timer", "a signal", "a person", "a child"]
 # The days pass. Plain SQL also rings the doorbell, which only a direct connection hears.

@@ -15,6 +15,8 @@ from schemathesis import GenerationMode
 from recovery import hints
 from tests.deploy.estate import undone
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 2))
 # Made-up ids would all end at the 404, so each request is sent with a real one too.
 ROWS = {

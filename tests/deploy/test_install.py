@@ -39,6 +39,7 @@ def test_the_wheel_holds_every_file_of_every_package(unpacked):
     assert {path.name for path in unpacked.iterdir() if path.suffix != ".dist-info"} == set(PACKAGES)
 
 
+@pytest.mark.slow
 def test_the_apps_work_in_a_project_with_its_own_config_users_and_celery(
     unpacked, empty_database, redis_server, bare_environment, tmp_path
 ):

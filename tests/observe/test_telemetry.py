@@ -25,6 +25,7 @@ def spans_at(collector):
     return [span for scope in scopes for span in scope.spans]
 
 
+@pytest.mark.slow
 def test_one_trace_and_the_runs_id_follow_a_run_across_a_park_and_a_new_worker(cluster):
     with Receiver() as collector:
         flows = traced_flows.__name__

@@ -85,6 +85,7 @@ def test_a_backlog_needs_few_messages_and_no_help_from_the_watch(cluster, ledger
     assert ledger.count("paying") == 30
 
 
+@pytest.mark.slow
 def test_a_backlog_of_runs_does_not_hold_up_the_timers_of_the_same_worker(cluster, ledger):
     bide.start_many(worker_flows.hold_a_moment, numbered(3))
     cluster.worker(worker_flows.__name__, "-c", "1")
@@ -153,6 +154,7 @@ def test_one_mistyped_key_stops_no_other_timer_of_its_batch(transactional_db, mo
     assert len(messages) == 2
 
 
+@pytest.mark.slow
 def test_a_crowd_of_timers_all_fire_once_in_a_real_worker(cluster, ledger):
     cluster.worker(worker_flows.__name__)
     bide.start_many(worker_flows.nap, [{"seconds": 86_400}] * 150)

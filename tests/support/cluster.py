@@ -17,6 +17,11 @@ from recovery.deadlines.watch import APPLICATION
 ROOT = Path(__file__).parents[2]
 
 
+def _watches(database):
+    query = "SELECT pid FROM pg_stat_activity WHERE starts_with(application_name, %s)"
+    return {pid for (pid,) in database.execute(query, [APPLICATION])}
+
+
 class Cluster:
     def __init__(self, postgres, redis_server, folder):
         self.postgres, self.redis, self.folder = postgres, redis_server, folder
@@ -54,11 +59,13 @@ class Cluster:
 
     def worker(self, flows="", *options, **environment):
         """`celery -A config worker`, returned once its watch has connected."""
-        before = self.watches()
-        process = self.spawn(
-            "worker", "celery", "-A", "config", "worker", *options, BIDE_FLOWS=flows, **environment
-        )
-        process.wait_until(lambda: self.watches() - before)
+        # One connection for the whole wait: each new one forks a backend and hashes a password.
+        with psycopg.connect(self.database_url, autocommit=True) as other:
+            before = _watches(other)
+            process = self.spawn(
+                "worker", "celery", "-A", "config", "worker", *options, BIDE_FLOWS=flows, **environment
+            )
+            process.wait_until(lambda: _watches(other) - before)
         return process
 
     def web(self, flows="", **environment):
@@ -71,9 +78,10 @@ class Cluster:
 
         def answers():
             with suppress(httpx.TransportError):
-                return httpx.get(f"{url}/readyz").is_success
+                return client.get(f"{url}/readyz").is_success
 
-        process.wait_until(answers)
+        with httpx.Client() as client:  # making one loads every certificate
+            process.wait_until(answers)
         return process
 
     def sql(self, statement, *arguments):
@@ -83,8 +91,8 @@ class Cluster:
             return cursor.fetchall() if cursor.description else None
 
     def watches(self):
-        query = "SELECT pid FROM pg_stat_activity WHERE starts_with(application_name, %s)"
-        return {pid for (pid,) in self.sql(query, APPLICATION)}
+        with psycopg.connect(self.database_url, autocommit=True) as other:
+            return _watches(other)
 
     def redis_client(self):
         return redis.Redis.from_url(self.redis.url)

@@ -8,10 +8,13 @@ from pathlib import Path
 def eventually(condition, seconds=120):
     """The first true value of `condition()`. The limit only ends a hung test: it measures nothing."""
     give_up = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < give_up, f"never came true: {condition}"
-        time.sleep(0.05)
-    return value
+        # A costly look is made less often, or it would take the processor from what it waits for.
+        time.sleep(min(max(0.05, 10 * (time.thread_time() - began)), 0.25))
 
 
 class Ledger:

@@ -1,13 +1,20 @@
-"""Installs the programs that the tests need, once, before they start in parallel."""
+"""Installs the programs that the tests need, once, before they start in parallel. `--slow` adds the rest."""
 
-import importlib
-from pathlib import Path
+import sys
 
 from bide._local.services import temporary_postgres, temporary_redis
 from tests.support.browser import chromium_path
+from tests.support.prepare_deploy import COMPOSE, PGBOUNCER
+from tests.support.prepare_sync import GIT, load_model, pgvector_programs
+from tests.support.sshd import SSHD
 
 if __name__ == "__main__":
     with temporary_postgres(fsync="off"), temporary_redis():  # only a start shows that one works
         chromium_path()
-    for file in sorted(Path(__file__).parent.glob("prepare_*.py")):
-        importlib.import_module(f"tests.support.{file.stem}").prepare()
+        GIT.find()
+        SSHD.find()  # its package brings the client too
+    if "--slow" in sys.argv:
+        PGBOUNCER.find()
+        COMPOSE.find()
+        pgvector_programs()
+        load_model()

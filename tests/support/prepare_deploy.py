@@ -10,8 +10,3 @@ COMPOSE = Program(
     apt="docker-compose-v2",
     brew="docker-compose",
 )
-
-
-def prepare():
-    PGBOUNCER.find()
-    COMPOSE.find()

@@ -56,9 +56,3 @@ def load_model():
     cache = home() / "models"
     cached = any(cache.glob("*MiniLM*/snapshots/*/onnx/model.onnx"))
     return TextEmbedding(MODEL, cache_dir=str(cache), threads=1, local_files_only=cached)
-
-
-def prepare():
-    GIT.find()
-    pgvector_programs()
-    load_model()

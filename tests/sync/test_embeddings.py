@@ -150,6 +150,7 @@ def test_the_url_may_be_the_server_its_base_or_the_endpoint(path):
     assert client.endpoint(f"https://models.test{path}?v=1") == "https://models.test/v1/embeddings?v=1"
 
 
+@pytest.mark.slow
 def test_a_real_model_finds_a_passage_by_meaning(origin, provider, track):
     model = load_model()
     provider.model = lambda texts: [vector.tolist() for vector in model.embed(texts)]

@@ -18,6 +18,8 @@ from sync.models import Embedding
 from sync.snapshot import embedding_state
 from tests.support.prepare_sync import pgvector_programs
 
+pytestmark = pytest.mark.slow
+
 FILES = {"garage": "the car needs petrol"} | {f"filler-{n}": f"bread number{n}" for n in range(60)}
 
 

@@ -3,6 +3,7 @@
 import threading
 from functools import partial
 
+import pytest
 from django.db import connection, transaction
 
 import bide
@@ -18,6 +19,7 @@ from tests.sync.conftest import Tracked
 from tests.sync.provider import is_probe
 
 
+@pytest.mark.slow
 def test_a_restart_keeps_the_streak_and_a_repair_wakes_the_waiting_run(
     cluster, origin, provider, root, settings
 ):

@@ -38,6 +38,7 @@ def start(flow, **input):
     return bide.start(getattr(worker_flows, flow), input)
 
 
+@pytest.mark.slow
 def test_an_agent_of_each_framework_outlives_a_restart_and_is_approved_in_the_inbox(
     cluster, ledger, ann, page
 ):

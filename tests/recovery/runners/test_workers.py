@@ -22,6 +22,8 @@ from tests.support.browser import sign_in
 from tests.support.ledger import eventually
 from tests.support.races import at_once
 
+pytestmark = pytest.mark.slow
+
 FLOWS = "tests.recovery.runners.worker_flows"
 STAGES = ["root", "snapshot", "pack", "verify", "stage"]
 

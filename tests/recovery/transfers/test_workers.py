@@ -39,6 +39,7 @@ def allow(world, name):
     world.click(name=name)
 
 
+@pytest.mark.slow
 def test_a_kill_before_during_and_after_each_call_sends_nothing_twice(world, teams, cluster, ledger):
     cases = {f"{when}-{call}": (when, call) for when in ("before", "during", "after") for call in BEFORE}
     teams.stalled = {(call, f"during-{call}") for call in BEFORE}
@@ -82,6 +83,7 @@ def test_a_kill_before_during_and_after_each_call_sends_nothing_twice(world, tea
     eventually(lambda: not Deadline.objects.exists() and not stored_files())
 
 
+@pytest.mark.slow
 def test_shutdown_finishes_the_chunk_in_hand_and_the_next_worker_goes_on(world, teams, cluster):
     teams.stalled.add(("upload", "big"))
     worker = cluster.worker(FLOWS, BIDE_TEAMS_CLAIM="20m", BIDE_TEAMS_TIMEOUT="5m")
