@@ -410,6 +410,18 @@ def test_a_class_that_is_loaded_late_outdates_the_pass_once(vendor):
     assert not lookups.outdated()
 
 
+def test_a_base_and_then_its_subclass_may_each_be_loaded_late():
+    base = type("LateBase", (Exception,), {})
+    kind = type("Late", (base,), {})
+    text, lookups = saved(kind()), Lookups()
+    base.__module__ = kind.__module__ = "forgotten"
+    loaded = [Exception]
+    for name in ("LateBase", "Late"):
+        met(text, lookups)
+        loaded.append(type(name, (loaded[-1],), {}))
+        assert lookups.outdated()
+
+
 def test_a_value_that_a_deploy_removed_is_missing_and_not_another(monkeypatch):
     text = saved(Declined(51, owed=1))
     monkeypatch.setattr(sys.modules[Reason.__module__], "Reason", enum.Enum("Reason", {"FUNDS": "money"}))

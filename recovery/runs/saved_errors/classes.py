@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections import Counter
 from itertools import chain
 from types import ModuleType
 from typing import Any, NotRequired, TypedDict
@@ -117,23 +118,23 @@ class Lookups:
 
     def __init__(self) -> None:
         self._watched: dict[str, tuple[Lineage, type, list[list[type]]]] = {}
-        self._spent: set[str] = set()
+        self._restarts: Counter[str] = Counter()
 
     def find(self, lineage: Lineage, root: type) -> list[list[type]]:
         """For each reference, the loaded subclasses of `root` that it may mean."""
         found, key = _find(lineage, root), repr(lineage)
-        if key not in self._spent and not all(_named(reference, root) for reference in lineage):
+        if self._restarts[key] < len(lineage) and not all(_named(reference, root) for reference in lineage):
             self._watched.setdefault(key, (lineage, root, found))
         return found
 
     def outdated(self) -> bool:
-        """Whether a class has appeared since. True once for each, since a flow may make it in every pass."""
+        """Whether a class has appeared since. Only so often, since a flow may make one anew in every pass."""
         late = {
             key
             for key, (lineage, root, before) in self._watched.items()
             if any(set(now) - set(then) for now, then in zip(_find(lineage, root), before, strict=True))
         }
         if late:
-            self._spent |= late
+            self._restarts.update(late)
             self._watched.clear()
         return bool(late)
