@@ -30,7 +30,9 @@ from recovery.runs.hot import Record
 from recovery.runs.recording import outcome
 from recovery.runs.replay import Branch, Changed, Misfit, Replay
 from recovery.runs.waits import withdraw_waits
-from recovery.values import canonical
+from recovery.values import Saved, canonical, shown
+from recovery.values.differences import same
+from recovery.values.secrets import holds_secret
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def await_approval(branch: Branch, round: Record) -> None:
         raise ToolRefused("Nobody approved the call in time.", "expired")
     if round.state != CallState.SUCCEEDED:
         branch.replay.abort(Misfit(f"The {round} was withdrawn, yet the code has reached it again."))
-    answer = json.loads(round.result)
+    answer = shown(round.result)
     by, said = answer.get("by"), answer["comment"]
     if answer["outcome"] == "denied":
         raise ToolRefused(f"The guardrails denied the call. {said}")
@@ -114,6 +116,22 @@ class _ToolCall:
     def _plan(self) -> Plan:
         return self.tool.plan(self.tool.normalise(self.given))
 
+    @cached_property
+    def _own(self) -> Saved | None:
+        """A direct call's arguments, with what their JSON cannot show, such as a zone or a class."""
+        return None if isinstance(self.given, Arguments) else self.tool.whole(self.given)
+
+    def _typed(self, arguments: Arguments) -> dict[str, Any]:
+        """An argument is the flow's own wherever that is exactly what was approved."""
+        typed = self.tool.typed(arguments)
+        if self._own and self._own.corrections:
+            for name, own in self.tool.input.restore(self._own, "arguments").items():
+                proposed, approved = self._plan.arguments.values.get(name), arguments.values.get(name)
+                # A tool gets a secret revealed, unless its annotation asks for the secret's type.
+                if same(proposed, approved) and holds_secret(own) == holds_secret(typed.get(name)):
+                    typed[name] = own
+        return typed
+
     def _origin(self) -> Origin:
         lease, terms = self.replay.lease, self.tool.terms
         barred = [] if terms.self_approval else starters(Run.objects.get(id=lease.run_id))
@@ -124,7 +142,7 @@ class _ToolCall:
     def _bound(self, function: Callable[..., Any], plan: Plan) -> Callable[[], Any]:
         """The values that were hashed, not the flow's own objects, which it could have changed since."""
         try:
-            return partial(function, **self.tool.typed(plan.arguments))
+            return partial(function, **self._typed(plan.arguments))
         except Invalid as error:
             self.replay.abort(Misfit(f"The approved arguments of {self.effect} no longer fit ({error})."))
 
@@ -136,7 +154,7 @@ class _ToolCall:
 
     def _propose(self) -> None:
         """The first proposal, or a new one because a deploy has changed the call's arguments."""
-        plan = self._plan
+        plan, _ = self._plan, self._own  # what cannot be kept is refused before anyone is asked
         self.branch.before_effect(self.effect)
 
         def save() -> Call:

@@ -4,7 +4,6 @@ Each proposal has a small run of its own. Its redemption is that run's one effec
 place of a worker, so a missing report goes to review as any unknown outcome does.
 """
 
-import json
 from dataclasses import replace
 from datetime import datetime
 from uuid import UUID
@@ -38,7 +37,7 @@ from recovery.runs.starting import start_run
 from recovery.runs.unknowns import REDEEMED
 from recovery.runs.waits import WaitKind
 from recovery.transactions import lock_name, transition
-from recovery.values import JSON, canonical, checked_text, digest
+from recovery.values import JSON, canonical, checked_text, digest, shown
 
 REDEMPTION = WaitKind("redemption")
 _ROUNDS = "approval"
@@ -140,7 +139,7 @@ def propose_call(
 
     run = start_run(follow, requests[0], workspace=caller.workspace, key=run_key, started_by=caller.user.pk)
     if not run.created:
-        if json.loads(Run.objects.get(id=run.id).input) not in requests:
+        if shown(Run.objects.get(id=run.id).input) not in requests:
             raise Conflict("This idempotency key was already used for another proposal.")
         return Proposal.objects.filter(run_id=run.id).earliest("id"), False
     if before and (hasattr(before, "replaced_by") or standing(before) not in _MAY_BE_REPLACED):

@@ -66,7 +66,7 @@ class Arguments:
             checked_text(name, "arguments")
         if stray := sorted(set(secret) - set(given)):
             raise Invalid("secret", f"there is no argument named {stray[0][:100]!r}")
-        return cls(_parse(JSON.encode(given, "arguments")), frozenset(secret))
+        return cls(_parse(JSON.prepare(given, "arguments").plain), frozenset(secret))
 
     @property
     def text(self) -> str:

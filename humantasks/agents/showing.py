@@ -63,7 +63,7 @@ def standing(proposal: Proposal) -> Standing:
         return found
     if found := _OF_WAIT.get(wait.state):
         return found
-    if wait.state == CallState.SUCCEEDED and (outcome := json.loads(wait.result)["outcome"]) != "approved":
+    if wait.state == CallState.SUCCEEDED and (outcome := shown(wait.result)["outcome"]) != "approved":
         return Standing(outcome)
     if hasattr(proposal, "replaced_by"):
         return Standing.REPLACED

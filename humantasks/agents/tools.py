@@ -17,7 +17,7 @@ from recovery.durations import Duration, parse_duration
 from recovery.errors import BideError, Invalid, Misuse, problems
 from recovery.runs.context import current_branch
 from recovery.runs.definitions import Decorator, Effect, Policy
-from recovery.values import canonical, check_depth, checked_text
+from recovery.values import Saved, canonical, check_depth, checked_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -91,22 +91,36 @@ class Tool(Effect):
 
     def normalise(self, given: Mapping[str, Any] | Arguments) -> Arguments:
         """Through the annotations and with the defaults, so that a reviewer sees all that the call gets."""
-        named = self.typed(given) if isinstance(given, Arguments) else dict(given)
-        check_depth(named, "arguments")
-        codec, parameters = self.input, self.signature.parameters.items()
+        codec = self.input
+        typed = self._validated(self.typed(given) if isinstance(given, Arguments) else given)
+        arguments = self._written(typed)
+        back = codec.decode(arguments.text, "arguments")
+        if self._written(back).values != arguments.values:
+            raise Misuse(f"The arguments of {self.name} change when read back, so none could be approved.")
+        # An instance of a subclass has fields that its annotation does not write.
+        wider = [name for name in typed if canonical(typed[name], name) != canonical(back[name], name)]
+        if not wider:
+            return arguments
+        every = self._written(typed, subclasses=True)
+        values = arguments.values | {name: every.values[name] for name in wider}
+        return Arguments.of(values, arguments.secret | every.secret)
+
+    def whole(self, given: Mapping[str, Any]) -> Saved:
+        return self.input.prepare(self._validated(given), "arguments")
+
+    def _validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        check_depth(named := dict(given), "arguments")
+        parameters = self.signature.parameters.items()
         defaults = {name: one.default for name, one in parameters if one.default is not one.empty}
         try:
-            arguments = self._written(self._adapter.validate_python(defaults | named, by_name=True))
+            return dict(self._adapter.validate_python(defaults | named, by_name=True))
         except ValidationError as error:
             first, *rest = problems(error, "arguments")
             raise Invalid(*first, *rest) from None
-        if self._written(codec.decode(arguments.text, "arguments")).values != arguments.values:
-            raise Misuse(f"The arguments of {self.name} change when read back, so none could be approved.")
-        return arguments
 
-    def _written(self, typed: Mapping[str, Any]) -> Arguments:
+    def _written(self, typed: Mapping[str, Any], *, subclasses: bool = False) -> Arguments:
         hidden = set(self.secret)
-        dumped = self._adapter.dump_python(typed, round_trip=True)
+        dumped = self._adapter.dump_python(typed, round_trip=True, serialize_as_any=subclasses)
         plain = {name: _reveal(value, functools.partial(hidden.add, name)) for name, value in dumped.items()}
         values = json.loads(canonical(plain, "arguments"))
         return Arguments.of({name: values[name] for name in plain}, hidden & set(plain))

@@ -6,25 +6,28 @@ import json
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from humantasks.agents.adapters import Progress, adapter_for
+from humantasks.agents.adapters import Progress, Reply, adapter_for
 from humantasks.agents.calls import run_tool
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import ToolRefused, find_tool
 from recovery.encryption import decrypt, encrypt
-from recovery.errors import BideError, Misuse, NotApplied
+from recovery.errors import BideError, Invalid, Misuse, NotApplied
 from recovery.runs.branches import gather
 from recovery.runs.context import current_branch, run_id
 from recovery.runs.definitions import Policy, Step
 from recovery.runs.replay import Misfit
 from recovery.runs.steps import run_step
-from recovery.values import Codec, canonical
+from recovery.values import Codec, canonical, shown_text
+from recovery.values.parts import is_plain
+from recovery.values.sets import with_sorted_sets
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,16 @@ class Turn:
 class _Reply:
     """What the model is told of a marked call. `revised` is its effect, if it was proposed more than once."""
 
-    text: str
+    reply: Reply
     revised: UUID | None = None
 
-    def told(self) -> str:
+    def told(self) -> Reply:
         proposal = Proposal.objects.filter(execution=self.revised).first() if self.revised else None
         if proposal is None or not proposal.edited_by:
-            return self.text
+            return self.reply
         arguments = json.dumps(proposal.plan.arguments.masked, ensure_ascii=False)
-        return f"A reviewer edited this call. It ran with {arguments} instead, and returned: {self.text}"
+        preface = f"A reviewer edited this call. It ran with {arguments} instead, and returned: "
+        return replace(self.reply, preface=preface)
 
 
 @functools.cache
@@ -61,7 +65,12 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
 
 
 def _turn(
-    agent: Any, input: Any, state: UUID | None, replies: Mapping[str, _Reply], options: Mapping[str, Any]
+    agent: Any,
+    input: Any,
+    state: UUID | None,
+    replies: Mapping[str, _Reply],
+    options: Mapping[str, Any],
+    returns: Any,
 ) -> Turn:
     saved = AgentState.objects.filter(id=state).first() if state else None
     if state and saved is None:
@@ -76,10 +85,19 @@ def _turn(
     adapter = adapter_for(agent)
     progress = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid())).result()
     if progress.state is None:
-        return Turn(None, output=to_jsonable_python(progress.output))
+        return Turn(None, output=_output(progress.output, returns))
     row = AgentState.objects.create(run_id=run_id(), follows=state, state=progress.state)
     calls = encrypt(json.dumps(progress.calls)) if progress.calls else ""
     return Turn(row.id, calls, asked_model=progress.asked_model)
+
+
+def _output(output: Any, returns: Any) -> Any:
+    """JSON data, or the output itself if it is a `returns` that its JSON would not bring back."""
+    if returns is not Any and not is_plain(output):
+        with suppress(Invalid):  # it is of another type, to which its JSON may convert
+            if Codec(returns).prepare(output, "output").corrections:
+                return output
+    return to_jsonable_python(output)
 
 
 class _TurnStep(Step):
@@ -98,9 +116,16 @@ def _make(call: Mapping[str, Any]) -> _Reply:
     try:
         made = run_tool(tool, Arguments(call["arguments"], frozenset(call.get("secret", ()))))
     except (ToolRefused, NotApplied) as error:
-        return _Reply(f"The call did not run. {error}")
-    text = made.value if isinstance(made.value, str) else made.effect.result
-    return _Reply(text, made.effect.id if made.rounds > 1 else None)
+        return _Reply(Reply(f"The call did not run. {error}"))
+    is_text = isinstance(made.value, str)
+    reply = Reply(made.value) if is_text else Reply(shown_text(made.effect.result), is_json=True)
+    return _Reply(reply, made.effect.id if made.rounds > 1 else None)
+
+
+def _typed(output: Any, returns: Any) -> Any:
+    codec = Codec(returns)
+    text = json.dumps(output) if is_plain(output) else codec.encode(output, "output")
+    return with_sorted_sets(codec.decode(text, "output"))
 
 
 def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 100, **options: Any) -> Any:
@@ -115,9 +140,9 @@ def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 10
     replies: dict[str, _Reply] = {}
     while max_turns > 0:
         given = {"agent": agent, "input": input, "state": state, "replies": replies, "options": options}
-        turn: Turn = run_step(_TURN, (), given)
+        turn: Turn = run_step(_TURN, (), given | {"returns": returns})
         if turn.state is None:
-            return turn.output if returns is Any else Codec(returns).decode(json.dumps(turn.output), "output")
+            return _typed(turn.output, returns)
         max_turns -= turn.asked_model
         if max_turns <= 0:
             break

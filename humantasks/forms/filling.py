@@ -12,6 +12,8 @@ from django.utils import timezone
 
 from humantasks.forms.layout import Part, as_text
 from humantasks.forms.numbers import read_number
+from humantasks.forms.secrets import is_secret
+from recovery.values.secrets import MASK
 
 ROOT = "values"
 MOST_ENTRIES = 200
@@ -119,7 +121,8 @@ class Field:
 
 def bound(part: Part, typed: Any, path: str = ROOT, label: str = "") -> Field:
     """`typed` may be a draft from the API, so it may have any shape."""
-    typed = part.node.get("default") if typed is None else typed
+    if typed is None and not is_secret(part.node):  # a secret's default is only its mask
+        typed = part.node.get("default")
     drawn = Field(part, path, label or part.label)
     if part.control == "group":
         given = typed if isinstance(typed, dict) else {}
@@ -156,6 +159,8 @@ def described(part: Part, value: Any, label: str = "") -> Iterator[tuple[str, st
     elif part.control == "list" and part.item and isinstance(value, list):
         for number, entry in enumerate(value, 1):
             yield from described(part.item, entry, f"{label} {number}")
+    elif value == MASK:
+        yield label, MASK
     elif isinstance(value, bool):
         yield label, "Yes" if value else "No"
     elif value not in (None, "", []):

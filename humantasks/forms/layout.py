@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from humantasks.forms.schemas import Schema, is_money, resolved
+from humantasks.forms.secrets import is_secret
 
 _DEEPEST = 6
 _MOST_PARTS = 500
@@ -51,6 +52,8 @@ def layout(root: Schema) -> Part:
             part.item = lay(node["items"], name, True, depth + 1)
             part.options = part.item.options
             part.control = "choices" if part.options else "list"
+        elif kind == "string" and is_secret(node):
+            part.control = "password"
         elif kind == "string":
             long = node.get("format") == "textarea" or node.get("maxLength", 0) > _LONG_TEXT
             part.control = "textarea" if long else _FORMATS.get(node.get("format", ""), "text")

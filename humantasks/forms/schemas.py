@@ -7,18 +7,27 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel, PydanticUserError, Secret, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from recovery.errors import Invalid
 from recovery.values import JSON
+from recovery.values.secrets import holds_secret
 
 Form = type[BaseModel] | Mapping[str, Any]
 Schema = dict[str, Any]
 
 MAX_BYTES = 100_000
+LOCAL = "<local>"  # in place of the name of a model that only the flow can reach
 MONEY = ("money", "decimal")
+
+
+def _serializer(schema: Any) -> Any:
+    return schema.get("serialization", {}).get("function")
+
+
+_SECRET_SERIALIZER = _serializer(TypeAdapter(Secret[int]).core_schema)
 
 
 class _Generator(GenerateJsonSchema):
@@ -30,6 +39,18 @@ class _Generator(GenerateJsonSchema):
         if given.get("multiple_of") or given.get("decimal_places") is not None:
             found["multipleOf"] = float(given.get("multiple_of") or f"1e-{given['decimal_places']}")
         return {"type": "number", "format": "money", **found}
+
+    def json_or_python_schema(self, schema: core_schema.JsonOrPythonSchema) -> JsonSchemaValue:
+        """pydantic marks `SecretStr` as `writeOnly`, but not `Secret[T]`."""
+        made = super().json_or_python_schema(schema)
+        return made | {"writeOnly": True} if _serializer(schema) is _SECRET_SERIALIZER else made
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """A default that holds a secret would be offered as its mask, and then sent as the secret."""
+        made, inner = super().default_schema(schema), self.generate_inner(schema["schema"])
+        if holds_secret(schema.get("default")) or (made.get("default") and inner.get("writeOnly")):
+            made.pop("default", None)
+        return made
 
 
 def is_model(form: object) -> bool:
@@ -57,7 +78,7 @@ def saved_form(form: Any) -> tuple[str, str]:
         own = form.__pydantic_decorators__
         if own.field_validators or own.model_validators:
             raise Invalid("form", f"define {form.__name__} at the top of a module, so its validators can run")
-        name = ""
+        name = LOCAL
     try:
         return _checked(JSON.encode(form.model_json_schema(schema_generator=_Generator), "form")), name
     except PydanticUserError:

@@ -3,41 +3,78 @@
 import json
 from contextlib import suppress
 from datetime import date, datetime
+from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, FutureDate, FutureDatetime, TypeAdapter, ValidationError
+from pydantic import BaseModel, FutureDate, FutureDatetime, RootModel, TypeAdapter, ValidationError
 
 from humantasks.forms.checking import REQUIRED, checked_against, completed
 from humantasks.forms.schemas import find_model, is_model
+from humantasks.forms.secrets import with_secret_types
 from humantasks.models import Question
 from recovery.errors import Invalid, problems
-from recovery.values import JSON
+from recovery.values import JSON, Codec, Saved
+from recovery.values.differences import differences
+from recovery.values.parts import UNSET
+from recovery.values.secrets import holds_secret, revealed, with_secrets
+from recovery.values.sets import with_sorted_sets
 
 # An answer that passed these once is not refused on a later replay, when "the future" has moved on.
 _RULES = {"value_error", "assertion_error", "date_future", "datetime_future"}
 _TIMELESS: dict[Any, type] = {FutureDate: date, FutureDatetime: datetime}
 
 
-def checked_values(question: Question, values: Any) -> dict[str, Any]:
-    """The values as they are saved: plain JSON, with defaults filled in and money as text."""
+class Filled(RootModel[dict[str, Any]]):
+    """Values that their JSON would not bring back: what is shown of them, and the model's instance as saved.
+
+    Answers store the name of this class and of its module.
+    """
+
+    _saved: str = ""
+
+
+def checked_values(question: Question, values: Any) -> Any:
+    """The values as they are saved: JSON data, with defaults filled in and money as text, or `Filled`."""
     if not isinstance(values, dict | BaseModel | None):
         raise Invalid("values", "it must be an object of names and values")
-    text = JSON.encode(values or {}, "values")
-    saved: dict[str, Any] = json.loads(text)
+    given = JSON.decode(JSON.encode(values or {}, "values"), "values")  # plain data, except for secrets
+    text = JSON.encode(revealed(given), "values")
     if model := find_model(question.form_model):
         try:
-            meant = model.model_validate_json(text)
+            meant = values if isinstance(values, model) else model.model_validate_json(text)
         except ValidationError as error:
             raise _refusal(error) from None
-        dumped = meant.model_dump(mode="json", round_trip=True, by_alias=True)
-        # The flow validates what is saved, so a validator that converts a value would do so twice.
-        with suppress(ValidationError):
-            if model.model_validate_json(json.dumps(dumped), by_name=True) == meant:
+        data = _as_data(model, meant)
+        return _filled(model, meant, given) if data is None else data
+    if not question.form:
+        return given
+    schema, saved = json.loads(question.form), json.loads(checked_against(question.form, text))
+    if not question.form_model:
+        return with_secrets(saved, given)
+    if isinstance(values, BaseModel) and type(values).__name__ == schema.get("title"):
+        return _filled(type(values), values, given)
+    return with_secret_types(saved, schema)
+
+
+def _as_data(model: type[BaseModel], meant: BaseModel) -> Any:
+    """Its JSON data, if validating that gives the same again. A validator may convert a value twice."""
+    with suppress(Exception):  # a serializer or a validator of the user's may raise anything
+        if not holds_secret(meant):
+            dumped = meant.model_dump(mode="json", round_trip=True, by_alias=True)
+            back = model.model_validate_json(json.dumps(dumped), by_name=True)
+            if all(one.slight or one.path[-1:] == (UNSET,) for one in differences(meant, back)):
                 return dumped
-        return saved
-    if question.form:
-        saved = json.loads(checked_against(question.form, text))
-    return saved
+    return None
+
+
+def _filled(model: type[BaseModel], meant: BaseModel, given: dict[str, Any]) -> Filled:
+    saved = _codec(model).prepare_whole(meant, "values")
+    filled = Filled(json.loads(saved.plain) if holds_secret(meant) else given)
+    filled._saved = json.dumps([saved.plain, saved.corrections])
+    return filled
+
+
+_codec = lru_cache(maxsize=256)(Codec)
 
 
 def _refusal(error: ValidationError) -> Invalid:
@@ -48,10 +85,25 @@ def _refusal(error: ValidationError) -> Invalid:
     return Invalid(*first, *rest)
 
 
-def typed_values(form: Any, values: dict[str, Any]) -> Any:
+def typed_values(form: Any, values: Any) -> Any:
     """Saved values as the flow gets them: an instance of its model, or a dict."""
+    if isinstance(values, Filled):
+        if not is_model(form):
+            raise Invalid("values", "they were saved as a model, and the form is no longer one")
+        return _instance(form, Saved(*json.loads(values._saved)))
     if not is_model(form):
         return completed(values, form, form) if form else values
+    return with_sorted_sets(_validated(form, revealed(values)))
+
+
+def _instance(model: type[BaseModel], saved: Saved) -> BaseModel:
+    made = _codec(model).restore(saved, "values")
+    if not isinstance(made, model):
+        raise Invalid("values", f"they were saved as {type(made).__name__}, not as {model.__name__}")
+    return made
+
+
+def _validated(form: Any, values: dict[str, Any]) -> Any:
     try:
         return form.model_validate_json(json.dumps(values), by_name=True)
     except ValidationError as error:
@@ -59,11 +111,12 @@ def typed_values(form: Any, values: dict[str, Any]) -> Any:
             raise _refusal(error) from None
     fields = {}
     for name, field in form.model_fields.items():
-        if (key := field.serialization_alias or name) in values:
+        names = (field.serialization_alias, field.validation_alias, name)
+        if key := next((one for one in names if isinstance(one, str) and one in values), None):
             kind = _TIMELESS.get(field.annotation, field.annotation)
             try:
                 fields[name] = (
-                    typed_values(kind, values[key])
+                    _validated(kind, values[key])
                     if is_model(kind)
                     else TypeAdapter(kind).validate_json(json.dumps(values[key]))
                 )

@@ -10,7 +10,8 @@ from recovery.control.timetable import Timetable
 from recovery.durations import Duration
 from recovery.errors import Invalid
 from recovery.runs.definitions import Flow, find_flow
-from recovery.values import checked_text
+from recovery.values import canonical, checked_text, shown, shown_text
+from recovery.values.secrets import MASK
 
 SCHEDULED_AT = "scheduled_at"  # a flow with this parameter is told the time that it was started for
 
@@ -24,10 +25,48 @@ class Declared:
 
 
 def checked_fields(
-    flow: Flow[..., Any] | str, input: Any, timetable: Timetable, overlap: str, catch_up: str
+    flow: Flow[..., Any] | str,
+    input: Any,
+    timetable: Timetable,
+    overlap: str,
+    catch_up: str,
+    earlier: str = "{}",
 ) -> dict[str, Any]:
-    """A schedule's columns, whether it comes from code or from a form."""
+    """A schedule's columns, from a form. `earlier` is the saved input that the form showed."""
     found = find_flow(flow)
+    return stored_fields(_fields(found, _edited(found, input, earlier), timetable, overlap, catch_up))
+
+
+def stored_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Encrypting a secret in the input takes Django's settings, so it is left until the schedule is saved."""
+    return fields | {"input": fields["input"].text}
+
+
+def _edited(flow: Flow[..., Any], input: Any, earlier: str) -> Any:
+    """An argument that was left as the form showed it keeps what JSON cannot show, such as a secret."""
+    if not isinstance(input, Mapping) or shown_text(earlier) == earlier:
+        return input
+    before = shown(earlier)
+    try:
+        whole = flow.input.decode(earlier, "input")
+    except Invalid:  # it was another flow's, or the flow has changed
+        whole = {}
+    edited = {}
+    for name, given in input.items():
+        text = canonical(given, "input")
+        if name in whole and text == canonical(before.get(name), "input"):
+            given = whole[name]
+        elif MASK in canonical(before.get(name), "input") and MASK[:3] in text:
+            raise Invalid(
+                "input", f"{name} holds a masked secret: type the secret again in place of the stars"
+            )
+        edited[name] = given
+    return edited
+
+
+def _fields(
+    found: Flow[..., Any], input: Any, timetable: Timetable, overlap: str, catch_up: str
+) -> dict[str, Any]:
     if overlap not in ("skip", "allow", "cancel"):
         raise Invalid("overlap", "choose skip, allow or cancel")
     if catch_up not in ("latest", "all", "none"):
@@ -38,7 +77,7 @@ def checked_fields(
         input = {**(input or {}), SCHEDULED_AT: datetime.fromtimestamp(0, UTC)}
     return {
         "flow": found.name,
-        "input": found.encode_input(input),
+        "input": found.prepare_input(input),
         "overlap": overlap,
         "catch_up": catch_up,
         **vars(timetable),
@@ -58,7 +97,7 @@ def schedule(
     workspace: str = "default",
 ) -> None:
     """Start a flow on a cron line or at an interval. Call it at the top level of a module in BIDE_FLOWS."""
-    fields = checked_fields(flow, input, Timetable.read(cron, every, time_zone), overlap, catch_up)
+    fields = _fields(find_flow(flow), input, Timetable.read(cron, every, time_zone), overlap, catch_up)
     key = (workspace, checked_text(name or fields["flow"], "name", 200))
     caller = inspect.stack(0)[1].frame.f_globals["__name__"]
     if DECLARED.setdefault(key, Declared(caller, fields)).fields != fields:

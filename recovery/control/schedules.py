@@ -1,6 +1,5 @@
 """Schedules are deadlines: each fire starts a run and arms the next."""
 
-import json
 import sys
 from datetime import datetime, timedelta
 from typing import Any
@@ -10,7 +9,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from recovery.control.declared import DECLARED, SCHEDULED_AT
+from recovery.control.declared import DECLARED, SCHEDULED_AT, stored_fields
 from recovery.control.timetable import Timetable
 from recovery.deadlines.arming import arm, disarm
 from recovery.deadlines.kinds import deadline
@@ -23,6 +22,8 @@ from recovery.runs.definitions import FLOWS
 from recovery.runs.endings import end_run, lock_latest
 from recovery.runs.explaining import moment
 from recovery.transactions import lock_name, transition
+from recovery.values.moments import with_moment
+from recovery.values.saved import as_new
 
 MISSED_AFTER = timedelta(minutes=1)
 
@@ -62,7 +63,7 @@ def save_declared() -> None:
     """A schedule is deleted only by a process that has loaded its module and no longer finds it there."""
     for (workspace, name), declared in DECLARED.items():
         Workspace.objects.get_or_create(name=workspace)
-        save_schedule(workspace, name, module=declared.module, **declared.fields)
+        save_schedule(workspace, name, module=declared.module, **stored_fields(declared.fields))
     for schedule in Schedule.objects.exclude(module=""):
         if schedule.module in sys.modules and (schedule.workspace_id, schedule.name) not in DECLARED:
             delete_schedule(schedule)
@@ -102,14 +103,11 @@ def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
         if schedule.overlap == Overlap.SKIP:
             return "skipped, because the last run was unfinished."
         end_run(last, Status.CANCELLED, f"Cancelled by the next run of the schedule {schedule.name}.")
-    input = json.loads(schedule.input)
-    if SCHEDULED_AT in input:
-        input[SCHEDULED_AT] = at.isoformat()
     started = hot.start_run(
         hot.NewRun(
             workspace_id=schedule.workspace_id,
             flow=schedule.flow,
-            input=json.dumps(input),
+            input=as_new(with_moment(schedule.input, SCHEDULED_AT, at, schedule.time_zone)),
             key=f"{schedule.name}@{at.isoformat()}",
             labels={"schedule": schedule.name},
             priority=FLOWS[schedule.flow].priority if schedule.flow in FLOWS else 0,

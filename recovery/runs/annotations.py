@@ -9,11 +9,13 @@ from pydantic import PydanticUserError, with_config
 from typing_extensions import TypedDict
 
 from recovery.errors import Invalid, Misuse
-from recovery.values import Codec, checked_text
+from recovery.values import Codec, Saved, checked_text
 
 
 class Annotated:
     """A function whose values are saved through its annotations, which are read at first use."""
+
+    final = False  # whether its result ends a run, so that refusing it would fail work that is done
 
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         if not callable(function):
@@ -24,7 +26,7 @@ class Annotated:
 
     def _codec(self, choose: Callable[[dict[str, Any]], Any]) -> Codec:
         try:
-            return Codec(choose(get_type_hints(self.function, include_extras=True)))
+            return Codec(choose(get_type_hints(self.function, include_extras=True)), final=self.final)
         except (NameError, PydanticUserError) as error:
             cause = str(error).partition(". ")[0]
             raise Misuse(f"The annotations of {self.name} do not describe saveable data: {cause}") from None
@@ -51,8 +53,9 @@ class Annotated:
         )(TypedDict(self.name, fields))  # type: ignore[operator]
 
     def encode_input(self, input: Mapping[str, Any] | None) -> str:
+        return self.prepare_input(input).text
+
+    def prepare_input(self, input: Mapping[str, Any] | None) -> Saved:
         if not isinstance(input, Mapping | None):
             raise Invalid("input", f"give {self.name} its arguments by name, as in {{'order': 'A-17'}}")
-        text = self.input.encode(dict(input or {}), "input")
-        self.input.decode(text, "input")  # what cannot be read back is refused now, not by a worker
-        return text
+        return self.input.prepare(dict(input or {}), "input")

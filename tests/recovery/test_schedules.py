@@ -3,10 +3,11 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
+from pydantic import BaseModel, SecretStr
 
 import bide
 from recovery.control.declared import DECLARED
-from recovery.control.schedules import save_declared
+from recovery.control.schedules import save_declared, save_schedule
 from recovery.control.timetable import Timetable
 from recovery.models import Deadline, Run, Schedule
 from tests.support.api import person
@@ -36,8 +37,70 @@ def test_the_night_that_clocks_go_back(flows, tick):
     bide.schedule(tick, cron="30 1 * * *", time_zone="America/Los_Angeles", name="daily")
     save_declared()
     flows.advance("2h21m")  # to 02:11 by the clock on the wall
-    assert [later - earlier for earlier, later in pairwise(times("often"))] == [timedelta(minutes=10)] * 13
-    assert times("daily") == [datetime(2022, 11, 6, 8, 30, tzinfo=UTC)]
+    often, daily = ([at.astimezone(UTC) for at in times(name)] for name in ("often", "daily"))
+    assert [later - earlier for earlier, later in pairwise(often)] == [timedelta(minutes=10)] * 13
+    assert daily == [datetime(2022, 11, 6, 8, 30, tzinfo=UTC)]
+
+
+class Report(BaseModel):
+    logo: bytes
+
+
+@pytest.mark.parametrize("given", [{}, {"token": "hush"}, {"report": Report(logo=b"\xff")}])
+def test_scheduled_at_is_in_the_schedules_zone_and_the_key_in_utc(flows, given):
+    got = []
+
+    @bide.flow
+    def daily(scheduled_at: datetime, token: SecretStr | None = None, report: Report | None = None) -> None:
+        got.append((str(scheduled_at), str(scheduled_at.tzinfo), token and token.get_secret_value(), report))
+
+    flows._clock.move_to(datetime(2031, 6, 1, 12, tzinfo=UTC))
+    bide.schedule(daily, given, cron="30 9 * * *", time_zone="Australia/Sydney")
+    bide.schedule(
+        daily, given, cron="30 9 * * *", time_zone="Australia/Sydney"
+    )  # as when it is imported twice
+    save_declared()
+    flows.advance("23h")
+    assert got == [("2031-06-02 09:30:00+10:00", "Australia/Sydney", given.get("token"), given.get("report"))]
+    assert Run.objects.get().key == "daily@2031-06-01T23:30:00+00:00"
+
+
+def test_a_schedule_that_was_stored_earlier_gives_its_zone_too(flows, tick):
+    stored = '{"scheduled_at":"1970-01-01T00:00:00Z"}'
+    save_schedule(
+        "default", "old", flow="tick", input=stored, cron="0 * * * *", time_zone="America/Los_Angeles"
+    )
+    flows.advance("1h")
+    assert times("old")[0].tzinfo == LOS_ANGELES
+
+
+def test_a_set_in_a_schedule_that_was_stored_earlier_is_sorted(flows):
+    @bide.flow
+    def invite(teams: set[str]) -> str:
+        return "".join(teams)
+
+    stored = '{"teams":["h","g","f","e","d","c","b","a"]}'
+    save_schedule("default", "old", flow="invite", input=stored, cron="0 * * * *", time_zone="UTC")
+    flows.advance("1h")
+    assert times("old") == ["abcdefgh"]
+
+
+def test_editing_a_schedule_in_the_admin_keeps_its_secret(client, flows):
+    @bide.flow
+    def pull(login: dict[str, SecretStr], pages: int) -> str:
+        return f"{login['token'].get_secret_value()} {pages}"
+
+    client.force_login(person("ada", "admin"))
+    form = {"workspace": "default", "name": "pull", "flow": "pull", "every": "1h", "time_zone": "UTC"}
+    form |= {"overlap": "skip", "catch_up": "latest"}
+    client.post("/admin/recovery/schedule/add/", form | {"input": '{"login": {"token": "hush"}, "pages": 1}'})
+    url = f"/admin/recovery/schedule/{Schedule.objects.get().id}/change/"
+    assert "hush" not in client.get(url).text
+    damaged = '{"login": {"token": "*********"}, "pages": 2}'
+    assert "type the secret again" in client.post(url, form | {"input": damaged}).text
+    client.post(url, form | {"input": '{"login": {"token": "**********"}, "pages": 2}'})
+    flows.advance("61m")
+    assert times("pull") == ["hush 2"]
 
 
 @pytest.mark.parametrize(

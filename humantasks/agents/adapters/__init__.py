@@ -5,6 +5,7 @@ stops as soon as a model call has finished or a marked tool has been called.
 """
 
 import importlib
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,7 +27,33 @@ class Progress:
     asked_model: bool = True
 
 
-Advance = Callable[[Any, Any, str | None, Mapping[str, str], Mapping[str, Any]], Awaitable[Progress]]
+@dataclass(frozen=True)
+class Reply:
+    """What the model is told of a marked call. `result` is JSON text if `is_json`, and may hold an image."""
+
+    result: str
+    is_json: bool = False
+    preface: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.preface + self.result
+
+    def blocks(self, is_media: Callable[[dict[str, Any]], bool]) -> list[dict[str, Any]] | None:
+        """The result as a list of content blocks, if it is one and some of them are images or files."""
+        data = json.loads(self.result) if self.is_json else None
+        items = [{"type": "text", "text": one} if isinstance(one, str) else one for one in _listed(data)]
+        media = [one for one in items if not (isinstance(one, dict) and one.get("type") == "text")]
+        if not media or not all(isinstance(one, dict) and is_media(one) for one in media):
+            return None
+        return [{"type": "text", "text": self.preface}, *items] if self.preface else items
+
+
+def _listed(data: Any) -> list[Any]:
+    return data if isinstance(data, list) else [data]
+
+
+Advance = Callable[[Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any]], Awaitable[Progress]]
 
 
 def adapter_for(agent: Any) -> Advance:

@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
 from humantasks.agents.tools import DEFER, Tool
 from recovery.errors import Invalid
 from recovery.runs.context import run_id
@@ -26,8 +26,16 @@ def _defer(tool: Tool, given: dict[str, Any]) -> Any:
     return interrupt({"bide": json.dumps(call)})
 
 
+def _is_media(block: dict[str, Any]) -> bool:
+    """The blocks other than text that LangChain lets a tool's message carry, each with its content."""
+    has_content = any(
+        key in block for key in ("base64", "url", "file_id", "data", "source", "image_url", "file")
+    )
+    return has_content and block.get("type") in ("image", "image_url", "file", "document")
+
+
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
 ) -> Progress:
     DEFER.set(_defer)
     saver = _restore(state) if state else InMemorySaver()
@@ -35,7 +43,8 @@ async def advance(
     config = dict(options.get("config") or {})
     config["configurable"] = {**config.get("configurable", {}), "thread_id": str(run_id())}
     if state:
-        input = Command(resume=dict(replies)) if replies else None
+        told = {id: reply.blocks(_is_media) or reply.text for id, reply in replies.items()}
+        input = Command(resume=told) if told else None
     elif not isinstance(input, Mapping):
         input = {"messages": [{"role": "user", "content": input}] if isinstance(input, str) else input}
     pause = [_MODEL_NODE] if _MODEL_NODE in graph.nodes else None

@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Runner, RunState
+from agents import Agent, FunctionTool, Handoff, Runner, RunState, ToolOutputFileContent, ToolOutputImage
+from pydantic import TypeAdapter, ValidationError
 
-from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
 from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import Tool, marked
 from recovery.errors import Invalid, Misuse
 
 
 class _Copies:
-    def __init__(self, replies: Mapping[str, str]) -> None:
+    def __init__(self, replies: Mapping[str, Reply]) -> None:
         self.replies = replies
         self.agents: dict[int, Agent[Any]] = {}
         self.marked: dict[tuple[str, str], Tool] = {}  # by the names of the agent and of its tool
@@ -60,14 +61,25 @@ class _Copies:
             )
         self.marked[agent.name, original.name] = tool
 
-        async def reply(context: Any, arguments: str) -> str:
+        async def reply(context: Any, arguments: str) -> Any:
             try:
                 _call(tool, arguments)
             except Invalid as error:
                 return unfit(error)
-            return self.replies[context.tool_call_id]
+            told = self.replies[context.tool_call_id]
+            return told.blocks(_is_media) or told.text
 
         return replace(original, needs_approval=True, on_invoke_tool=reply)
+
+
+_MEDIA: TypeAdapter[Any] = TypeAdapter(ToolOutputImage | ToolOutputFileContent)
+
+
+def _is_media(block: dict[str, Any]) -> bool:
+    try:
+        return "type" in block and bool(_MEDIA.validate_python(block))
+    except ValidationError:
+        return False
 
 
 def _call(tool: Tool, arguments: str | None) -> dict[str, Any]:
@@ -75,7 +87,7 @@ def _call(tool: Tool, arguments: str | None) -> dict[str, Any]:
 
 
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
 ) -> Progress:
     copies = _Copies(replies)
     agent = copies.agent(agent)

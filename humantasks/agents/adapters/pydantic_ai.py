@@ -1,14 +1,18 @@
 """Pydantic AI. The state is the message history, and a marked call is one of its deferred calls."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults
-from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic import TypeAdapter, ValidationError
+from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults, ToolReturn
+from pydantic_ai.messages import ModelMessagesTypeAdapter, is_multi_modal_content, tool_return_content_ta
 
-from humantasks.agents.adapters import Progress, described, own_approval, unfit
+from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
 from humantasks.agents.tools import DEFER, Tool
 from recovery.errors import Invalid
+from recovery.values.parts import walk
 
 
 def _defer(tool: Tool, given: dict[str, Any]) -> str:
@@ -19,8 +23,32 @@ def _defer(tool: Tool, given: dict[str, Any]) -> str:
     raise CallDeferred({"bide": call})
 
 
+_TOOL_RETURN: TypeAdapter[Any] = TypeAdapter(ToolReturn)
+
+
+def _told(reply: Reply) -> Any:
+    """A result that holds an image or a file goes as Pydantic AI's own content, and any other as text."""
+    if not reply.is_json:
+        return reply.text
+    content = tool_return_content_ta.validate_json(reply.result)
+    if isinstance(content, dict) and content.get("kind") == "tool-return":
+        with suppress(ValidationError):
+            content = _TOOL_RETURN.validate_json(reply.result)
+    if not any(map(is_multi_modal_content, walk(content))):
+        return reply.text
+    if not reply.preface:
+        return content
+    if isinstance(content, ToolReturn):
+        return replace(content, return_value=_after(reply.preface, content.return_value))
+    return _after(reply.preface, content)
+
+
+def _after(preface: str, content: Any) -> list[Any]:
+    return [preface, *(content if isinstance(content, list) else [content])]
+
+
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, str], options: Mapping[str, Any]
+    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
 ) -> Progress:
     DEFER.set(_defer)
     given = dict(options)
@@ -30,7 +58,9 @@ async def advance(
     if state:
         given["message_history"] = ModelMessagesTypeAdapter.validate_json(state)
     if replies:
-        given["deferred_tool_results"] = DeferredToolResults(calls=dict(replies))
+        given["deferred_tool_results"] = DeferredToolResults(
+            calls={id: _told(one) for id, one in replies.items()}
+        )
 
     asked = False
     async with agent.iter(None if state else input, **given) as run:

@@ -1,0 +1,26 @@
+"""Values as they are saved: JSON text, written and read through annotations.
+
+A saved value is one line of plain JSON. If that line would not read back as the value, a second line of
+corrections follows it. So read saved text with `Codec.decode` or `shown`, never with `json.loads`.
+"""
+
+from recovery.values.codec import JSON, Codec
+from recovery.values.digests import canonical, digest
+from recovery.values.limits import MAX_BYTES, MAX_DEPTH, MAX_NAME, check_depth, checked_text
+from recovery.values.saved import Saved, same_saved, shown, shown_text
+
+__all__ = [
+    "JSON",
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "MAX_NAME",
+    "Codec",
+    "Saved",
+    "canonical",
+    "check_depth",
+    "checked_text",
+    "digest",
+    "same_saved",
+    "shown",
+    "shown_text",
+]

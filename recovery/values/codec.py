@@ -1,0 +1,208 @@
+"""Saving a value so that it comes back as it went in: write it, read it back, and correct what differs."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
+
+from recovery.errors import Invalid, TooLarge, message
+from recovery.values.corrections import Writer, corrected
+from recovery.values.differences import Difference, differences, same
+from recovery.values.digests import unwritable
+from recovery.values.leaves import Unkeepable
+from recovery.values.limits import MAX_BYTES, MAX_CORRECTIONS, MAX_DEPTH, check_depth
+from recovery.values.parts import is_plain
+from recovery.values.plain import as_json, written
+from recovery.values.records import is_invalid, with_converted_fields
+from recovery.values.saved import SORTED, Saved
+from recovery.values.schemas import Schema
+from recovery.values.sets import with_sorted_sets
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Written:
+    saved: Saved
+    changes: Sequence[Difference] = ()
+    fault: Invalid | None = None  # the value breaks its own class's rules
+
+
+class Codec:
+    """Turns values of one type into text and back.
+
+    With `final`, a result is a flow's own, and it is saved even if it breaks its class's rules.
+    """
+
+    def __init__(self, annotation: Any = Any, *, final: bool = False) -> None:
+        self._schema, self._final = Schema(annotation), final
+
+    def encode(self, value: Any, field: str) -> str:
+        """Raises `Invalid` for a value that would come back as something else."""
+        return self.prepare(value, field).text
+
+    def prepare(self, value: Any, field: str) -> Saved:
+        """As `encode`, but not yet encrypted: it needs no settings, and equal values give equal results."""
+        made = self._write(value, field)
+        if made.fault:
+            raise made.fault
+        if lost := [(one.place(field), one.cause) for one in made.changes if not one.slight]:
+            raise Invalid(*lost[0], *lost[1:])
+        if made.changes:
+            logger.warning("Saving changed a value (%s): %s.", field, made.changes[0].cause)
+        return made.saved
+
+    def prepare_whole(self, value: Any, field: str) -> Saved:
+        """As `prepare`, for a value that has passed its validators. Reading it will not ask them again."""
+        saved, writer = self.prepare(value, field), Writer(self._schema.classes)
+        try:
+            notes = {"value": writer.whole(value), "fits": self._schema.fits(value), "checked": True}
+        except Unkeepable:
+            return saved
+        return Saved(saved.plain, _compact(notes), writer.confidential)
+
+    def encode_result(self, value: Any) -> tuple[str, list[str]]:
+        """The text of a result whose work is done, and a warning for each way in which saving changed it."""
+        made = self._write(value, "result")
+        if made.fault and not self._final:
+            raise made.fault
+        warnings = [f"Saving changed {one.place('result')}: {one.cause}." for one in made.changes]
+        if made.fault:
+            warnings.append(f"The result does not fit its annotation ({made.fault}).")
+        return made.saved.text, warnings
+
+    def decode(self, text: str, field: str) -> Any:
+        """Raises `Invalid` if it no longer fits the annotation, and `WrongKey` if no key opens it."""
+        return self.restore(Saved.read(text), field)
+
+    def restore(self, saved: Saved, field: str) -> Any:
+        try:
+            if saved.corrections:
+                return with_sorted_sets(self._corrected(saved, field))
+            value = self._schema.adapter.validate_json(f"[{saved.plain}]", by_name=True)[0]
+        except ValidationError as error:
+            raise _invalid(error, field) from None
+        return with_sorted_sets(value) if saved.plain.endswith(SORTED) else value
+
+    def _corrected(self, saved: Saved, field: str) -> Any:
+        notes = json.loads(saved.corrections)
+        back, error = (None, None) if notes.get("checked") else self._read(saved.plain)
+        # The plain JSON may fail where it failed when it was written. Anywhere else, the code has changed.
+        if error and not all(place in notes.get("unread", ()) for place in _places(error)):
+            raise error
+        if "value" not in notes:
+            return json.loads(saved.plain)
+        try:
+            value = corrected(back, notes["value"], self._schema.classes)
+        except (ValueError, LookupError, TypeError) as cause:
+            raise Invalid(field, message(cause)) from None
+        if notes.get("fits") and not self._schema.fits(value):
+            raise Invalid(field, "it was saved with other types than are annotated now")
+        return value
+
+    def _read(self, plain: str) -> tuple[Any, Exception | None]:
+        try:
+            return self._schema.read(plain), None
+        except Exception as error:  # a validator of the user's may raise anything
+            return None, error
+
+    def _write(self, value: Any, field: str) -> _Written:
+        check_depth(value, field)
+        try:
+            return self._written(value, field)
+        except ValidationError as error:
+            raise _invalid(error, field) from None
+        except PydanticSerializationError as error:
+            raise Invalid(field, unwritable(error)) from None
+        except RecursionError:
+            raise Invalid(field, f"it is nested more than {MAX_DEPTH} levels deep") from None
+
+    def _written(self, value: Any, field: str) -> _Written:
+        losses: list[str] = []
+        value = self._schema.converted(value, losses)
+        changes = [Difference((), cause) for cause in dict.fromkeys(losses)]
+        simple = is_plain(value)
+        data = (as_json if simple else written)(value, self._schema.adapter)
+        _check_size(data, field)
+        plain = data.decode()
+        back, error = self._read(plain)
+        if error is None:
+            if simple and is_plain(back) and as_json(back) == as_json(value):
+                return _Written(Saved(plain), changes)
+            if self._schema.may_hold_sets and with_sorted_sets(back) is not back:
+                plain += SORTED
+            if same(value, back) or same(value := with_converted_fields(value, back), back):
+                return _Written(Saved(plain), changes)
+        elif isinstance(error, ValidationError) and error.errors()[0]["type"] == "json_invalid":
+            raise error
+        fault = None
+        if isinstance(error, ValidationError) and is_invalid(value, error):
+            fault = _invalid(error, field)
+        saved, lost = self._with_corrections(value, plain, back, error, field)
+        return _Written(saved, [*changes, *lost], fault)
+
+    def _with_corrections(
+        self, value: Any, plain: str, back: Any, error: Exception | None, field: str
+    ) -> tuple[Saved, list[Difference]]:
+        writer = Writer(self._schema.classes)
+        unread = {"unread": _places(error)} if error else {}
+        saved = Saved(plain, _compact(unread) if error else "")  # with no correction, it is plain data
+        try:
+            correction = writer.whole(value) if error else writer.correction(value, back)
+            notes = _compact({"value": correction, "fits": self._schema.fits(value), **unread})
+            if len(notes) > MAX_CORRECTIONS:
+                raise Unkeepable("what its JSON leaves out is over the limit of 32 MiB")
+            exact = Saved(plain, notes, writer.confidential)
+            restored = self.restore(exact, field)
+            if error or not same(restored, back):
+                saved = exact
+        except (Unkeepable, Invalid) as cause:
+            writer.causes.append(str(cause))
+            restored = self.restore(saved, field)
+        advice = f" ({writer.causes[0]})" if writer.causes else ""
+        found = islice(differences(value, restored), 20)
+        return saved, [
+            one if one.slight or advice[2:-1] == one.cause else Difference(one.path, one.cause + advice)
+            for one in found
+        ]
+
+
+def _check_size(data: bytes, field: str) -> None:
+    if len(data) > MAX_BYTES:
+        raise TooLarge(
+            field, f"{len(data):,} bytes is over the limit of 1 MiB: store it and pass a reference"
+        )
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        check_depth(json.loads(data), field)  # models hide their depth from the first look
+
+
+def _compact(notes: dict[str, Any]) -> str:
+    return json.dumps(notes, separators=(",", ":"))
+
+
+def _places(error: Exception) -> list[str]:
+    """Where reading failed. The place of a union's member is left out, since pydantic may respell it."""
+    if not isinstance(error, ValidationError):
+        return [type(error).__name__]
+    return sorted(
+        {
+            ".".join(key for key in item["loc"] if isinstance(key, str) and "[" not in key)
+            for item in error.errors(include_input=False, include_url=False)
+        }
+    )
+
+
+def _invalid(error: ValidationError, field: str) -> Invalid:
+    first, *rest = [
+        (".".join(map(str, (field, *item["loc"][1:]))), item["msg"])
+        for item in error.errors(include_input=False)[:20]
+    ]
+    return Invalid(*first, *rest)
+
+
+JSON = Codec()

@@ -1,0 +1,37 @@
+"""Putting a time, with its zone, into a saved input. It needs no annotation, and runs none of users' code."""
+
+import json
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from recovery.values.leaves import FORMS
+from recovery.values.saved import Saved
+
+
+def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:
+    """The saved input with this time as the argument `name`, if it has that argument."""
+    saved = Saved.read(text)
+    plain = json.loads(saved.plain)
+    if name not in plain:
+        return text
+    local = moment.astimezone(ZoneInfo(zone))
+    plain[name] = local.isoformat()
+    if zone == "UTC" and not saved.corrections:
+        return json.dumps(plain)
+    notes = json.loads(saved.corrections or '{"value": ["edit", []]}')
+    *head, items = notes["value"]
+    earlier = dict(items).get(name)
+    correction = ["zone", zone] if head == ["edit"] else _like(earlier, local)
+    notes["value"] = [*head, list((dict(items) | {name: correction}).items())]
+    return Saved(json.dumps(plain), json.dumps(notes), saved.confidential).text
+
+
+def _like(earlier: Any, moment: datetime) -> Any:
+    """The time as the type of the correction that it replaces."""
+    match earlier:
+        case ["exact", "datetime", _]:
+            return ["exact", "datetime", FORMS[datetime][0](moment)]
+        case ["exact", "date", _]:
+            return ["exact", "date", moment.date().isoformat()]
+    return moment.isoformat()

@@ -1,0 +1,65 @@
+"""Writing a value as plain JSON, and the plain data that a value without an annotation becomes."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_core import PydanticSerializationError
+
+from recovery.values.parts import SCALARS, SECRETS, is_plain, replaced, walk
+from recovery.values.secrets import holds_secret, masked, with_secrets
+from recovery.values.sets import in_order
+
+CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    """pydantic takes no config beside a model, so every value travels in a tuple of one."""
+    return TypeAdapter(tuple[annotation], config=CONFIG)
+
+
+_ANY = adapter_for(Any)
+
+
+def as_json(value: Any, adapter: TypeAdapter[Any] = _ANY) -> bytes:
+    return adapter.dump_json((value,), round_trip=True, by_alias=True, warnings=False)[1:-1]
+
+
+def written(value: Any, adapter: TypeAdapter[Any] = _ANY) -> bytes:
+    """Plain JSON with secrets masked. Raises `PydanticSerializationError`."""
+    held = list(walk(value))
+    secret = any(isinstance(item, SECRETS) for item in held)
+    safe = masked(value) if secret else value
+    try:
+        return as_json(safe, adapter)
+    except PydanticSerializationError:
+        if any(isinstance(item, Iterator) for item in held):
+            raise  # part of it has been used up
+    # A model follows its own config, in which bytes must be text.
+    return as_json(adapter.dump_python((safe,), round_trip=True, by_alias=True, warnings=False)[0])
+
+
+def plain_data(value: Any, losses: list[str]) -> Any:
+    """The value as JSON data, except that its secrets stay secrets."""
+    if type(value) in SCALARS or is_plain(value):
+        return value
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            losses.append("two keys of a dict are the same in JSON, so only the later one is kept")
+        return found
+
+    if not holds_secret(value):
+        return json.loads(written(value), object_pairs_hook=once_each)
+    # With sets as lists, each secret is at the same place as its mask.
+    value = replaced(value, _listed)
+    source = _ANY.dump_python((value,), round_trip=True, by_alias=True, warnings=False)[0]
+    return with_secrets(json.loads(written(value), object_pairs_hook=once_each), source)
+
+
+def _listed(item: Any) -> Any:
+    return (
+        in_order(item) if isinstance(item, set | frozenset) else list(item) if type(item) is deque else item
+    )

@@ -1,0 +1,41 @@
+"""pydantic's secret types inside a value: finding, masking and revealing them."""
+
+from typing import Any
+
+from pydantic import SecretBytes
+
+from recovery.values.parts import SECRETS, replaced, walk
+
+MASK = "**********"
+
+
+def holds_secret(value: Any) -> bool:
+    return any(isinstance(item, SECRETS) for item in walk(value))
+
+
+def masked(value: Any) -> Any:
+    """With the mask inside each secret, so that no serializer of the user's can write the real one."""
+
+    def mask(item: Any) -> Any:
+        if not isinstance(item, SECRETS):
+            return item
+        secret: Any = type(item)
+        return secret(MASK.encode() if isinstance(item, SecretBytes) else MASK)
+
+    return replaced(value, mask)
+
+
+def revealed(value: Any) -> Any:
+    return replaced(value, lambda item: item.get_secret_value() if isinstance(item, SECRETS) else item)
+
+
+def with_secrets(data: Any, source: Any) -> Any:
+    """JSON data, with the secrets that are at the same places in `source`, from which it was written."""
+    if isinstance(source, SECRETS):
+        return source
+    if isinstance(data, dict) and isinstance(source, dict):
+        by_position = dict(zip(data, source.values(), strict=False)) if len(data) == len(source) else {}
+        return {key: with_secrets(item, source.get(key, by_position.get(key))) for key, item in data.items()}
+    if isinstance(data, list) and isinstance(source, list | tuple) and len(data) == len(source):
+        return [with_secrets(*pair) for pair in zip(data, source, strict=True)]
+    return data
