@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from humantasks.agents.asking import check_hash
+from humantasks.agents.masks import check_not_moved, check_secret
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import MASK, Arguments, Plan
 from humantasks.agents.proposing import Origin, Place, open_round, propose
@@ -40,6 +41,9 @@ def _edited(proposal: Proposal, changes: Mapping[str, Any], target: str | None) 
     old = proposal.plan
     given = {name: value for name, value in changes.items() if name not in proposal.secret or value != MASK}
     arguments = Arguments.of({**old.arguments.values, **given}, proposal.secret)
+    edits = {name: arguments.values[name] for name in given}
+    if proposal.secret:
+        _check_masks(old, edits, target)
     if proposal.outside:
         plan = replace(
             old, arguments=arguments, target=old.target if target is None else parse_target(target)
@@ -52,9 +56,20 @@ def _edited(proposal: Proposal, changes: Mapping[str, Any], target: str | None) 
         raise Conflict(
             f"The web process does not know the tool {proposal.tool}. List its module in BIDE_FLOWS."
         )
+    for name in (plan.arguments.secret - old.arguments.secret) & set(edits):  # secret by its new value's type
+        check_secret(name, edits[name])
     if (plan.target, plan.arguments.digests()) == (old.target, old.arguments.digests()):
         raise Invalid("arguments", "nothing has changed")
     return plan
+
+
+def _check_masks(old: Plan, edits: Mapping[str, Any], target: str | None) -> None:
+    check_not_moved("target", "the target", target, old.target)
+    for name, value in edits.items():
+        if name in old.arguments.secret:
+            check_secret(name, value)
+        else:
+            check_not_moved("arguments", name, value, old.arguments.values.get(name))
 
 
 @transition

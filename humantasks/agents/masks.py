@@ -1,0 +1,48 @@
+"""Recognising a secret's mask, whole or damaged, so that it is never taken for a value."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from humantasks.agents.plans import MASK, Arguments
+from recovery.errors import Invalid
+
+# The mask's bullet: as it is, escaped once too often, or read in the wrong encoding.
+_BULLET = r"(?:•|\\u2022|&bull;|&#8226;|&#x2022;|%E2%80%A2|â€¢|â\x80¢)"
+_IN_A_SECRET = re.compile(rf"{_BULLET}|\A\s*[*●·∙⋅◦?\ufffd][*●·∙⋅◦?\ufffd\s]*\Z", re.IGNORECASE)
+# Ordinary text has bullets too, as in a list or in "•••• 4242".
+_ELSEWHERE = re.compile(rf"{_BULLET}{{5}}|\A\s*(?:{_BULLET}\s*)+\Z", re.IGNORECASE)
+
+
+def masked_secret(arguments: Arguments) -> str | None:
+    """The name of a secret argument that holds a mask in place of its value."""
+    return next(
+        (name for name in sorted(arguments.secret) if _holds(arguments.values[name], _IN_A_SECRET)), None
+    )
+
+
+def check_secret(name: str, value: Any) -> None:
+    """Refuse an edited secret that is what is left of its mask."""
+    if _holds(value, _IN_A_SECRET) or (isinstance(value, str) and not value.strip()):
+        raise Invalid(
+            "arguments",
+            f"the mask of {name} is damaged. Write {MASK} to keep that secret, or the whole of a new one",
+        )
+
+
+def check_not_moved(field: str, name: str, value: Any, before: Any) -> None:
+    """Refuse a mask in a place that held none."""
+    if _holds([name, value], _ELSEWHERE) and not _holds(before, _ELSEWHERE):
+        raise Invalid(field, f"a mask stands for a secret only in its own place. Type the value of {name}")
+
+
+def _holds(value: Any, mask: re.Pattern[str]) -> bool:
+    return any(mask.search(text) for text in _texts(value))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
