@@ -9,6 +9,7 @@ from pydantic import Field
 
 from engagement import mailbox
 from recovery.conf import Names, Settings
+from recovery.domains import ascii_domain
 
 _HELP = (
     "EMAIL_URL must look like smtp://host:25, submission://user:password@host:587, "
@@ -47,4 +48,5 @@ def _backend(url: str) -> dict[str, Any]:
         return _backend(secure.geturl()) | {"EMAIL_PORT": parts.port or 465}
     if parts.scheme not in dj_email_url.SCHEMES:
         raise ValueError
-    return dict(dj_email_url.parse(url))  # type: ignore[no-untyped-call]
+    found = dict(dj_email_url.parse(url))  # type: ignore[no-untyped-call]
+    return found | {"EMAIL_HOST": found["EMAIL_HOST"] and ascii_domain(found["EMAIL_HOST"])}

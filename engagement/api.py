@@ -8,7 +8,7 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt
 
 from engagement import endpoints, events, suppressions
-from engagement.addresses import hash_address, parse_address
+from engagement.addresses import parse_address
 from engagement.models import Message, Reason, Send, State, Suppression
 from engagement.outbox.operations import redispatch
 from engagement.retention.horizons import horizons, set_horizons
@@ -160,7 +160,7 @@ def redispatch_message(request: HttpRequest, id: str) -> MessageOut:
 def list_suppressions(request: HttpRequest, query: Query[SuppressionFilter]) -> Page[SuppressionOut]:
     rows = Suppression.objects.filter(workspace_id=_admin(request).workspace)
     if query.address is not None:
-        rows = rows.filter(address_hash=hash_address(parse_address(query.address)))
+        rows = suppressions.covering(rows, parse_address(query.address))
     return page(rows, query, lambda row: _show(SuppressionOut, row))
 
 

@@ -21,11 +21,9 @@ def checked_url(text: str, field: str) -> str:
 
     url = checked_text(text, field, 2000).strip()
     try:
-        Request("POST", url).prepare()
-        parts = urlsplit(url)
-        usable = (
-            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
-        )
+        # requests makes the host ASCII, by IDNA 2008. The codec then only refuses an empty or long label.
+        host, parts = urlsplit(Request("POST", url).prepare().url or "").hostname, urlsplit(url)
+        usable = parts.scheme in ("http", "https") and (host or "").encode("idna") and parts.port != 0
     except ValueError:
         usable = False
     if not usable or " " in url or not url.isprintable():

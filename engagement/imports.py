@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from engagement import suppressions
-from engagement.addresses import hasher, mask_address, parse_address
+from engagement.addresses import hasher, mask_address
 from engagement.bounces import is_soft_or_policy
 from engagement.models import Reason, Suppression
+from recovery.addresses import normal_address
 from recovery.errors import Invalid, TooLarge
 
 MAX_BYTES = 20 * 1024 * 1024
@@ -85,10 +86,11 @@ def read(data: bytes, otherwise: Reason) -> Report:
         if line <= header_line or [_word(cell) for cell in cells] == names:
             continue
         row = dict(zip(names, cells, strict=False))
-        try:
-            address = parse_address(row.get(column, "").strip("'\"")).lower()
-        except Invalid:
-            report.unused.append((line, "It has no valid address."))
+        address = _address(row.get(column, ""))
+        if len(names) == 1 and "@" in "".join(cells[1:]):
+            address = _address(delimiter.join(cells))  # `Doe, Ann <…>`, or two addresses, which is refused
+        if not address:
+            report.unused.append((line, "It has no valid address, or more than one."))
             continue
         if (reason := _reason(row, names, otherwise)) is None:
             report.unused.append(
@@ -97,6 +99,11 @@ def read(data: bytes, otherwise: Reason) -> Report:
         elif report.found.get(address, Reason.UNSUBSCRIBE) == Reason.UNSUBSCRIBE:
             report.found[address] = reason
     return report
+
+
+def _address(cell: str) -> str:
+    """Spreadsheets and hand edits leave stray quotes around a value."""
+    return normal_address(cell.strip("'")) or normal_address(cell.strip("'\""))
 
 
 def _word(cell: str) -> str:
@@ -133,6 +140,8 @@ def _layout(text: str) -> tuple[str, int, list[str]]:
     if headers:
         return max(headers, key=lambda header: len(list(filter(None, header[2]))))
     first = next((content for content in top if "@" in content), "")
+    if first.strip().endswith(">") and normal_address(first):
+        return ",", 0, ["email"]
     if re.fullmatch(r"[^,;\t|]+[,;\t|\s]*", first) and first.strip().isprintable():
         return next((mark for mark in ",;\t|" if mark in first), ","), 0, ["email"]
     raise Invalid(

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from django.contrib.admin.models import DELETION
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Coalesce
 
 from engagement.addresses import hash_address, mask_address, parse_address
 from engagement.audit import audit
 from engagement.models import Message, Reason, Suppression
 from recovery.access import User
 from recovery.errors import NotFound
+from recovery.legacy_addresses import look_alike
 from recovery.transactions import transition
 
 
@@ -29,14 +31,16 @@ def add(workspace: str, rows: Sequence[Suppression]) -> int:
     A row keeps its first reason, unless that was an unsubscribe: the others stop more mail.
     """
     for row in rows:
-        row.workspace_id = workspace
+        row.workspace_id, row.look_alike_reason = workspace, ""
     Suppression.objects.bulk_create(sorted(rows, key=lambda row: row.address_hash), ignore_conflicts=True)
     changed = Suppression.objects.filter(id__in=[row.id for row in rows]).count()
     wider = {row.address_hash: row for row in rows if row.reason != Reason.UNSUBSCRIBE}
     narrow = Suppression.objects.filter(workspace_id=workspace, reason=Reason.UNSUBSCRIBE)
     for address_hash in narrow.filter(address_hash__in=wider).values_list("address_hash", flat=True):
         row = wider[address_hash]
-        changed += narrow.filter(address_hash=address_hash).update(reason=row.reason, source=row.source)
+        changed += narrow.filter(address_hash=address_hash).update(
+            reason=row.reason, source=row.source, look_alike_reason=Coalesce("look_alike_reason", "reason")
+        )
     return changed
 
 
@@ -54,6 +58,20 @@ def lift(workspace: str, address_hash: str, by: User) -> None:
     row.delete()
 
 
+def covering(rows: QuerySet[Suppression], address: str) -> QuerySet[Suppression]:
+    """Those of the rows that hold for an address, which is in its normal form."""
+    return rows.filter(_covers(hash_address(address), address, Reason.values))
+
+
 def stopping(message: Message) -> QuerySet[Suppression]:
-    rows = Suppression.objects.filter(workspace_id=message.workspace_id, address_hash=message.address_hash)
-    return rows if message.unsubscribable else rows.exclude(reason=Reason.UNSUBSCRIBE)
+    reasons = [one for one in Reason.values if message.unsubscribable or one != Reason.UNSUBSCRIBE]
+    covers = _covers(message.address_hash, message.recipient, reasons)
+    return Suppression.objects.filter(covers, workspace_id=message.workspace_id)
+
+
+def _covers(address_hash: str, address: str, reasons: list[str]) -> Q:
+    covers = Q(address_hash=address_hash, reason__in=reasons)
+    if other := look_alike(address):
+        inherited = Q(look_alike_reason__in=reasons) | Q(look_alike_reason=None, reason__in=reasons)
+        covers |= Q(inherited, address_hash=hash_address(other))
+    return covers

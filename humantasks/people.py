@@ -12,6 +12,7 @@ from humantasks.kinds import kind_of
 from humantasks.models import BareWait, Question, Task, Vote, WorkState
 from recovery.access import User, caller_in
 from recovery.errors import Conflict, Forbidden
+from recovery.legacy_addresses import look_alike
 from recovery.models import Role, Run
 
 UNCHECKED = "name:"  # begins the key of someone whom a test made up
@@ -106,6 +107,13 @@ def _may_delegate(user: User | None, question: Question) -> bool:
     return user is not None and is_eligible(user, question) and is_assignee(user, question)
 
 
+def _answered_by_link(user: User, question: Question) -> bool:
+    """On a task that release 0.1 opened, the user's link may be in a look-alike's name, since barred."""
+    address = address_of(user)
+    other = address_key(look_alike(address))
+    return address_key(address) in question.voters or (other in question.voters and other in question.barred)
+
+
 def authorised(user: User, question: Question) -> Person:
     """The user as one who may answer, read afresh. Raises `Forbidden` with the reason."""
     user = get_user_model()._default_manager.filter(pk=user.pk).first()
@@ -113,7 +121,7 @@ def authorised(user: User, question: Question) -> Person:
         raise Forbidden("Only an active member of this task's workspace can answer it.")
     if key_of(user.pk) in question.barred:
         raise Forbidden("This request is your own, so somebody else must answer it.")
-    if address_key(address_of(user)) in question.voters:
+    if _answered_by_link(user, question):
         raise Forbidden("You have already answered, through a link. Somebody else must answer now.")
     giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
     if giver and _may_delegate(giver, question):

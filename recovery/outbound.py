@@ -7,13 +7,16 @@ from requests_hardened.ip_filter import InvalidIPAddress
 from urllib3.util import parse_url
 
 from recovery.conf import conf
+from recovery.domains import unicode_domain
 
 PrivateAddress = InvalidIPAddress  # raised before anything is sent
 
 
 def is_allowed(host: str, port: int | None = None) -> bool:
-    allowed = {entry.lower() for entry in conf().allow_hosts}
-    return bool({host.lower(), f"{host.lower()}:{port}"} & allowed)
+    host = unicode_domain(host.lower())
+    entries = (entry.lower().partition(":") for entry in conf().allow_hosts)
+    allowed = {unicode_domain(name) + colon + rest for name, colon, rest in entries}
+    return bool({host, f"{host}:{port}"} & allowed)
 
 
 def session_for(url: str, timeout: float) -> requests.Session:

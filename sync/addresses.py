@@ -2,10 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from recovery.domains import ascii_domain
 from recovery.errors import Invalid
 from recovery.outbound import is_allowed
 from recovery.values import checked_text
@@ -70,9 +72,10 @@ def _remote(text: str) -> Address:
 
 
 def _checked_host(host: str) -> str:
-    if not _HOST.fullmatch(host.lower()):
-        raise Invalid("url", f"it names no valid host: {_FORMS}")
-    return host.lower()
+    with suppress(UnicodeError):
+        if _HOST.fullmatch(host := ascii_domain(host)):
+            return host
+    raise Invalid("url", f"it names no valid host: {_FORMS}")
 
 
 def _bracketed(host: str) -> str:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from django.http import HttpRequest, HttpResponse
 from engagement.addresses import hash_address, parse_address
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import TONES, Button
+from recovery.domains import ascii_domain
 from recovery.errors import Invalid, storable
 from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 
@@ -68,10 +70,15 @@ class AddressList(StateList):
         if not search_term:
             return queryset, False
         try:
-            match = {"address_hash": hash_address(parse_address(search_term))}
+            return self.of_address(queryset, parse_address(search_term)), False
         except Invalid:
-            match = {f"{self.search_fields[0]}__icontains": storable(search_term.strip())}
-        return queryset.filter(**match), False
+            part, at, domain = storable(search_term.strip()).rpartition("@")
+        with suppress(UnicodeError):
+            domain = ascii_domain(domain)
+        return queryset.filter(**{f"{self.search_fields[0]}__icontains": part + at + domain}), False
+
+    def of_address(self, rows: QuerySet[Any], address: str) -> QuerySet[Any]:
+        return rows.filter(address_hash=hash_address(address))
 
 
 def inert(value: object) -> str:

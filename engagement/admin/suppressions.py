@@ -66,6 +66,9 @@ class SuppressionAdmin(AddressList):
         )
     ]
 
+    def of_address(self, rows: QuerySet[Any], address: str) -> QuerySet[Any]:
+        return suppressions.covering(rows, address)
+
     def intro(self, request: HttpRequest) -> Intro:
         pages = {"Suppress an address": "new", "Import CSV": "import", "Past lifts": "lifts"}
         buttons = [

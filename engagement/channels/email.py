@@ -1,7 +1,7 @@
 """E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
 
 import math
-from email.utils import parseaddr
+from email.utils import formataddr
 from typing import Any
 
 from django.conf import settings
@@ -15,18 +15,27 @@ from engagement.channels.http import judge_failure, retry_after
 from engagement.conf import conf
 from engagement.models import Message
 from engagement.unsubscribing import unsubscribe_url, with_footer
+from recovery.addresses import split_mailbox
+from recovery.domains import ascii_domain
+
+
+def _sender() -> tuple[str, str]:
+    """The From header and its domain, made ASCII here since Django would turn some into other domains."""
+    name, address = split_mailbox(settings.DEFAULT_FROM_EMAIL, "BIDE_EMAIL_FROM")
+    local, at, domain = address.rpartition("@")
+    domain = ascii_domain(domain)
+    return formataddr((name, local + at + domain)), domain
 
 
 def compose(message: Message) -> EmailMultiAlternatives:
-    content = message.content
-    domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2].encode("idna").decode()
+    content, (sender, domain) = message.content, _sender()
     # The same on a resend, so that a mailbox which has the first copy can drop the second.
     headers = {"Message-ID": f"<{message.id}@{domain}>", "Auto-Submitted": "auto-generated"}
     if message.unsubscribable:
         url = unsubscribe_url(message)
         headers |= {"List-Unsubscribe": f"<{url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
     subject = " ".join(content.subject.split())
-    mail = EmailMultiAlternatives(subject, with_footer(message), to=[message.recipient], headers=headers)
+    mail = EmailMultiAlternatives(subject, with_footer(message), sender, [message.recipient], headers=headers)
     if content.html:
         mail.attach_alternative(content.html, "text/html")
     return mail
@@ -49,7 +58,8 @@ class EmailChannel(Channel):
         try:
             mail, backend = compose(message), get_connection()
         except Exception as error:
-            return NotSent(f"The mail settings do not work ({type(error).__name__}). Check EMAIL_URL.")
+            cause = type(error).__name__
+            return NotSent(f"The mail settings do not work ({cause}). Check EMAIL_URL and BIDE_EMAIL_FROM.")
         if isinstance(backend, SmtpBackend):
             backend.timeout = backend.timeout or math.ceil(conf().send_timeout.total_seconds())
             return smtp.send(backend, mail)

@@ -19,6 +19,9 @@ class Suppression(InWorkspace):
     address_hash = models.CharField(max_length=64)
     mask = models.CharField("address", max_length=255)
     reason = models.CharField(max_length=16, choices=Reason)
+    # Release 0.1 stored ann@straße.example as ann@strasse.example, so its rows stop mail to both. This is the
+    # reason that holds for the first: null in those rows, for the same as `reason`, and empty in later ones.
+    look_alike_reason = models.CharField(max_length=16, null=True, editable=False)
     source = models.CharField(max_length=255, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 

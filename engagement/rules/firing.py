@@ -12,6 +12,7 @@ from engagement.models import Cooldown, Event, Hold, Message, Rule, Send
 from engagement.models.sends import HELD
 from engagement.outbox.queueing import MAX_SUBJECT, Origin, hold, queue
 from engagement.recipients import Recipient, resolve
+from recovery.addresses import split_list
 from recovery.errors import Invalid, storable
 from recovery.values import digest, shown
 
@@ -65,13 +66,21 @@ class Draft:
 
 
 def entries(recipients: str) -> list[str]:
-    """One a line. Commas and semicolons separate too, except in a template, a URL or a quoted name."""
-    parts = [
-        part
-        for line in recipients.splitlines()
-        for part in ([line] if "{" in line or "://" in line else re.findall(r'(?:"[^"]*"|[^,;])+', line))
+    """One a line. Commas and semicolons separate too, except in a template, a URL or a name."""
+    lines = recipients.splitlines()
+    return [
+        one for line in lines for one in ([line.strip()] if "{" in line or "://" in line else _split(line))
     ]
-    return [part.strip() for part in parts if part.strip()]
+
+
+def _split(line: str) -> list[str]:
+    """In `Doe, Ann <ann@example.com>`, the first item could be no recipient, so it is part of the name."""
+    found: list[str] = []
+    for item in split_list(line):
+        while "<" in item and found and not re.search("[@:]", found[-1]):
+            item = f"{found.pop()}, {item}"
+        found.append(item)
+    return found
 
 
 def recipients_of(rule: Rule, text: str) -> list[Recipient]:

@@ -3,9 +3,11 @@
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from recovery.access import caller_in
+from recovery.accounts import owners
+from recovery.addresses import normal_address
 from recovery.errors import Invalid
 from recovery.models import Role
 from recovery.transfers.models import Conversation, Transfer
@@ -17,8 +19,10 @@ def users() -> QuerySet[Any]:
 
 
 def with_email(address: str) -> QuerySet[Any]:
-    field = get_user_model().get_email_field_name()
-    return users().filter(**{f"{field}__iexact": address}, is_active=True)
+    # A name in Microsoft's directory need not be an address that could be mailed.
+    as_written = Q(**{f"{get_user_model().get_email_field_name()}__iexact": address})
+    normal = normal_address(address)
+    return users().filter(Q(pk__in=list(owners([normal]))) if normal else as_written, is_active=True)
 
 
 def parse_recipient(to: Any) -> str:
@@ -27,8 +31,8 @@ def parse_recipient(to: Any) -> str:
     kind, colon, name = (part.strip() for part in text.partition(":"))
     if kind.lower() == "user" and name:
         return f"user:{name}"
-    if "@" in text and not colon:
-        return text.lower()
+    if ("@" in text and not colon) or normal_address(text):
+        return text.lower()  # and no more than that, since `send_file`'s digest covers it
     raise Invalid("to", "a file goes to one person: give user:NAME or an e-mail address")
 
 
