@@ -8,6 +8,9 @@
 `flows` is a pytest fixture. Elsewhere, enter a `Harness` yourself, on a test database.
 """
 
+import signal
+import threading
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -17,7 +20,9 @@ from uuid import UUID
 import time_machine
 
 import bide
+from recovery.draining import set_draining
 from recovery.durations import Duration, parse_duration
+from recovery.runs.mistakes import FlowWarning, RunWarning
 
 if TYPE_CHECKING:
     from humantasks.models import Task
@@ -61,6 +66,13 @@ class Started:
         return RunHandle[Any](self.id).result()
 
     @property
+    def warnings(self) -> list[RunWarning]:
+        """Each has a `kind`, a `message`, and the `file` and `line` that caused it."""
+        from recovery.runs.run_warnings import warnings_of
+
+        return warnings_of(self.row)
+
+    @property
     def tasks(self) -> "list[Task]":
         """Its open tasks, oldest first."""
         return list(self.row.tasks.filter(status="open").order_by("id"))
@@ -74,13 +86,26 @@ class Started:
         return tasks[0]
 
 
+def _interrupt(*_: object) -> None:
+    """Ctrl-C stops the tests, where any other KeyboardInterrupt in a step only fails that step."""
+    set_draining()
+    raise KeyboardInterrupt
+
+
 class Harness:
     """Every method that changes something also runs whatever that makes due."""
 
     def __enter__(self) -> Self:
         from recovery.deadlines import broker
+        from recovery.runs.run_warnings import run_warned
 
+        self._warnings: list[RunWarning] = []
         with ExitStack() as stack:
+            run_warned.connect(self._keep_warning)
+            stack.callback(run_warned.disconnect, self._keep_warning)
+            if threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, _interrupt))
+                stack.callback(set_draining, False)
             stack.callback(setattr, broker.state, "muted", broker.state.muted)
             broker.state.muted = True
             self._clock = stack.enter_context(time_machine.travel(datetime.now(UTC)))
@@ -89,6 +114,10 @@ class Harness:
 
     def __exit__(self, *_: object) -> None:
         self._leave.close()
+
+    def _keep_warning(self, warning: RunWarning, **_: Any) -> None:
+        """Given later, so that one which the test turns into an error is not raised inside the engine."""
+        self._warnings.append(warning)
 
     @property
     def now(self) -> datetime:
@@ -122,12 +151,16 @@ class Harness:
         self, task: "Task", by: str, outcome: str, values: Any, comment: str, extra: dict[str, Any]
     ) -> None:
         from humantasks.kinds import kind_of
-        from humantasks.transitions import answer
+        from humantasks.transitions import BeingDecided, answer
 
         # A field that echoes what the person saw, such as a proposal's hash, fills itself in.
         kind = kind_of(task)
         seen = {name: value for name, value in kind.detail(task).items() if name in kind.extra_fields}
-        answer(task, by, outcome, values, comment, seen | extra)
+        try:
+            answer(task, by, outcome, values, comment, seen | extra)
+        except BeingDecided:
+            self.settle()  # as a worker would, while the answer waits
+            answer(task, by, outcome, values, comment, seen | extra)
         self.settle()
 
     def resolve(self, run: Started, resolution: str, result: Any = None) -> None:
@@ -164,4 +197,7 @@ class Harness:
                 return
             left = max(left - max(jump - _ROUNDING, timedelta(0)), timedelta(0))
             fire(row.kind, row.key, str(row.token))
+            while self._warnings:
+                found = self._warnings.pop(0)
+                warnings.warn_explicit(str(found), FlowWarning, found.file or __file__, found.line)
         raise AssertionError(f"{_MOST_FIRES:,} deadlines fired and more are due. Does a flow loop for ever?")

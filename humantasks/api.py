@@ -136,7 +136,10 @@ def change(request: HttpRequest, id: str, body: ChangeIn) -> TaskOut:
 
 @router.post("/human-tasks/{id}/complete", response=TaskOut)
 def complete(request: HttpRequest, id: str, body: AnswerIn) -> TaskOut:
-    """Answer a task. A loser gets 409 (already decided) or 410 (expired or cancelled), with `winner`."""
+    """Answer a task. A loser gets 409 (already decided) or 410 (expired or cancelled), with `winner`.
+
+    A 409 with the code `being_decided` leaves the task open: send the answer again.
+    """
     task, user = _acting(request, id)
     return show_task(body.give(task, user), user)
 

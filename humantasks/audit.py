@@ -24,7 +24,10 @@ ENDED = Counter(
 REFUSED = Counter(
     "bide_task_answers_refused",
     "Answers that did not count.",
-    code=[f"answer.{rule}" for rule in ("forbidden", "invalid", "too_large", "claimed", "conflict", "gone")],
+    code=[
+        f"answer.{rule}"
+        for rule in ("forbidden", "invalid", "too_large", "claimed", "conflict", "being_decided", "gone")
+    ],
 )
 
 

@@ -96,6 +96,7 @@ class Task(Question):
     default = models.CharField(max_length=16, choices=Outcome, blank=True)
     answered_by = models.CharField(max_length=255, blank=True)
     comment = models.TextField(blank=True)
+    lost_to = models.JSONField(null=True, editable=False)  # what won the race that it was cancelled by
     schedule = models.JSONField(default=dict, blank=True)  # the reminders and escalations still to come
     callback_url = EncryptedField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -152,10 +153,11 @@ class Task(Question):
     def ending(self) -> str:
         """Which transition won, in a sentence."""
         fallback = f" It counts as {self.outcome}, its default." if self.outcome else ""
+        why = self.lost_to["how"] if self.lost_to else "its run no longer waits for it"
         return {
             TaskStatus.COMPLETED.value: f"This task was {self.outcome} by {self.answered_by}.",
             TaskStatus.EXPIRED.value: f"This task expired before it was decided.{fallback}",
-            TaskStatus.CANCELLED.value: "This task was cancelled: its run no longer waits for it.",
+            TaskStatus.CANCELLED.value: f"This task was cancelled: {why}.",
         }.get(self.status, "")
 
 
@@ -193,6 +195,7 @@ class Action(models.TextChoices):
     DUE_CHANGED = "due_changed", "changed the due date"
     REMINDED = "reminded", "sent a reminder"
     ESCALATED = "escalated", "escalated it"
+    REWORDED = "reworded", "noted that a deploy has reworded"
     APPROVED = "approved", "approved"
     REJECTED = "rejected", "rejected"
     EXPIRED = "expired", "closed it as expired"

@@ -21,20 +21,23 @@ from humantasks.models import Action, BareWait, Draft, Outcome, Priority, Task, 
 from humantasks.nudges import NUDGE, arm_next
 from humantasks.people import account_keys, key_of, starters
 from humantasks.schedules import Clock, Escalations, Reminders, Schedule, When
+from humantasks.wording import MAX_DETAILS, check_wording, digest_of, wording_of
 from recovery import hints
 from recovery.deadlines.arming import disarm
 from recovery.errors import Invalid, TimedOut
 from recovery.gates import Gate
-from recovery.models import Run
+from recovery.models import Call, Run
 from recovery.models.runs import CallState, Closure
 from recovery.runs.hot import Lease, Record
+from recovery.runs.monitor import unmonitored
+from recovery.runs.races import race_winner
 from recovery.runs.recording import wait_for
+from recovery.runs.replay import Replay
 from recovery.runs.waits import WaitKind
-from recovery.values import Codec, checked_text
+from recovery.values import Codec, checked_text, shown
 
 ANSWER = Codec(Answer)
 MAX_TITLE = 1000
-MAX_DETAILS = 100_000
 
 
 def parse_priority(name: Any) -> Priority:
@@ -156,11 +159,29 @@ def close_task(task: Task, status: TaskStatus) -> None:
     hints.announce(task.id)
 
 
+def lost_to(wait: Call) -> dict[str, Any] | None:
+    """What won the race that this wait has lost, if it has. It has no title: that task may be private."""
+    if (won := race_winner(wait)) is None:
+        return None
+    if won.kind == APPROVAL.name and won.state == CallState.SUCCEEDED:
+        answer = shown(won.result)
+        how = f"another task was {answer['outcome']} by {answer['by']} first"
+        return {"kind": won.kind, "outcome": answer["outcome"], "by": answer["by"], "how": how}
+    phrases = {"timer": "a timer ran out", "signal": "a signal came"}
+    ended = phrases.get(won.kind, f"the {won.kind} {won.name} ended")
+    how = "another wait timed out" if won.state == CallState.EXPIRED else ended
+    return {"kind": won.kind, "outcome": None, "by": None, "how": f"{how} first"}
+
+
 def _abandon(wait_id: UUID, state: CallState) -> None:
     status = TaskStatus.EXPIRED if state == CallState.EXPIRED else TaskStatus.CANCELLED
     for task in Task.objects.filter(wait_id=wait_id, status=TaskStatus.OPEN):
         task.outcome = task.default if status == TaskStatus.EXPIRED else ""
-        record(task, Action(status.value), detail=f"and {task.outcome} by default" if task.outcome else "")
+        task.lost_to = lost_to(task.wait)
+        because = f"because {task.lost_to['how']}" if task.lost_to else ""
+        record(
+            task, Action(status.value), detail=f"and {task.outcome} by default" if task.outcome else because
+        )
         close_task(task, status)
 
 
@@ -181,6 +202,7 @@ class _TypedAnswer(Codec):
         return replace(answer, values=values, votes=tuple(map(self.typed, answer.votes)))
 
 
+@unmonitored
 def wait_for_answer(
     terms: Terms, name: str, arguments: Any = None, opened: Callable[[Task], object] = lambda task: None
 ) -> Answer:
@@ -190,7 +212,11 @@ def wait_for_answer(
         if task := open_task(terms, lease.run_id, wait.id):
             opened(task)
 
-    codec = _TypedAnswer(terms.form)
+    def reworded(replay: Replay, wait: Record) -> None:
+        if wait.state != CallState.EXPIRED or terms.default:  # or else nothing was answered
+            check_wording(wording, replay, wait)
+
+    codec, wording = _TypedAnswer(terms.form), wording_of(terms.details, terms.form)
     try:
         answer: Answer = wait_for(
             APPROVAL,
@@ -200,6 +226,8 @@ def wait_for_answer(
             due_at=terms.expires_at,
             opened=project,
             codec=codec,
+            shown=digest_of(wording),
+            shown_differs=reworded,
         )
     except TimedOut:
         return codec.typed(Answer(terms.default or "expired", timed_out=True))  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from humantasks.answers import Answer
 from humantasks.hours import BusinessHours
 from humantasks.models import Task
 from humantasks.opening import APPROVAL, Terms, open_task, wait_for_answer
+from humantasks.wording import digest_of, wording_of
 from recovery.access import Caller
 from recovery.deadlines.arming import arm
 from recovery.errors import Conflict, storable
@@ -89,6 +90,7 @@ def create_task(caller: Caller, request: TaskIn) -> tuple[Task, bool]:
         count=1,
         kind=APPROVAL.name,
         digest=arguments,
+        shown=digest_of(wording_of(terms.details, terms.form)),
         state=CallState.WAITING,
         summary=storable(terms.summary, 500),
         due_at=terms.expires_at(),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from django.db import connection
 from django.utils import timezone
 
 from humantasks.answers import Answer
@@ -11,12 +12,14 @@ from humantasks.audit import REFUSED, record
 from humantasks.forms.values import checked_values
 from humantasks.kinds import PLAIN, Reply, is_one_click, kind_of
 from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
-from humantasks.opening import ANSWER, close_task
+from humantasks.opening import ANSWER, close_task, lost_to
 from humantasks.people import UNCHECKED, Person, authorised, check_turn, hand
+from recovery import hints
 from recovery.access import User
 from recovery.errors import BideError, Conflict, Gone, Invalid
 from recovery.models import Call
 from recovery.models.runs import CallState
+from recovery.runs.races import expire_rivals, is_being_decided
 from recovery.runs.signals import answer_wait
 from recovery.runs.waits import expire_wait, lock_wait
 from recovery.transactions import transition
@@ -25,10 +28,17 @@ from recovery.values import canonical, checked_text, shown
 Asked = TypeVar("Asked", Task, BareWait)
 
 MAX_COMMENT = 10_000
+DECISION_SECONDS = 2  # how long an answer waits for its race to be decided; Slack allows three
+
+
+class BeingDecided(Conflict):
+    """Another branch of the task's race may have won. The task is still open, and nothing was saved."""
+
+    code = "being_decided"
 
 
 class _TimeIsUp(Exception):
-    """The wait's time ran out while its answer was being saved."""
+    """The wait's time, or a rival's in its race, ran out while its answer was being saved."""
 
 
 def complete(
@@ -70,10 +80,9 @@ def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> A
             checked: Reply | Invalid = _checked(asked, reply)  # a form's validators run outside the lock
         except Invalid as error:
             checked = error
-        try:
-            result = _race(asked, identify, checked)
-        except _TimeIsUp:
-            result = _race(asked, identify, checked)
+        result = _try(asked, identify, checked)
+        if isinstance(result, BeingDecided) and _await_decision(asked):
+            result = _try(asked, identify, checked)
         # Raised out here, since an expiry that this answer came upon must still commit.
         if isinstance(result, BideError):
             raise result
@@ -81,6 +90,24 @@ def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> A
         REFUSED.add(f"answer.{error.code}")
         raise
     return result
+
+
+def _try(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Invalid) -> Asked | BideError:
+    try:
+        return _race(asked, identify, reply)
+    except _TimeIsUp:
+        return _race(asked, identify, reply)
+
+
+def _await_decision(asked: Asked) -> bool:
+    if connection.in_atomic_block:  # the caller's transaction holds the lock that a worker would need
+        return False
+    waits = Call.objects.filter(id=asked.wait_id).defer("result")
+    undecided = waits.filter(state=CallState.WAITING)
+    return any(
+        hints.wait_until(lambda: not any(map(is_being_decided, undecided.all())), run_id, DECISION_SECONDS)
+        for run_id in waits.values_list("run_id", flat=True)
+    )
 
 
 def _checked(asked: Asked, reply: Reply) -> Reply:
@@ -121,6 +148,12 @@ def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Inva
     check_turn(asked, person)
     if isinstance(asked, Task):
         kind_of(asked).check(asked, person.user, reply)
+    expire_rivals(wait)
+    if is_being_decided(wait):
+        return BeingDecided(
+            "Something that this task is in a race with has just ended, and the race is being decided. "
+            "Your answer has not been counted, and the task is still open. Send it again in a moment."
+        )
     _count(asked, wait, person, given, reply.via, votes)
     return asked
 
@@ -141,7 +174,8 @@ def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, ea
     decided = not given.approved or asked.approvals >= asked.quorum
     if decided:
         votes = (*(ANSWER.decode(vote.answer, "answer") for vote in earlier), given)
-        if not answer_wait(wait, ANSWER.encode(replace(given, votes=votes), "answer"), person.name):
+        saved = answer_wait(wait, ANSWER.encode(replace(given, votes=votes), "answer"), person.name)
+        if not saved or is_being_decided(wait):
             raise _TimeIsUp
     if not isinstance(asked, Task):
         asked.save()
@@ -163,7 +197,13 @@ def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, ea
 
 def refusal(task: Task) -> BideError:
     """What to tell someone who acts on a task that is over."""
-    winner = {"status": task.status, "outcome": task.outcome or None, "by": task.answered_by or None}
+    winner: dict[str, Any] = {
+        "status": task.status,
+        "outcome": task.outcome or None,
+        "by": task.answered_by or None,
+    }
+    if task.lost_to:
+        winner |= {"by": task.lost_to["by"], "race": task.lost_to}
     return (Conflict if task.status == TaskStatus.COMPLETED else Gone)(task.ending, winner=winner)
 
 
@@ -172,6 +212,6 @@ def _loss(asked: Asked, wait: Call) -> BideError:
         return refusal(asked)
     if wait.state != CallState.SUCCEEDED:
         status = TaskStatus.EXPIRED if wait.state == CallState.EXPIRED else TaskStatus.CANCELLED
-        return refusal(Task(status=status))
+        return refusal(Task(status=status, lost_to=lost_to(wait)))
     won = ANSWER.decode(wait.result, "answer")
     return refusal(Task(status=TaskStatus.COMPLETED, outcome=won.outcome, answered_by=won.by))

@@ -70,8 +70,9 @@ class Review:
 
 
 def evidence_for(action: RecoveryAction, *, admin: bool) -> QuerySet[Evidence]:
-    review = REVIEWS.get(action.kind)
-    return action.evidence.none() if review and review.private_evidence and not admin else action.evidence
+    private = [] if admin else [kind for kind, review in REVIEWS.items() if review.private_evidence]
+    # A subject can have actions of several kinds, which share its evidence.
+    return action.evidence.none() if action.kind in private else action.evidence.exclude(kind__in=private)
 
 
 def add_evidence(subject: object, kind: str, data: Mapping[str, Any], *, workspace: str) -> None:

@@ -54,7 +54,7 @@ def _after_migrate(using: str, **_: Any) -> None:
 
 def load_flows() -> None:
     from recovery.conf import conf
-    from recovery.runs import versions
+    from recovery.runs import code_manifest, versions
 
     if conf().flows and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # last, so that a user's `config` or `email.py` shadows nothing
@@ -68,3 +68,4 @@ def load_flows() -> None:
                 f"BIDE_FLOWS names {module}, but there is no such module in {os.getcwd()} or on the path."
             ) from None
     versions.current()
+    code_manifest.read_modules()

@@ -62,6 +62,7 @@ class CoreSettings(Settings):
     eta_horizon: Span = Field(timedelta(minutes=2), le=timedelta(minutes=30))
     deploy_grace: Span = timedelta(minutes=1)
     code_version: str = Field("", max_length=64)
+    strict: bool = False
     allow_hosts: Names = []
     encryption_keys: Names = Field([], repr=False)
     watch_database_url: str = Field("", repr=False)

@@ -6,6 +6,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.db import models
+from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 
 from recovery.conf import conf
@@ -15,6 +16,10 @@ from recovery.errors import BideError
 class WrongKey(BideError):
     status = 500
     code = "wrong_key"
+
+
+# Sent with `error`, just before a WrongKey is raised.
+key_missing = Signal()
 
 
 def _keys() -> list[Fernet]:
@@ -31,9 +36,11 @@ def decrypt(token: str) -> str:
     try:
         return MultiFernet(_keys()).decrypt(token).decode()
     except InvalidToken:
-        raise WrongKey(
+        error = WrongKey(
             "A stored secret was encrypted with a key that is not set. Add that key to BIDE_ENCRYPTION_KEYS."
-        ) from None
+        )
+        key_missing.send(None, error=error)
+        raise error from None
 
 
 def rotated(token: str) -> str:

@@ -15,9 +15,10 @@ from recovery.durations import Duration, parse_moment
 from recovery.errors import Conflict, Invalid
 from recovery.models import Run
 from recovery.runs.branches import gather, race
-from recovery.runs.context import BRANCH, current_branch, current_workspace, idempotency_key, in_flow
+from recovery.runs.context import BRANCH, current_branch, current_workspace, idempotency_key, in_flow, key_of
 from recovery.runs.definitions import FLOWS, Flow, find_flow, step
 from recovery.runs.endings import CHILD, cancel_run
+from recovery.runs.entropy import random, uuid
 from recovery.runs.hot import Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
@@ -32,12 +33,14 @@ __all__ = [
     "now",
     "patched",
     "race",
+    "random",
     "receive",
     "signal",
     "sleep",
     "start",
     "start_many",
     "start_over",
+    "uuid",
 ]
 
 T = TypeVar("T")
@@ -89,6 +92,7 @@ def child(
             workspace=lease.workspace,
             started_by=parent.started_by_id,
             parent_call_id=wait.id,
+            key_seed=key_of(wait, lease.run_id, lease.key_seed),
             labels=parent.labels,
             priority=found.priority or parent.priority,
         )

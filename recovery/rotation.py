@@ -12,6 +12,7 @@ from django.db.models.functions import Cast
 
 from recovery.apps import APPS
 from recovery.encryption import EncryptedField, WrongKey, rotated
+from recovery.models import KeyCheck
 
 _START = "gAAAAA"  # Fernet's version byte, and the top of its timestamp
 _TOKEN = re.compile(rf"{_START}[\w-]{{90,}}={{0,2}}", re.ASCII)
@@ -28,32 +29,48 @@ class Outcome:
 
 
 def reencrypt() -> Outcome:
-    """Safe beside running workers, and safe to interrupt.
-
-    Every text and JSON column is searched, since some secrets sit inside a run's history, and one that a
-    list of columns forgot would be lost with the old key.
-    """
+    """Safe beside running workers, and safe to interrupt."""
     outcome = Outcome()
-    for model in apps.get_models():
-        if model._meta.app_label in APPS and model._meta.managed:
-            for column in model._meta.local_fields:
-                if isinstance(column, models.TextField | models.JSONField) and not model._meta.proxy:
-                    _reencrypt_column(model, column, outcome)
+    for rows, column in columns():
+        _reencrypt_column(rows, column, outcome)
     return outcome
 
 
-def _reencrypt_column(model: type[models.Model], column: Any, outcome: Outcome) -> None:
+def columns() -> Iterator[tuple[models.QuerySet[Any], Any]]:
+    """Every text and JSON column that may hold a secret, with its table's rows.
+
+    Some secrets sit inside a run's history, and one that a list forgot would be lost with the old key.
+    """
+    for model in apps.get_models():
+        options = model._meta
+        if options.app_label in APPS and options.managed and not options.proxy and model is not KeyCheck:
+            for column in options.local_fields:
+                if isinstance(column, models.TextField | models.JSONField):
+                    yield model._base_manager.all(), column
+
+
+def tokens_in(rows: models.QuerySet[Any], column: Any) -> Iterator[str]:
+    for _, stored in _with_tokens(_as_stored(rows, column)):
+        yield from _TOKEN.findall(stored)
+
+
+def _as_stored(rows: models.QuerySet[Any], column: Any) -> models.QuerySet[Any]:
+    annotated: models.QuerySet[Any] = rows.annotate(as_stored=Cast(column.name, models.TextField()))
+    return annotated
+
+
+def _reencrypt_column(table: models.QuerySet[Any], column: Any, outcome: Outcome) -> None:
     unread = outcome.unreadable if isinstance(column, EncryptedField) else outcome.foreign
 
     def renew(match: re.Match[str]) -> str:
         try:
             return rotated(match[0])
         except WrongKey:
-            unread[f"{model._meta.db_table}.{column.column}"] += 1
+            unread[f"{table.model._meta.db_table}.{column.column}"] += 1
             return match[0]
 
-    rows = model._base_manager.annotate(as_stored=Cast(column.name, models.TextField()))
-    for pk, stored in _in_pages(rows.filter(as_stored__contains=_START)):
+    rows = _as_stored(table, column)
+    for pk, stored in _with_tokens(rows):
         while stored and (renewed := _TOKEN.sub(renew, stored)) != stored:
             # The guard keeps a value that a worker has saved since this one was read.
             value = Cast(models.Value(renewed), column)
@@ -63,8 +80,8 @@ def _reencrypt_column(model: type[models.Model], column: Any, outcome: Outcome) 
             stored = rows.filter(pk=pk).values_list("as_stored", flat=True).first()
 
 
-def _in_pages(rows: models.QuerySet[Any]) -> Iterator[tuple[Any, Any]]:
-    ordered = rows.order_by("pk").values_list("pk", "as_stored")
+def _with_tokens(rows: models.QuerySet[Any]) -> Iterator[tuple[Any, Any]]:
+    ordered = rows.filter(as_stored__contains=_START).order_by("pk").values_list("pk", "as_stored")
     page = list(ordered[:_PAGE])
     while page:
         yield from page

@@ -120,6 +120,8 @@ class _WatchStep(bootsteps.StartStopStep):
     _watch: Any = None
 
     def create(self, worker: Any) -> None:
+        from recovery.key_check import missing_key, register_key
+
         try:
             call_command("check", stdout=io.StringIO())
             if not str(worker.app.conf.broker_read_url).startswith(("redis://", "rediss://")):
@@ -136,6 +138,9 @@ class _WatchStep(bootsteps.StartStopStep):
                     f"This machine's clock is {skew:.1f} s from the database's, and the limit is "
                     f"{MAX_SKEW_SECONDS} s. Synchronise the clocks, then start the worker again."
                 )
+            if problem := missing_key():
+                raise SystemExit(problem)
+            register_key()
         except SystemCheckError as error:
             raise SystemExit(str(error)) from None
         finally:

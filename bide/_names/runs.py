@@ -20,14 +20,17 @@ from recovery.flows import (
     now as now,
     patched as patched,
     race as race,
+    random as random,
     receive as receive,
     signal as signal,
     sleep as sleep,
     start as start,
     start_many as start_many,
     start_over as start_over,
+    uuid as uuid,
 )
 from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
 from recovery.runs.definitions import effect as effect, flow as flow, step as step
 from recovery.runs.limits import Limit as Limit
+from recovery.runs.mistakes import FlowWarning as FlowWarning
 from recovery.worker import install as install

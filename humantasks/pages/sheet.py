@@ -13,6 +13,7 @@ from humantasks.forms.layout import as_text, layout
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Reply, kind_of
 from humantasks.models import Outcome, Task
+from humantasks.transitions import BeingDecided
 from recovery.errors import BideError, Invalid
 from recovery.values import shown
 
@@ -35,6 +36,7 @@ class Sheet:
         self.comment: str = (draft or {}).get("comment", "")
         self.errors: dict[str, str] = {}
         self.refusal = ""
+        self.may_be_sent_again = False
         self._grown = ""
 
     def take(self, data: QueryDict) -> None:
@@ -56,7 +58,7 @@ class Sheet:
             self.errors = {}
             decide(Reply(outcome, values, self.comment, extra, via))
         except BideError as error:
-            self.refusal = str(error)
+            self.refusal, self.may_be_sent_again = str(error), isinstance(error, BeingDecided)
             return error.status
         return 200
 

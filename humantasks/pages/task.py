@@ -54,6 +54,8 @@ def task(request: HttpRequest, id: UUID) -> HttpResponse:
                     if status == 200:
                         messages.success(request, "Your answer was saved.")
                         return redirect("inbox:task", id)
+                    if sheet.may_be_sent_again:
+                        work.save_draft(found, user, sheet.typed, sheet.comment)
             except BideError as error:
                 problem, status = str(error), error.status
         found.refresh_from_db()

@@ -13,11 +13,11 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from unfold.admin import ModelAdmin
 
 from recovery.access import roles
 from recovery.admin.counting import CappedPaginator
 from recovery.admin.pages import Button, Section, page_url
+from recovery.admin.restoration import UnrestoredAdmin
 from recovery.errors import BideError
 from recovery.models import Role, Workspace
 from recovery.models.workspaces import DEFAULT_WORKSPACE
@@ -30,7 +30,7 @@ def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]
     return [name for name, role in vars(request)["bide_roles"].items() if role.covers(at_least)]
 
 
-class WorkspaceAdmin(ModelAdmin):
+class WorkspaceAdmin(UnrestoredAdmin):
     """Rows that a workspace's admins edit. Roles decide, not Django's model permissions."""
 
     view_role = Role.ADMIN

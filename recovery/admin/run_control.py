@@ -16,7 +16,8 @@ from recovery.admin.pages import Table, badge, link, page_url
 from recovery.control.bulk import for_each
 from recovery.control.forking import fork_run
 from recovery.models import Role, Run
-from recovery.models.runs import FINISHED, Status
+from recovery.models.numbers import IN_ORDER
+from recovery.models.runs import FINISHED, RETRYABLE
 from recovery.runs.endings import cancel_run, retry_run
 from recovery.runs.explaining import allowed_actions
 
@@ -35,8 +36,9 @@ class ForkForm(forms.Form):
 
     def __init__(self, data: Any, run: Run) -> None:
         super().__init__(data, initial={"call": run.failed_call_id})
-        calls = run.calls.filter(lost=False).only("run", "branch", "name", "count", "state").order_by("id")
-        self.fields["call"].choices = [(call.id, f"{call} ({call.state})") for call in calls]  # type: ignore[attr-defined]
+        calls = run.calls.filter(lost=False).only("run", "branch", "name", "count", "state")
+        choices = [(call.id, f"{call} ({call.state})") for call in calls.order_by(*IN_ORDER)]
+        self.fields["call"].choices = choices  # type: ignore[attr-defined]
 
 
 def _fork(request: HttpRequest, run: Run, data: dict[str, Any]) -> HttpResponse:
@@ -82,7 +84,7 @@ def cancel_selected(screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run
 
 @admin.action(description="Retry the selected runs", permissions=["retry"])
 def retry_selected(screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run]) -> HttpResponse | None:
-    runs = runs.filter(workspace__in=administered(request), status=Status.FAILED, retryable=True)
+    runs = runs.filter(RETRYABLE, workspace__in=administered(request))
     return _for_many(screen, request, runs, "Retry", retry_run)
 
 

@@ -1,5 +1,6 @@
 """What a run's page shows below its reason."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -28,8 +29,10 @@ from recovery.admin.pages import (
 )
 from recovery.admin.timeline import timeline
 from recovery.models import Call, Receipt, Run, Segment
+from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
 from recovery.runs.failures import Failure
+from recovery.runs.run_warnings import warnings_of
 
 _MOST_ROWS = 200
 _MOST_OFFSPRING = 10
@@ -41,9 +44,10 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     calls = run.calls.defer("result").annotate(preview=Left("result", _PREVIEW + 1))
     steps, steps_note = _latest(calls.filter(kind__in=_WORK))
     waits, waits_note = _latest(calls.exclude(kind__in=_WORK))
-    segments, segments_note = _latest(run.segments.all())
+    segments, segments_note = _latest(run.segments.all(), ["-id"])
     pages = _pages(request, waits)
     return [
+        *_warnings(run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
         _facts(request, run),
         replace(_steps(steps), note=steps_note),
@@ -51,6 +55,11 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
         _receipts(request, run),
         _segments(run, segments, segments_note),
     ]
+
+
+def _warnings(run: Run) -> list[Table]:
+    rows = [[found.message, found.file and code(f"{found.file}:{found.line}")] for found in warnings_of(run)]
+    return [Table("Warnings", ["What", "Where"], rows)] if rows else []
 
 
 def labels(run: Run) -> str:
@@ -96,8 +105,8 @@ def _offspring(run: Run) -> str:
     )
 
 
-def _latest(rows: QuerySet[Any]) -> tuple[list[Any], str]:
-    found = list(rows.order_by("-id")[:_MOST_ROWS])[::-1]
+def _latest(rows: QuerySet[Any], order: Sequence[Any] = LATEST_FIRST) -> tuple[list[Any], str]:
+    found = list(rows.order_by(*order)[:_MOST_ROWS])[::-1]
     return found, f"The last {_MOST_ROWS} of {rows.count():,}." if len(found) == _MOST_ROWS else ""
 
 

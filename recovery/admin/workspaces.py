@@ -3,16 +3,16 @@ from typing import Any
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from unfold.admin import ModelAdmin
 
 from recovery.access import caller_in, new_key, revoke_keys, stamp
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import Facts, code
+from recovery.admin.restoration import UnrestoredAdmin
 from recovery.models import ApiKey, Membership, Workspace
 
 
 @admin.register(Workspace)
-class WorkspacesAdmin(ModelAdmin):
+class WorkspacesAdmin(UnrestoredAdmin):
     list_display = ["name", "created_at"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:

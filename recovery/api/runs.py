@@ -13,6 +13,8 @@ from recovery.awaiting import await_stop
 from recovery.models import Role, Run, runs
 from recovery.runs import explaining
 from recovery.runs.endings import cancel_run, retry_run
+from recovery.runs.mistakes import RunWarning
+from recovery.runs.run_warnings import warnings_of
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.runs.starting import RunHandle, start_run
 from recovery.searching import RunSearch
@@ -61,6 +63,7 @@ class RunOut(RunItem):
     input: Any
     result: Any
     reason: str
+    warnings: list[RunWarning]
     actions: list[str]
     waits: list[WaitOut]
     parent_id: UUID | None
@@ -77,6 +80,7 @@ def show_run(run: Run) -> RunOut:
         input=shown(run.input),
         result=shown(run.result),
         reason=explaining.reason(run),
+        warnings=warnings_of(run),
         actions=explaining.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in waits],
         parent_id=parent.id if (parent := run.parent) else None,
@@ -185,7 +189,7 @@ def cancel_as(who: Caller, id: str) -> RunOut:
 
 @router.post("/runs/{id}/retry", response=RunOut)
 def retry(request: HttpRequest, id: str) -> RunOut:
-    """Resume a failed run from the call that failed it."""
+    """Resume a failed run from the call that failed it, or a compensation that was cancelled."""
     retry_run(caller(request, Role.ADMIN).find(Run.objects.only("id"), id).id)
     return get_run(request, id)
 

@@ -6,23 +6,24 @@ from datetime import timedelta
 from inspect import Parameter
 from typing import Any
 
-from django.db.models import Max
 from django.dispatch import receiver
 from django.utils import timezone
 
-from recovery.deadlines.arming import arm
+from recovery.actions import Review
+from recovery.deadlines.arming import arm, disarm
 from recovery.deadlines.kinds import deadline
 from recovery.errors import Invalid, RunFailed, describe
-from recovery.models import Run
-from recovery.models.runs import CallState, Origin, Status
+from recovery.models import Deadline, RecoveryAction, Run
+from recovery.models.numbers import LATEST_FIRST
+from recovery.models.runs import COMPENSATION, CallState, Origin, Status
 from recovery.runs import hot
-from recovery.runs.context import current_branch
+from recovery.runs.context import current_branch, derived_seed
 from recovery.runs.definitions import STEPS, Step, flow
 from recovery.runs.endings import run_stopped
-from recovery.runs.replay import Misfit
+from recovery.runs.halts import Misfit
+from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
-KIND = "compensation"
-_MARGIN = timedelta(seconds=1)  # for the lapse of a claim to fire first
+_PATIENCE = timedelta(minutes=10)  # with unfinished work, before an operator is asked
 
 
 def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -31,7 +32,7 @@ def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     step = next((step for step, function in STEPS.values() if function is undo), None)
     if step is None:
         raise Invalid("undo", "give a function marked with @bide.step or @bide.effect, then its arguments")
-    record = branch.visit(KIND, f"undo with {step.name}", step.arguments(args, kwargs))
+    record = branch.visit(COMPENSATION, f"undo with {step.name}", step.arguments(args, kwargs))
     if record.state is None:
         input = step.encode_input(_by_name(step, args, kwargs))
         record.state, record.result = CallState.SUCCEEDED, json.dumps([step.full_name, input])
@@ -69,21 +70,43 @@ _undo_all.internal = True
 
 @receiver(run_stopped)
 def _arm_undoing(run: Run, **_: Any) -> None:
-    if run.status in (Status.FAILED, Status.CANCELLED) and run.calls.filter(kind=KIND).exists():
+    if run.status not in (Status.FAILED, Status.CANCELLED):
+        return
+    if run.calls.filter(kind=COMPENSATION).exists():
         Run.objects.filter(id=run.id).update(retryable=False)  # it would go on as if nothing had been undone
         arm(UNDO, run.id, workspace=run.workspace_id)
+    ancestor = run.parent
+    while ancestor and ancestor.status in (Status.FAILED, Status.CANCELLED):
+        if Deadline.objects.filter(kind=UNDO.name, key=str(ancestor.id)).exists():
+            arm(UNDO, ancestor.id, workspace=ancestor.workspace_id)  # it may have been waiting for this run
+        ancestor = ancestor.parent
 
 
-@deadline("run.compensate")
+@deadline(UNDO_KIND)
 def UNDO(key: str) -> None:
     run = hot.lock_run(key)
     if run is None:
         return
-    # An effect that is still under way must not land after its undoing.
-    if busy_until := run.calls.aggregate(at=Max("claim_expires_at"))["at"]:
-        arm(UNDO, key, max(busy_until, timezone.now()) + _MARGIN, workspace=run.workspace_id)
+    # Work that is still under way must not land after its undoing.
+    if work := unfinished_work(run.id):
+        now = timezone.now()
+        waited = now - (run.finished_at or now)
+        if waited >= _PATIENCE:
+            reason = f"The compensation of {run} has not begun, because it waits for {work}."
+            DELAYED.open(run.id, reason, workspace=run.workspace_id, run_id=run.id)
+        arm(
+            UNDO,
+            key,
+            now + min(max(waited / 10, timedelta(seconds=1)), _PATIENCE),
+            workspace=run.workspace_id,
+        )
         return
-    undos = run.calls.filter(kind=KIND).order_by("-id").values_list("result", flat=True)
+    DELAYED.close(run.id, "ended")
+    _start_undoing(run)
+
+
+def _start_undoing(run: Run) -> None:
+    undos = run.calls.filter(kind=COMPENSATION).order_by(*LATEST_FIRST).values_list("result", flat=True)
     hot.start_run(
         hot.NewRun.like(
             run,
@@ -92,5 +115,16 @@ def UNDO(key: str) -> None:
             key=f"bide:compensation:{run.id}",
             source_id=run.id,
             origin=Origin.COMPENSATION,
+            key_seed=derived_seed(run.id, run.key_seed, Origin.COMPENSATION),
         )
     )
+
+
+def _undo_now(action: RecoveryAction, resolution: str, result: Any) -> None:
+    _start_undoing(Run.objects.get(id=action.subject))
+    disarm(UNDO, action.subject)
+
+
+DELAYED = Review(
+    "delayed_compensation", {"compensate": "That work can do no more harm. Compensate now."}, _undo_now
+)

@@ -8,10 +8,10 @@ from recovery.errors import Misuse
 from recovery.models import Run
 from recovery.models.runs import CallState, Closure, Origin, Status
 from recovery.runs import hot
-from recovery.runs.context import current_branch
+from recovery.runs.context import current_branch, derived_seed
 from recovery.runs.definitions import FLOWS
+from recovery.runs.halts import StartOver
 from recovery.runs.hot import Lease, NewRun
-from recovery.runs.replay import StartOver
 from recovery.runs.waits import withdraw_waits
 from recovery.transactions import transition
 
@@ -43,6 +43,7 @@ def start_over(input: Mapping[str, Any] | None = None) -> NoReturn:
     if branch.path:
         raise Misuse("bide.start_over() cannot be called in a branch. Call it after the gather or race.")
     branch.count("start_over")  # halts here if the flow has swallowed an earlier halt
+    branch.replay.before_ending("started over")
     branch.replay.abort(StartOver(FLOWS[branch.replay.lease.flow].encode_input(input)))
 
 
@@ -62,6 +63,7 @@ def continue_as_new(lease: Lease, input: str) -> None:
             parent_call_id=run.parent_call_id,
             source_id=first,
             origin=Origin.CONTINUATION,
+            key_seed=derived_seed(run.id, run.key_seed, Origin.CONTINUATION),
         )
     )
     hints.announce(run.id)

@@ -3,14 +3,12 @@
 from typing import Any, Literal
 from uuid import UUID
 
-from recovery.control import compensation
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.models import Call, Run
-from recovery.models.runs import FINISHED, CallState, Origin, Status
+from recovery.models.runs import COMPENSATION, FINISHED, WRITTEN, CallState, Origin, Status
 from recovery.runs import hot
 from recovery.runs.failures import was_refused
-from recovery.runs.recording import WRITTEN
 from recovery.runs.replay import DISPOSABLE
 from recovery.runs.signals import RESERVED
 from recovery.transactions import transition
@@ -51,10 +49,10 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
             f"This run was already forked as {earlier}, whose effects another fork could do again. "
             "Fork that run instead, or choose to repeat them."
         )
-    calls = list(run.calls.filter(lost=False).order_by("id"))
-    if call_id not in {call.id for call in calls}:
+    calls = sorted(run.calls.filter(lost=False), key=hot.position)
+    if call_id not in (ids := [call.id for call in calls]):
         raise Invalid("call", "this run has no such call")
-    kept = [call for call in calls if call.id < call_id and call.state in _ENDED]
+    kept = [call for call in calls[: ids.index(call_id)] if call.state in _ENDED]
     at_stake = [call for call in set(calls) - set(kept) if _may_have_happened(call)]
     if at_stake and effects != "repeat":
         names = ", ".join(sorted(map(str, at_stake))[:20])
@@ -62,10 +60,12 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
             raise Conflict(f"The fork would do these again: {names}. Choose to reuse or to repeat them.")
         if any(call.state not in _ENDED for call in at_stake):
             raise Conflict(f"Not all of these have a result to reuse: {names}. Resolve them, or repeat them.")
+        for call in at_stake:
+            call.skippable = True  # the steps before them are to run again
         kept += at_stake
     # By its records, since the run that undoes them may not have begun yet.
-    undone = run.status != Status.SUCCEEDED and run.calls.filter(kind=compensation.KIND).exists()
-    if undone and any(call.kind == compensation.KIND or _may_have_happened(call) for call in kept):
+    undone = run.status != Status.SUCCEEDED and run.calls.filter(kind=COMPENSATION).exists()
+    if undone and any(call.kind == COMPENSATION or _may_have_happened(call) for call in kept):
         raise Conflict("This run's effects were undone, so a fork cannot keep them. Fork before the first.")
 
     new = hot.NewRun.like(
@@ -79,7 +79,7 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     started = hot.start_run(new)
     assert started
     Run.objects.filter(id=run.id).update(retryable=False)  # or both would go on to the same effects
-    kept.sort(key=lambda call: call.id)
+    kept.sort(key=hot.position)
     for call, fresh_id in zip(kept, sorted(new_id() for _ in kept), strict=True):
         call.id, call.run_id = fresh_id, started.id
     Call.objects.bulk_create(kept, batch_size=500)

@@ -12,8 +12,10 @@ from recovery.errors import describe
 from recovery.models import Run
 from recovery.runs.activation import play
 from recovery.runs.context import BRANCH
-from recovery.runs.hot import Lease, Record
-from recovery.runs.replay import Misfit, Overflow, Parked, Replay, StartOver
+from recovery.runs.halts import Diverged, Fatal, Misfit, Parked, StartOver
+from recovery.runs.hot import Lease, Record, position
+from recovery.runs.mistakes import RunWarning
+from recovery.runs.replay import Replay
 
 T = TypeVar("T")
 
@@ -39,9 +41,12 @@ class _Rehearsal(Replay):
     def note(self, record: Record) -> None:
         pass
 
+    def annotate(self, write: Callable[[], object]) -> None:
+        pass
 
-def rehearse(run: Run) -> Finding | None:
-    """None if the code fits the run's history."""
+
+def rehearse(run: Run, warn: Callable[[list[RunWarning]], object] = lambda found: None) -> Finding | None:
+    """None if the code fits the run's history. `warn` gets the warnings of the pass."""
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL transaction_read_only = on")
@@ -52,6 +57,7 @@ def rehearse(run: Run) -> Finding | None:
         try:
             return _judge(replay, saved)
         finally:
+            warn(replay.warnings)
             transaction.set_rollback(True)
 
 
@@ -65,13 +71,17 @@ def _judge(replay: Replay, saved: list[Record]) -> Finding | None:
         if not (replay.deferred and _new_work(replay, saved)):
             return Finding("blocks", str(halt))
         body, error = None, None
-    except Overflow as halt:
+    except Diverged as halt:
+        return Finding("blocks", str(halt))
+    except Fatal as halt:
         return Finding("fails", str(halt))
+    if type(error) is KeyboardInterrupt:
+        raise error
     if error and body and not body.parked:
         return Finding("fails", describe(error))
     if not replay.unvisited:
         return None
-    missed = min(replay.unvisited, key=lambda record: record.id)
+    missed = min(replay.unvisited, key=position)
     if new := _new_work(replay, saved):
         return Finding(
             "unsure", f"It cannot be replayed past the new {new[0].kind} {new[0]} without running it."

@@ -1,17 +1,19 @@
 from recovery.models.actions import Evidence, RecoveryAction
 from recovery.models.control import FlowControl, Schedule, Slot
 from recovery.models.deadlines import Deadline, Pause, Queue
-from recovery.models.operation import Count, Switch
-from recovery.models.runs import Call, Receipt, Run, Segment
+from recovery.models.operation import CodeManifest, Count, KeyCheck, Switch
+from recovery.models.runs import Call, Receipt, Run, Segment, Straggler
 from recovery.models.workspaces import ApiKey, Membership, Role, Workspace
 
 __all__ = [
     "ApiKey",
     "Call",
+    "CodeManifest",
     "Count",
     "Deadline",
     "Evidence",
     "FlowControl",
+    "KeyCheck",
     "Membership",
     "Pause",
     "Queue",
@@ -22,6 +24,7 @@ __all__ = [
     "Schedule",
     "Segment",
     "Slot",
+    "Straggler",
     "Switch",
     "Workspace",
 ]

@@ -33,3 +33,28 @@ class Switch(models.Model):
 
     def __str__(self) -> str:
         return self.gate
+
+
+class CodeManifest(models.Model):
+    """The code that a worker had loaded: a digest of each module, and the version of each library."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    parts = models.JSONField()
+
+    class Meta:
+        db_table = "bide_code_manifest"
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class KeyCheck(models.Model):
+    """A token under an encryption key that a worker has used. Whoever can decrypt it has that key."""
+
+    token = models.TextField()
+
+    class Meta:
+        db_table = "bide_key_check"
+
+    def __str__(self) -> str:
+        return f"key check {self.pk}"

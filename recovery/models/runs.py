@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
@@ -10,6 +11,7 @@ from django.utils import timezone
 
 from recovery.ids import new_id
 from recovery.models.attempts import Claimable
+from recovery.models.numbers import IN_ORDER, LATEST_FIRST, Numbered
 from recovery.models.workspaces import InWorkspace
 
 
@@ -34,7 +36,13 @@ class Origin(models.TextChoices):
     COMPENSATION = "compensation"
 
 
-class Run(Claimable):
+# However a compensation was stopped, what it had left to undo is still to be undone.
+RETRYABLE = Q(status=Status.FAILED, retryable=True) | Q(
+    status__in=[Status.FAILED, Status.CANCELLED], origin=Origin.COMPENSATION
+)
+
+
+class Run(Claimable, Numbered):
     """Its claim is the lease. While it runs, `worker`, `claimed_at` and the versions are its open segment."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
@@ -49,6 +57,11 @@ class Run(Claimable):
     source_id = models.UUIDField(null=True, blank=True)
     origin = models.CharField(max_length=16, choices=Origin, blank=True, db_default="")
     revision = models.PositiveIntegerField(db_default=0)
+    # Drawn from the calls' numbers as it parks: the flow has seen whatever has a lower one.
+    parked_number = models.BigIntegerField(null=True, editable=False)
+    # What its idempotency keys derive from, if another run started it. Otherwise that is its id.
+    key_seed = models.UUIDField(null=True, editable=False)
+    warnings = models.JSONField(null=True, editable=False)
     traceback = models.TextField(blank=True, db_default="")
     retryable = models.BooleanField(db_default=False)
     failed_call_id = models.UUIDField(null=True, blank=True)
@@ -94,6 +107,9 @@ class Run(Claimable):
             models.Index(
                 fields=["source_id", "id"], condition=Q(source_id__isnull=False), name="bide_run_source"
             ),
+            models.Index(
+                "source_id", *LATEST_FIRST, condition=Q(origin=Origin.CONTINUATION), name="bide_run_successor"
+            ),
             GinIndex(
                 fields=["labels"],
                 opclasses=["jsonb_path_ops"],
@@ -109,12 +125,20 @@ class Run(Claimable):
     def latest_id(self) -> UUID:
         """Its own id, or that of the last run that continues it."""
         first = self.source_id if self.origin == Origin.CONTINUATION else self.id
-        chain = Run.objects.filter(Q(source_id=first), origin=Origin.CONTINUATION).order_by("id")
-        return chain.values_list("id", flat=True).last() or self.id
+        chain = Run.objects.filter(Q(source_id=first), origin=Origin.CONTINUATION)
+        return chain.order_by(*LATEST_FIRST).values_list("id", flat=True).first() or self.id
+
+    @property
+    def can_be_retried(self) -> bool:
+        return Run.objects.filter(RETRYABLE, id=self.id).exists()
 
     @property
     def parent(self) -> "Run | None":
         return Run.objects.filter(calls=self.parent_call_id).first() if self.parent_call_id else None
+
+
+COMPENSATION = "compensation"  # the kind of call that registers an undoing
+WRITTEN = "written with the checkpoint"  # the summary of a `once`, by which a fork tells it from a step
 
 
 class CallState(models.TextChoices):
@@ -129,7 +153,7 @@ class CallState(models.TextChoices):
     WITHDRAWN = "withdrawn"
 
 
-class Call(Claimable):
+class Call(Claimable, Numbered):
     """One recorded call of a flow: a step, an effect, a wait or the winner of a race."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
@@ -146,6 +170,16 @@ class Call(Claimable):
     correlation = models.CharField(max_length=255, null=True, blank=True)
     has_check = models.BooleanField(db_default=False)
     lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay never meets it
+    # The paths of the races' branches that it is in, outermost first. The first release left it null.
+    races = ArrayField(models.TextField(), null=True, default=list, editable=False)
+    # A checksum of each argument, to name one that differs. The first release left it null.
+    checksums = models.JSONField(null=True, editable=False)
+    # Of a wait for an answer: the code that opened it, and whether that pass had read outside a step.
+    code = models.CharField(max_length=64, blank=True, db_default="")
+    read_outside = models.BooleanField(db_default=False)
+    shown = models.CharField(max_length=64, blank=True, db_default="")  # a digest of what its task shows
+    skippable = models.BooleanField(db_default=False)  # an operator has sent the run another way
+    settled_number = models.BigIntegerField(null=True, editable=False)  # a trigger draws it at each new state
     due_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     settled_at = models.DateTimeField(null=True, blank=True)
@@ -161,7 +195,14 @@ class Call(Claimable):
                 fields=["workspace", "correlation", "id"],
                 condition=Q(state=CallState.WAITING, correlation__isnull=False),
                 name="bide_call_listening",
-            )
+            ),
+            models.Index(
+                "workspace",
+                "correlation",
+                *IN_ORDER,
+                condition=Q(state=CallState.WAITING, correlation__isnull=False),
+                name="bide_call_listening_in_order",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -207,12 +248,30 @@ class Segment(models.Model):
         return (self.ended_at - self.started_at).total_seconds() * 1000
 
 
+class Straggler(Claimable):
+    """A run's code that is still running after the run has moved on: it timed out, or was cancelled.
+
+    The worker renews the claim until the code ends. The run's compensation waits for that.
+    """
+
+    id = models.UUIDField(primary_key=True)
+    run_id = models.UUIDField(db_index=True)
+    description = models.TextField()
+
+    class Meta(Claimable.Meta):
+        db_table = "bide_straggler"
+        constraints = [*Claimable.Meta.constraints]
+
+    def __str__(self) -> str:
+        return self.description
+
+
 class ReceiptState(models.TextChoices):
     ACCEPTED = "accepted"
     CONSUMED = "consumed"
 
 
-class Receipt(InWorkspace):
+class Receipt(InWorkspace, Numbered):
     """A signal, or a person's answer, as it was accepted."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
@@ -243,7 +302,14 @@ class Receipt(InWorkspace):
                 fields=["workspace", "correlation", "id"],
                 condition=Q(state=ReceiptState.ACCEPTED),
                 name="bide_receipt_buffered",
-            )
+            ),
+            models.Index(
+                "workspace",
+                "correlation",
+                *IN_ORDER,
+                condition=Q(state=ReceiptState.ACCEPTED),
+                name="bide_receipt_buffered_in_order",
+            ),
         ]
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 import pydantic_core
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from recovery import retry
@@ -103,7 +104,12 @@ def _abandon(wait_id: UUID, state: CallState) -> None:
         close(launch, LaunchState.CANCELLED, "Its run no longer waits for it.")
 
 
-LAUNCH = WaitKind("launch", abandoned=_abandon)
+def _not_yet_stopped(waits: QuerySet[Call]) -> QuerySet[Call]:
+    ended_early = Launch.objects.filter(cleaned_at=None).exclude(state=LaunchState.EXITED)
+    return waits.filter(Exists(ended_early.filter(wait=OuterRef("pk"))), kind="launch")
+
+
+LAUNCH = WaitKind("launch", abandoned=_abandon, under_way=_not_yet_stopped)
 
 
 def _stated(launch: Launch, result: Any) -> LaunchResult:

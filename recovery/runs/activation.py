@@ -1,23 +1,42 @@
 """One activation of a run: replay its flow under its lease, and park or finish it."""
 
+from functools import partial
 from typing import Any
 
 import structlog
 
-from recovery import hints
+from recovery import hints, renewal
 from recovery.control.evolving import continue_as_new
 from recovery.deadlines.arming import Plan
-from recovery.draining import draining
+from recovery.draining import is_shutdown
+from recovery.encryption import WrongKey
 from recovery.errors import Invalid, Misuse, describe, frames
 from recovery.models import Call
 from recovery.models.runs import CallState, Closure, Status
-from recovery.runs import hot, tracing
-from recovery.runs.blocking import LEASES, announce_block, hand_back_misfit
+from recovery.runs import hot, stragglers, tracing
+from recovery.runs.blocking import LEASES, announce_block, block_diverged, hand_back_misfit
+from recovery.runs.context import isolated_context
 from recovery.runs.definitions import FLOWS
 from recovery.runs.endings import REPORT, end_run
 from recovery.runs.failures import Failure, was_refused
-from recovery.runs.hot import Lease, Record
-from recovery.runs.replay import Branch, Changed, Drain, Lost, Misfit, Overflow, Replay, StartOver
+from recovery.runs.halts import (
+    Changed,
+    Diverged,
+    Drain,
+    Fatal,
+    Halt,
+    Lost,
+    Misfit,
+    NotStrict,
+    StartOver,
+    Trouble,
+)
+from recovery.runs.hot import Lease, Record, position
+from recovery.runs.mistakes import RunWarning
+from recovery.runs.monitor import monitored
+from recovery.runs.replay import Branch, Replay
+from recovery.runs.run_warnings import save_warnings
+from recovery.runs.unknowns import UNKNOWN_EFFECT
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 from recovery.transactions import persistently, transition
 
@@ -25,22 +44,36 @@ log = structlog.get_logger(__name__)
 
 
 def activate(lease: Lease) -> None:
-    with LEASES.renewed(lease.claim), tracing.activation(lease):
+    # If the run is cancelled meanwhile, its lease gives way to a straggler's claim.
+    straggling = stragglers.claim_of(lease.claim.attempt_id, lease.workspace)
+    with (
+        renewal.every(
+            lease.claim.lasts.total_seconds() / 3,
+            lambda: LEASES.renew(lease.claim) or stragglers.STRAGGLERS.renew(straggling),
+        ),
+        tracing.activation(lease),
+    ):
         try:
             _drive(lease)
-        except Lost:
+        except Halt as halt:
+            persistently(partial(_halted, lease, halt))
+
+
+def _halted(lease: Lease, halt: Halt) -> None:
+    match halt:
+        case Lost():
             log.info("the run was cancelled or taken over, so this worker leaves it")
-        except Drain:
-            persistently(lambda: _release(lease, Status.QUEUED, Closure.SHUTDOWN, then=Plan.of(hot.WAKE)))
-        except Misfit as halt:
-            reason = str(halt)
-            persistently(lambda: hand_back_misfit(lease, reason))
-        except Overflow as halt:
-            reason = str(halt)
-            persistently(lambda: _fail(lease, reason))
-        except StartOver as halt:
-            input = str(halt)
-            persistently(lambda: continue_as_new(lease, input))
+            stragglers.remove(lease.claim.attempt_id)
+        case Drain():
+            _release(lease, Status.QUEUED, Closure.SHUTDOWN, then=Plan.of(hot.WAKE))
+        case Misfit():
+            hand_back_misfit(lease, halt)
+        case Diverged():
+            block_diverged(lease, halt)
+        case Fatal():
+            _fail(lease, str(halt), retryable=isinstance(halt, NotStrict))
+        case StartOver():
+            continue_as_new(lease, str(halt))
 
 
 def _drive(lease: Lease) -> None:
@@ -55,20 +88,38 @@ def _drive(lease: Lease) -> None:
 
 def play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     """One pass from the top: the flow's body, and its result or its error."""
+    return isolated_context().run(_play, replay)
+
+
+def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     lease = replay.lease
     flow = FLOWS.get(lease.flow)
     if flow is None:
         raise Misfit(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
     try:
         arguments, codec = flow.input.decode(lease.input, "input"), flow.result
+    except WrongKey as trouble:
+        raise Trouble(str(trouble)) from None
     except (Invalid, Misuse) as refusal:
         raise Misfit(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
 
+    def run_body() -> str:
+        with monitored():
+            value = flow(**arguments)
+        text, changes = codec.encode_result(value)
+        for change in changes:
+            replay.warn(RunWarning("converted", f"The flow {flow.name}: {change}"))
+        return text
+
     replay.begin_pass()
     body = Branch(replay)
-    result, error = body.run(lambda: codec.encode(flow(**arguments), "result"))
+    result, error = body.run(run_body)
+    if error is not None and is_shutdown(error):
+        raise error
+    if not body.parked:
+        replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
     if replay.deferred and replay.unvisited:
-        missed = min(replay.unvisited, key=lambda record: record.id)
+        missed = min(replay.unvisited, key=position)
         raise Misfit(
             f"The code reached {replay.deferred} without revisiting the recorded {missed.kind} {missed}. "
             "If that was renamed, pin its old name with name=."
@@ -78,15 +129,17 @@ def play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
 
 def _run_pass(replay: Replay) -> bool:
     """Says whether the activation is over."""
-    body, result, error = play(replay)
+    try:
+        body, result, error = play(replay)
+    finally:
+        if warnings := replay.warnings:
+            replay.write(lambda: save_warnings(replay.lease, warnings))
     if replay.deferred:
         return False
     if body.parked:
         replay.write(lambda: _park(replay))
     elif error is None:
         replay.write(lambda: _succeed(replay, result))
-    elif isinstance(error, SystemExit) and draining():
-        raise error  # the pool is ending this process
     else:
         _fail_on(replay, error)
     return True
@@ -106,6 +159,8 @@ def _release(
     )
     if written == "changed":
         raise Changed
+    if written == "lost":
+        stragglers.remove(lease.claim.attempt_id)
     return written == "saved"
 
 
@@ -124,12 +179,19 @@ def _park(replay: Replay) -> None:
         _block(replay, unknown)
     else:
         _release(replay.lease, Status.WAITING, parks_as(replay.parked_on), revision=replay.revision)
+        if replay.raced:
+            hints.announce(replay.lease.run_id)
 
 
 @transition
 def _block(replay: Replay, unknown: Record) -> None:
     if _release(replay.lease, Status.BLOCKED, Closure.BLOCKED, revision=replay.revision):
-        announce_block(replay.lease.run_id, unknown.stop_reason)
+        lease = replay.lease
+        if unknown.kind == "effect":  # its action was resolved with "fail", if this is a retried compensation
+            UNKNOWN_EFFECT.open(
+                unknown.id, unknown.stop_reason, workspace=lease.workspace, run_id=lease.run_id
+            )
+        announce_block(lease.run_id, unknown.stop_reason)
 
 
 def _succeed(replay: Replay, result: str) -> None:
@@ -170,4 +232,4 @@ def _fail_on(replay: Replay, error: BaseException) -> None:
 def _fail(lease: Lease, reason: str, **details: object) -> None:
     run = hot.lock_run(lease.run_id)
     if run and run.attempt_id == lease.claim.attempt_id:
-        end_run(run, Status.FAILED, reason, **details)
+        end_run(run, Status.FAILED, reason, by_its_worker=True, **details)

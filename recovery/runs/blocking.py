@@ -5,12 +5,12 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.dispatch import receiver
 from django.utils import timezone
 
 from recovery import hints
-from recovery.actions import Review, add_evidence
+from recovery.actions import REVIEWS, Review, add_evidence
 from recovery.claims import Claims
 from recovery.conf import conf
 from recovery.deadlines.arming import Plan
@@ -20,6 +20,7 @@ from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, Closure, Status
 from recovery.runs import hot
 from recovery.runs.endings import end_run, run_stopped
+from recovery.runs.halts import Diverged, Misfit, Trouble
 from recovery.runs.hot import Lease
 from recovery.transactions import transition
 
@@ -34,28 +35,33 @@ def announce_block(run_id: UUID, reason: str) -> None:
 
 def unblock(run_id: UUID) -> None:
     """Let it replay, unless a question about the run as a whole is still open."""
-    held = RecoveryAction.objects.filter(subject=str(run_id), state=ActionState.OPEN).exists()
-    hot.wake_run(run_id, unblock=not held)
+    hot.wake_run(run_id, unblock=not _open_reviews(run_id).exists())
 
 
-def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
-    run = Run.objects.get(id=action.subject)
-    if resolution == "retry":
-        unblock(run.id)
-    else:
+def _open_reviews(run_id: UUID) -> QuerySet[RecoveryAction]:
+    kinds = [review.kind for review in RUN_REVIEWS]
+    return RecoveryAction.objects.filter(run_id=run_id, state=ActionState.OPEN, kind__in=kinds)
+
+
+def retry_or_fail(action: RecoveryAction, resolution: str, result: Any) -> None:
+    run = Run.objects.get(id=str(action.run_id))
+    if resolution == "fail":
         end_run(run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
+    else:
+        unblock(run.id)
 
 
-_FAIL = {"fail": "Fail the run."}
-CRASH_LOOP = Review("crash_loop", {"retry": "The cause is fixed. Run it again.", **_FAIL}, _decide)
-MISFIT = Review("code_mismatch", {"retry": "Code that fits is deployed. Replay it.", **_FAIL}, _decide)
+FAIL = {"fail": "Fail the run."}
+CRASH_LOOP = Review("crash_loop", {"retry": "The cause is fixed. Run it again.", **FAIL}, retry_or_fail)
+MISFIT = Review("code_mismatch", {"retry": "Code that fits is deployed. Replay it.", **FAIL}, retry_or_fail)
+TROUBLE = Review("worker_error", {"retry": "The cause is fixed. Replay it.", **FAIL}, retry_or_fail)
+RUN_REVIEWS = [CRASH_LOOP, MISFIT, TROUBLE]  # these hold the whole run, and end with it
 
 
 @receiver(run_stopped)
 def _close_questions(run: Run, **_: Any) -> None:
-    if run.status in FINISHED:
-        CRASH_LOOP.close(run.id, run.status)
-        MISFIT.close(run.id, run.status)
+    for action in _open_reviews(run.id) if run.status in FINISHED else ():
+        REVIEWS[action.kind].close(action.subject, run.status)
 
 
 def _block(run: Run, review: Review, reason: str) -> None:
@@ -63,6 +69,16 @@ def _block(run: Run, review: Review, reason: str) -> None:
     add_evidence(run.id, review.kind, facts, workspace=run.workspace_id)
     review.open(run.id, reason, workspace=run.workspace_id, run_id=run.id)
     announce_block(run.id, reason)
+
+
+@transition
+def block_diverged(lease: Lease, halt: Diverged) -> None:
+    """At once: another worker would diverge too."""
+    if hot.release_run(lease.run_id, lease.claim.attempt_id, Status.BLOCKED, Closure.BLOCKED) == "saved":
+        review, place = halt.review, lease.workspace
+        add_evidence(halt.subject, review.kind, halt.evidence, workspace=place)
+        review.open(halt.subject, str(halt), workspace=place, run_id=lease.run_id, only=halt.resolutions)
+        announce_block(lease.run_id, str(halt))
 
 
 def _lease_lapsed(run: Run, lease_id: UUID) -> None:
@@ -84,15 +100,15 @@ LEASES = Claims(Run, "run.lease", _lease_lapsed, lock=hot.lock_run)
 
 
 @transition
-def hand_back_misfit(lease: Lease, reason: str) -> None:
-    """During a rolling deploy another worker may have code that fits, so it is tried for a while."""
-    run, now = hot.lock_run(lease.run_id), timezone.now()
+def hand_back_misfit(lease: Lease, halt: Misfit) -> None:
+    """During a rolling deploy another worker may have the code or the key, so it is tried for a while."""
+    run, now, reason = hot.lock_run(lease.run_id), timezone.now(), str(halt)
     if run is None or run.attempt_id != lease.claim.attempt_id:
         return
     since, grace = run.misfit_since or now, conf().deploy_grace
     if now - since >= grace:
         hot.release_run(run.id, lease.claim.attempt_id, Status.BLOCKED, Closure.BLOCKED)
-        _block(run, MISFIT, reason)
+        _block(run, TROUBLE if isinstance(halt, Trouble) else MISFIT, reason)
         return
     again = min(now + max(now - since, timedelta(seconds=1)), since + grace)
     hot.release_run(

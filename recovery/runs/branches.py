@@ -5,17 +5,18 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from django.db.models import Q
-from django.utils import timezone
-
+from recovery import hints
 from recovery.errors import Invalid
 from recovery.models import Call
 from recovery.models.runs import CallState
 from recovery.runs.context import current_branch
+from recovery.runs.halts import Changed
 from recovery.runs.hot import Record
+from recovery.runs.monitor import unmonitored
+from recovery.runs.races import is_rival, rivals_of
 from recovery.runs.replay import Branch, Replay
 from recovery.runs.signals import give_back
-from recovery.runs.waits import withdraw_waits
+from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 
 MAX_PATH = 1000  # a branch's path is part of an index key
 
@@ -26,10 +27,10 @@ def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, 
     stem = f"{parent.path}/{quote(name, safe='')}#{count}"
     if len(stem) > MAX_PATH:
         raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
-    return [
-        Branch(parent.replay, f"{stem}.{index + 1}", in_race=racing or parent.in_race)
-        for index in range(len(callables))
-    ]
+    paths = [f"{stem}.{index + 1}" for index in range(len(callables))]
+    for path in paths:
+        parent.replay.expected.postpone(path)
+    return [Branch(parent.replay, path, [*parent.races, path] if racing else parent.races) for path in paths]
 
 
 def gather(*callables: Callable[[], Any], name: str = "gather") -> list[Any]:
@@ -54,12 +55,12 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
     if not callables:
         raise Invalid(name, "give it at least one callable")
     replay = parent.replay
-    record = parent.visit("race", name, str(len(callables)))
+    record = parent.visit("race", name, str(len(callables)), ["the number of branches"])
     branches = _fork(parent, name, record.count, callables, racing=True)
     if record.state is None:
         # If several waits ended before this pass, the branch that was ready first is asked first.
-        now = timezone.now()
-        order = sorted(range(len(branches)), key=lambda i: replay.last_settled.get(branches[i].path, now))
+        order = sorted(range(len(branches)), key=lambda i: replay.standings.rank(branches[i].path))
+        replay.raced = True
     else:
         order = [json.loads(record.result)]
     parked_before = len(replay.parked_on)
@@ -68,7 +69,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
         if branches[index].parked:
             continue
         if record.state is None:
-            _decide(replay, record, index, [branch.path for branch in branches])
+            _decide(replay, record, index, branches[index].path)
             del replay.parked_on[parked_before:]
         if error:
             raise error
@@ -76,21 +77,24 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
     parent.park()
 
 
-def _decide(replay: Replay, record: Record, winner: int, paths: list[str]) -> None:
+@unmonitored
+def _decide(replay: Replay, record: Record, winner: int, won: str) -> None:
     record.state, record.result, record.attempts = CallState.SUCCEEDED, json.dumps(winner), 1
-    won = paths[winner]
 
-    def save() -> set[Any]:
+    def save() -> None:
         replay.save(record)
-        losers = Call.objects.filter(
-            run_id=replay.lease.run_id, branch__startswith=won.rpartition(".")[0] + "."
-        ).exclude(Q(branch=won) | Q(branch__startswith=won + "/"))
-        lost = set(losers.values_list("id", flat=True))
-        if lost:
-            losers = Call.objects.filter(id__in=lost)
+        rivals = list(rivals_of(replay.lease.run_id, [won]).only("kind", "state", "branch", "name", "count"))
+        for rival in rivals:
+            seen = replay.records.get((rival.branch, rival.name, rival.count))
+            kind = WAIT_KINDS.get(rival.kind)
+            if seen and seen.state != rival.state and kind and kind.asks_people:
+                raise Changed  # somebody decided while the winner's steps ran, and has been told so
+        if rivals:
+            losers = Call.objects.filter(id__in=[rival.id for rival in rivals])
             losers.update(lost=True)
             withdraw_waits(losers)
             give_back(losers)
-        return lost
+            hints.announce(replay.lease.run_id)
 
-    replay.forget(replay.checkpoint(save))
+    replay.annotate(save)
+    replay.forget({call for call in replay.records.values() if is_rival(call.branch, won)})

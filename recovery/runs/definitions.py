@@ -14,6 +14,7 @@ from recovery.errors import Invalid, Misuse
 from recovery.retry import Retry
 from recovery.runs.annotations import Annotated
 from recovery.runs.context import current_branch, in_flow
+from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
 from recovery.values import canonical
 
@@ -32,10 +33,16 @@ class Flow(Annotated, Generic[P, T]):
     internal = False  # Bide's own: nobody may start it by name
 
     def __init__(
-        self, function: Callable[P, T], name: str | None, limits: Sequence[Limit] = (), priority: int = 0
+        self,
+        function: Callable[P, T],
+        name: str | None,
+        limits: Sequence[Limit] = (),
+        priority: int = 0,
+        strict: bool | None = None,
     ) -> None:
         super().__init__(function, name)
         self.limits, self.priority = tuple(limits), checked_priority(priority)
+        self.strict, self.definition = strict, fingerprint(function)
         for limit in self.limits:
             if limit.per is not None and limit.per not in self.signature.parameters:
                 raise Invalid("per", f"{self.name} has no parameter named {limit.per!r}")
@@ -78,7 +85,11 @@ def find_flow(flow: "Flow[..., Any] | str") -> "Flow[..., Any]":
 def flow(function: Callable[P, T], /) -> Flow[P, T]: ...
 @overload
 def flow(
-    *, name: str | None = ..., limit: Limit | Sequence[Limit] = ..., priority: int = ...
+    *,
+    name: str | None = ...,
+    limit: Limit | Sequence[Limit] = ...,
+    priority: int = ...,
+    strict: bool | None = ...,
 ) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
 def flow(
     function: Any = None,
@@ -87,14 +98,16 @@ def flow(
     name: str | None = None,
     limit: Limit | Sequence[Limit] = (),
     priority: int = 0,
+    strict: bool | None = None,
 ) -> Any:
     """Mark a function as a flow. It runs from the top at each resume, so its work belongs in steps.
 
-    Within a workspace, runs of a higher priority go first.
+    Within a workspace, runs of a higher priority go first. A `strict` flow fails where its body reads
+    outside a step, and any other gets a warning. BIDE_STRICT sets the default.
     """
 
     def register(function: Callable[P, T]) -> Flow[P, T]:
-        made = Flow(function, name, [limit] if isinstance(limit, Limit) else limit, priority)
+        made = Flow(function, name, [limit] if isinstance(limit, Limit) else limit, priority, strict)
         other = FLOWS.get(made.name, made)
         if other.file != made.file:
             raise Misuse(f"{other.file} and {made.file} both have a flow named {made.name}. Pass name=.")

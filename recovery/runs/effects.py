@@ -20,16 +20,19 @@ from recovery.retry import Retry
 from recovery.runs import hot
 from recovery.runs.context import current_branch
 from recovery.runs.definitions import Effect
+from recovery.runs.halts import Changed
 from recovery.runs.hot import Lease, Record
 from recovery.runs.invoking import Outcome, invoke
+from recovery.runs.monitor import unmonitored
 from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch, Changed, Replay
+from recovery.runs.replay import Branch, Replay
 from recovery.runs.steps import conclude
 from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
 
 
+@unmonitored
 def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     branch, arguments = current_branch(f"The effect {step.name}"), step.arguments(args, kwargs)
     record = visit_effect(branch, step.name, arguments)
@@ -42,7 +45,7 @@ def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 
 def visit_effect(branch: Branch, name: str, arguments: str) -> Record:
-    if branch.in_race:
+    if branch.races:
         raise Misuse(f"The effect {name} cannot be called in a race: a loser could not take it back.")
     return branch.visit("effect", name, arguments)
 
@@ -97,7 +100,9 @@ def _claim(
         id=record.id,
         run_id=replay.lease.run_id,
         workspace_id=replay.lease.workspace,
-        **{name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest")},
+        **{
+            name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest", "checksums")
+        },
     )
     call.state, call.has_check, call.due_at = CallState.RUNNING, step.check is not None, None
     call.summary = record.summary
@@ -170,6 +175,8 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         ended = invoke(record, check, step.result, step.policy.timeout)
 
     def save() -> Call:
+        if replay.aborted:
+            raise replay.aborted
         replay.fence()
         call = Call.objects.get(id=record.id)
         if call.state != CallState.CHECKING:

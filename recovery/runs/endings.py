@@ -12,20 +12,30 @@ from recovery.deadlines.kinds import deadline
 from recovery.errors import Conflict, NotFound, RunFailed, storable
 from recovery.ids import parse_id
 from recovery.models import Call, Run
-from recovery.models.runs import FINISHED, CallState, Closure, Origin, Status
-from recovery.runs import hot
+from recovery.models.runs import COMPENSATION, FINISHED, CallState, Closure, Origin, Status
+from recovery.runs import hot, stragglers
 from recovery.runs.failures import was_refused
-from recovery.runs.waits import WAIT_DUE, WaitKind, fail_wait, resolve_wait, withdraw_waits
+from recovery.runs.waits import (
+    WAIT_DUE,
+    WaitKind,
+    excuse_calls_after,
+    fail_wait,
+    resolve_wait,
+    set_aside,
+    withdraw_waits,
+)
 from recovery.transactions import transition
 
 # Sent with `run`, in the transaction in which it fails, is cancelled or is blocked.
 run_stopped = Signal()
 
 
-def end_run(run: Run, status: Status, reason: str, **details: object) -> None:
+def end_run(run: Run, status: Status, reason: str, *, by_its_worker: bool = False, **details: object) -> None:
     """Fail or cancel an unfinished run whose lock the caller holds."""
     if run.attempt_id:
         hot.release_run(run.id, run.attempt_id, status, Closure(status))
+        if not by_its_worker and (run.parent_call_id or run.calls.filter(kind=COMPENSATION).exists()):
+            stragglers.add(run.attempt_id, run.id, run.workspace_id, f"a step that {run.worker} was running")
     Run.objects.filter(id=run.id).update(
         status=status, stop_reason=storable(reason), finished_at=timezone.now(), **details
     )
@@ -66,18 +76,20 @@ def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None
 
 @transition
 def retry_run(run_id: UUID | str) -> None:
-    """Resume a failed run. The call that failed it gets a fresh budget, and no other is repeated."""
+    """Resume a failed run or a stopped compensation. Only the call that failed it is made again."""
     run = _found(hot.lock_run(parse_id(run_id, "run")), None)
-    if run.status != Status.FAILED or not run.retryable:
+    if not run.can_be_retried:
         failed = run.status == Status.FAILED
         why = "was failed on purpose, compensated or forked" if failed else f"is {run.status}"
         raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
     _reopen_withdrawn(run)
     for refused in filter(was_refused, run.calls.filter(Q(id=run.failed_call_id))):
+        excuse_calls_after(refused)
         refused.delete()  # nothing came of it, so replay begins it anew
     # A compensation goes on past each undoing that fails, so all of those failed it.
     which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
     for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):
+        excuse_calls_after(call)
         retry.resume(call)
         call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
         call.due_at = None
@@ -95,8 +107,7 @@ def _reopen_withdrawn(run: Run) -> None:
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
     withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
-        # Set aside under another name, so that replay opens a new one.
-        withdrawn.filter(id=wait.id).update(lost=True, name=f"{wait.name} (withdrawn {wait.id.hex[-8:]})")
+        set_aside(wait, "withdrawn")
     for timer in withdrawn.filter(kind="timer"):
         withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None)
         arm(WAIT_DUE, timer.id, timer.due_at, workspace=run.workspace_id)
@@ -150,4 +161,4 @@ def _abandon_child(wait_id: UUID, state: CallState) -> None:
     arm(CANCEL_CHILD, wait_id, workspace=Call.objects.only("workspace").get(id=wait_id).workspace_id)
 
 
-CHILD = WaitKind("child", abandoned=_abandon_child)
+CHILD = WaitKind("child", abandoned=_abandon_child, brings_answer=True)

@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 
-from recovery.models import Call, Pause, Queue, Run
+from recovery.models import Call, Deadline, Pause, Queue, Run
 from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, CallState, Status
+from recovery.models.numbers import IN_ORDER
+from recovery.models.runs import FINISHED, CallState, Origin, Status
+from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
 _MOST_WAITS = 5
 
@@ -16,7 +18,7 @@ def moment(at: datetime) -> str:
 def reason(run: Run) -> str:
     if run.status == Status.WAITING:
         calls = run.calls.filter(state__in=[CallState.WAITING, CallState.RUNNING])
-        waits = [_waiting_for(call) for call in calls.defer("result").order_by("id")[:_MOST_WAITS]]
+        waits = [_waiting_for(call) for call in calls.defer("result").order_by(*IN_ORDER)[:_MOST_WAITS]]
         more = calls.count() - _MOST_WAITS if len(waits) == _MOST_WAITS else 0
         return f"It is waiting for {'; and for '.join(waits)}{f'; and for {more} more' if more else ''}."
     if run.status == Status.QUEUED:
@@ -31,6 +33,9 @@ def reason(run: Run) -> str:
         return f"It is running on {run.worker}."
     if run.status == Status.SUCCEEDED and (latest := run.latest_id) != run.id:
         return f"It started over, and goes on as {latest}."
+    undoing = Deadline.objects.filter(kind=UNDO_KIND, key=str(run.id))
+    if run.status in (Status.FAILED, Status.CANCELLED) and undoing.exists():
+        return f"{run.stop_reason} Its compensation waits for {unfinished_work(run.id) or 'a worker'}."
     return run.stop_reason
 
 
@@ -45,8 +50,8 @@ def _waiting_for(call: Call) -> str:
 def allowed_actions(run: Run) -> list[str]:
     allowed = {
         "resolve": run.actions.filter(state=ActionState.OPEN).exists(),
-        "retry": run.status == Status.FAILED and run.retryable,
-        "fork": run.status in FINISHED and run.calls.exists(),
+        "retry": run.status in FINISHED and run.can_be_retried,
+        "fork": run.status in FINISHED and run.origin != Origin.COMPENSATION and run.calls.exists(),
         "cancel": run.status not in FINISHED,
     }
     return [action for action, offered in allowed.items() if offered]

@@ -19,7 +19,7 @@ from recovery.deadlines import broker
 from recovery.deadlines.arming import Plan, arm
 from recovery.deadlines.kinds import Kind, deadline
 from recovery.ids import new_id
-from recovery.models import Queue, Run
+from recovery.models import Call, Queue, Run
 from recovery.models.runs import CallState, Closure, Status, call_label
 from recovery.runs import tracing, versions
 from recovery.runs.definitions import FLOWS
@@ -53,6 +53,7 @@ class Lease:
     revision: int
     first: bool  # it has no history to load
     trace: str = ""
+    key_seed: UUID | None = None
 
     @property
     def run_id(self) -> UUID:
@@ -80,6 +81,15 @@ class Record:
     attempts: int = 0
     stop_reason: str = ""
     settled_at: datetime | None = None
+    number: int | None = None
+    settled_number: int | None = None
+    races: list[str] | None = None
+    code: str = ""
+    read_outside: bool = False
+    shown: str = ""
+    skippable: bool = False
+    # The history does not load the rest.
+    checksums: dict[str, int] | None = None
     summary: str = ""
     correlation: str | None = None
     due_at: datetime | None = None
@@ -87,6 +97,11 @@ class Record:
 
     def __str__(self) -> str:
         return call_label(self.branch, self.name, self.count)
+
+
+def position(call: Record | Call) -> tuple[int, UUID]:
+    """A key that sorts saved calls in the order in which they were made."""
+    return call.number or 0, call.id
 
 
 class Settled(NamedTuple):
@@ -108,6 +123,7 @@ class NewRun:
     source_id: UUID | None = None
     origin: str = ""
     revision: int = 0  # above 0 if it is born with a history
+    key_seed: UUID | None = None
 
     @classmethod
     def like(cls, run: Run, **changes: Any) -> "NewRun":
@@ -170,11 +186,11 @@ def claim_run(expiry: Kind, *, admitted: UUID | None = None, after: str = "") ->
     plan = Plan.of(expiry, now + lasts, lazy=True)
     limited = json.dumps([name for name, flow in FLOWS.items() if flow.limits])
     arguments = (admitted, after, limited, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}")
-    for run_id, workspace, flow, input, parent, revision, attempts, trace, more in statements.call(
+    for run_id, workspace, flow, input, parent, revision, attempts, trace, seed, more in statements.call(
         "claim_run", *arguments, *versions.current(), plan.as_json()
     ):
         claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
-        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, trace)
+        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, trace, seed)
         return Turn(run_id, workspace, flow, lease, bool(more))
     return None
 

@@ -1,23 +1,27 @@
 """Calling a user's function, plain or async, within its timeout."""
 
 import asyncio
-import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
+from contextvars import Context
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connections
 
-from recovery.draining import draining
+from recovery.draining import is_shutdown
 from recovery.errors import Misuse, TimedOut
-from recovery.runs import tracing
-from recovery.runs.context import INSIDE
+from recovery.runs import stragglers, tracing
+from recovery.runs.context import BRANCH, INSIDE, isolated_context
 from recovery.runs.hot import Record
+from recovery.runs.mistakes import RunWarning
+from recovery.runs.monitor import unmonitored
+from recovery.runs.replay import Replay
 from recovery.values import Codec
 
 
@@ -30,6 +34,7 @@ class Outcome:
     warnings: Sequence[str] = ()  # how saving changed the result
 
 
+@unmonitored
 def invoke(
     record: Record,
     function: Callable[[], Any],
@@ -38,26 +43,44 @@ def invoke(
     late: Callable[[Outcome], object] = lambda outcome: None,
 ) -> Outcome:
     """`late` gets the outcome of a call that ends after its timeout."""
-    context = contextvars.copy_context()
+    branch, context = BRANCH.get(), isolated_context()
+    assert branch
     context.run(INSIDE.set, record)
+    call = partial(_call, record, function, codec, timeout)
     if timeout is None:
-        return context.run(_call, record, function, codec, None)
+        outcome = context.run(call)
+    else:
+        outcome = _on_a_thread(branch.replay, record, context, call, timeout, late)
+    for change in outcome.warnings:
+        branch.replay.warn(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
+    return outcome
 
-    # Python cannot stop a thread. So the call gets one of its own, which is left behind at the timeout.
+
+def _on_a_thread(
+    replay: Replay,
+    record: Record,
+    context: Context,
+    call: Callable[[], Outcome],
+    timeout: timedelta,
+    late: Callable[[Outcome], object],
+) -> Outcome:
+    """Python cannot stop a thread. So the call gets one of its own, which is left behind at the timeout."""
     ended: Future[Outcome] = Future()
+    thread_ended: Future[None] = Future()
     # Under bide.testing, everything must see the test's open transaction.
     shared = connections["default"] if connections["default"].in_atomic_block else None
 
     def call_aside() -> None:
         if shared:
             connections["default"] = shared
-        outcome = _call(record, function, codec, timeout)
         try:
+            outcome = call()
             ended.set_result(outcome)
         except InvalidStateError:
             if not shared:
                 late(outcome)
         finally:
+            thread_ended.set_result(None)
             if not shared:
                 connections.close_all()
 
@@ -69,7 +92,12 @@ def invoke(
     finally:
         if shared:
             shared.dec_thread_sharing()
-    return Outcome(error=_overran(record, timeout), left_running=True) if ended.cancel() else ended.result()
+    if not ended.cancel():
+        return ended.result()
+    if replay.may_be_compensated and not shared:
+        about = f"the {record.kind} {record}, which timed out but is still running"
+        replay.write(lambda: stragglers.follow(replay.lease, about, thread_ended))
+    return Outcome(error=_overran(record, timeout), left_running=True)
 
 
 def _overran(record: Record, timeout: timedelta) -> TimedOut:
@@ -82,13 +110,13 @@ def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: ti
             value = function()
             if inspect.isawaitable(value):
                 value = async_to_sync(_await)(record, value, timeout)
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if isinstance(error, SystemExit) and draining():
-            raise  # the pool is ending this process
+    except BaseException as error:
+        if is_shutdown(error):
+            raise
         return Outcome(error=error, hopeless=isinstance(error, Misuse))
     try:
         result, changes = codec.encode_result(value)
-    except Exception as error:  # a validator of the user's may raise anything
+    except BaseException as error:  # a validator of the user's may raise anything
         return Outcome(error=error, hopeless=True)
     return Outcome(result, warnings=changes)
 

@@ -1,7 +1,7 @@
 """What an app builds its flow calls from: `wait_for` parks, and `once` writes with the checkpoint."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,15 +10,16 @@ from django.utils import timezone
 from recovery.deadlines.arming import disarm
 from recovery.errors import BideError, TimedOut, storable
 from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models.runs import WRITTEN, CallState
+from recovery.runs.code_manifest import save_manifest
 from recovery.runs.context import current_branch
 from recovery.runs.failures import Failure, was_refused
+from recovery.runs.halts import Misfit
 from recovery.runs.hot import Lease, Record
-from recovery.runs.replay import Branch, Misfit, Replay
+from recovery.runs.monitor import unmonitored
+from recovery.runs.replay import Branch, Replay
 from recovery.runs.waits import WAIT_DUE, WaitKind
 from recovery.values import JSON, Codec, canonical
-
-WRITTEN = "written with the checkpoint"  # the summary of a `once`, by which a fork tells it from a step
 
 
 def outcome(branch: Branch, record: Record, codec: Codec) -> Any:
@@ -44,6 +45,7 @@ def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
     replay.note(record)
 
 
+@unmonitored
 def wait_for(
     kind: WaitKind,
     name: str,
@@ -56,23 +58,32 @@ def wait_for(
     acts: bool = False,
     correlation: str | None = None,
     lock: Callable[[Lease], None] = lambda lease: None,
+    parameters: Sequence[str] = (),
+    shown: str = "",
+    shown_differs: Callable[[Replay, Record], None] = lambda replay, record: None,
 ) -> Any:
     """Open a wait the first time, and park until it ends. Raises `TimedOut` at `due_at`.
 
     `arguments` must match on replay. `summary` completes "It is waiting for …". `opened` runs in the
     transaction that saves the wait, and may return its result at once, as JSON text. A wait that `acts`
     starts something outside, so like an effect it opens only after every earlier one has been revisited.
-    `lock` takes whatever comes before the run in the lock order.
+    `lock` takes whatever comes before the run in the lock order. `parameters` names the parts of
+    `arguments`, unless that is a mapping. `shown` is a digest of whatever else people see of the wait, and
+    `shown_differs` is called on a replay that gives another.
     """
     branch = current_branch(f"The wait {name}")
     replay = branch.replay
-    record = branch.visit(kind.name, name, canonical(arguments, f"the arguments of {name}"))
+    record = branch.visit(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
+    if record.state is not None and record.shown != shown and not was_refused(record):
+        shown_differs(replay, record)
     if record.state is None:
         if acts:
             branch.before_effect(record)
         record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due_at()
+        record.shown, record.read_outside = shown, replay.first_read is not None
 
         def open_wait() -> str | None:
+            record.code = save_manifest() if kind.brings_answer or kind.asks_people else ""
             lock(replay.lease)
             replay.save(record)
             result = opened(replay.lease, record) if opened else None
@@ -89,24 +100,30 @@ def wait_for(
             result = replay.checkpoint(open_wait) if opened else replay.write(open_wait)
         except BideError as refusal:
             _refuse(replay, record, refusal)
-        except Exception:
-            record.state = None
-            raise
         else:
             if result is not None:
                 record.state, record.result = CallState.SUCCEEDED, result
     return outcome(branch, record, codec)
 
 
-def once(kind: str, name: str, arguments: Any, write: Callable[[Lease], Any], codec: Codec = JSON) -> Any:
+@unmonitored
+def once(
+    kind: str,
+    name: str,
+    arguments: Any,
+    write: Callable[[Lease], Any],
+    codec: Codec = JSON,
+    parameters: Sequence[str] = (),
+) -> Any:
     """Run `write`, which touches only the database, in the commit that records it and its result.
 
     With the kind "step", a deploy may drop the call. Any other kind must be revisited, as an effect must.
     """
     branch = current_branch(name)
     replay = branch.replay
-    record = branch.visit(kind, name, canonical(arguments, f"the arguments of {name}"))
+    record = branch.visit(kind, name, canonical(arguments, f"the arguments of {name}"), parameters)
     if record.state is None:
+        branch.before_new(record)
 
         def write_and_record() -> None:
             replay.fence()

@@ -1,24 +1,43 @@
 """One pass of a flow over its history: naming each call, matching it to its record, and halting."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn, TypeVar
-from uuid import UUID
 
 from django.db import InterfaceError, InternalError, OperationalError, connection
+from django.dispatch import receiver
 from django.utils import timezone
 
+from recovery.conf import conf
 from recovery.deadlines.arming import Plan
 from recovery.draining import draining
-from recovery.errors import Invalid, Misuse
+from recovery.encryption import WrongKey, key_missing
+from recovery.errors import BideError, Invalid, Misuse, redact
 from recovery.ids import new_id
-from recovery.models import Run
-from recovery.models.runs import CallState
+from recovery.models import Call, Run
+from recovery.models.runs import COMPENSATION, CallState
 from recovery.runs import hot
+from recovery.runs.arguments import checksums, differences
+from recovery.runs.code_manifest import code_has_changed
 from recovery.runs.context import BRANCH
-from recovery.runs.hot import Lease, Record
+from recovery.runs.definitions import FLOWS
+from recovery.runs.halts import (
+    Changed as Changed,
+    Drain,
+    Halt,
+    Lost,
+    Misfit as Misfit,
+    NotStrict,
+    Overflow,
+    Parked,
+    Trouble,
+)
+from recovery.runs.hot import Lease, Record, position
+from recovery.runs.mistakes import Mistake, RunWarning
+from recovery.runs.races import Standings
+from recovery.runs.skipped_answers import ExpectedAnswers, is_answer, skipped
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
 from recovery.values import Codec, checked_text, digest
@@ -27,39 +46,12 @@ T = TypeVar("T")
 
 MAX_CALLS = 20_000
 # Dropping one of these from a flow's code cannot make anything happen twice.
-DISPOSABLE = {"step", "timer", "race", "patch", "compensation"}
+DISPOSABLE = {"step", "timer", "race", "patch", COMPENSATION}
 
 
-class Halt(BaseException):
-    """Unwinds a flow. It is no Exception, and swallowing it gets a flow no further."""
-
-
-class Parked(Halt):
-    """This branch can go no further for now. Its siblings still can."""
-
-
-class Lost(Halt):
-    """The lease is no longer this worker's."""
-
-
-class Changed(Halt):
-    """The saved history has moved on: load it and replay."""
-
-
-class Drain(Halt):
-    """The worker is stopping: hand the run back."""
-
-
-class Misfit(Halt):
-    """The code no longer fits the history."""
-
-
-class Overflow(Halt):
-    """The history is full."""
-
-
-class StartOver(Halt):
-    """The flow is to go on as a new run, with this input."""
+def _must_revisit(record: Record) -> bool:
+    excused = record.skippable and record.kind in ("approval", "signal")
+    return record.kind not in DISPOSABLE and record.state != CallState.WITHDRAWN and not excused
 
 
 class Replay:
@@ -69,13 +61,11 @@ class Replay:
         self.lease = lease
         self.revision = revision
         self.records = {(record.branch, record.name, record.count): record for record in records}
-        self.unvisited = {
-            record
-            for record in records
-            if record.kind not in DISPOSABLE and record.state != CallState.WITHDRAWN
-        }
+        self.unvisited = set(filter(_must_revisit, records))
         self.ahead = set(records)  # every record that no pass has met yet
-        self.last_settled = _last_settled(records)
+        self.raced = False  # whether an answer may be waiting to hear how a race ends
+        self._loaded = records
+        self._code_has_changed: dict[str, bool] = {}
         self._atomic_depth = len(connection.atomic_blocks)
         self.begin_pass()
 
@@ -86,33 +76,97 @@ class Replay:
             raise Lost
         return cls(lease, *found)
 
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self._loaded)
+
     def begin_pass(self) -> None:
         self.aborted: Halt | None = None
         self.parked_on: list[Record] = []
         self.deferred: Record | None = None
+        self.expected = ExpectedAnswers(filter(is_answer, self.unvisited))
+        self.first_read: RunWarning | None = None  # outside a step
+        self._mistakes: dict[tuple[str, int, int], Mistake] = {}
+        self._other_warnings: list[RunWarning] = []
 
     def abort(self, halt: Halt) -> NoReturn:
         """End the whole pass, in every branch."""
         self.aborted = self.aborted or halt
         raise self.aborted
 
+    @property
+    def warnings(self) -> list[RunWarning]:
+        mistakes = [mistake.warning(file, line) for (file, line, _), mistake in self._mistakes.items()]
+        return list(dict.fromkeys(mistakes + self._other_warnings))
+
+    def warn(self, warning: RunWarning) -> None:
+        self._other_warnings.append(warning)
+
+    def notice(self, mistake: Mistake, file: str, line: int, instruction: int) -> None:
+        """The body has done what belongs in a step."""
+        known = self._mistakes.get((file, line, instruction))
+        if known is None or mistake.rank < known.rank:
+            self._mistakes[file, line, instruction] = mistake
+        if mistake.reads_outside and not self.first_read:
+            self.first_read = mistake.warning(file, line)
+        strict = FLOWS[self.lease.flow].strict
+        if conf().strict if strict is None else strict:
+            self.abort(NotStrict(f"Strict mode: {mistake.warning(file, line)}"))
+
+    def drift(self, record: Record) -> str:
+        """Why a deploy cannot be taken for the cause of a change since this call opened. Empty if it can."""
+        if read := self.first_read:
+            return f"The flow reads outside a step, at {read.file}:{read.line}."
+        if record.read_outside:
+            return "The flow had read outside a step: see the run's warnings."
+        if record.code not in self._code_has_changed:
+            self._code_has_changed[record.code] = self.query(lambda: code_has_changed(record.code))
+        if self._code_has_changed[record.code]:
+            return ""
+        return "Its code has not changed, so it depends on something outside its steps, such as a global."
+
+    def check_answers(self, expected: Iterable[Record], instead: str) -> None:
+        """Halt if the pass has drifted past one of these answers. `instead` says what it was about to do."""
+        for answer in sorted(self.unvisited.intersection(expected), key=position):
+            if cause := self.drift(answer):
+                self.abort(skipped(answer, instead, cause))
+
+    def before_ending(self, how: str) -> None:
+        self.check_answers(filter(is_answer, self.unvisited), how)
+
     def before_work(self) -> None:
         """Called before any of the user's steps or effects runs."""
         if draining():
             self.abort(Drain())
 
-    def write(self, write: Callable[[], T]) -> T:
-        """Trouble with PostgreSQL is never the flow's to catch."""
+    def query(self, read: Callable[[], T]) -> T:
+        """Use the database. A refusal is the flow's to catch, but Bide's own trouble never is."""
         try:
-            return persistently(write)
+            return persistently(read)
         except Halt as halt:
             self.abort(halt)
         except (OperationalError, InterfaceError, InternalError):
             self.abort(Lost())
+        except BideError:
+            raise
+        except Exception as error:
+            self.abort(Trouble(f"Bide could not save or read its history: {redact(error)}."))
+
+    def write(self, write: Callable[[], T]) -> T:
+        return self.query(write)
 
     def checkpoint(self, write: Callable[[], T]) -> T:
         """Write in one transaction. `write` begins with `fence` or `save`, after any correlation lock."""
         return self.write(transition(write))
+
+    def annotate(self, write: Callable[[], object]) -> None:
+        """A fenced write that does no work, so a rehearsal can leave it out and go on."""
+
+        def fenced() -> None:
+            self.fence()
+            write()
+
+        self.checkpoint(fenced)
 
     def fence(self) -> None:
         held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.claim.attempt_id)
@@ -121,6 +175,8 @@ class Replay:
 
     def save(self, record: Record) -> None:
         """Record a call, fenced by the lease. A waiting one gets its deadline in the same statement."""
+        if self.aborted:  # what the call raised may be Bide's own trouble
+            raise self.aborted
         waiting = record.state == CallState.WAITING
         record.settled_at = None if waiting else timezone.now()
         due = Plan.of(WAIT_DUE, record.due_at) if waiting and record.due_at else None
@@ -138,26 +194,27 @@ class Replay:
         except Invalid as error:
             self.abort(Misfit(f"The saved result of {record} no longer fits its annotation ({error})."))
 
-    def forget(self, lost: set[UUID]) -> None:
+    def forget(self, lost: set[Record]) -> None:
         """Drop the calls of branches that lost a race."""
-        if lost:
-            self.records = {key: record for key, record in self.records.items() if record.id not in lost}
-            self.unvisited = {record for record in self.unvisited if record.id not in lost}
-            self.ahead = {record for record in self.ahead if record.id not in lost}
+        for record in lost:
+            del self.records[record.branch, record.name, record.count]
+        self.unvisited -= lost
+        self.ahead -= lost
+
+    @property
+    def may_be_compensated(self) -> bool:
+        own = (record.kind == COMPENSATION for record in self.records.values())
+        return self.lease.parent_call_id is not None or any(own)
 
     def outside_transactions(self) -> bool:
         return len(connection.atomic_blocks) <= self._atomic_depth
 
 
-def _last_settled(records: list[Record]) -> dict[str, datetime]:
-    """For each branch, when the last call in it or below it was settled."""
-    latest: dict[str, datetime] = {}
-    for record in records:
-        path = record.branch
-        while path and record.settled_at:
-            latest[path] = max(latest.get(path, record.settled_at), record.settled_at)
-            path = path.rpartition("/")[0]
-    return latest
+@receiver(key_missing)
+def _halt_without_key(error: WrongKey, **_: Any) -> None:
+    """Whoever catches the error, the pass is over, and records nothing more."""
+    if branch := BRANCH.get():
+        branch.replay.aborted = branch.replay.aborted or Trouble(str(error))
 
 
 @dataclass
@@ -166,7 +223,7 @@ class Branch:
 
     replay: Replay
     path: str = ""
-    in_race: bool = False
+    races: Sequence[str] = ()  # the paths of the races' branches that it is in, outermost first
     parked: bool = False
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -174,11 +231,12 @@ class Branch:
         """Its value or its error. Neither counts if it has `parked`, whatever it did on the way out."""
         previous = BRANCH.set(self)
         value, error = None, None
+        self.replay.expected.enter(self.path)
         try:
             value = function()
         except Halt:
             self.parked = True
-        except (Exception, SystemExit) as raised:
+        except BaseException as raised:
             error = raised
         finally:
             BRANCH.reset(previous)
@@ -196,8 +254,11 @@ class Branch:
         self.counts[checked_text(name, "name", 200)] += 1
         return self.counts[name]
 
-    def visit(self, kind: str, name: str, arguments: str) -> Record:
-        """The record of the next call of this name, or a blank one if it is new."""
+    def visit(self, kind: str, name: str, arguments: str, parameters: Sequence[str] = ()) -> Record:
+        """The record of the next call of this name, or a blank one if it is new.
+
+        `parameters` names the parts of `arguments`, where that is not an object.
+        """
         replay, fingerprint = self.replay, digest(arguments)
         identity = (self.path, name, self.count(name))
         record = replay.records.get(identity)
@@ -207,11 +268,21 @@ class Branch:
                     Overflow(f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over().")
                 )
             record = Record(new_id(), *identity, kind, fingerprint, created_at=timezone.now())
+            record.races, record.checksums = list(self.races), checksums(arguments, parameters)
             replay.records[identity] = record
         elif record.kind != kind:
             replay.abort(Misfit(f"{record} was recorded with the kind {record.kind}, and is now {kind}."))
         elif record.digest != fingerprint:
-            replay.abort(Misfit(f"{record} is now called with other arguments than it was recorded with."))
+            saved = Call.objects.filter(id=record.id).values_list("checksums", flat=True)
+            which = differences(replay.query(saved.first), checksums(arguments, parameters))
+            read = replay.first_read
+            replay.abort(
+                Misfit(
+                    f"{record} is now called with other arguments than it was recorded with"
+                    + (f": {which}." if which else ".")
+                    + (f" The flow reads outside a step, at {read.file}:{read.line}." if read else "")
+                )
+            )
         record.created_at = record.created_at or timezone.now()
         replay.unvisited.discard(record)
         replay.ahead.discard(record)
@@ -225,8 +296,16 @@ class Branch:
     def before_work(self) -> None:
         self.replay.before_work()
 
+    def before_new(self, record: Record) -> None:
+        """No new work is done by a pass that has drifted past an answer."""
+        expected = self.replay.expected
+        if expected.now:
+            expected.now &= self.replay.unvisited
+            self.replay.check_answers(expected.now, f"reached the new {record.kind} {record}")
+
     def before_effect(self, record: Record) -> None:
         """Nothing new may happen outside until the pass has met everything that already has."""
+        self.before_new(record)
         if self.replay.unvisited:
             self.replay.deferred = record
             self.park()

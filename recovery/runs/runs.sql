@@ -7,10 +7,10 @@ DECLARE
 BEGIN
     INSERT INTO bide_run (
         id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
-        source_id, origin, revision
+        source_id, origin, revision, key_seed
     )
     SELECT new.id, name, new.flow, new.key, p_input, new.parent_call_id, new.started_by_id, new.created_at,
-           new.labels, new.priority, new.trace, new.source_id, new.origin, new.revision
+           new.labels, new.priority, new.trace, new.source_id, new.origin, new.revision, new.key_seed
     FROM bide_workspace WHERE name = new.workspace_id
     ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING;
     IF FOUND THEN
@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION @claim_run(
     p_worker text, p_code text, p_policy text, p_expiry json
 ) RETURNS TABLE (
     o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
-    o_trace text, o_more boolean
+    o_trace text, o_key_seed uuid, o_more boolean
 ) LANGUAGE bounded AS $$
 DECLARE
     due timestamptz;
@@ -92,8 +92,8 @@ BEGIN
         claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
         policy_version = p_policy
     WHERE id = o_run
-    RETURNING input, parent_call_id, revision, attempts, trace
-    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace;
+    RETURNING input, parent_call_id, revision, attempts, trace, key_seed
+    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace, o_key_seed;
     -- The subquery keeps the planner off the index of all wake-ups, which looks cheap while it is empty.
     DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
     PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
@@ -125,12 +125,15 @@ END $$;
 -- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
 CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid) RETURNS TABLE (
     o_revision int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar, o_digest varchar,
-    o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz
+    o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz,
+    o_number bigint, o_settled_number bigint, o_races text[], o_code varchar, o_read_outside boolean,
+    o_shown varchar, o_skippable boolean
 ) LANGUAGE bounded AS $$
 BEGIN
     RETURN QUERY
     SELECT r.revision, c.id, c.branch, c.name, c.count, c.kind, c.digest,
-           c.state, c.result, c.error, c.attempts, c.stop_reason, c.settled_at
+           c.state, c.result, c.error, c.attempts, c.stop_reason, c.settled_at,
+           c.number, c.settled_number, c.races, c.code, c.read_outside, c.shown, c.skippable
     FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost
     WHERE r.id = p_run AND r.attempt_id = p_lease;
 END $$;
@@ -148,10 +151,11 @@ BEGIN
     END IF;
     INSERT INTO bide_call AS old (
         id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
-        stop_reason, summary, correlation, due_at, created_at, settled_at
+        stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside, shown
     )
     SELECT c.id, p_run, workspace, c.branch, c.name, c.count, c.kind, c.digest, c.state, p_result, c.error,
-           c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at
+           c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at,
+           c.races, c.checksums, c.code, c.read_outside, c.shown
     FROM json_populate_record(NULL::bide_call, p_call) c
     ON CONFLICT (run_id, branch, name, count) DO UPDATE
     SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
@@ -186,6 +190,7 @@ BEGIN
     UPDATE bide_run
     SET status = p_status, result = p_result, attempt_id = NULL, claim_expires_at = NULL,
         crashes = 0, misfit_since = NULL, stop_reason = '',
+        parked_number = CASE WHEN p_revision IS NULL THEN parked_number ELSE nextval('bide_number') END,
         finished_at = CASE WHEN p_status IN ('succeeded', 'failed', 'cancelled') THEN ended END,
         compute_ms = compute_ms + 1000 * extract(epoch FROM ended - held.claimed_at)
     WHERE id = p_run;
@@ -219,26 +224,51 @@ BEGIN
     RETURN woken;
 END $$;
 
--- The compare-and-set that answer and timeout race through. A cancel takes the same lock. No rows: lost.
--- With no state given, the wait's time is up. With one, its time must not be up.
-CREATE OR REPLACE FUNCTION @settle_wait(
-    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, p_wake json
-) RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+-- The write of settle_wait, which holds the run's lock.
+CREATE OR REPLACE FUNCTION @end_wait(
+    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, OUT o_kind text, OUT o_state text
+) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT id INTO o_run FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = p_call)
-    FOR NO KEY UPDATE;
     UPDATE bide_call
     SET state = coalesce(
             p_state, CASE WHEN kind = 'timer' THEN 'succeeded' WHEN kind IN ('step', 'effect') THEN 'ready'
                           ELSE 'expired' END),
         result = p_result, error = coalesce(p_error, error), settled_at = p_now
-    WHERE id = p_call AND state = 'waiting' AND coalesce(due_at <= p_now, false) = (p_state IS NULL)
+    WHERE id = p_call
     RETURNING kind, state INTO o_kind, o_state;
-    IF FOUND THEN
-        o_woken := @wake_run(o_run, false, p_wake);
-        DELETE FROM bide_deadline WHERE kind = 'wait.due' AND key = p_call::text;
-        RETURN NEXT;
+    DELETE FROM bide_deadline WHERE kind = 'wait.due' AND key = p_call::text;
+END $$;
+
+-- The compare-and-set that answer and timeout race through. A cancel takes the same lock. No rows: lost.
+-- With no state given, the wait's time is up. With one, its time must not be up.
+CREATE OR REPLACE FUNCTION @settle_wait(
+    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, p_wake json
+) RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    own record;
+    overdue uuid;
+BEGIN
+    SELECT id INTO o_run FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = p_call)
+    FOR NO KEY UPDATE;
+    SELECT due_at, coalesce(races <> '{}', branch <> '') AS racing INTO own FROM bide_call
+    WHERE id = p_call AND state = 'waiting' AND coalesce(due_at <= p_now, false) = (p_state IS NULL);
+    IF NOT FOUND THEN
+        RETURN;
     END IF;
+    -- In a race, a timer that was due earlier settles first, however late its own deadline fires.
+    IF own.racing THEN
+        FOR overdue IN
+            SELECT id FROM bide_call
+            WHERE run_id = o_run AND state = 'waiting' AND kind IN ('timer', 'signal')
+              AND due_at < least(own.due_at, p_now)
+            ORDER BY due_at
+        LOOP
+            PERFORM @end_wait(overdue, NULL, 'null', NULL, p_now);
+        END LOOP;
+    END IF;
+    SELECT * INTO o_kind, o_state FROM @end_wait(p_call, p_state, p_result, p_error, p_now);
+    o_woken := @wake_run(o_run, false, p_wake);
+    RETURN NEXT;
 END $$;
 
 -- The whole fire of a wait's deadline, for the kinds of wait that have no hook to run.

@@ -18,6 +18,7 @@ from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.metrics import Counter
 from recovery.models import Call, Receipt
+from recovery.models.numbers import IN_ORDER, LATEST_FIRST
 from recovery.models.runs import CallState, ReceiptState
 from recovery.runs.hot import WAKE, Lease, Record
 from recovery.runs.recording import wait_for
@@ -94,7 +95,7 @@ def _offering(statement: str, *arguments: str) -> list[Any]:
 
 def _oldest_receipt(workspace: str, correlation: str) -> Receipt | None:
     buffered = Receipt.objects.filter(workspace_id=workspace, state=ReceiptState.ACCEPTED)
-    return buffered.filter(correlation=correlation).order_by("id").first()
+    return buffered.filter(correlation=correlation).order_by(*IN_ORDER).first()
 
 
 @deadline("signal.offer")
@@ -119,6 +120,7 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
         SIGNAL,
         name,
         correlation,
+        parameters=["correlation"],
         summary=summary,
         due_at=due_at,
         opened=take_buffered,
@@ -129,7 +131,7 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
 
 def give_back(losers: QuerySet[Call]) -> None:
     """A signal that was the last thing that a losing branch got was never used, so it is buffered again."""
-    last = losers.order_by("branch", "-id").distinct("branch").values("id")
+    last = losers.order_by("branch", *LATEST_FIRST).distinct("branch").values("id")
     for receipt in Receipt.objects.filter(wait__in=last, wait__kind=SIGNAL.name).defer("payload"):
         Call.objects.filter(receipt=receipt).update(state=CallState.WITHDRAWN, result="null")
         Receipt.objects.filter(id=receipt.id).update(state=ReceiptState.ACCEPTED, wait=None, consumed_at=None)

@@ -15,10 +15,10 @@ BEGIN
     SELECT id INTO listener FROM bide_call
     WHERE workspace_id = p_workspace AND correlation = p_correlation AND state = 'waiting'
       AND coalesce(due_at > p_now, true)
-    ORDER BY id LIMIT 1;
+    ORDER BY number NULLS FIRST, id LIMIT 1;
     SELECT id, payload INTO receipt FROM bide_receipt
     WHERE workspace_id = p_workspace AND correlation = p_correlation AND state = 'accepted' AND listener IS NOT NULL
-    ORDER BY id LIMIT 1;
+    ORDER BY number NULLS FIRST, id LIMIT 1;
     IF NOT FOUND THEN
         RETURN;
     END IF;

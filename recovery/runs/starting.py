@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from typing import Any, Generic, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid5
 
 from django.db import connection
 
@@ -16,7 +16,7 @@ from recovery.errors import Conflict, Invalid, Misuse, TimedOut, TooLarge
 from recovery.models import Run
 from recovery.models.runs import FINISHED, Status
 from recovery.runs import hot
-from recovery.runs.context import in_flow
+from recovery.runs.context import INSIDE, idempotency_key, in_flow
 from recovery.runs.definitions import FLOWS, Flow, checked_priority, find_flow
 from recovery.runs.endings import failure_of
 from recovery.runs.signals import RESERVED
@@ -132,9 +132,12 @@ def _prepare(
     parent_call_id: UUID | None = None,
     labels: Mapping[str, str] | None = None,
     priority: int | None = None,
+    key_seed: UUID | None = None,
 ) -> hot.NewRun:
     if key is not None and checked_text(key, "key").startswith(RESERVED) and not flow.internal:
         raise Invalid("key", f"those that begin with {RESERVED} are Bide's own")
+    if key is not None and INSIDE.get():  # after a restore, the step starts it again under another id
+        key_seed = uuid5(UUID(idempotency_key()), ascii([workspace, key]))
     return hot.NewRun(
         workspace_id=checked_text(workspace, "workspace"),
         flow=flow.name,
@@ -144,6 +147,7 @@ def _prepare(
         priority=flow.priority if priority is None else checked_priority(priority),
         started_by_id=started_by,
         parent_call_id=parent_call_id,
+        key_seed=key_seed,
     )
 
 

@@ -10,12 +10,16 @@ from recovery.runs.definitions import Step
 from recovery.runs.failures import Failure
 from recovery.runs.hot import Record
 from recovery.runs.invoking import Outcome, invoke
+from recovery.runs.monitor import unmonitored
 from recovery.runs.recording import outcome
 
 
+@unmonitored
 def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     branch, codec = current_branch(step.name), step.result
     record = branch.visit("step", step.name, step.arguments(args, kwargs))
+    if record.state is None:
+        branch.before_new(record)
     if record.state in (None, CallState.READY):
         branch.before_work()
         record.attempts += 1

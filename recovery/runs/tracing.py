@@ -57,6 +57,6 @@ def call(record: "Record") -> Iterator[None]:
     with bound_contextvars(call=record.name), _span(f"{record.kind} {record.name}", {"call": str(record)}):
         try:
             yield
-        except Exception as error:
+        except BaseException as error:
             log.warning("attempt failed", error=redact(error))
             raise

@@ -27,7 +27,7 @@ def mark_unknown(call: Call, why: str, error: str = "") -> None:
         "effect": str(call),
         "arguments": call.summary,
         "attempt": call.attempts,
-        "idempotency_key": key_of(call.run_id, call.branch, call.name, call.count),
+        "idempotency_key": key_of(call, call.run_id, call.run.key_seed),
         "last_heartbeat": call.heartbeat_at,
         "error": error or why,
     }

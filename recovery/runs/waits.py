@@ -19,18 +19,28 @@ WAIT_KINDS: dict[str, "WaitKind"] = {}
 
 @dataclass(frozen=True)
 class WaitKind:
-    """`abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind."""
+    """A kind of wait. Declaring one registers it.
+
+    `abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind.
+    `under_way(waits)` picks those whose work outside goes on, although they have ended.
+    """
 
     name: str
     parks_as: Closure = Closure.WAITING_EVENT
     abandoned: Callable[[UUID, CallState], None] = lambda wait_id, state: None
+    under_way: Callable[[QuerySet[Call]], QuerySet[Call]] | None = None
+    brings_answer: bool = False  # a decision from outside, which a replay must not pass over
+
+    @property
+    def asks_people(self) -> bool:
+        return self.parks_as == Closure.WAITING_APPROVAL
 
     def __post_init__(self) -> None:
         WAIT_KINDS[self.name] = self
 
 
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
-SIGNAL = WaitKind("signal")
+SIGNAL = WaitKind("signal", brings_answer=True)
 # A step or an effect waits out its backoff.
 WaitKind("step", Closure.WAITING_TIMER)
 WaitKind("effect", Closure.WAITING_TIMER)
@@ -74,6 +84,17 @@ def withdraw_waits(calls: QuerySet[Call]) -> None:
     for wait_id, kind in waits.items():
         WAIT_KINDS[kind].abandoned(wait_id, CallState.WITHDRAWN)
     disarm(WAIT_DUE, *waits)
+
+
+def set_aside(wait: Call, why: str) -> None:
+    """Take an ended wait out of the history, so that replay opens a new one. The caller holds the lock."""
+    Call.objects.filter(id=wait.id).update(lost=True, name=f"{wait.name} ({why} {wait.id.hex[-8:]})")
+
+
+def excuse_calls_after(call: Call) -> None:
+    """An operator is having this call made again, so the flow need not lead to the later answers again."""
+    later = Q(number__gt=call.number) if call.number else Q(number__isnull=False) | Q(id__gt=call.id)
+    Call.objects.filter(later, run_id=call.run_id).update(skippable=True)
 
 
 @deadline("wait.due")

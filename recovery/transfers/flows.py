@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Callable
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from recovery.deadlines.arming import arm
 from recovery.errors import Invalid
-from recovery.models import Run
+from recovery.models import Call, Run
 from recovery.models.runs import CallState
 from recovery.retry import Retry
 from recovery.runs.context import current_branch
@@ -33,7 +35,12 @@ def _abandon(wait_id: UUID, state: CallState) -> None:
             review.withdraw(transfer, "Its run no longer waits for it.")
 
 
-FILE = WaitKind("file", abandoned=_abandon)
+def _in_flight(waits: QuerySet[Call]) -> QuerySet[Call]:
+    calling = Publication.objects.filter(wait_id=OuterRef("pk"), transfer__attempt_id__isnull=False)
+    return waits.filter(Exists(calling), kind="file")
+
+
+FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight)
 
 
 class _Reading:

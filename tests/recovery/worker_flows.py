@@ -103,3 +103,44 @@ def MARK(key):
 @bide.flow
 def hold_a_moment(n: int) -> None:
     held(f"holding {n}")
+
+
+@bide.flow
+def ask_both() -> str:
+    def ask(title):
+        return f"{title} {bide.ask(title, 'group:finance').outcome}"
+
+    return bide.race(lambda: ask("A"), lambda: ask("B"), name="pick")
+
+
+def _book(how: str) -> None:
+    ledger.hold(f"booking {how}")
+    ledger.note(f"booked {how}")
+
+
+BOOKINGS = {
+    "effect": bide.effect(name="book")(_book),
+    "step": bide.step(name="book_in_a_step")(_book),
+    "overrun effect": bide.effect(name="book_slowly", timeout="0.2s")(_book),
+    "overrun step": bide.step(name="book_slowly_in_a_step", timeout="0.2s")(_book),
+}
+
+
+@bide.flow
+def booking(how: str, depth: int) -> None:
+    if depth:
+        bide.child(booking, {"how": how, "depth": depth - 1})
+    else:
+        BOOKINGS[how](how)
+
+
+@bide.flow
+def compensated_booking(how: str, depth: int) -> None:
+    bide.compensate(note, f"released {how}")
+    booking(how, depth)
+    bide.receive("departed")
+
+
+@bide.flow
+def called_back() -> None:
+    bide.callback().wait()

@@ -9,6 +9,7 @@ import inspect
 import io
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -49,14 +50,11 @@ def _load(release, notes, folder, teams):
             (folder / member.name).write_bytes(files.extractfile(member).read().replace(HOST, host))
 
 
-def _check_flows(release, world):
+def _check_flows():
     printed = io.StringIO()
     with suppress(CommandError):
         call_command("check-flows", stdout=printed)
-    misjudged = importlib.import_module(f"tests.releases.{release}.resume").MISJUDGED
-    expected = ["unfinished runs", *(str(world.run(name).id) for name in misjudged)]
-    lines = printed.getvalue().splitlines()
-    assert lines and all(any(part in line for part in expected) for line in lines), printed.getvalue()
+    assert re.fullmatch(r"Of \d+ unfinished runs.*\n", printed.getvalue()), printed.getvalue()
 
 
 def _resume(release, world):
@@ -71,7 +69,7 @@ def _resume(release, world):
             errors[name] += traceback.format_exc()
 
     with attempt("check-flows"):
-        _check_flows(release, world)
+        _check_flows()
     for name, check in checks_of(release).items():
         with attempt(name):
             if inspect.isgenerator(rest := check(world)):

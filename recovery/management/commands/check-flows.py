@@ -7,6 +7,7 @@ from recovery.control.rehearsal import rehearse
 from recovery.management.base import BideCommand
 from recovery.models import Run
 from recovery.models.runs import FINISHED, Status
+from recovery.runs.mistakes import RunWarning
 
 
 class Command(BideCommand):
@@ -21,11 +22,14 @@ class Command(BideCommand):
     def handle(self, flow: list[str] | None, **_: Any) -> str:
         runs = Run.objects.filter(status__in=set(Status) - set(FINISHED))
         tally: Counter[str] = Counter()
+        warned: Counter[RunWarning] = Counter()
         for run in (runs.filter(flow__in=flow) if flow else runs).iterator(200):
-            finding = rehearse(run)
+            finding = rehearse(run, warned.update)
             tally[finding.verdict if finding else "fits"] += 1
             if finding:
                 self.stdout.write(f"{finding.verdict:<7}{run.id} {run.flow}: {finding.reason}")
+        for warning, count in warned.most_common():
+            self.stdout.write(f"warning: {warning} (in {count:,} of the runs)")
         summary = (
             f"Of {tally.total():,} unfinished runs, {tally['fits']:,} fit, {tally['blocks']:,} would block, "
             f"{tally['fails']:,} would fail and {tally['unsure']:,} could not be checked to the end."

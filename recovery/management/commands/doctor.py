@@ -5,6 +5,7 @@ from django.core.management.base import CommandError
 from recovery import health
 from recovery.deadlines import broker, queues
 from recovery.invariants import INVARIANTS
+from recovery.key_check import missing_key
 from recovery.management.base import BideCommand
 from recovery.models import Deadline
 
@@ -19,6 +20,8 @@ class Command(BideCommand):
             raise CommandError(health.BEHIND)
         for note in _notes():
             self.stdout.write(f"note: {note}")
+        if problem := missing_key():
+            raise CommandError(problem)
         broken = 0
         for rule in INVARIANTS:
             if count := rule.rows().count():

@@ -7,8 +7,9 @@ from recovery.api.runs import page_of_runs, show_run
 from recovery.awaiting import await_stop
 from recovery.durations import parse_duration, span
 from recovery.errors import Invalid, NotFound
-from recovery.management.reporting import VerbCommand, add_paging, columns, facts, listing, read_json
+from recovery.management.reporting import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import Run, Workspace
+from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.outlook import outlook
@@ -116,7 +117,8 @@ class Command(VerbCommand):
                 "Compute": span(timedelta(milliseconds=run.compute_ms)),
             }
         )
-        calls = list(run.calls.defer("result").order_by("-id")[:_MOST_CALLS])[::-1]
+        text += "".join(f"\nWarning: {plain(warning)}" for warning in shown.warnings)
+        calls = list(run.calls.defer("result").order_by(*LATEST_FIRST)[:_MOST_CALLS])[::-1]
         rows = [[call, call.kind, call.state, call.attempts or None, call.created_at] for call in calls]
         history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])
         return shown, f"{text}\n\n{history}" if calls else text

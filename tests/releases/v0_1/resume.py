@@ -11,8 +11,6 @@ from tests.support.teams import Member, Received
 
 YES = {"outcome": "approved"}
 BOOKING = "Booking(centre='Marketing', amount=Decimal('399.90'), on=datetime.date(2026, 4, 1))"
-# The release's own check-flows wrongly says that this run would block.
-MISJUDGED = ["race not played"]
 FILLED, READ = {"po": "PO-7", "amount": "12.50"}, "{'po': 'PO-7', 'amount': Decimal('12.50')}"
 
 

@@ -1,0 +1,65 @@
+"""The ways in which a pass of a flow ends early."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recovery.actions import Review
+
+
+class Halt(BaseException):
+    """Unwinds a flow. It is no Exception, and swallowing it gets a flow no further."""
+
+
+class Parked(Halt):
+    """This branch can go no further for now. Its siblings still can."""
+
+
+class Lost(Halt):
+    """The lease is no longer this worker's."""
+
+
+class Changed(Halt):
+    """The saved history has moved on: load it and replay."""
+
+
+class Drain(Halt):
+    """The worker is stopping: hand the run back."""
+
+
+class Misfit(Halt):
+    """The code no longer fits the history."""
+
+
+class Trouble(Misfit):
+    """Bide itself cannot go on, as when it lacks a key. Another worker may be able to."""
+
+
+class Diverged(Halt):
+    """The pass no longer leads to what people answered, so an operator must decide about `subject`."""
+
+    def __init__(
+        self,
+        reason: str,
+        review: Review,
+        subject: object,
+        evidence: Mapping[str, Any],
+        resolutions: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.review, self.subject, self.evidence, self.resolutions = review, subject, evidence, resolutions
+
+
+class Fatal(Halt):
+    """The run fails, whatever the flow catches."""
+
+
+class Overflow(Fatal):
+    """The history is full."""
+
+
+class NotStrict(Fatal):
+    """The body of a strict flow has read outside a step."""
+
+
+class StartOver(Halt):
+    """The flow is to go on as a new run, with this input."""

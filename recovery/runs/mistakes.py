@@ -1,0 +1,56 @@
+"""What a flow's body must leave to its steps, and the warning that says so."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class FlowWarning(UserWarning):
+    """Something in a flow that can give a wrong result. `bide.testing` raises it as a Python warning."""
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    """A warning as a run keeps it. `file` and `line` are where it was caused, if that is known."""
+
+    kind: str
+    message: str
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.file else self.message
+
+
+_STEP = "Move it into a @bide.step."
+
+
+class Mistake(Enum):
+    """Where one line makes several, as an HTTP request does, the first of these names them all."""
+
+    SQL = ("runs SQL", _STEP)
+    SOCKET = ("uses a socket", _STEP)
+    PROCESS = ("starts a process", _STEP)
+    THREAD = (
+        "hands work to another thread",
+        "A step called there is not recorded, and runs again too. Call steps from the flow's own thread, "
+        "and use bide.gather() of bide.child() for work in parallel.",
+    )
+    FILE = ("uses a file", _STEP)
+    UUID = ("makes a UUID", "Use bide.uuid().")
+    RANDOM = ("draws a random number", "Use bide.random().")
+    CLOCK = ("reads the clock", "Use bide.now().")
+    SLEEP = ("calls time.sleep", "Use bide.sleep().")
+
+    @property
+    def rank(self) -> int:
+        return list(Mistake).index(self)
+
+    @property
+    def reads_outside(self) -> bool:
+        """Whether it can send a replay another way."""
+        return self is not Mistake.SLEEP
+
+    def warning(self, file: str, line: int) -> RunWarning:
+        does, remedy = self.value
+        message = f"The flow {does} outside a step, and does so again at each replay. {remedy}"
+        return RunWarning(self.name.lower(), message, file, line)

@@ -1,0 +1,69 @@
+"""A replay that passes over a recorded answer, as when the flow has read a row that has since changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from recovery.actions import Review
+from recovery.models import Call, RecoveryAction
+from recovery.models.runs import CallState
+from recovery.runs.blocking import FAIL, RUN_REVIEWS, retry_or_fail
+from recovery.runs.failures import was_refused
+from recovery.runs.halts import Diverged
+from recovery.runs.hot import Record
+from recovery.runs.waits import WAIT_KINDS
+
+_ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
+
+
+def is_answer(record: Record) -> bool:
+    """An open task counts too: it may have votes, or be decided while the pass goes on."""
+    kind = WAIT_KINDS.get(record.kind)
+    if kind is None or record.skippable or was_refused(record):
+        return False
+    if kind.asks_people:
+        return record.state != CallState.WITHDRAWN
+    return kind.brings_answer and record.state in _ENDED
+
+
+class ExpectedAnswers:
+    """The recorded answers that one pass should have met by now: all but those of branches yet to run."""
+
+    def __init__(self, answers: Iterable[Record]) -> None:
+        self.now = set(answers)
+        self._by_branch: dict[str, list[Record]] = defaultdict(list)
+        for answer in self.now:
+            path = answer.branch
+            while path:
+                self._by_branch[path].append(answer)
+                path = path.rpartition("/")[0]
+
+    def postpone(self, branch: str) -> None:
+        self.now.difference_update(self._by_branch.get(branch, ()))
+
+    def enter(self, branch: str) -> None:
+        self.now.update(self._by_branch.get(branch, ()))
+
+
+def skipped(answer: Record, instead: str, cause: str) -> Diverged:
+    reason = f"On replay the flow passed over the recorded {answer.kind} {answer}, and {instead}. {cause}"
+    facts = {"passed_over": str(answer), "state": answer.state, "instead": instead, "cause": cause}
+    return Diverged(reason, SKIPPED_ANSWER, answer.id, facts)
+
+
+def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+    if resolution == "go_on":
+        Call.objects.filter(id=action.subject).update(skippable=True)
+    retry_or_fail(action, resolution, result)
+
+
+SKIPPED_ANSWER = Review(
+    "skipped_answer",
+    {
+        "retry": "The data or the code has been put right. Replay it.",
+        "go_on": "Go on, even if the flow never uses this answer.",
+        **FAIL,
+    },
+    _decide,
+)
+RUN_REVIEWS.append(SKIPPED_ANSWER)

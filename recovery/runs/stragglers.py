@@ -1,0 +1,53 @@
+"""Code of a run that goes on after the run has left it: a call that timed out, or a cancelled activation.
+
+Python cannot stop a thread. So its worker holds a claim until it ends, for the compensation to wait on.
+"""
+
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from uuid import UUID
+
+from django.db import Error as DatabaseError
+
+from recovery.claims import Claim, Claims
+from recovery.conf import conf
+from recovery.deadlines.arming import disarm
+from recovery.ids import new_id
+from recovery.models import Straggler
+from recovery.runs.hot import Lease
+from recovery.transactions import transition
+
+
+def _lapsed(straggler: Straggler, attempt_id: UUID) -> None:
+    Straggler.objects.filter(id=straggler.id).delete()
+
+
+STRAGGLERS = Claims(Straggler, "straggler.claim", _lapsed)
+
+
+def claim_of(id: UUID, workspace: str) -> Claim:
+    """A cancelled activation's id is that of its lease, so its worker knows the claim unasked."""
+    return Claim(id, id, workspace, conf().lease)
+
+
+@transition
+def add(id: UUID, run_id: UUID, workspace: str, description: str) -> None:
+    straggler = Straggler(id=id, run_id=run_id, workspace_id=workspace, description=description)
+    STRAGGLERS.take(straggler, conf().lease, attempt_id=id)
+    Straggler.objects.bulk_create([straggler], ignore_conflicts=True)
+
+
+def remove(id: UUID) -> None:
+    """If PostgreSQL is away, the claim lapses instead."""
+    with suppress(DatabaseError):
+        if Straggler.objects.filter(id=id).delete()[0]:
+            disarm(STRAGGLERS.kind, id)
+
+
+def follow(lease: Lease, description: str, ended: Future[None]) -> None:
+    """Hold a claim until `ended` is done."""
+    id, holding = new_id(), ExitStack()
+    add(id, lease.run_id, lease.workspace, description)
+    holding.callback(remove, id)
+    holding.enter_context(STRAGGLERS.renewed(claim_of(id, lease.workspace)))
+    ended.add_done_callback(lambda _: holding.close())
