@@ -77,7 +77,7 @@ def _judge(replay: Replay, saved: list[Record]) -> Finding | None:
         return Finding("fails", str(halt))
     if type(error) is KeyboardInterrupt:
         raise error
-    if error and body and not body.parked:
+    if error is not None and body and not body.parked:
         return Finding("fails", describe(error))
     if not replay.unvisited:
         return None

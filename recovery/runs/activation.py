@@ -1,5 +1,6 @@
 """One activation of a run: replay its flow under its lease, and park or finish it."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from recovery.control.evolving import continue_as_new
 from recovery.deadlines.arming import Plan
 from recovery.draining import is_shutdown
 from recovery.encryption import WrongKey
-from recovery.errors import Invalid, Misuse, describe, frames
+from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
 from recovery.models import Call
 from recovery.models.runs import CallState, Closure, Status
 from recovery.runs import hot, stragglers, tracing
@@ -25,6 +26,7 @@ from recovery.runs.halts import (
     Drain,
     Fatal,
     Halt,
+    LateClass,
     Lost,
     Misfit,
     NotStrict,
@@ -88,7 +90,9 @@ def _drive(lease: Lease) -> None:
 
 def play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     """One pass from the top: the flow's body, and its result or its error."""
-    return isolated_context().run(_play, replay)
+    while True:
+        with suppress(LateClass):
+            return isolated_context().run(_play, replay)
 
 
 def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
@@ -114,7 +118,7 @@ def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     replay.begin_pass()
     body = Branch(replay)
     result, error = body.run(run_body)
-    if error is not None and is_shutdown(error):
+    if error is not None and is_shutdown(error) and not isinstance(error, StepFailed):
         raise error
     if not body.parked:
         replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
@@ -215,11 +219,16 @@ def _succeed(replay: Replay, result: str) -> None:
     hints.announce(lease.run_id)
 
 
+def _call_of(error: BaseException | None) -> Any:
+    """The id of the call that it is the failure of. Another error's `__getattr__` may do anything."""
+    return getattr(error, "bide_call_id", None) if isinstance(error, StepFailed) else None
+
+
 def _fail_on(replay: Replay, error: BaseException) -> None:
-    call_id = getattr(error, "bide_call_id", None) or getattr(error.__cause__, "bide_call_id", None)
+    call_id = _call_of(error) or _call_of(error.__cause__)
     call = next((record for record in replay.records.values() if record.id == call_id), None)
     reason, traceback = describe(error), frames(error)
-    if call and hasattr(error, "bide_call_id") and not was_refused(call):
+    if call and _call_of(error) and not was_refused(call):
         failure = Failure.read(call.error)
         reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
         traceback = failure.traceback or traceback

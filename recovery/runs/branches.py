@@ -44,7 +44,7 @@ def gather(*callables: Callable[[], Any], name: str = "gather") -> list[Any]:
     if any(branch.parked for branch in branches):
         parent.park()
     for _, error in ends:
-        if error:
+        if error is not None:
             raise error
     return [value for value, _ in ends]
 
@@ -71,7 +71,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
         if record.state is None:
             _decide(replay, record, index, branches[index].path)
             del replay.parked_on[parked_before:]
-        if error:
+        if error is not None:
             raise error
         return value
     parent.park()

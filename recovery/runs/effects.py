@@ -181,7 +181,8 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         call = Call.objects.get(id=record.id)
         if call.state != CallState.CHECKING:
             raise Changed
-        said = {"error": describe(ended.error)} if ended.error else {"result": json.loads(ended.result)}
+        error = ended.error
+        said = {"result": json.loads(ended.result)} if error is None else {"error": describe(error)}
         add_evidence(call.id, "check", said, workspace=call.workspace_id)
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])

@@ -22,6 +22,10 @@ class Changed(Halt):
     """The saved history has moved on: load it and replay."""
 
 
+class LateClass(Halt):
+    """The flow has loaded the class of an error that it met earlier in this pass: begin the pass again."""
+
+
 class Drain(Halt):
     """The worker is stopping: hand the run back."""
 

@@ -24,6 +24,8 @@ from recovery.runs.monitor import unmonitored
 from recovery.runs.replay import Replay
 from recovery.values import Codec
 
+_Ending = tuple[Any, BaseException | None]  # a value, or an error
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -105,14 +107,17 @@ def _overran(record: Record, timeout: timedelta) -> TimedOut:
 
 
 def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: timedelta | None) -> Outcome:
+    raised = None
     try:
         with tracing.call(record):
-            value = function()
-            if inspect.isawaitable(value):
-                value = async_to_sync(_await)(record, value, timeout)
-    except BaseException as error:
+            value, raised = _attempt(record, function, timeout)
+            if raised is not None:
+                raise raised
+    except BaseException as escaped:
+        # contextlib writes to an error that passes through it, so a frozen one comes out as another.
+        error = escaped if raised is None else raised
         if is_shutdown(error):
-            raise
+            raise error from None
         return Outcome(error=error, hopeless=isinstance(error, Misuse))
     try:
         result, changes = codec.encode_result(value)
@@ -121,12 +126,21 @@ def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: ti
     return Outcome(result, warnings=changes)
 
 
-async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> Any:
+def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | None) -> _Ending:
+    try:
+        value = function()
+        return async_to_sync(_await)(record, value, timeout) if inspect.isawaitable(value) else (value, None)
+    except BaseException as error:
+        return None, error
+
+
+async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _Ending:
+    """Returns the error, since a future takes one that is falsy for success."""
     limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
     try:
         async with limit:
-            return await pending
-    except TimeoutError:
-        if timeout and limit.expired():
-            raise _overran(record, timeout) from None
-        raise
+            return await pending, None
+    except BaseException as error:
+        if timeout and limit.expired() and isinstance(error, TimeoutError):
+            return None, _overran(record, timeout)
+        return None, error

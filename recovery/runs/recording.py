@@ -28,7 +28,7 @@ def outcome(branch: Branch, record: Record, codec: Codec) -> Any:
         case CallState.SUCCEEDED:
             return branch.replay.read(record, codec)
         case CallState.FAILED:
-            error = Failure.read(record.error).exception(record.id)
+            error = Failure.read(record.error).exception(record.id, branch.replay.lookups)
             vars(error).update(json.loads(record.result) if was_refused(record) else {})
             raise error
         case CallState.EXPIRED:

@@ -27,6 +27,7 @@ from recovery.runs.halts import (
     Changed as Changed,
     Drain,
     Halt,
+    LateClass,
     Lost,
     Misfit as Misfit,
     NotStrict,
@@ -37,6 +38,7 @@ from recovery.runs.halts import (
 from recovery.runs.hot import Lease, Record, position
 from recovery.runs.mistakes import Mistake, RunWarning
 from recovery.runs.races import Standings
+from recovery.runs.saved_errors.classes import Lookups
 from recovery.runs.skipped_answers import ExpectedAnswers, is_answer, skipped
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
@@ -64,6 +66,7 @@ class Replay:
         self.unvisited = set(filter(_must_revisit, records))
         self.ahead = set(records)  # every record that no pass has met yet
         self.raced = False  # whether an answer may be waiting to hear how a race ends
+        self.lookups = Lookups()
         self._loaded = records
         self._code_has_changed: dict[str, bool] = {}
         self._atomic_depth = len(connection.atomic_blocks)
@@ -93,6 +96,13 @@ class Replay:
         """End the whole pass, in every branch."""
         self.aborted = self.aborted or halt
         raise self.aborted
+
+    def go_on(self) -> None:
+        """Halt if the pass is over, whatever the flow has caught."""
+        if not self.aborted and self.lookups.outdated():
+            self.aborted = LateClass()
+        if self.aborted:
+            raise self.aborted
 
     @property
     def warnings(self) -> list[RunWarning]:
@@ -240,13 +250,11 @@ class Branch:
             error = raised
         finally:
             BRANCH.reset(previous)
-        if self.replay.aborted:
-            raise self.replay.aborted
+        self.replay.go_on()
         return value, error
 
     def count(self, name: str) -> int:
-        if self.replay.aborted:
-            raise self.replay.aborted
+        self.replay.go_on()
         if self.parked:
             raise Parked
         if not self.replay.outside_transactions():
