@@ -18,7 +18,7 @@ MOST = 100
 
 
 def parse_assignees(to: str | Sequence[str], field: str = "to") -> list[str]:
-    return _parse_all(to, field, lambda text: legacy_address(text) or parse_address(text).lower())
+    return _parse_all(to, field, lambda text: parse_address(text).lower())
 
 
 def digested_assignees(to: str | Sequence[str]) -> list[str]:

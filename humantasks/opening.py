@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from humantasks import notices
 from humantasks.answers import Answer
-from humantasks.assignees import MOST, parse_assignees
+from humantasks.assignees import MOST, describe_assignees, digested_assignees, parse_assignees
 from humantasks.audit import ENDED, age_bucket, record
 from humantasks.forms.schemas import Form, saved_form
 from humantasks.forms.values import checked_values, typed_values
@@ -85,11 +85,11 @@ class Terms:
         """What must match on replay. The rest is read once, so a deploy may change it."""
         rules = {"quorum": self.quorum, "self_approval": self.self_approval, "default": self.default}
         unusual = {name: value for name, value in rules.items() if value != getattr(Terms, name)}
-        return {"title": self.title, "to": sorted(self.assignees), **unusual}
+        return {"title": self.title, "to": digested_assignees(self.to), **unusual}
 
     @property
     def summary(self) -> str:
-        return f"{' or '.join(self.assignees)} to answer “{self.title}”"
+        return f"{describe_assignees(self.to)} to answer “{self.title}”"
 
     @cached_property
     def clock(self) -> Clock:

@@ -17,6 +17,7 @@ from humantasks.kinds import kind_of
 from humantasks.models import Priority, Task
 from humantasks.pages.sheet import Sheet, readers_zone
 from recovery.access import User
+from recovery.addresses import split_list
 from recovery.errors import BideError, Forbidden, Invalid
 from recovery.models import Role
 
@@ -78,7 +79,7 @@ def _work(task: Task, user: User, data: QueryDict) -> None:
         case "delegate":
             work.delegate(task, user, to, note)
         case "reassign":
-            names = [name.strip() for name in re.split(r"[,;\n]", to) if name.strip()]
+            names = split_list(to)
             work.reassign(
                 task, user, [name if re.search("[:@]", name) else f"user:{name}" for name in names], note
             )
