@@ -23,7 +23,7 @@ from recovery.runs.races import expire_rivals, is_being_decided
 from recovery.runs.signals import answer_wait
 from recovery.runs.waits import expire_wait, lock_wait
 from recovery.transactions import transition
-from recovery.values import canonical, checked_text, shown
+from recovery.values import checked_text, same_saved
 
 Asked = TypeVar("Asked", Task, BareWait)
 
@@ -139,7 +139,7 @@ def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Inva
         return reply if wait.state == CallState.WAITING else _loss(asked, wait)
     given = Answer(reply.outcome, person.name, reply.comment, reply.values, extra=dict(reply.extra))  # type: ignore[arg-type]
     text = ANSWER.encode(given, "answer")
-    repeated = any(vote.person == person.key and _same(vote.answer, text) for vote in votes)
+    repeated = any(vote.person == person.key and same_saved(vote.answer, text) for vote in votes)
     if wait.state != CallState.WAITING:
         won = repeated and wait.state == CallState.SUCCEEDED and votes[-1].outcome == reply.outcome
         return asked if won else _loss(asked, wait)
@@ -156,10 +156,6 @@ def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Inva
         )
     _count(asked, wait, person, given, reply.via, votes)
     return asked
-
-
-def _same(one: str, other: str) -> bool:
-    return canonical(shown(one), "answer") == canonical(shown(other), "answer")
 
 
 def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]) -> None:

@@ -1,6 +1,5 @@
 """Working on a task without answering it. None of this touches its wait."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from django.utils import timezone
 from humantasks import notices
 from humantasks.assignees import find_user, outsiders, parse_assignees
 from humantasks.audit import record
+from humantasks.forms.secrets import without_secrets
 from humantasks.kinds import kind_of
 from humantasks.locking import lock_task
 from humantasks.models import Action, Draft, Task, WorkState
@@ -35,7 +35,7 @@ from recovery.access import User
 from recovery.errors import Forbidden, Gone, Invalid
 from recovery.models import Role
 from recovery.transactions import transition
-from recovery.values import JSON, checked_text
+from recovery.values import JSON, checked_text, shown
 
 
 def _open(task: Task) -> Task:
@@ -184,13 +184,16 @@ def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) 
     """Unchecked, since it is unfinished. It leaves no trace that anyone else can see."""
     task = _open(task)
     authorised(user, task)
-    content = JSON.encode({"values": values, "comment": comment}, "draft")
+    content = JSON.encode({"values": without_secrets(values, task.schema), "comment": comment}, "draft")
     Draft.objects.update_or_create(task=task, user_id=user.pk, defaults={"content": content})
 
 
 def read_draft(task: Task, user: User) -> dict[str, Any] | None:
     draft = Draft.objects.filter(task=task, user_id=user.pk).first()
-    return json.loads(draft.content, parse_constant=str) if draft else None
+    if draft is None:
+        return None
+    content: dict[str, Any] = shown(draft.content)
+    return content | {"values": without_secrets(content["values"], task.schema)}  # it may be an old draft
 
 
 def discard_draft(task: Task, user: User) -> None:

@@ -16,6 +16,7 @@ from recovery.durations import span
 from recovery.errors import Invalid
 from recovery.models import FlowControl, Run, Schedule, Slot
 from recovery.runs.definitions import startable
+from recovery.values import shown_text
 
 _DEFINITION = ["flow", "input", "cron", "every", "time_zone", "overlap", "catch_up"]
 _DECLARED = ["workspace", "name", "declared_in", "flow", "arguments", "when", "overlap", "catch_up"]
@@ -67,7 +68,9 @@ class FlowControlAdmin(_PausableAdmin):
 
 def _given_input(schedule: Schedule) -> dict[str, Any]:
     """Without the time, which is filled in for each run."""
-    return {name: value for name, value in json.loads(schedule.input).items() if name != SCHEDULED_AT}
+    return {
+        name: value for name, value in json.loads(shown_text(schedule.input)).items() if name != SCHEDULED_AT
+    }
 
 
 class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -94,7 +97,12 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
             try:
                 timetable = Timetable.read(given["cron"], given["every"], given["time_zone"])
                 given |= checked_fields(
-                    given["flow"], given["input"], timetable, given["overlap"], given["catch_up"]
+                    given["flow"],
+                    given["input"],
+                    timetable,
+                    given["overlap"],
+                    given["catch_up"],
+                    self.instance.input,
                 )
             except Invalid as error:
                 self.add_error(error.field.partition(".")[0], str(error))

@@ -33,6 +33,7 @@ from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
 from recovery.runs.failures import Failure
 from recovery.runs.run_warnings import warnings_of
+from recovery.values import shown_text
 
 _MOST_ROWS = 200
 _MOST_OFFSPRING = 10
@@ -112,7 +113,7 @@ def _latest(rows: QuerySet[Any], order: Sequence[Any] = LATEST_FIRST) -> tuple[l
 
 def _ending(call: Any) -> str | None:
     if call.state == "succeeded":
-        return None if call.preview == "null" else code(call.preview, _PREVIEW)
+        return None if call.preview == "null" else code(shown_text(call.preview), _PREVIEW)
     return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
 
 
@@ -150,7 +151,7 @@ def _receipts(request: HttpRequest, run: Run) -> Table:
 
     def payload(receipt: Receipt) -> str:
         reads = readers.may_read_answer(request.user, receipt.wait)
-        return code(receipt.payload, _PREVIEW) if reads else readers.WITHHELD
+        return code(shown_text(receipt.payload), _PREVIEW) if reads else readers.WITHHELD
 
     rows = [[link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, payload(r)] for r in found]
     return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)

@@ -21,7 +21,7 @@ from recovery.runs.blocking import LEASES
 from recovery.runs.definitions import FLOWS
 from recovery.runs.hot import Turn
 from recovery.transactions import lock_name, transition
-from recovery.values import checked_text, digest
+from recovery.values import checked_text, digest, shown_text
 
 _UNLIMITED = 2**31 - 1
 _CALLED_AT_ONCE = 100
@@ -73,7 +73,7 @@ def _lanes(run: Run) -> list[Lane]:
             continue  # a rate counts starts and takeovers, not resumes
         value = None
         if limit.per:
-            value = json.loads(run.input).get(
+            value = json.loads(shown_text(run.input)).get(
                 limit.per, FLOWS[run.flow].signature.parameters[limit.per].default
             )
         name = _lane_name(run.workspace_id, run.flow, str(limit.period), limit.keep, limit.per, value)

@@ -30,6 +30,7 @@ EFFECT_STEPS: dict[str, "Effect"] = {}
 class Flow(Annotated, Generic[P, T]):
     """A function that can be started as a run. Called directly, it runs inline."""
 
+    final = True
     internal = False  # Bide's own: nobody may start it by name
 
     def __init__(

@@ -30,6 +30,7 @@ from recovery.runs.steps import conclude
 from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
+from recovery.values import shown
 
 
 @unmonitored
@@ -152,7 +153,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
     if call is None:
         return
     happened = ended.error is None
-    data = {"result": json.loads(ended.result)} if ended.error is None else {"error": describe(ended.error)}
+    data = {"result": shown(ended.result)} if ended.error is None else {"error": describe(ended.error)}
     kind = "late_result" if happened else "late_error"
     add_evidence(call.id, kind, {"attempt": number, **data}, workspace=call.workspace_id)
     undecided = call.state in (CallState.CHECKING, CallState.UNKNOWN) and call.attempts == number
@@ -182,7 +183,7 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         if call.state != CallState.CHECKING:
             raise Changed
         error = ended.error
-        said = {"result": json.loads(ended.result)} if error is None else {"error": describe(error)}
+        said = {"result": shown(ended.result)} if error is None else {"error": describe(error)}
         add_evidence(call.id, "check", said, workspace=call.workspace_id)
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])

@@ -24,7 +24,8 @@ from recovery.runs.hot import WAKE, Lease, Record
 from recovery.runs.recording import wait_for
 from recovery.runs.waits import SIGNAL, resolve_wait
 from recovery.transactions import lock_name, one_statement
-from recovery.values import JSON, canonical, checked_text, digest, shown
+from recovery.values import JSON, canonical, checked_text, digest, same_saved, shown, shown_text
+from recovery.values.secrets import MASK
 
 Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])  # in SQL
 RESERVED = "bide:"  # the correlations of answers, which no signal may imitate
@@ -73,12 +74,19 @@ def accept_signal(
     receipt_id, state, saved_digest = _offering("accept_signal", json.dumps(receipt), text)
     if receipt_id is None:
         raise Invalid("workspace", f"there is no workspace named {workspace!r}")
-    if saved_digest != receipt["digest"]:
+    if saved_digest != receipt["digest"] or (receipt_id != new and _hides_another(receipt_id, text)):
         raise Conflict(
             "A signal with this idempotency key was already accepted with another payload.",
             receipt_id=receipt_id,
         )
     return Accepted(receipt_id, state, duplicate=receipt_id != new)
+
+
+def _hides_another(receipt_id: UUID, payload: str) -> bool:
+    """The digest covers only what is shown, so two payloads that differ in a secret share it."""
+    if MASK not in payload and shown_text(payload) == payload:
+        return False
+    return not same_saved(Receipt.objects.values_list("payload", flat=True).get(id=receipt_id), payload)
 
 
 def _offering(statement: str, *arguments: str) -> list[Any]:

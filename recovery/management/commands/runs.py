@@ -17,6 +17,7 @@ from recovery.runs.endings import cancel_run
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.starting import RunHandle, start_run
 from recovery.searching import RunSearch, named, parse_labels
+from recovery.values import shown_text
 
 _SENDER = "the command line"
 _MOST_CALLS = 50
@@ -110,8 +111,8 @@ class Command(VerbCommand):
                 "Status": run.status,
                 "Reason": f"{shown.reason} {outlook(run)}".strip(),
                 "You can": ", ".join(_offer(action) for action in shown.actions),
-                "Input": run.input,
-                "Result": run.result if run.status == Status.SUCCEEDED else None,
+                "Input": shown_text(run.input),
+                "Result": shown_text(run.result) if run.status == Status.SUCCEEDED else None,
                 "Started": run.created_at,
                 "Finished": run.finished_at,
                 "Compute": span(timedelta(milliseconds=run.compute_ms)),
