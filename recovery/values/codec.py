@@ -41,6 +41,7 @@ class Codec:
 
     def __init__(self, annotation: Any = Any, *, final: bool = False) -> None:
         self._schema, self._final = Schema(annotation), final
+        self._untyped = annotation is Any
 
     def encode(self, value: Any, field: str) -> str:
         """Raises `Invalid` for a value that would come back as something else."""
@@ -83,7 +84,9 @@ class Codec:
     def restore(self, saved: Saved, field: str) -> Any:
         try:
             if saved.corrections:
-                return with_sorted_sets(self._corrected(saved, field))
+                value = self._corrected(saved, field)
+                may_hold_sets = self._schema.may_hold_sets or '["parts"' in saved.corrections
+                return with_sorted_sets(value) if may_hold_sets else value
             value = self._schema.adapter.validate_json(f"[{saved.plain}]", by_name=True)[0]
         except ValidationError as error:
             raise _invalid(error, field) from None
@@ -132,7 +135,7 @@ class Codec:
         plain = data.decode()
         back, error = self._read(plain)
         if error is None:
-            if simple and is_plain(back) and as_json(back) == as_json(value):
+            if simple and (self._untyped or (is_plain(back) and as_json(back) == as_json(value))):
                 return _Written(Saved(plain), changes)
             if self._schema.may_hold_sets and with_sorted_sets(back) is not back:
                 plain += SORTED

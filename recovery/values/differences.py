@@ -1,12 +1,14 @@
 """The strict comparison of a value with what was read back: equal, and of the same type all the way down."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from recovery.values.leaves import Unkeepable, exact_form, has_foreign_zone
-from recovery.values.parts import SCALARS, SECRETS, Key, Parts, is_record, parts
+from recovery.values.parts import SCALARS, SECRETS, SETTING, Key, Parts, is_record, parts
 from recovery.values.sets import in_order, kind
 
 
@@ -27,6 +29,8 @@ def ordered_parts(value: Any) -> Parts | None:
 
 
 def same(value: Any, back: Any) -> bool:
+    if type(value) in (str, int):
+        return type(back) is type(value) and bool(value == back)
     return next(differences(value, back), None) is None
 
 
@@ -60,10 +64,20 @@ def _differences(
         other = theirs[key]
         if type(item) in (str, int) and type(item) is type(other) and item == other:
             continue
-        hidden = private or key is None or (record and _is_private(value, str(key)))
+        if key is SETTING and isinstance(value, defaultdict):
+            yield from _factory_differences(item, other, path)
+            continue
+        hidden = private or (record and _is_private(value, str(key)))
         place = path if isinstance(value, SECRETS) else (*path, key)  # a key in a secret is secret too
         for found in _differences(item, other, place, within, private=hidden):
             yield Difference(place, found.cause, found.slight) if place is path else found
+
+
+def _factory_differences(factory: Any, back: Any, path: tuple[Key, ...]) -> Iterator[Difference]:
+    if factory is not back:
+        stateless = isinstance(factory, FunctionType) and not factory.__closure__  # so it is safe to call
+        alike = stateless and callable(back) and same(factory(), back())
+        yield Difference(path, "this defaultdict comes back with another factory", slight=alike)
 
 
 def _is_private(record: Any, name: str) -> bool:

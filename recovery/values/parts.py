@@ -56,7 +56,7 @@ def _items(value: Any) -> Parts:
 
 
 def _model_parts(model: BaseModel) -> Parts:
-    held, fields = vars(model), type(model).__pydantic_fields__
+    held, fields = vars(model), getattr(type(model), "__pydantic_fields__", {})  # BaseModel has none
     found: Parts = {name: held[name] for name in fields if name in held}
     names = (*fields, *(model.__pydantic_extra__ or ()))
     found[UNSET] = "\n".join(name for name in names if name not in model.__pydantic_fields_set__)

@@ -1,15 +1,17 @@
 """Writing a value as plain JSON, and the plain data that a value without an annotation becomes."""
 
+import base64
 import json
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, SecretStr, TypeAdapter
 from pydantic_core import PydanticSerializationError
 
-from recovery.values.parts import SCALARS, SECRETS, is_plain, replaced, walk
-from recovery.values.secrets import holds_secret, masked, with_secrets
+from recovery.values.parts import SCALARS, SECRETS, is_plain, is_record, replaced, walk
+from recovery.values.secrets import MASK, holds_secret, masked, with_secrets
 from recovery.values.sets import in_order
 
 CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
@@ -37,8 +39,39 @@ def written(value: Any, adapter: TypeAdapter[Any] = _ANY) -> bytes:
     except PydanticSerializationError:
         if any(isinstance(item, Iterator) for item in held):
             raise  # part of it has been used up
-    # A model follows its own config, in which bytes must be text.
-    return as_json(adapter.dump_python((safe,), round_trip=True, by_alias=True, warnings=False)[0])
+    safe = replaced(safe, _with_bytes_as_text)
+    if secret:
+        with suppress(PydanticSerializationError):
+            return as_json(safe, adapter)
+        return as_json(replaced(safe, _mask_if_unwritable))
+    return as_json(safe, adapter)
+
+
+def _with_bytes_as_text(item: Any) -> Any:
+    """A model follows its own config, by whose default its bytes must be UTF-8."""
+    config = item.model_config if isinstance(item, BaseModel) else getattr(item, "__pydantic_config__", None)
+    if config is None or config.get("ser_json_bytes", "utf8") != "utf8":
+        return item
+    return replaced(item, _as_text)
+
+
+def _as_text(item: Any) -> Any:
+    if isinstance(item, bytes | bytearray):
+        try:
+            item.decode()
+        except UnicodeDecodeError:
+            return base64.urlsafe_b64encode(item)
+    return item
+
+
+def _mask_if_unwritable(item: Any) -> Any:
+    """A serializer that needs the real secret fails on the mask, and then its whole model is masked."""
+    if is_record(item) and holds_secret(item):
+        try:
+            as_json(item)
+        except PydanticSerializationError:
+            return SecretStr(MASK)
+    return item
 
 
 def plain_data(value: Any, losses: list[str]) -> Any:

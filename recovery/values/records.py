@@ -10,7 +10,7 @@ from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from recovery.values.differences import same
-from recovery.values.parts import SCALARS, assembled, copied, is_record, parts, walk
+from recovery.values.parts import SCALARS, UNSET, assembled, copied, is_record, parts, walk
 from recovery.values.plain import adapter_for
 from recovery.values.schemas import Schema
 
@@ -35,6 +35,8 @@ def with_converted_fields(value: Any, back: Any, _within: tuple[int, ...] = ()) 
         return value
     new = dict(ours)
     for key in ours.keys() & theirs.keys():
+        if key == UNSET or (type(ours[key]) in SCALARS and same(ours[key], theirs[key])):
+            continue
         new[key] = with_converted_fields(ours[key], theirs[key], (*_within, id(value)))
         if is_record(value) and not same(new[key], theirs[key]):
             new[key] = _converted(_field_schema(type(value), key), new[key], theirs[key])  # type: ignore[arg-type]

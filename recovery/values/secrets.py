@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import SecretBytes
+from pydantic import SecretBytes, SecretStr
 
 from recovery.values.parts import SECRETS, replaced, walk
 
@@ -19,8 +19,8 @@ def masked(value: Any) -> Any:
     def mask(item: Any) -> Any:
         if not isinstance(item, SECRETS):
             return item
-        secret: Any = type(item)
-        return secret(MASK.encode() if isinstance(item, SecretBytes) else MASK)
+        # Not its own class, whose `_display` may need the real one.
+        return SecretBytes(MASK.encode()) if isinstance(item, SecretBytes) else SecretStr(MASK)
 
     return replaced(value, mask)
 

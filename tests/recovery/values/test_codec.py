@@ -4,10 +4,12 @@ import dataclasses
 import json
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
@@ -49,6 +51,24 @@ class Login(BaseModel):
     @pydantic.field_serializer("token", when_used="json")
     def reveal(self, token):
         return token.get_secret_value()
+
+
+class Birthday(pydantic.Secret[date]):
+    def _display(self):
+        return f"{self.get_secret_value().year}-**-**"
+
+
+class Patient(BaseModel):
+    born: Birthday
+
+    @pydantic.field_serializer("born")
+    def reveal(self, born):
+        return born.get_secret_value().isoformat()
+
+
+class Scan(BaseModel):
+    data: bytes
+    zone: ZoneInfo
 
 
 class Summer(tzinfo):
@@ -103,6 +123,11 @@ def test_what_reads_back_is_stored_as_the_first_release_stored_it(annotation, va
         (Annotated[int, AfterValidator(lambda euros: euros * 100)], 42, 4200),
         (Iterable[datetime], [NINE], [NINE]),
         (Login, {"token": HUSH}, Login(token=HUSH)),
+        (Birthday, date(2000, 1, 2), Birthday(date(2000, 1, 2))),
+        (Patient, {"born": "2000-01-02"}, Patient(born="2000-01-02")),
+        (Scan, {"data": b"\xff", "zone": "Europe/Paris"}, Scan(data=b"\xff", zone=PARIS)),
+        (BaseModel, CardPayment(amount=1, number="4"), CardPayment(amount=1, number="4")),
+        (defaultdict[str, int], defaultdict(lambda: 0, a=1), defaultdict(int, a=1)),
     ],
 )
 def test_a_value_is_converted_to_its_annotation_once(annotation, value, back):
@@ -121,6 +146,7 @@ def client_with(extra):
         (datetime, datetime(2031, 1, 1, tzinfo=Summer()), "use zoneinfo.ZoneInfo"),
         (Client, client_with(object()), "_extra: this object comes back as a NoneType"),
         (Any, {1: "a", "1": "b"}, "two keys of a dict are the same"),
+        (defaultdict[str, int], defaultdict(lambda: 7, a=1), "comes back with another factory"),
         (dict, {1: "a", "1": "b"}, "two keys of a dict are the same"),
     ],
 )
