@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
@@ -47,7 +48,12 @@ def _plain(value: Any) -> Any:
         return {part.name: _plain(getattr(value, part.name)) for part in dataclasses.fields(value)}
     if isinstance(value, Iterator):
         raise PydanticSerializationError("reading an iterator would use it up")
-    return to_jsonable_python(value, bytes_mode="base64")
+    try:
+        return to_jsonable_python(value, bytes_mode="base64")
+    except UnicodeDecodeError:  # a model inside it follows its own config, in which bytes must be text
+        if isinstance(value, deque):
+            return _plain(list(value))
+        raise
 
 
 def digest(text: str) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -242,6 +242,10 @@ def test_the_first_releases_text_reads_as_it_did_and_keeps_its_digest():
     assert (old[0].get_secret_value(), old[1].utcoffset()) == ("**********", timedelta(hours=1))
     new = through(tuple[SecretStr, datetime], (HUSH, NINE))
     assert canonical(old, "x") == canonical(new, "x") == '["**********","2031-03-29T09:00:00+01:00"]'
+
+
+def test_bytes_in_a_model_in_a_deque_have_a_digest():
+    assert canonical(deque([Box[bytes](content=b"\xff")]), "x") == '[{"content":"_w=="}]'
 
 
 def test_stored_corrections_keep_their_meaning():
