@@ -7,6 +7,7 @@ from django import forms
 from humantasks.agents.plans import RISKS
 from humantasks.agents.rules import Decision, Limit, Rule, Rules
 from humantasks.assignees import parse_assignees
+from recovery.addresses import split_list
 from recovery.errors import Invalid
 
 DECISIONS = {Decision.ALLOW: "Allow", Decision.REQUIRE_APPROVAL: "Require approval", Decision.DENY: "Deny"}
@@ -26,6 +27,13 @@ class ListField(forms.CharField):
     def clean(self, value: Any) -> list[str]:
         lines = super().clean(value).translate(dict.fromkeys(map(ord, self.separators), "\n")).splitlines()
         return [line.strip() for line in lines if line.strip()]
+
+
+class AssigneesField(ListField):
+    """A comma in a quoted name separates nothing."""
+
+    def clean(self, value: Any) -> list[str]:
+        return split_list(forms.CharField.clean(self, value))
 
 
 class ProfileForm(forms.Form):
@@ -58,7 +66,7 @@ class RuleForm(forms.Form):
     decision = forms.ChoiceField(
         choices=[("", "—"), *((one.value, label) for one, label in DECISIONS.items())]
     )
-    approvers = ListField(help_text="Such as group:finance. Empty: the tool's own.")
+    approvers = AssigneesField(help_text="Such as group:finance. Empty: the tool's own.")
     quorum = forms.IntegerField(label="How many must approve", required=False, min_value=1, max_value=100)
     max_calls = forms.IntegerField(
         label="Most calls of these tools in a run", required=False, min_value=0, max_value=MOST_CALLS

@@ -22,7 +22,7 @@ TRIED = 200
 
 _DENIALS = ["denied", "no_rule", "unjudged", "call_cap", "bad_profile", "two_profiles"]
 _STAGES = {
-    "propose": ["allowed", "approval_required", "no_profile", "gate_off", *_DENIALS],
+    "propose": ["allowed", "approval_required", "no_profile", "gate_off", "masked", *_DENIALS],
     "execute": ["passed", "hash_mismatch", "policy_changed", "approver_revoked", *_DENIALS],
 }
 DECISIONS = Counter(

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from humantasks.agents import asking
 from humantasks.agents.conf import AgentSettings
+from humantasks.agents.masks import masked_secret
 from humantasks.agents.models import Proposal, Round
 from humantasks.agents.plans import Plan
 from humantasks.agents.profiles import DECISIONS, Ruling, rule_on
@@ -82,6 +83,8 @@ def propose(
         verdict = Verdict(
             Decision.REQUIRE_APPROVAL, "approval_required", "It replaces a proposal that needed approval."
         )
+    if name := masked_secret(plan.arguments):  # an agent has copied it from what it was shown
+        verdict = Verdict(Decision.DENY, "masked", f"The secret {name} holds a mask. Give its real value.")
     replaces = replaces or _last_rejected(origin.scope, plan)
     approvers, quorum = origin.panel(verdict) if verdict.decision == Decision.REQUIRE_APPROVAL else ([], 0)
     before, code = replaces.plan_hash if replaces else "", f"propose.{verdict.rule}"

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from humantasks.agents.plans import Plan, Risk
+from recovery.addresses import caseless
 
 
 class Decision(StrEnum):
@@ -46,7 +47,13 @@ def _number(value: Any) -> Decimal | None:
 
 
 def _matches(text: str, pattern: str) -> bool:
-    return fnmatchcase(text.strip().casefold(), pattern.casefold().replace("[", "[[]"))
+    fold = _folder(pattern)
+    return fnmatchcase(fold(text.strip()), fold(pattern).replace("[", "[[]"))
+
+
+def _folder(wanted: str) -> Callable[[str], str]:
+    """How to ignore case. `casefold` alone would let `*@strasse.example` vouch for straße.example."""
+    return caseless if "@" in wanted else str.casefold
 
 
 def matches_any(text: str, patterns: list[str]) -> bool:
@@ -104,7 +111,8 @@ class Limit:
             found = answers.pop()
         else:
             found = any(
-                text.strip().casefold() == one.casefold() or (number is not None and number == _number(one))
+                _folder(one)(text.strip()) == _folder(one)(one)
+                or (number is not None and number == _number(one))
                 for one in self.operands
             )
         return found != self.test.startswith(("!", "not"))
