@@ -127,4 +127,4 @@ def _equal_objects(value: Any, back: Any) -> bool:
 
 
 def _other_type(value: Any, back: Any) -> str:
-    return f"this {kind(value).__name__} comes back as a {kind(back).__name__}"
+    return f"this {kind(value).__name__} comes back as {kind(back).__name__}"

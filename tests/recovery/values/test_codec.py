@@ -144,7 +144,7 @@ def client_with(extra):
     ("annotation", "value", "cause"),
     [
         (datetime, datetime(2031, 1, 1, tzinfo=Summer()), "use zoneinfo.ZoneInfo"),
-        (Client, client_with(object()), "_extra: this object comes back as a NoneType"),
+        (Client, client_with(object()), "_extra: this object comes back as NoneType"),
         (Any, {1: "a", "1": "b"}, "two keys of a dict are the same"),
         (defaultdict[str, int], defaultdict(lambda: 7, a=1), "comes back with another factory"),
         (dict, {1: "a", "1": "b"}, "two keys of a dict are the same"),
@@ -166,7 +166,7 @@ def test_a_class_that_another_process_would_lack_is_not_relied_on():
         fee: int
 
     text, (warning,) = codec.encode_result(Local(amount=1, fee=2))
-    assert "this Local comes back as a Payment (define Local at the top of a module)" in warning
+    assert "this Local comes back as Payment (define Local at the top of a module)" in warning
     assert codec.decode(text, "result") == Payment(amount=1)
 
 

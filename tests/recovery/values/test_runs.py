@@ -105,7 +105,8 @@ def test_an_effect_that_has_paid_does_not_block_over_its_result(flows):
 
         return Receipt("paid", 1)
 
-    assert flows.start(bide.flow(name="paying")(lambda: pay().note)).result == "paid"
+    with pytest.warns(match="this Receipt comes back as Approved"):
+        assert flows.start(bide.flow(name="paying")(lambda: pay().note)).result == "paid"
 
 
 @pytest.fixture
@@ -173,4 +174,5 @@ def test_a_flow_that_has_done_its_work_does_not_fail_over_a_mistyped_field(flows
     def sloppy() -> Total:
         return Total(None)
 
-    assert flows.start(sloppy).status == "succeeded"
+    with pytest.warns(match="does not fit its annotation"):
+        assert flows.start(sloppy).status == "succeeded"
