@@ -26,9 +26,11 @@ from recovery.models import Call, Run
 from recovery.models.runs import CallState
 from recovery.runs import effects
 from recovery.runs.context import current_branch
+from recovery.runs.halts import Changed, Misfit
 from recovery.runs.hot import Record
+from recovery.runs.monitor import unmonitored
 from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch, Changed, Misfit, Replay
+from recovery.runs.replay import Branch, Replay
 from recovery.runs.waits import withdraw_waits
 from recovery.values import Saved, canonical, shown
 from recovery.values.differences import same
@@ -79,6 +81,7 @@ def await_approval(branch: Branch, round: Record) -> None:
         raise ToolRefused(f"{by} rejected the call{f': {said}' if said else '.'}", "rejected", by, said)
 
 
+@unmonitored
 def run_tool(tool: Tool, given: Mapping[str, Any] | Arguments) -> Made:
     return _ToolCall(current_branch(f"The tool {tool.name}"), tool, given).run()
 

@@ -30,9 +30,9 @@ from recovery.models import Call, Run
 from recovery.runs import effects
 from recovery.runs.context import current_branch
 from recovery.runs.definitions import flow
+from recovery.runs.halts import Changed
 from recovery.runs.hot import Lease, Record
 from recovery.runs.recording import outcome, wait_for
-from recovery.runs.replay import Changed
 from recovery.runs.starting import start_run
 from recovery.runs.unknowns import REDEEMED
 from recovery.runs.waits import WaitKind

@@ -23,7 +23,7 @@ from recovery.errors import BideError, Invalid, Misuse, NotApplied
 from recovery.runs.branches import gather
 from recovery.runs.context import current_branch, run_id
 from recovery.runs.definitions import Policy, Step
-from recovery.runs.replay import Misfit
+from recovery.runs.halts import Misfit
 from recovery.runs.steps import run_step
 from recovery.values import Codec, canonical, shown_text
 from recovery.values.parts import is_plain

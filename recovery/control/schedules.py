@@ -3,6 +3,7 @@
 import sys
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import uuid5
 
 from celery import signals
 from django.db import connection
@@ -109,6 +110,7 @@ def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
             flow=schedule.flow,
             input=as_new(with_moment(schedule.input, SCHEDULED_AT, at, schedule.time_zone)),
             key=f"{schedule.name}@{at.isoformat()}",
+            key_seed=uuid5(schedule.id, at.isoformat()),  # a restore starts it again under another id
             labels={"schedule": schedule.name},
             priority=FLOWS[schedule.flow].priority if schedule.flow in FLOWS else 0,
         )

@@ -24,12 +24,12 @@ from recovery.runs.code_manifest import code_has_changed
 from recovery.runs.context import BRANCH
 from recovery.runs.definitions import FLOWS
 from recovery.runs.halts import (
-    Changed as Changed,
+    Changed,
     Drain,
     Halt,
     LateClass,
     Lost,
-    Misfit as Misfit,
+    Misfit,
     NotStrict,
     Overflow,
     Parked,

@@ -8,6 +8,7 @@ from django.db import transaction
 
 import bide
 from bide.testing import Started
+from recovery.control.schedules import save_declared
 from recovery.models import Call, Deadline, Run, Straggler
 from recovery.runs import stragglers
 from recovery.runs.endings import retry_run
@@ -168,6 +169,19 @@ def test_after_a_restore_every_run_that_follows_has_the_keys_that_it_had(flows):
     keys.clear()
     flows.signal("go")
     assert len(set(before)) == len(before) == 8 and sorted(keys) == sorted(before)
+
+
+def test_after_a_restore_a_scheduled_run_has_the_keys_that_it_had(flows):
+    keys = []
+    bide.schedule(
+        as_flow(lambda: bide.step(name="key")(lambda: keys.append(bide.idempotency_key()))()), every="1h"
+    )
+    save_declared()
+    with transaction.atomic():
+        flows.advance("1h")
+        transaction.set_rollback(True)
+    flows.advance("1h")
+    assert len(keys) == 3 and keys[0] == keys[1] != keys[2]
 
 
 def test_a_call_that_a_worker_of_the_first_release_began_keeps_its_key(flows):

@@ -45,7 +45,9 @@ def check_what_the_workers_had_not_got_to(world):
 
 
 def check_launches(world):
-    eventually(lambda: len(list(world.folder.glob("launches/*/exit.json"))) == 2)
+    # On a slow machine the one that had exited has been visited by now, and its folder removed.
+    begun = world.run("launch not begun").row.launches.get()
+    eventually((world.folder / "launches" / str(begun.id) / "exit.json").exists)
     world.flows.advance("16s")
     for label in ("exited", "not begun"):
         same(world.run(f"launch {label}").result, [3, f"{label}\n", "ff"])
