@@ -34,11 +34,11 @@ def test_with_no_final_reply_there_is_one_copy_and_a_resend_keeps_its_id(flows, 
 
 
 def test_a_bad_sender_is_no_unknown_outcome_and_mail_goes_once_it_is_mended(flows, smtp, settings):
-    settings.DEFAULT_FROM_EMAIL = "Acme, Inc. <bide@example.com>"
+    settings.DEFAULT_FROM_EMAIL = "bide@example.com, ann@example.com"
     message = queue("email", "ann@example.com", "Hi")
     flows.settle()
     assert (fresh(message).state, "BIDE_EMAIL_FROM" in fresh(message).last_error) == ("scheduled", True)
-    settings.DEFAULT_FROM_EMAIL = '"Acme, Inc." <bide@example.com>'
+    settings.DEFAULT_FROM_EMAIL = "Acme, Inc. <bide@example.com>"
     flows.advance("1m")
     assert (fresh(message).state, len(smtp.raw)) == ("sent", 1)
 
