@@ -68,7 +68,7 @@ def notify(
         ]
 
     # The body is left out of the call's identity, so that a deploy may reword it under parked runs.
-    return _write(name, [names, subject], place, write, _IDS)
+    return _write(name, [names, subject], ["to", "subject"], place, write, _IDS)
 
 
 def emit(
@@ -90,7 +90,7 @@ def emit(
     def write() -> int:
         return events.record(event, data, workspace=place, subject=subject, key=key)
 
-    _write(f"emit {event}"[:255], subject, place, write, JSON)
+    _write(f"emit {event}"[:255], subject, ["subject"], place, write, JSON)
 
 
 def _key(given: str | None, content: Any) -> str | None:
@@ -100,13 +100,17 @@ def _key(given: str | None, content: Any) -> str | None:
     return digest(idempotency_key() + canonical(content, "body")) if INSIDE.get() else None
 
 
-def _write(name: str, arguments: Any, workspace: str, write: Callable[[], T], codec: Codec) -> T:
+def _write(
+    name: str, arguments: Any, parameters: list[str], workspace: str, write: Callable[[], T], codec: Codec
+) -> T:
     def checked() -> T:
         if not Workspace.objects.filter(name=checked_text(workspace, "workspace")).exists():
             raise Invalid("workspace", "there is no workspace with this name")
         return write()
 
     result: T = (
-        once("step", name, arguments, lambda _: checked(), codec) if in_flow() else transition(checked)()
+        once("step", name, arguments, lambda _: checked(), codec, parameters)
+        if in_flow()
+        else transition(checked)()
     )
     return result

@@ -170,7 +170,9 @@ class _ToolCall:
                     why = "The flow now makes this call with other arguments."
             proposal = propose(origin, plan, replaces)
             count = self.rounds[-1].count + 1 if self.rounds else 1
-            place = Place(self.branch.path, self.name, count, self.effect.digest)
+            place = Place(
+                self.branch.path, self.name, count, self.effect.digest, bool(self.replay.first_read)
+            )
             return open_round(proposal, place, why)
 
         self._follow(self.replay.checkpoint(save))

@@ -21,6 +21,7 @@ from recovery.deadlines.arming import arm
 from recovery.durations import parse_duration
 from recovery.models import Call
 from recovery.models.runs import CallState
+from recovery.runs.code_manifest import save_manifest
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import JSON
 
@@ -131,16 +132,17 @@ def _last_rejected(scope: str, plan: Plan) -> Proposal | None:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a round stands in its run's history. The rounds of one call differ only in `count`."""
+    """Where a round stands in its run's history. The rounds of one call differ in `count`."""
 
     branch: str
     name: str
     count: int
     digest: str
+    read_outside: bool = False  # whether the pass that proposed the call had read outside a step
 
     @classmethod
     def after(cls, wait: Call) -> "Place":
-        return cls(wait.branch, wait.name, wait.count + 1, wait.digest)
+        return cls(wait.branch, wait.name, wait.count + 1, wait.digest, wait.read_outside)
 
 
 def open_round(proposal: Proposal, place: Place, why: str = "") -> Call:
@@ -151,6 +153,7 @@ def open_round(proposal: Proposal, place: Place, why: str = "") -> Call:
         workspace_id=proposal.workspace_id,
         kind=asking.TOOL_APPROVAL.name,
         summary=f"{' or '.join(proposal.approvers) or 'the guardrails'} to approve {proposal.tool}"[:500],
+        code=save_manifest(),
         **vars(place),
     )
     if terms:

@@ -23,7 +23,6 @@ def sealed(replay: Replay, arguments: str, effect: Record | None, round: Record 
 def _key(replay: Replay) -> str:
     if replay not in _KEYS:
         keys, fresh = DigestKey.objects, {"key": secrets.token_urlsafe(32)}
-        # The base class's `write` for the read, since a rehearsal's own would park here.
-        row = Replay.write(replay, keys.first) or replay.write(lambda: keys.get_or_create(fresh, id=1)[0])
+        row = replay.query(keys.first) or replay.write(lambda: keys.get_or_create(fresh, id=1)[0])
         _KEYS[replay] = row.key
     return _KEYS[replay]

@@ -97,6 +97,7 @@ def test_asking_again_shows_the_new_amount(flows, drifted, done):
     assert (drifted.task.details, done) == ("Amount: 99999", [])
     flows.approve(drifted.task)
     assert done == [99_999]
+    assert "tester chose: Ask again" in drifted.row.tasks.earliest("id").events.last().comment
 
 
 def test_going_on_holds_only_for_the_version_that_the_operator_read(flows, drifted, amount, done):
@@ -272,6 +273,18 @@ def test_no_other_answer_is_passed_over(flows, amount, reserve, done, kind):
     amount.set(5)
     flows.signal("verdict", False)
     flows.advance(1)
+    assert (run.status, done) == ("blocked", [])
+
+
+def test_a_rejected_tool_call_is_not_passed_over(flows, amount, reserve, done):
+    @bide.tool(approvers="group:finance")
+    def raise_limit() -> None:
+        """Raise the credit limit."""
+
+    amount.set(5000)
+    run = flows.start(as_flow(lambda: [amount.get() > 1000 and raise_limit(), reserve()]))
+    amount.set(5)
+    flows.reject(run.task)
     assert (run.status, done) == ("blocked", [])
 
 

@@ -177,6 +177,7 @@ def test_uuid_and_random_are_the_same_on_replay_and_in_a_fork(flows):
         (lambda n: bide.effect(name="e")(lambda order, amount: None)("A", n), ": amount differs."),
         (lambda n: bide.step(name="s")(lambda **more: None)(x=n), ": more differs."),
         (lambda n: bide.step(name="s")(lambda a=0, b=0: None)(**{"ab"[n]: 1}), ": a is gone, b is new."),
+        (lambda n: bide.notify("ann@example.com", f"Hello {n}"), ": subject differs."),
         (lambda n: bide.ask(f"Pay {n}?", "user:ann", timeout=1), ": title differs."),
         (lambda n: bide.race(lambda: bide.sleep(1), *[int] * n), ": the number of branches differs."),
         (lambda n: bide.gather(lambda: bide.receive(f"c{n}"), lambda: bide.sleep(1)), "correlation differs."),
