@@ -15,13 +15,16 @@ from engagement.channels.http import judge_failure, retry_after
 from engagement.conf import conf
 from engagement.models import Message
 from engagement.unsubscribing import unsubscribe_url, with_footer
-from recovery.addresses import split_mailbox
+from recovery.addresses import split_list, split_mailbox
 from recovery.domains import ascii_domain
+from recovery.errors import Invalid
 
 
 def _sender() -> tuple[str, str]:
     """The From header and its domain, made ASCII here since Django would turn some into other domains."""
     name, address = split_mailbox(settings.DEFAULT_FROM_EMAIL, "BIDE_EMAIL_FROM")
+    if len(split_list(address)) != 1:
+        raise Invalid("BIDE_EMAIL_FROM", "give one address")
     local, at, domain = address.rpartition("@")
     domain = ascii_domain(domain)
     return formataddr((name, local + at + domain)), domain

@@ -103,6 +103,7 @@ GET    /api/v1/nowhere                404 404 404 404 404
 GET    /oidc/login/                   404 404 404 404 404
 GET    /oidc/callback/                404 404 404 404 404
 GET    /inbox/                        302 200 200 200 200
+POST   /inbox/confirm/                302 200 200 200 302 outcome=approved&tick-<task>=on
 GET    /inbox/<task>/                 302 200 200 200 404
 POST   /inbox/<task>/                 302 403 302 302 404 outcome=approved
 POST   /inbox/<task>/draft/           403 403 204 204 404 comment=Half
