@@ -11,6 +11,7 @@
 import signal
 import threading
 import warnings
+from asyncio import CancelledError
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -20,8 +21,9 @@ from uuid import UUID
 import time_machine
 
 import bide
-from recovery.draining import set_draining
+from recovery.draining import INTERRUPTS, set_draining
 from recovery.durations import Duration, parse_duration
+from recovery.runs.context import INSIDE
 from recovery.runs.mistakes import FlowWarning, RunWarning
 
 if TYPE_CHECKING:
@@ -92,6 +94,16 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _is_the_tests_own(error: BaseException) -> bool:
+    """pytest's `fail`, `skip` and timeout. Or, in a flow's body, a BaseException of the test's."""
+    if any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__):
+        return True
+    standard = (
+        Exception | SystemExit | KeyboardInterrupt | GeneratorExit | CancelledError | BaseExceptionGroup
+    )
+    return INSIDE.get() is None and not isinstance(error, standard)
+
+
 class Harness:
     """Every method that changes something also runs whatever that makes due."""
 
@@ -101,6 +113,8 @@ class Harness:
 
         self._warnings: list[RunWarning] = []
         with ExitStack() as stack:
+            INTERRUPTS.append(_is_the_tests_own)
+            stack.callback(INTERRUPTS.remove, _is_the_tests_own)
             run_warned.connect(self._keep_warning)
             stack.callback(run_warned.disconnect, self._keep_warning)
             if threading.current_thread() is threading.main_thread():

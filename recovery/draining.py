@@ -2,6 +2,7 @@
 
 import mmap
 import threading
+from collections.abc import Callable
 
 # Shared memory, mapped before the pool forks: only the parent gets SIGTERM, and a lock could be inherited.
 _flag = mmap.mmap(-1, 1)
@@ -11,10 +12,16 @@ def draining() -> bool:
     return bool(_flag[0])
 
 
-def is_shutdown(error: BaseException) -> bool:
-    """Whether a signal raised it to end this process. Signals reach only the main thread."""
-    on_main = threading.current_thread() is threading.main_thread()
-    return isinstance(error, SystemExit | KeyboardInterrupt) and draining() and on_main
+# Further errors that are not the flow's. `bide.testing` adds those that are meant for the test.
+INTERRUPTS: list[Callable[[BaseException], bool]] = []
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether it is meant to stop this process, not a run. Signals reach only the main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    shutdown = isinstance(error, SystemExit | KeyboardInterrupt) and draining()
+    return shutdown or any(matches(error) for matches in INTERRUPTS)
 
 
 def set_draining(value: bool = True) -> None:

@@ -82,7 +82,7 @@ def show_run(run: Run) -> RunOut:
         reason=explaining.reason(run),
         warnings=warnings_of(run),
         actions=explaining.allowed_actions(run),
-        waits=[WaitOut.model_validate(wait) for wait in waits],
+        waits=[WaitOut.model_validate(wait) for wait in (() if run.status in runs.FINISHED else waits)],
         parent_id=parent.id if (parent := run.parent) else None,
         source_id=run.source_id,
         origin=run.origin,

@@ -130,7 +130,10 @@ class Run(Claimable, Numbered):
 
     @property
     def can_be_retried(self) -> bool:
-        return Run.objects.filter(RETRYABLE, id=self.id).exists()
+        """As `RETRYABLE`."""
+        if self.origin == Origin.COMPENSATION:
+            return self.status in (Status.FAILED, Status.CANCELLED)
+        return self.status == Status.FAILED and self.retryable
 
     @property
     def parent(self) -> "Run | None":

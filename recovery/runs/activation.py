@@ -9,7 +9,7 @@ import structlog
 from recovery import hints, renewal
 from recovery.control.evolving import continue_as_new
 from recovery.deadlines.arming import Plan
-from recovery.draining import is_shutdown
+from recovery.draining import is_interrupt
 from recovery.encryption import WrongKey
 from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
 from recovery.models import Call
@@ -118,7 +118,7 @@ def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     replay.begin_pass()
     body = Branch(replay)
     result, error = body.run(run_body)
-    if error is not None and is_shutdown(error) and not isinstance(error, StepFailed):
+    if error is not None and is_interrupt(error) and not isinstance(error, StepFailed):
         raise error
     if not body.parked:
         replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")

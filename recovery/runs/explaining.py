@@ -50,7 +50,7 @@ def _waiting_for(call: Call) -> str:
 def allowed_actions(run: Run) -> list[str]:
     allowed = {
         "resolve": run.actions.filter(state=ActionState.OPEN).exists(),
-        "retry": run.status in FINISHED and run.can_be_retried,
+        "retry": run.can_be_retried,
         "fork": run.status in FINISHED and run.origin != Origin.COMPENSATION and run.calls.exists(),
         "cancel": run.status not in FINISHED,
     }

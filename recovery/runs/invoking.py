@@ -14,7 +14,7 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.db import connections
 
-from recovery.draining import is_shutdown
+from recovery.draining import is_interrupt
 from recovery.errors import Misuse, TimedOut
 from recovery.runs import stragglers, tracing
 from recovery.runs.context import BRANCH, INSIDE, isolated_context
@@ -116,7 +116,7 @@ def _call(record: Record, function: Callable[[], Any], codec: Codec, timeout: ti
     except BaseException as escaped:
         # contextlib writes to an error that passes through it, so a frozen one comes out as another.
         error = escaped if raised is None else raised
-        if is_shutdown(error):
+        if is_interrupt(error):
             raise error from None
         return Outcome(error=error, hopeless=isinstance(error, Misuse))
     try:

@@ -69,10 +69,18 @@ def test_no_exception_is_taken_for_the_death_of_the_worker(flows, error, timeout
     def fail():
         raise error
 
-    bodies = [fail, bide.step(timeout=timeout)(fail), bide.effect(timeout=timeout)(fail)]
+    if not isinstance(error, Odd):  # from a body, the harness hands that one to the test
+        assert type(error).__name__ in flows.start(as_flow(lambda: fail())).reason
+    bodies = [bide.step(timeout=timeout)(fail), bide.effect(timeout=timeout)(fail)]
     runs = [flows.start(as_flow(lambda body=body: body())) for body in bodies]
-    assert [run.status for run in runs] == ["failed", "failed", "blocked"]
+    assert [run.status for run in runs] == ["failed", "blocked"]
     assert all(type(error).__name__ in run.reason for run in runs)
+
+
+def test_pytests_own_outcomes_reach_the_test(flows):
+    forbidden = bide.effect(name="pay")(lambda: pytest.fail("must not be called"))
+    with pytest.raises(pytest.fail.Exception, match="must not be called"):
+        flows.start(as_flow(lambda: forbidden()))
 
 
 @pytest.mark.parametrize("where", ["body", "step"])
