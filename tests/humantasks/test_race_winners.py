@@ -1,14 +1,17 @@
 """A task in a race: whoever is told that they have decided has, however far behind the workers are."""
 
+from datetime import timedelta
+
 import pytest
+from django.db.models import F
 
 import bide
 from bide.testing import Started
 from humantasks import transitions, work
 from humantasks.models import Task
 from humantasks.transitions import BeingDecided, answer
-from recovery.models import Call, Deadline
-from recovery.runs.waits import WAIT_DUE
+from recovery.models import Call
+from recovery.runs.waits import expire_wait
 from tests.humantasks.helpers import YES, route, signed_in
 from tests.recovery.worker_flows import ask_both
 from tests.support.api import person
@@ -34,9 +37,9 @@ def nap(seconds):
     return lambda: bide.sleep(seconds) or f"slept {seconds}"
 
 
-def fire_timers(order):
-    for wait in Call.objects.filter(kind="timer", state="waiting").order_by(order):
-        WAIT_DUE.shortcut(str(wait.id), str(Deadline.objects.get(key=str(wait.id)).token))
+def fire_timers():
+    for wait in Call.objects.filter(kind="timer", state="waiting").order_by("-due_at"):
+        expire_wait(wait.id)
 
 
 @pytest.mark.parametrize("recorded_by", ["this release", "the first release"])
@@ -59,7 +62,7 @@ def test_an_approval_after_the_timer_is_refused(flows, fired):
     run = flows.start(as_flow(lambda: bide.race(lambda: ask("A"), nap(5))))
     flows.jump(8)
     if fired:
-        fire_timers("id")
+        fire_timers()
     with pytest.raises(bide.Gone, match="a timer ran out first"):
         flows.approve(task("A"))
     assert run.result == "slept 5"
@@ -77,8 +80,9 @@ def test_an_answer_that_was_confirmed_wins_whatever_settles_before_it_is_played(
     flows.jump(2)
     say("A")
     flows._clock.shift(-10)  # the clock of the worker that fires the timers is behind
-    Call.objects.filter(kind="timer").update(due_at=flows.now)
-    fire_timers("id")
+    Call.objects.filter(kind="timer").update(due_at=F("due_at") - timedelta(seconds=20))
+    fire_timers()
+    assert not Call.objects.filter(state="waiting").exists()
     flows.jump(10)
     flows.settle()
     assert run.result == "A approved"
@@ -116,8 +120,7 @@ def test_an_answer_given_while_a_rival_runs_its_step_wins(flows):
 def test_overdue_timers_settle_in_the_order_that_they_were_due(flows):
     timers = flows.start(as_flow(lambda: bide.race(nap(10), nap(5))))
     flows.jump(20)
-    first = timers.row.calls.order_by("-due_at").first()
-    WAIT_DUE.shortcut(str(first.id), str(Deadline.objects.get(key=str(first.id)).token))
+    fire_timers()
     flows.settle()
     listening = flows.start(as_flow(lambda: bide.race(lambda: bide.receive("c"), nap(5))))
     flows.jump(20)
