@@ -25,8 +25,16 @@ os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
 
 
 def pytest_configure(config):
-    meaning = "needs a further program, or starts many processes. `make test-slow` runs it."
+    meaning = "starts workers, a browser or a further program. `make test-slow` runs it."
     config.addinivalue_line("markers", f"slow: {meaning}")
+    config.addinivalue_line(
+        "markers", "smoke: `make test` runs it, although it starts a worker or a browser."
+    )
+
+
+def pytest_itemcollected(item):
+    if {"cluster", "chromium"} & set(item.fixturenames) and not item.get_closest_marker("smoke"):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(trylast=True)

@@ -136,6 +136,7 @@ def test_a_module_that_is_not_there_is_named(newcomer, cluster):
     assert "Traceback" not in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_users_pytest_needs_no_settings_redis_or_worker(newcomer):
     (newcomer.folder / "test_shop.py").write_text(readme_example("def test_"))
     done = newcomer.run(sys.executable, "-m", "pytest", "-q", *(f"-pno:{name}" for name in NOT_A_USERS))

@@ -137,6 +137,7 @@ def test_the_page_keeps_what_was_typed(flows):
     assert work.read_draft(task("A"), bob)["comment"] == "after much thought"
 
 
+@pytest.mark.smoke
 def test_of_two_who_click_together_one_is_told_that_the_other_won(cluster, monkeypatch):
     monkeypatch.setattr(transitions, "DECISION_SECONDS", 120)
     cluster.worker(ask_both.__module__)

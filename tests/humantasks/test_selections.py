@@ -20,6 +20,7 @@ def approved():
     return sorted(Task.objects.filter(outcome="approved", answered_by="fay").values_list("title", flat=True))
 
 
+@pytest.mark.smoke
 def test_ticks_stay_with_their_tasks_when_the_list_shifts(flows, asking, chromium, settings):
     person("fay", groups=["finance"])
     tasks = [asking(f"Pay {letter}").task for letter in "ABCDEFGH"]

@@ -60,6 +60,7 @@ def test_a_lost_commit_hook_is_made_good_by_the_watch(cluster, ledger, monkeypat
     assert_resumed_once(run, ledger)
 
 
+@pytest.mark.smoke
 def test_killing_the_worker_that_holds_the_eta_task(cluster, ledger):
     holder = cluster.worker(FLOWS)
     run = parked(bide.start(flows.nap, {"seconds": 4}))
@@ -215,6 +216,7 @@ def test_a_long_effect_keeps_its_claim_beside_an_idle_worker(cluster, ledger):
     assert ledger.count("paying") == 1
 
 
+@pytest.mark.smoke
 def test_an_effect_whose_worker_froze_goes_to_review_and_its_late_result_is_evidence(cluster, ledger):
     first = cluster.worker(FLOWS, BIDE_LEASE="3s")
     run = bide.start(flows.pay_slowly)
