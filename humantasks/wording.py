@@ -83,7 +83,7 @@ def check_wording(now: Wording, replay: Replay, wait: Record) -> None:
     wait.shown = digest_of(now)
     if changed:
         message = f"A deploy reworded the {names} of {wait} after its task opened. The task has both."
-        replay.warn(RunWarning("reworded", message))
+        replay.warnings.add(RunWarning("reworded", message))
 
 
 def _question(run_id: Any, wait: Record) -> Task | BareWait | None:

@@ -60,8 +60,8 @@ def _rounds(branch: Branch, name: str) -> list[Record]:
 
 def visit_rounds(branch: Branch, name: str) -> list[Record]:
     rounds = _rounds(branch, name)
-    branch.replay.unvisited.difference_update(rounds)
-    branch.replay.ahead.difference_update(rounds)
+    for round in rounds:
+        branch.replay.meet(round)
     return rounds
 
 
@@ -170,9 +170,8 @@ class _ToolCall:
                     why = "The flow now makes this call with other arguments."
             proposal = propose(origin, plan, replaces)
             count = self.rounds[-1].count + 1 if self.rounds else 1
-            place = Place(
-                self.branch.path, self.name, count, self.effect.digest, bool(self.replay.first_read)
-            )
+            read_outside = self.replay.warnings.first_read is not None
+            place = Place(self.branch.path, self.name, count, self.effect.digest, read_outside)
             return open_round(proposal, place, why)
 
         self._follow(self.replay.checkpoint(save))

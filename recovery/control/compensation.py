@@ -94,12 +94,8 @@ def UNDO(key: str) -> None:
         if waited >= _PATIENCE:
             reason = f"The compensation of {run} has not begun, because it waits for {work}."
             DELAYED.open(run.id, reason, workspace=run.workspace_id, run_id=run.id)
-        arm(
-            UNDO,
-            key,
-            now + min(max(waited / 10, timedelta(seconds=1)), _PATIENCE),
-            workspace=run.workspace_id,
-        )
+        pause = min(max(waited / 10, timedelta(seconds=1)), _PATIENCE)
+        arm(UNDO, key, now + pause, workspace=run.workspace_id)
         return
     DELAYED.close(run.id, "ended")
     _start_undoing(run)

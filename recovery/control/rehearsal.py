@@ -57,7 +57,7 @@ def rehearse(run: Run, warn: Callable[[list[RunWarning]], object] = lambda found
         try:
             return _judge(replay, saved)
         finally:
-            warn(replay.warnings)
+            warn(replay.warnings.all())
             transaction.set_rollback(True)
 
 

@@ -112,7 +112,7 @@ def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
             value = flow(**arguments)
         text, changes = codec.encode_result(value)
         for change in changes:
-            replay.warn(RunWarning("converted", f"The flow {flow.name}: {change}"))
+            replay.warnings.add(RunWarning("converted", f"The flow {flow.name}: {change}"))
         return text
 
     replay.begin_pass()
@@ -136,7 +136,7 @@ def _run_pass(replay: Replay) -> bool:
     try:
         body, result, error = play(replay)
     finally:
-        if warnings := replay.warnings:
+        if warnings := replay.warnings.all():
             replay.write(lambda: save_warnings(replay.lease, warnings))
     if replay.deferred:
         return False

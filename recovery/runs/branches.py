@@ -29,7 +29,7 @@ def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, 
         raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
     paths = [f"{stem}.{index + 1}" for index in range(len(callables))]
     for path in paths:
-        parent.replay.expected.postpone(path)
+        parent.replay.unmet.postpone(path)
     return [Branch(parent.replay, path, [*parent.races, path] if racing else parent.races) for path in paths]
 
 

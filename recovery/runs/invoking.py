@@ -54,7 +54,7 @@ def invoke(
     else:
         outcome = _on_a_thread(branch.replay, record, context, call, timeout, late)
     for change in outcome.warnings:
-        branch.replay.warn(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
+        branch.replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
     return outcome
 
 

@@ -25,7 +25,7 @@ _STEP = "Move it into a @bide.step."
 
 
 class Mistake(Enum):
-    """Where one line makes several, as an HTTP request does, the first of these names them all."""
+    """Where one call makes several, as an HTTP request does, the first of these names them all."""
 
     SQL = ("runs SQL", _STEP)
     SOCKET = ("uses a socket", _STEP)
@@ -54,3 +54,32 @@ class Mistake(Enum):
         does, remedy = self.value
         message = f"The flow {does} outside a step, and does so again at each replay. {remedy}"
         return RunWarning(self.name.lower(), message, file, line)
+
+
+class PassWarnings:
+    """The warnings of one pass."""
+
+    def __init__(self) -> None:
+        self.first_read: RunWarning | None = None  # outside a step
+        self._mistakes: dict[tuple[str, int, int], Mistake] = {}
+        self._others: list[RunWarning] = []
+
+    def add(self, warning: RunWarning) -> None:
+        self._others.append(warning)
+
+    def add_mistake(self, mistake: Mistake, file: str, line: int, instruction: int) -> None:
+        known = self._mistakes.get((file, line, instruction))
+        if known is None or mistake.rank < known.rank:
+            self._mistakes[file, line, instruction] = mistake
+        if mistake.reads_outside and not self.first_read:
+            self.first_read = mistake.warning(file, line)
+
+    def all(self) -> list[RunWarning]:
+        mistakes = [mistake.warning(file, line) for (file, line, _), mistake in self._mistakes.items()]
+        return list(dict.fromkeys(mistakes + self._others))
+
+    @property
+    def where_it_read(self) -> str:
+        """A sentence for a run's reason. Empty if the pass has read nothing outside a step."""
+        read = self.first_read
+        return f"The flow reads outside a step, at {read.file}:{read.line}." if read else ""

@@ -80,7 +80,7 @@ def wait_for(
         if acts:
             branch.before_effect(record)
         record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due_at()
-        record.shown, record.read_outside = shown, replay.first_read is not None
+        record.shown, record.read_outside = shown, replay.warnings.first_read is not None
 
         def open_wait() -> str | None:
             record.code = save_manifest() if kind.brings_answer or kind.asks_people else ""

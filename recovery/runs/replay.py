@@ -36,10 +36,10 @@ from recovery.runs.halts import (
     Trouble,
 )
 from recovery.runs.hot import Lease, Record, position
-from recovery.runs.mistakes import Mistake, RunWarning
+from recovery.runs.mistakes import Mistake, PassWarnings
 from recovery.runs.races import Standings
 from recovery.runs.saved_errors.classes import Lookups
-from recovery.runs.skipped_answers import ExpectedAnswers, is_answer, skipped
+from recovery.runs.skipped_answers import UnmetAnswers, skipped
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
 from recovery.values import Codec, checked_text, digest
@@ -87,10 +87,8 @@ class Replay:
         self.aborted: Halt | None = None
         self.parked_on: list[Record] = []
         self.deferred: Record | None = None
-        self.expected = ExpectedAnswers(filter(is_answer, self.unvisited))
-        self.first_read: RunWarning | None = None  # outside a step
-        self._mistakes: dict[tuple[str, int, int], Mistake] = {}
-        self._other_warnings: list[RunWarning] = []
+        self.unmet = UnmetAnswers(self.records.values())
+        self.warnings = PassWarnings()
 
     def abort(self, halt: Halt) -> NoReturn:
         """End the whole pass, in every branch."""
@@ -104,29 +102,23 @@ class Replay:
         if self.aborted:
             raise self.aborted
 
-    @property
-    def warnings(self) -> list[RunWarning]:
-        mistakes = [mistake.warning(file, line) for (file, line, _), mistake in self._mistakes.items()]
-        return list(dict.fromkeys(mistakes + self._other_warnings))
-
-    def warn(self, warning: RunWarning) -> None:
-        self._other_warnings.append(warning)
+    def meet(self, record: Record) -> None:
+        """The pass has reached this call, or need not."""
+        self.unvisited.discard(record)
+        self.ahead.discard(record)
+        self.unmet.discard(record)
 
     def notice(self, mistake: Mistake, file: str, line: int, instruction: int) -> None:
         """The body has done what belongs in a step."""
-        known = self._mistakes.get((file, line, instruction))
-        if known is None or mistake.rank < known.rank:
-            self._mistakes[file, line, instruction] = mistake
-        if mistake.reads_outside and not self.first_read:
-            self.first_read = mistake.warning(file, line)
+        self.warnings.add_mistake(mistake, file, line, instruction)
         strict = FLOWS[self.lease.flow].strict
         if conf().strict if strict is None else strict:
             self.abort(NotStrict(f"Strict mode: {mistake.warning(file, line)}"))
 
     def drift(self, record: Record) -> str:
         """Why a deploy cannot be taken for the cause of a change since this call opened. Empty if it can."""
-        if read := self.first_read:
-            return f"The flow reads outside a step, at {read.file}:{read.line}."
+        if self.warnings.first_read:
+            return self.warnings.where_it_read
         if record.read_outside:
             return "The flow had read outside a step: see the run's warnings."
         if record.code not in self._code_has_changed:
@@ -135,14 +127,14 @@ class Replay:
             return ""
         return "Its code has not changed, so it depends on something outside its steps, such as a global."
 
-    def check_answers(self, expected: Iterable[Record], instead: str) -> None:
+    def check_answers(self, unmet: Iterable[Record], instead: str) -> None:
         """Halt if the pass has drifted past one of these answers. `instead` says what it was about to do."""
-        for answer in sorted(self.unvisited.intersection(expected), key=position):
+        for answer in sorted(unmet, key=position):
             if cause := self.drift(answer):
                 self.abort(skipped(answer, instead, cause))
 
     def before_ending(self, how: str) -> None:
-        self.check_answers(filter(is_answer, self.unvisited), how)
+        self.check_answers(self.unmet.all, how)
 
     def before_work(self) -> None:
         """Called before any of the user's steps or effects runs."""
@@ -208,8 +200,7 @@ class Replay:
         """Drop the calls of branches that lost a race."""
         for record in lost:
             del self.records[record.branch, record.name, record.count]
-        self.unvisited -= lost
-        self.ahead -= lost
+            self.meet(record)
 
     @property
     def may_be_compensated(self) -> bool:
@@ -241,7 +232,7 @@ class Branch:
         """Its value or its error. Neither counts if it has `parked`, whatever it did on the way out."""
         previous = BRANCH.set(self)
         value, error = None, None
-        self.replay.expected.enter(self.path)
+        self.replay.unmet.enter(self.path)
         try:
             value = function()
         except Halt:
@@ -283,17 +274,10 @@ class Branch:
         elif record.digest != fingerprint:
             saved = Call.objects.filter(id=record.id).values_list("checksums", flat=True)
             which = differences(replay.query(saved.first), checksums(arguments, parameters))
-            read = replay.first_read
-            replay.abort(
-                Misfit(
-                    f"{record} is now called with other arguments than it was recorded with"
-                    + (f": {which}." if which else ".")
-                    + (f" The flow reads outside a step, at {read.file}:{read.line}." if read else "")
-                )
-            )
+            said = f"{record} is now called with other arguments than it was recorded with"
+            replay.abort(Misfit(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip()))
         record.created_at = record.created_at or timezone.now()
-        replay.unvisited.discard(record)
-        replay.ahead.discard(record)
+        replay.meet(record)
         return record
 
     def park(self, *on: Record) -> NoReturn:
@@ -306,10 +290,7 @@ class Branch:
 
     def before_new(self, record: Record) -> None:
         """No new work is done by a pass that has drifted past an answer."""
-        expected = self.replay.expected
-        if expected.now:
-            expected.now &= self.replay.unvisited
-            self.replay.check_answers(expected.now, f"reached the new {record.kind} {record}")
+        self.replay.check_answers(self.replay.unmet.overdue, f"reached the new {record.kind} {record}")
 
     def before_effect(self, record: Record) -> None:
         """Nothing new may happen outside until the pass has met everything that already has."""

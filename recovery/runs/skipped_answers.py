@@ -16,33 +16,41 @@ from recovery.runs.waits import WAIT_KINDS
 _ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
 
 
-def is_answer(record: Record) -> bool:
+def _is_answer(record: Record) -> bool:
     """An open task counts too: it may have votes, or be decided while the pass goes on."""
     kind = WAIT_KINDS.get(record.kind)
     if kind is None or record.skippable or was_refused(record):
         return False
     if kind.asks_people:
-        return record.state != CallState.WITHDRAWN
+        return record.state not in (None, CallState.WITHDRAWN)
     return kind.brings_answer and record.state in _ENDED
 
 
-class ExpectedAnswers:
-    """The recorded answers that one pass should have met by now: all but those of branches yet to run."""
+class UnmetAnswers:
+    """The recorded answers that one pass has yet to meet.
 
-    def __init__(self, answers: Iterable[Record]) -> None:
-        self.now = set(answers)
+    It should have met the `overdue` ones by now: they are all but those of branches that are yet to run.
+    """
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.all = set(filter(_is_answer, records))
+        self.overdue = set(self.all)
         self._by_branch: dict[str, list[Record]] = defaultdict(list)
-        for answer in self.now:
+        for answer in self.all:
             path = answer.branch
             while path:
                 self._by_branch[path].append(answer)
                 path = path.rpartition("/")[0]
 
+    def discard(self, record: Record) -> None:
+        self.all.discard(record)
+        self.overdue.discard(record)
+
     def postpone(self, branch: str) -> None:
-        self.now.difference_update(self._by_branch.get(branch, ()))
+        self.overdue.difference_update(self._by_branch.get(branch, ()))
 
     def enter(self, branch: str) -> None:
-        self.now.update(self._by_branch.get(branch, ()))
+        self.overdue.update(self.all.intersection(self._by_branch.get(branch, ())))
 
 
 def skipped(answer: Record, instead: str, cause: str) -> Diverged:

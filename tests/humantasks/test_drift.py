@@ -288,6 +288,20 @@ def test_a_rejected_tool_call_is_not_passed_over(flows, amount, reserve, done):
     assert (run.status, done) == ("blocked", [])
 
 
+def test_an_answer_that_one_pass_met_is_not_passed_over_by_the_next(flows, amount, pay, reserve, done):
+    def check():
+        if amount.get() > 1000 and not ask():
+            return bide.step(name="correct")(lambda: amount.set(5))() or bide.receive("never")
+        return reserve()
+
+    amount.set(5000)
+    # The effect is put off until its sibling has replayed, which takes a second pass.
+    run = flows.start(as_flow(lambda: bide.gather(lambda: bide.sleep(1) or pay(1), check)))
+    flows.jump(1)
+    flows.reject(run.task)
+    assert (run.status, done) == ("blocked", [1])
+
+
 def test_a_branch_does_not_wait_for_its_siblings_answers(flows, amount, reserve, done):
     amount.set(1)
     branches = [lambda: [ask().outcome, reserve()]] * 3
