@@ -117,7 +117,7 @@ def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
         waits.update(shown=json.loads(action.evidence.latest("at").data)["digest"])
     elif resolution == "ignore_changes":
         waits.update(shown=_ANY)
-    for task in Task.objects.filter(wait_id=action.subject):
+    for task in Task.objects.filter(wait__in=waits):
         said = CHANGED_QUESTION.resolutions[resolution]
         note = f"The flow came to other details or another form. {action.resolved_by} chose: {said}"
         audit(task, Action.COMMENTED, comment=note)
