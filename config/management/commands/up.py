@@ -31,7 +31,7 @@ class Command(BaseCommand):
         named = ",".join(flows or [os.environ.get("BIDE_FLOWS", "")])
         modules = [_module(name.strip()) for name in named.split(",") if name.strip()] or [DEMO]
         stack = Stack(data, port, {**os.environ, "BIDE_FLOWS": ",".join(modules)})
-        _on_stop(signal.default_int_handler)
+        _on_stop(_interrupt_once)
         try:
             stack.claim_folder()
             stack.start_services()
@@ -94,7 +94,12 @@ def _on_stop(handler: Any) -> None:
         signal.signal(number, handler)
 
 
+def _interrupt_once(*_: object) -> None:
+    """`make` passes Ctrl-C on, so one press can arrive twice. The second must not interrupt the stopping."""
+    _on_stop(lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def _stop(stack: Stack) -> None:
-    # `make` passes Ctrl-C on, so one press can arrive twice.
     _on_stop(signal.SIG_IGN)
     stack.stop(patience=20)
