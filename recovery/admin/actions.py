@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 from recovery import actions
 from recovery.admin.base import Operation, StateAdmin
-from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, value
+from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
 from recovery.errors import Invalid
 from recovery.models import RecoveryAction
 from recovery.models.actions import ActionState
@@ -57,7 +57,7 @@ class RecoveryActionAdmin(StateAdmin):
         Operation(
             "resolve",
             "Resolve",
-            "Check with the outside system first. Bide acts on your choice at once.",
+            "Bide acts on your choice at once. If an outside system is involved, check with it first.",
             _resolve,
             offered=lambda action: action.state == ActionState.OPEN,
             form=ResolveForm,
@@ -89,5 +89,5 @@ class RecoveryActionAdmin(StateAdmin):
 
     def _evidence(self, request: HttpRequest, action: RecoveryAction) -> Table:
         items = actions.evidence_for(action, admin=self.may(request, action))
-        rows = [[item.at, item.kind.replace("_", " "), value(item.data)] for item in items]
+        rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in items]
         return Table("Evidence", ["When", "What", "Details"], rows, "None that your role may read.")

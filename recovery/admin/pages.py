@@ -1,7 +1,7 @@
 """The parts of an admin page that shows state. Their text is escaped when they are drawn."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlencode
@@ -83,6 +83,26 @@ def code(text: str, limit: int = 20_000) -> SafeString:
 def value(text: str, limit: int = 20_000) -> SafeString:
     """Saved JSON text."""
     return code(json.dumps(shown(text), indent=2 if len(text) > 60 else None, ensure_ascii=False), limit)
+
+
+def outline(text: str, limit: int = 20_000) -> SafeString:
+    """Saved JSON text as indented lines, so that prose and diffs in it can be read."""
+    return code("\n".join(_outline(shown(text), "")), limit)
+
+
+def _outline(item: Any, indent: str) -> Iterator[str]:
+    if isinstance(item, dict) and item:
+        for name, part in item.items():
+            lines = list(_outline(part, f"{indent}  "))
+            if len(lines) == 1 and not isinstance(part, dict | list):
+                yield f"{indent}{name}: {lines[0].removeprefix(f'{indent}  ')}"
+            else:
+                yield from (f"{indent}{name}:", *lines)
+    elif isinstance(item, list) and item and all(isinstance(part, str) for part in item):
+        yield from (line for part in item for line in _outline(part, indent))
+    else:
+        text = item if isinstance(item, str) and item else json.dumps(item, ensure_ascii=False)
+        yield from (indent + line for line in text.split("\n"))
 
 
 def page_url(row: Model) -> str:

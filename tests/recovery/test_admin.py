@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from django.contrib import admin
 from django.urls import reverse
 
 import bide
+from recovery.admin.pages import outline
 from recovery.gates import Gate
 from recovery.models import ApiKey, Pause, Run
 from tests.support.api import person
@@ -118,3 +121,9 @@ def test_a_workspace_admin_makes_keys_only_for_themselves(client, db):
     key = ApiKey.objects.latest("id")
     assert key.user == ada
     assert text.count(key.prefix) >= 1
+
+
+def test_evidence_is_shown_as_lines_of_text():
+    evidence = {"changes": ["-a", "+<b>"], "showed": {"details": "one\ntwo"}, "result": [1], "attempt": 2}
+    lines = ["changes:", "  -a", "  +&lt;b&gt;", "showed:", "  details:", "    one", "    two"]
+    assert "\n".join([*lines, "result:", "  [1]", "attempt: 2"]) in outline(json.dumps(evidence))
