@@ -26,7 +26,7 @@ from recovery.runs.invoking import Outcome, invoke
 from recovery.runs.monitor import unmonitored
 from recovery.runs.recording import outcome
 from recovery.runs.replay import Branch, Replay
-from recovery.runs.steps import conclude
+from recovery.runs.steps import conclude, notice_mutation
 from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
@@ -40,6 +40,7 @@ def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if is_due(record):
         record.summary = storable(json.dumps(json.loads(arguments), ensure_ascii=False))
         attempt(branch, record, step, partial(step.function, *args, **kwargs))
+        notice_mutation(branch, step, arguments, args, kwargs)
     if record.state == CallState.CHECKING:
         check_outcome(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
     return outcome(branch, record, step.result)

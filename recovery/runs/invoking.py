@@ -13,6 +13,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connections
+from django.utils import timezone, translation
 
 from recovery.draining import is_interrupt
 from recovery.errors import Misuse, TimedOut
@@ -72,7 +73,13 @@ def _on_a_thread(
     # Under bide.testing, everything must see the test's open transaction.
     shared = connections["default"] if connections["default"].in_atomic_block else None
 
+    # Django keeps these two for one thread only, although it keeps them in the context.
+    zone, language = timezone.get_current_timezone(), translation.get_language()
+
     def call_aside() -> None:
+        timezone.activate(zone)
+        if language:
+            translation.activate(language)
         if shared:
             connections["default"] = shared
         try:

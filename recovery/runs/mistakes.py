@@ -40,6 +40,7 @@ class Mistake(Enum):
     RANDOM = ("draws a random number", "Use bide.random().")
     CLOCK = ("reads the clock", "Use bide.now().")
     SLEEP = ("calls time.sleep", "Use bide.sleep().")
+    MUTATION = ("changes an argument", "Return the new value, or change a copy.")
 
     @property
     def rank(self) -> int:
@@ -53,6 +54,8 @@ class Mistake(Enum):
     def warning(self, file: str, line: int) -> RunWarning:
         does, remedy = self.value
         message = f"The flow {does} outside a step, and does so again at each replay. {remedy}"
+        if self is Mistake.MUTATION:
+            message = f"This function {does}. A replay skips it, so the flow sees the old value. {remedy}"
         return RunWarning(self.name.lower(), message, file, line)
 
 

@@ -39,7 +39,7 @@ from recovery.runs.hot import Lease, Record, position
 from recovery.runs.mistakes import Mistake, PassWarnings
 from recovery.runs.races import Standings
 from recovery.runs.saved_errors.classes import Lookups
-from recovery.runs.skipped_answers import UnmetAnswers, skipped
+from recovery.runs.skipped_answers import UnmetAnswers, dropped, skipped
 from recovery.runs.waits import WAIT_DUE
 from recovery.transactions import persistently, transition
 from recovery.values import Codec, checked_text, digest
@@ -135,6 +135,8 @@ class Replay:
 
     def before_ending(self, how: str) -> None:
         self.check_answers(self.unmet.all, how)
+        for answer in sorted(self.unmet.all, key=position):
+            self.warnings.add(dropped(answer, how))
 
     def before_work(self) -> None:
         """Called before any of the user's steps or effects runs."""

@@ -11,7 +11,9 @@ from recovery.runs.blocking import FAIL, RUN_REVIEWS, retry_or_fail
 from recovery.runs.failures import was_refused
 from recovery.runs.halts import Diverged
 from recovery.runs.hot import Record
+from recovery.runs.mistakes import RunWarning
 from recovery.runs.waits import WAIT_KINDS
+from recovery.values import shown
 
 _ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
 
@@ -53,10 +55,23 @@ class UnmetAnswers:
         self.overdue.update(self.all.intersection(self._by_branch.get(branch, ())))
 
 
+def _described(answer: Record) -> str:
+    """An operator must not take a rejection, whose wait has succeeded, for an approval."""
+    said = answer.state or ""
+    if WAIT_KINDS[answer.kind].asks_people and answer.state == CallState.SUCCEEDED:
+        result = shown(answer.result)
+        said = f"{result['outcome']} by {result.get('by') or 'a rule'}"
+    return f"{answer.kind} {answer} ({said})"
+
+
 def skipped(answer: Record, instead: str, cause: str) -> Diverged:
-    reason = f"On replay the flow passed over the recorded {answer.kind} {answer}, and {instead}. {cause}"
-    facts = {"passed_over": str(answer), "state": answer.state, "instead": instead, "cause": cause}
+    reason = f"On replay the flow passed over the recorded {_described(answer)}, and {instead}. {cause}"
+    facts = {"passed_over": _described(answer), "instead": instead, "cause": cause}
     return Diverged(reason, SKIPPED_ANSWER, answer.id, facts)
+
+
+def dropped(answer: Record, how: str) -> RunWarning:
+    return RunWarning("dropped", f"After a deploy, the flow {how} without the recorded {_described(answer)}.")
 
 
 def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:

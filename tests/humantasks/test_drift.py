@@ -248,7 +248,7 @@ def passed_over(request, flows, amount, reserve, pay):
 
 def test_a_rejection_is_not_passed_over(flows, passed_over, amount, done):
     assert (passed_over.status, done, passed_over.row.calls.count()) == ("blocked", [], 1)
-    assert "passed over the recorded approval ask" in passed_over.reason
+    assert "passed over the recorded approval ask (rejected by tester)" in passed_over.reason
     amount.set(5000)
     flows.resolve(passed_over, "retry")
     assert (passed_over.result, done) == ("rejected", [])
@@ -316,8 +316,29 @@ def test_a_deploy_may_add_a_step_before_an_answer_or_drop_the_question(flows, re
     as_flow(lambda: reserve() or ask().outcome)
     flows.approve(added.task)
     as_flow(lambda: reserve() or "not asked")
-    flows.approve(dropped.task)
+    flows.reject(dropped.task)
     assert (added.result, dropped.result, len(done)) == ("approved", "not asked", 2)
+    assert not added.warnings
+    assert [(one.kind, "(rejected by tester)" in one.message) for one in dropped.warnings] == [
+        ("dropped", True)
+    ]
+
+
+@pytest.mark.parametrize("marked", [bide.step, bide.effect])
+def test_an_amount_that_a_step_changed_in_its_argument_is_not_paid_unchanged(flows, pay, done, marked):
+    discount = marked(name="discount")(lambda invoice: invoice.update(total=70))
+
+    def body():
+        invoice = {"total": 100}
+        discount(invoice)
+        return bide.ask("Pay?", to="group:finance", details=str(invoice["total"])) and pay(invoice["total"])
+
+    run = flows.start(as_flow(body))
+    assert [(one.kind, one.file) for one in run.warnings] == [("mutation", __file__)]
+    flows.approve(run.task)
+    assert (run.status, done) == ("blocked", [])
+    strict = flows.start(bide.flow(name="strict", strict=True)(body))
+    assert (strict.status, "changes an argument" in strict.reason) == ("failed", True)
 
 
 def test_a_retried_step_need_not_lead_to_the_answers_that_its_failure_did(flows, reserve, done):

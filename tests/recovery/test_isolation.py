@@ -34,8 +34,9 @@ def change():
     decimal.getcontext().prec = 2
 
 
-def test_what_a_flow_sets_reaches_its_steps_and_no_other_run(flows):
-    untouched, read = state(), bide.step(state)
+@pytest.mark.parametrize("timeout", [None, "1m"])
+def test_what_a_flow_sets_reaches_its_steps_and_no_other_run(flows, timeout):
+    untouched, read = state(), bide.step(timeout=timeout)(state)
     assert flows.start(as_flow(lambda: change() or read())).result == ["acme", "Asia/Tokyo", "67"]
     assert flows.start(as_flow(lambda: [state(), read()])).result == [untouched, untouched]
     assert state() == untouched
