@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from humantasks import listing, monitoring, notices
 from humantasks.models import SlackAccount, Task
+from humantasks.opening import ending_of
 from humantasks.people import may_read, unanswerable
 from recovery.admin.base import StateAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
@@ -46,7 +47,7 @@ class TaskAdmin(StateAdmin):
             "Closed": row.closed_at,
             "Failed deliveries": " ".join(notices.failures(row)),
         }
-        sentence = row.ending or "It is waiting for an answer."
+        sentence = ending_of(row) or "It is waiting for an answer."
         if unanswerable([row]):
             sentence = "Too few of its assignees can answer it. Reassign it in the inbox, or add people."
         buttons = [Button("Open in the inbox", reverse("inbox:task", args=[row.id]))] if reads else []

@@ -173,6 +173,12 @@ def lost_to(wait: Call) -> dict[str, Any] | None:
     return {"kind": won.kind, "outcome": None, "by": None, "how": f"{how} first"}
 
 
+def ending_of(task: Task) -> str:
+    """How the task ended, and whether its branch lost a race after it was decided."""
+    won = lost_to(task.wait) if task.status == TaskStatus.COMPLETED else None
+    return f"{task.ending} Its branch then lost a race, because {won['how']}." if won else task.ending
+
+
 def _abandon(wait_id: UUID, state: CallState) -> None:
     status = TaskStatus.EXPIRED if state == CallState.EXPIRED else TaskStatus.CANCELLED
     for task in Task.objects.filter(wait_id=wait_id, status=TaskStatus.OPEN):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from humantasks import listing, notices
 from humantasks.kinds import kind_of
 from humantasks.models import Action, Outcome, Task, TaskStatus, WorkState
+from humantasks.opening import ending_of
 from humantasks.people import may_read, unanswerable
 from humantasks.standalone import TaskIn as TaskIn
 from recovery.access import Caller, User
@@ -106,7 +107,7 @@ def list_tasks(caller: Caller, query: TaskFilter) -> Page[TaskItem]:
 
 
 def show_task(task: Task, user: User) -> TaskOut:
-    public = {**dict(_items([task])[0]), "ending": task.ending}
+    public = {**dict(_items([task])[0]), "ending": ending_of(task)}
     if not may_read(user, task):
         return TaskOut(**public)
     votes = [

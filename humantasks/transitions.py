@@ -19,7 +19,7 @@ from recovery.access import User
 from recovery.errors import BideError, Conflict, Gone, Invalid
 from recovery.models import Call
 from recovery.models.runs import CallState
-from recovery.runs.races import expire_rivals, is_being_decided
+from recovery.runs.races import expire_rivals, is_being_decided, lock_races
 from recovery.runs.signals import answer_wait
 from recovery.runs.waits import expire_wait, lock_wait
 from recovery.transactions import transition
@@ -124,6 +124,7 @@ def _checked(asked: Asked, reply: Reply) -> Reply:
 
 @transition
 def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Invalid) -> Asked | BideError:
+    lock_races(asked.wait_id)
     wait = lock_wait(asked.wait_id)
     if wait is None:
         raise Gone("This task and its run have been deleted.")

@@ -15,6 +15,7 @@ from humantasks import notices, people, transitions, work
 from humantasks.forms.filling import local_time
 from humantasks.kinds import kind_of
 from humantasks.models import Priority, Task
+from humantasks.opening import ending_of
 from humantasks.pages.sheet import Sheet, readers_zone
 from recovery.access import User
 from recovery.addresses import split_list
@@ -61,7 +62,10 @@ def task(request: HttpRequest, id: UUID) -> HttpResponse:
                 problem, status = str(error), error.status
         found.refresh_from_db()
     context = _context(found, user) | sheet.context() | {"votes": sheet.votes(), "problem": problem}
-    context["attempt"] = data if problem else {}  # so that nothing typed is lost
+    context["ending"] = ending_of(found)
+    # So that nothing typed is lost, the comment on an answer that came too late becomes a draft note.
+    late = {"do": "comment", "note": sheet.comment} if sheet.refusal and not found.is_open else {}
+    context["attempt"] = data if problem else late
     return render(request, "bide/inbox/task.html", context, status=status)
 
 

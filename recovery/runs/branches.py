@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
 
 from recovery import hints
 from recovery.errors import Invalid
@@ -13,7 +12,7 @@ from recovery.runs.context import current_branch
 from recovery.runs.halts import Changed
 from recovery.runs.hot import Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.races import is_rival, rivals_of
+from recovery.runs.races import fork_path, is_rival, rivals_of
 from recovery.runs.replay import Branch, Replay
 from recovery.runs.signals import give_back
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
@@ -24,7 +23,7 @@ MAX_PATH = 1000  # a branch's path is part of an index key
 def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, racing: bool) -> list[Branch]:
     if not all(map(callable, callables)):
         raise Invalid(name, "give it callables, as in `lambda: step(x)`, not their results")
-    stem = f"{parent.path}/{quote(name, safe='')}#{count}"
+    stem = fork_path(parent.path, name, count)
     if len(stem) > MAX_PATH:
         raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
     paths = [f"{stem}.{index + 1}" for index in range(len(callables))]

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
+from urllib.parse import quote
 
-from django.db.models import BigIntegerField, Q, QuerySet
+from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -14,6 +15,7 @@ from recovery.models import Call, Run
 from recovery.models.runs import FINISHED, CallState, Status
 from recovery.runs.hot import Record
 from recovery.runs.waits import WAIT_KINDS, expire_wait
+from recovery.transactions import lock_name
 
 # When a call ended. The time tells apart only the first release's calls, which have no number.
 Rank = tuple[float, datetime]
@@ -26,6 +28,11 @@ def races_of(call: Record | Call) -> Sequence[str]:
         return call.races
     paths = list(accumulate(call.branch.split("/"), lambda path, part: f"{path}/{part}"))[1:]
     return [path for path in paths if not path.rpartition("/")[2].startswith(("gather#", "tools#"))]
+
+
+def fork_path(parent: str, name: str, count: int) -> str:
+    """The path of a `gather` or a `race`. Each of its branches adds a dot and its own number."""
+    return f"{parent}/{quote(name, safe='')}#{count}"
 
 
 def _stem(branch: str) -> str:
@@ -86,22 +93,84 @@ def expire_rivals(wait: Call) -> None:
             expire_wait(rival)
 
 
+def _with_parents(wait: Call) -> list[Call]:
+    """The wait, then the call in which its run's parent waits for that run, and so on up."""
+    chain = [wait]
+    while parent := (
+        Call.objects.filter(id__in=Run.objects.filter(id=chain[-1].run_id).values("parent_call_id"))
+        .defer("result")
+        .first()
+    ):
+        chain.append(parent)
+    return chain
+
+
+def lock_races(wait_id: object) -> None:
+    """Let one answer at a time into a race, whose tasks may be in several runs. Lock no run first."""
+    for wait in Call.objects.filter(id=str(wait_id)).defer("result"):
+        if racing := [call for call in _with_parents(wait) if races_of(call)]:
+            lock_name(f"race:{racing[-1].run_id}")
+
+
 def is_being_decided(wait: Call) -> bool:
-    """Whether a rival may have won already: one of its calls has ended, and the flow has yet to play that."""
-    if not (races := races_of(wait)):
-        return False
-    status, parked = Run.objects.values_list("status", "parked_number").get(id=wait.run_id)
+    """Whether a rival may have won already, in the wait's own run or in one that it is a child of."""
+    # Read in the order in which the news travels, since the other runs are not locked.
+    for call in reversed(_with_parents(wait)):
+        if not (races := races_of(call)):
+            continue
+        rivals = rivals_of(call.run_id, races)
+        overdue = rivals.filter(state=CallState.WAITING, due_at__lte=timezone.now())
+        if (
+            _child_has_news(rivals)
+            or (call is not wait and overdue.exists())
+            or _unplayed(call.run_id, rivals).exists()
+            or (call is not wait and Call.objects.filter(id=call.id, lost=True).exists())
+        ):
+            return True
+    return False
+
+
+def _unplayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
+    """Those of a run's calls that have ended since its flow last parked."""
+    status, parked = Run.objects.values_list("status", "parked_number").get(id=str(run_id))
     if status in (Status.WAITING, *FINISHED):
-        return False
-    ended = rivals_of(wait.run_id, races).exclude(state__in=[CallState.WAITING, CallState.WITHDRAWN])
+        return calls.none()
+    ended = calls.exclude(state__in=[CallState.WAITING, CallState.WITHDRAWN])
     rank = Coalesce("settled_number", "number", 1, output_field=BigIntegerField())
-    return ended.alias(rank=rank).filter(rank__gt=parked or 0).exists()
+    return ended.alias(rank=rank).filter(rank__gt=parked or 0)
+
+
+def _child_has_news(calls: QuerySet[Call]) -> bool:
+    """Whether a child that one of these waits for has finished, or has yet to play a person's answer."""
+    people = [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
+    asked_below = Exists(Call.objects.filter(run__parent_call_id=OuterRef("id"), kind__in=people))
+    awaited = calls.filter(kind="child", state=CallState.WAITING).values("id")
+    return any(
+        _child_has_news(child.calls.all())
+        or _unplayed(child.id, child.calls.filter(Q(kind__in=people) | asked_below)).exists()
+        or Run.objects.filter(id=child.id, status__in=FINISHED).exists()
+        for child in Run.objects.filter(parent_call_id__in=awaited).only("id")
+    )
 
 
 def race_winner(loser: Call) -> Call | None:
-    """The call with which another branch won the race that this one has lost."""
-    calls = Call.objects.filter(run_id=loser.run_id, lost=False)
-    for path in reversed(races_of(loser)) if loser.lost else ():
-        if won := list(calls.filter(branch__startswith=_stem(path)).defer("result")):
-            return max(list(filter(_waited, won)) or won, key=_rank)
+    """The call with which another branch won a race that this one, or its run as a child, has lost."""
+    for call in _with_parents(loser):
+        calls = Call.objects.filter(run_id=call.run_id, lost=False).defer("result")
+        for path in reversed(races_of(call)) if call.lost else ():
+            decided = {
+                f"{fork_path(race.branch, race.name, race.count)}." for race in calls.filter(kind="race")
+            }
+            won = list(calls.filter(branch__startswith=_stem(path)))
+            if _stem(path) in decided and won and all(is_rival(one.branch, path) for one in won):
+                return _last_of(won)
     return None
+
+
+def _last_of(calls: list[Call]) -> Call:
+    """The last wait to end. For a child whose own last wait was a person's answer, that answer."""
+    last = max(list(filter(_waited, calls)) or calls, key=_rank)
+    if inside := list(Call.objects.filter(run__parent_call_id=last.id, lost=False).defer("result")):
+        kind = WAIT_KINDS.get((inner := _last_of(inside)).kind)
+        return inner if kind and kind.asks_people else last
+    return last

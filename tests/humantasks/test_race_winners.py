@@ -10,7 +10,8 @@ from bide.testing import Started
 from humantasks import transitions, work
 from humantasks.models import Task
 from humantasks.transitions import BeingDecided, answer
-from recovery.models import Call
+from recovery.deadlines.firing import fire
+from recovery.models import Call, Deadline
 from recovery.runs.waits import expire_wait
 from tests.humantasks.helpers import YES, route, signed_in
 from tests.recovery.worker_flows import ask_both
@@ -149,3 +150,57 @@ def test_of_two_who_click_together_one_is_told_that_the_other_won(cluster, monke
         (lost,) = (end for end in ends if isinstance(end, bide.Gone))
         eventually(lambda run=run: run.status == "succeeded")
         assert (run.result, lost.extra["winner"]["by"]) == (f"{won.title} approved", won.title)
+
+
+@bide.flow
+def asked_below(title: str, depth: int) -> str:
+    return bide.child(asked_below, {"title": title, "depth": depth - 1}) if depth else ask(title)
+
+
+def at_depth(title, depth):
+    return lambda: bide.child(asked_below, {"title": title, "depth": depth - 1}) if depth else ask(title)
+
+
+def play_one_transition(flows):
+    """Fire the earliest deadline that is due. False if there is none."""
+    due = Deadline.objects.filter(due_at__lte=flows.now).order_by("due_at").first()
+    return bool(due) and (fire(due.kind, due.key, str(due.token)) or True)
+
+
+@pytest.mark.parametrize(("a", "b"), [(1, 1), (0, 1), (1, 0), (2, 2)])
+def test_an_answer_in_a_child_run_holds_back_its_rival_until_it_has_won(flows, a, b):
+    run = flows.start(as_flow(lambda: bide.race(at_depth("A", a), at_depth("B", b))))
+    say("B", "rejected")
+    while task("A").is_open:
+        with pytest.raises(BeingDecided):
+            say("A", by="bob")
+        assert play_one_transition(flows)
+    flows.settle()
+    assert run.result == "B rejected"
+    assert task("A").ending == "This task was cancelled: another task was rejected by ann first."
+
+
+def test_an_answer_in_a_child_run_is_refused_after_its_parents_timer(flows):
+    run = flows.start(as_flow(lambda: bide.race(at_depth("A", 1), nap(60))))
+    Call.objects.filter(kind="timer").update(due_at=F("due_at") - timedelta(minutes=2))
+    with pytest.raises(BeingDecided):
+        say("A")
+    flows.advance(60)
+    assert (run.result, task("A").lost_to["kind"]) == ("slept 60", "timer")
+
+
+def test_a_task_whose_branch_loses_after_its_answer_says_so(flows, api):
+    flows.start(as_flow(lambda: bide.race(lambda: ask("A") and nap(60)(), lambda: ask("B"))))
+    flows.reject(task("A"), by="ann")
+    flows.approve(task("B"), by="bob")
+    reader, lost = api("cy", groups=["finance"]), "then lost a race, because another task was approved by bob"
+    assert lost in reader.get(route(task("A"))).json()["ending"]
+    assert lost in signed_in(reader.user).get(f"/inbox/{task('A').id}/").text
+    assert "lost" not in reader.get(route(task("B"))).json()["ending"]
+
+
+def test_the_loser_keeps_their_comment(flows, api):
+    browser = signed_in(api("bob", groups=["finance"]).user)
+    flows.start(ask_both)
+    flows.approve(task("B"))
+    assert "a long reason" in browser.post(f"/inbox/{task('A').id}/", YES | {"comment": "a long reason"}).text
