@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from recovery.deadlines.queues import workers
 from recovery.encryption import EncryptedField, WrongKey, decrypt, encrypt, rotated
 from recovery.models import Call, KeyCheck
 from recovery.models.runs import FINISHED, WRITTEN
@@ -28,6 +29,11 @@ def missing_key() -> str:
                 "SECRET_KEY and BIDE_ENCRYPTION_KEYS, and add the earlier key to BIDE_ENCRYPTION_KEYS. If it "
                 "is lost for good, run `bide reencrypt --forget-lost-keys`."
             )
+    if tokens and not any(map(_is_readable, tokens)) and workers():  # they may store a secret at any moment
+        return (
+            "Workers are running that share no key with this process. Check SECRET_KEY and "
+            "BIDE_ENCRYPTION_KEYS. To change a key, keep the earlier one in BIDE_ENCRYPTION_KEYS."
+        )
     return ""
 
 

@@ -140,10 +140,12 @@ def test_a_key_may_change_only_while_no_stored_secret_needs_it(flows, settings, 
     assert not missing_key()
 
 
-def test_a_worker_with_the_wrong_key_refuses_to_start(cluster):
+@pytest.mark.parametrize("secret_stored", [True, False])
+def test_a_worker_with_the_wrong_key_refuses_to_start(cluster, secret_stored):
     cluster.worker(worker_flows.__name__)
-    run = bide.start(worker_flows.called_back)
-    eventually(lambda: run.status == "waiting")
+    if secret_stored:
+        run = bide.start(worker_flows.called_back)
+        eventually(lambda: run.status == "waiting")
     wrong = cluster.spawn("worker", "celery", "-A", "config", "worker", SECRET_KEY="another" * 8)
     eventually(lambda: not wrong.running)
     assert "Check SECRET_KEY" in wrong.log.read_text()
