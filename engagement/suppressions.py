@@ -10,6 +10,7 @@ from engagement.addresses import hash_address, mask_address, parse_address
 from engagement.audit import audit
 from engagement.models import Message, Reason, Suppression
 from recovery.access import User
+from recovery.addresses import unquoted
 from recovery.errors import NotFound
 from recovery.legacy_addresses import look_alike
 from recovery.transactions import transition
@@ -71,6 +72,8 @@ def stopping(message: Message) -> QuerySet[Suppression]:
 
 def _covers(address_hash: str, address: str, reasons: list[str]) -> Q:
     covers = Q(address_hash=address_hash, reason__in=reasons)
+    if (bare := unquoted(address)) != address:
+        covers |= _covers(hash_address(bare), bare, reasons)
     if other := look_alike(address):
         inherited = Q(look_alike_reason__in=reasons) | Q(look_alike_reason=None, reason__in=reasons)
         covers |= Q(inherited, address_hash=hash_address(other))

@@ -19,6 +19,7 @@ _SEVERAL = "it holds several addresses: give one, or put a name that has an addr
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _FOLD = re.compile(r"\r?\n(?=[ \t])")
 _QUOTED = r'(?<!\\)"(?:\\.|[^"\\])*"'
+_NEEDLESSLY_QUOTED = re.compile(r'\A"([\w!#$%&\'*+/=?^`{|}~-]+(?:\.[\w!#$%&\'*+/=?^`{|}~-]+)*)"(?=@)')
 _COMMENT = r"(?<!\\)\((?:\\.|[^()\\]|\((?:\\.|[^()\\])*\))*\)"
 _ENCODED_WORD = r"=\?[^?\s]+\?[bBqQ]\?[^?]*\?="
 _OPAQUE = re.compile(f"(?P<quoted>{_QUOTED})|{_COMMENT}|(?P<word>{_ENCODED_WORD})")
@@ -42,9 +43,14 @@ def parse_address(text: str, field: str = "address") -> str:
 def normal_address(text: str | None) -> str:
     """The form in which two addresses are compared. Empty if the text is not an address."""
     try:
-        return parse_address(text or "").lower()
+        return unquoted(parse_address(text or "")).lower()
     except Invalid:
         return ""
+
+
+def unquoted(address: str) -> str:
+    """`"ann"@example.com` is the same mailbox as `ann@example.com`."""
+    return _NEEDLESSLY_QUOTED.sub(r"\1", address)
 
 
 def split_mailbox(text: str, field: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Sending: claim a message, make the attempt outside any transaction, and settle it."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -41,6 +42,7 @@ TURN_SECONDS = 1.0
 class Attempt:
     message: Message
     claim: Claim
+    checked: bool = True  # for reasons not to send it
 
 
 @deadline("outbox.send", Queue.IO)
@@ -89,22 +91,39 @@ def _claim_next(line: Line) -> Attempt | None:
     return attempt
 
 
-def _claim(message: Message) -> Attempt | None:
-    """Unless there is now a reason not to send it."""
+def _instead_of_sending(message: Message) -> Callable[[], object] | None:
+    """What to do with a message, if there is now a reason not to send it."""
     earlier = message.follows
     if earlier and earlier.state in UNSENT:
-        schedule(message, max(earlier.due_at, timezone.now()) + timedelta(seconds=1))
-    elif message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
-        end(message, State.CANCELLED, "The message that it follows was not sent, or is no longer kept.")
-    elif message.channel == "email" and (found := suppressions.stopping(message).first()):
-        why = Reason(found.reason)
-        end(message, State.SUPPRESSED, f"The address is suppressed: {why.label.lower()}.", why)
-    else:
-        message.state = State.SENDING
-        claim = CLAIMS.take(message, core().lease)
-        save(message)
-        return Attempt(message, claim)
+        return partial(schedule, message, max(earlier.due_at, timezone.now()) + timedelta(seconds=1))
+    if message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
+        why = "The message that it follows was not sent, or is no longer kept."
+        return partial(end, message, State.CANCELLED, why)
+    if message.channel == "email" and (found := suppressions.stopping(message).first()):
+        reason = Reason(found.reason)
+        why = f"The address is suppressed: {reason.label.lower()}."
+        return partial(end, message, State.SUPPRESSED, why, reason)
     return None
+
+
+def _claim(message: Message) -> Attempt | None:
+    if instead := _instead_of_sending(message):
+        instead()
+        return None
+    message.state = State.SENDING
+    claim = CLAIMS.take(message, core().lease)
+    save(message)
+    return Attempt(message, claim)
+
+
+@transition
+def _give_back(attempt: Attempt) -> Attempt | None:
+    """Undo the claim on a message that must not be sent, and go on with the line, which it now heads."""
+    if message := CLAIMS.settle(attempt.claim):
+        message.state, message.attempts = State.SCHEDULED, message.attempts - 1
+        save(message)
+    lines.lock(attempt.message.server)
+    return _claim_next(Line.of(attempt.message.server))
 
 
 def schedule(message: Message, at: datetime) -> None:
@@ -119,6 +138,9 @@ def _take_turn(attempt: Attempt | None) -> None:
     try:
         while attempt:
             with CLAIMS.renewed(attempt.claim):
+                if not attempt.checked and persistently(partial(_instead_of_sending, attempt.message)):
+                    attempt = persistently(partial(_give_back, attempt))
+                    continue
                 result = _send(attempt.message)
                 go_on = time.monotonic() < over_at and not draining()
                 attempt = persistently(partial(_finish, attempt, result, go_on))
@@ -148,7 +170,7 @@ def _finish(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
             if has_room:
                 with suppress(DatabaseError):  # only for speed, and the claim just taken must be used
                     arm(LINE, message.server)
-            return Attempt(message, claim)
+            return Attempt(message, claim, checked=False)
     return _settle(attempt, result, go_on)
 
 

@@ -59,6 +59,7 @@ BEGIN
 END $$;
 
 -- Saves that a message was sent, and claims the next in line. With no row, nothing has changed.
+-- It does not ask whether there is a reason not to send that one: the caller does.
 CREATE OR REPLACE FUNCTION @outbox_hand_over(
     p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
     p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
@@ -74,14 +75,11 @@ BEGIN
         RETURN;
     END IF;
     flying := @outbox_in_flight(line, p_id);
-    SELECT id, workspace_id, address_hash, follows_id INTO following FROM engagement_outbox
+    SELECT id, workspace_id, address_hash INTO following FROM engagement_outbox
     WHERE server = line AND state = 'scheduled' AND due_at <= p_now
       AND cardinality(array_positions(flying, address_hash::text)) < p_per_recipient
     ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND OR following.follows_id IS NOT NULL OR EXISTS (
-        SELECT FROM engagement_suppressions
-        WHERE address_hash = following.address_hash AND workspace_id = following.workspace_id
-    ) THEN
+    IF NOT FOUND THEN
         RETURN;
     END IF;
 

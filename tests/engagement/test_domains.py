@@ -6,7 +6,7 @@ import bide
 from config.mail import mail_settings
 from engagement.addresses import hash_address, mask_address
 from engagement.imports import import_suppressions, read
-from engagement.models import Reason, Suppression
+from engagement.models import Message, Reason, Suppression
 from engagement.outbox.queueing import queue
 from engagement.rules.firing import entries
 from engagement.suppressions import suppress
@@ -107,3 +107,13 @@ def test_a_rules_recipients_may_have_commas_in_their_names():
         f"Doe, Ann <{SHARP}>",
         "cy@example.com (Cy, Sales)",
     ]
+
+
+@pytest.mark.parametrize("address", [SHARP, '"ann"@strasse.example'])
+def test_a_suppression_holds_for_a_message_that_waited_behind_another(flows, smtp, address):
+    for to in ("bo@example.com", address, "cy@example.com"):
+        queue("email", to, "Hi")
+    stored_by_the_first_release(Reason.COMPLAINT)
+    flows.settle()
+    assert smtp.asked == ["bo@example.com", "cy@example.com"]
+    assert Message.objects.get(state="suppressed").attempts == 0
