@@ -67,7 +67,7 @@ def _check_masks(old: Plan, edits: Mapping[str, Any], target: str | None) -> Non
     check_not_moved("target", "the target", target, old.target)
     for name, value in edits.items():
         if name in old.arguments.secret:
-            check_secret(name, value)
+            check_secret(name, value, old.arguments.values[name])
         else:
             check_not_moved("arguments", name, value, old.arguments.values.get(name))
 

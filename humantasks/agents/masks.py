@@ -21,9 +21,9 @@ def masked_secret(arguments: Arguments) -> str | None:
     )
 
 
-def check_secret(name: str, value: Any) -> None:
+def check_secret(name: str, value: Any, before: Any = None) -> None:
     """Refuse an edited secret that is what is left of its mask."""
-    if _holds(value, _IN_A_SECRET) or (isinstance(value, str) and not value.strip()):
+    if _holds(value, _IN_A_SECRET) or _is_blank(value) or _was_emptied(value, before):
         raise Invalid(
             "arguments",
             f"the mask of {name} is damaged. Write {MASK} to keep that secret, or the whole of a new one",
@@ -34,6 +34,19 @@ def check_not_moved(field: str, name: str, value: Any, before: Any) -> None:
     """Refuse a mask in a place that held none."""
     if _holds([name, value], _ELSEWHERE) and not _holds(before, _ELSEWHERE):
         raise Invalid(field, f"a mask stands for a secret only in its own place. Type the value of {name}")
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def _was_emptied(value: Any, before: Any) -> bool:
+    """Whether some text inside it is blank now, and was not. The editor could not see what it held."""
+    if isinstance(value, dict) and isinstance(before, dict):
+        return any(_was_emptied(item, before.get(key)) for key, item in value.items())
+    if isinstance(value, list) and isinstance(before, list):
+        return any(map(_was_emptied, value, before))
+    return _is_blank(value) and bool(before) and not _is_blank(before)
 
 
 def _holds(value: Any, mask: re.Pattern[str]) -> bool:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 import bide
 from humantasks.agents.models import Proposal
@@ -67,3 +67,17 @@ def test_an_argument_that_the_edit_makes_secret_takes_no_mask(flows, ann):
     flows.start(as_flow(lambda: log_in()))
     made = ann.get(f"/proposals/{Proposal.objects.get().id}").json()
     assert "the mask of password" in edit(ann, made, arguments={"password": MASK}).text
+
+
+class Connection(BaseModel):
+    host: str
+    password: SecretStr
+
+
+def test_a_secret_inside_an_argument_cannot_be_emptied(flows, ann):
+    @bide.tool(approvers="group:finance")
+    def connect(to: Connection) -> None: ...
+
+    flows.start(as_flow(lambda: connect(Connection(host="bank", password="hush"))))
+    made = ann.get(f"/proposals/{Proposal.objects.get().id}").json()
+    assert "the mask of to" in edit(ann, made, arguments={"to": {"host": "b", "password": ""}}).text
