@@ -58,6 +58,9 @@ def decide(request: HttpRequest) -> None:
     """Answer each posted `task`, and leave a message for each that refuses."""
     ids = _ids(request.POST.getlist("task"))
     outcome, comment = request.POST.get("outcome", ""), request.POST.get("comment", "").strip()
+    if "cancel" in request.POST:
+        request.session[_UNDECIDED] = {"ids": list(map(str, ids)), "comment": comment}
+        return
     done, undecided = 0, []
     for task in _find(request, ids):
         try:

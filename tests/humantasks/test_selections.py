@@ -41,6 +41,9 @@ def test_ticks_stay_with_their_tasks_when_the_list_shifts(flows, asking, chromiu
             expect(page.locator(".tasks a")).to_have_text([f"Pay {first}", f"Pay {second}"])
             if scripts:
                 check(page, "confirm-phone")
+                press(page, "Cancel")
+                assert ticked(page) == [f"Select Pay {first}", f"Select Pay {second}"]
+                press(page, "Approve selected")
             press(page, "Approve 2 tasks")
     assert approved() == ["Pay C", "Pay D", "Pay F", "Pay G"]
 
