@@ -1,8 +1,8 @@
 """A form in a browser. What was *typed* is kept as it was, in the shape of the values, until it is read."""
 
-import json
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -13,11 +13,14 @@ from django.utils import timezone
 from humantasks.forms.layout import Part, as_text
 from humantasks.forms.numbers import read_number
 from humantasks.forms.secrets import is_secret
+from recovery.values import parse_json
 from recovery.values.secrets import MASK
 
 ROOT = "values"
 MOST_ENTRIES = 200
 _BLANK = object()
+_TWICE = "This time happens twice, as the clocks go back."
+_HAS_OFFSET = re.compile(r"T.*[+-]\d\d:\d\d$")
 
 
 def posted(part: Part, data: QueryDict, path: str = ROOT, *, tidy: bool = False) -> Any:
@@ -28,6 +31,8 @@ def posted(part: Part, data: QueryDict, path: str = ROOT, *, tidy: bool = False)
         return data.getlist(path)
     if part.control == "checkbox":
         return path in data
+    if part.control == "password":
+        return str(data.get(path, ""))
     if part.item is None:
         return str(data.get(path, "")).replace("\r\n", "\n").strip()
     paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
@@ -81,7 +86,7 @@ def _scalar(part: Part, typed: Any) -> Any:
             return local_time(typed).isoformat()
         case "json":
             try:
-                return json.loads(typed)
+                return parse_json(typed)
             except (ValueError, RecursionError):
                 if typed.startswith(("{", "[")):
                     raise ValueError("This is not valid JSON.") from None
@@ -89,12 +94,21 @@ def _scalar(part: Part, typed: Any) -> Any:
 
 
 def local_time(typed: str) -> datetime:
-    """In the reader's time zone."""
+    """In the reader's time zone, unless it has an offset. Raises ValueError with what to tell the person."""
     try:
         moment = datetime.fromisoformat(typed)
     except ValueError:
         raise ValueError("Enter a date and a time.") from None
-    return moment if timezone.is_aware(moment) else timezone.make_aware(moment)
+    if timezone.is_aware(moment):
+        return moment
+    first, second = (timezone.make_aware(moment.replace(fold=fold)) for fold in (0, 1))
+    if first.timestamp() > second.timestamp():
+        raise ValueError("This time does not exist, as the clocks go forward. Enter another.")
+    if first.timestamp() < second.timestamp():
+        raise ValueError(
+            f"{_TWICE} Type {first.isoformat()} for the first, or {second.isoformat()} for the second."
+        )
+    return first
 
 
 @dataclass
@@ -123,6 +137,12 @@ def bound(part: Part, typed: Any, path: str = ROOT, label: str = "") -> Field:
     """`typed` may be a draft from the API, so it may have any shape."""
     if typed is None and not is_secret(part.node):  # a secret's default is only its mask
         typed = part.node.get("default")
+    if (
+        part.control == "datetime-local"
+        and typed != part.node.get("default")
+        and _HAS_OFFSET.search(str(typed))
+    ):
+        part = replace(part, control="text")  # a picker cannot hold an offset
     drawn = Field(part, path, label or part.label)
     if part.control == "group":
         given = typed if isinstance(typed, dict) else {}
@@ -148,6 +168,8 @@ def placed(form: Field, errors: Mapping[str, str]) -> list[Field]:
             path = path.rpartition(".")[0]
         target = fields.get(path, form)
         target.error = target.error or text
+        if text.startswith(_TWICE):
+            target.part = replace(target.part, control="text")
     return [one for one in fields.values() if one.error]
 
 

@@ -8,14 +8,15 @@ from typing import Any
 
 from pydantic import BaseModel, FutureDate, FutureDatetime, RootModel, TypeAdapter, ValidationError
 
+from humantasks.forms.amounts import with_money_as_text
 from humantasks.forms.checking import REQUIRED, checked_against, completed
+from humantasks.forms.choices import validated
 from humantasks.forms.schemas import find_model, is_model
 from humantasks.forms.secrets import with_secret_types
 from humantasks.models import Question
 from recovery.errors import Invalid, problems
 from recovery.values import JSON, Codec, Saved
-from recovery.values.differences import differences
-from recovery.values.parts import UNSET
+from recovery.values.differences import is_equivalent
 from recovery.values.secrets import holds_secret, revealed, with_secrets
 from recovery.values.sets import with_sorted_sets
 
@@ -37,15 +38,22 @@ def checked_values(question: Question, values: Any) -> Any:
     """The values as they are saved: JSON data, with defaults filled in and money as text, or `Filled`."""
     if not isinstance(values, dict | BaseModel | None):
         raise Invalid("values", "it must be an object of names and values")
+    model = find_model(question.form_model)
+    if isinstance(values, dict) and question.form:
+        root = json.loads(question.form)
+        values = with_money_as_text(values, [root], root)
     given = JSON.decode(JSON.encode(values or {}, "values"), "values")  # plain data, except for secrets
     text = JSON.encode(revealed(given), "values")
-    if model := find_model(question.form_model):
+    if model:
         try:
-            meant = values if isinstance(values, model) else model.model_validate_json(text)
+            meant = values if isinstance(values, model) else validated(model, text)
         except ValidationError as error:
             raise _refusal(error) from None
         data = _as_data(model, meant)
-        return _filled(model, meant, given) if data is None else data
+        if data is None:
+            return _filled(model, meant, given)
+        # A validator that gives the same again now may not at a later replay.
+        return _filled(model, meant, data) if _codec(model).runs_users_code else data
     if not question.form:
         return given
     schema, saved = json.loads(question.form), json.loads(checked_against(question.form, text))
@@ -62,7 +70,7 @@ def _as_data(model: type[BaseModel], meant: BaseModel) -> Any:
         if not holds_secret(meant):
             dumped = meant.model_dump(mode="json", round_trip=True, by_alias=True)
             back = model.model_validate_json(json.dumps(dumped), by_name=True)
-            if all(one.slight or one.path[-1:] == (UNSET,) for one in differences(meant, back)):
+            if is_equivalent(meant, back):
                 return dumped
     return None
 
@@ -105,7 +113,7 @@ def _instance(model: type[BaseModel], saved: Saved) -> BaseModel:
 
 def _validated(form: Any, values: dict[str, Any]) -> Any:
     try:
-        return form.model_validate_json(json.dumps(values), by_name=True)
+        return validated(form, json.dumps(values), by_name=True)
     except ValidationError as error:
         if any(item["type"] not in _RULES for item in error.errors()):
             raise _refusal(error) from None

@@ -1,4 +1,3 @@
-import json
 from typing import Any
 
 from django import forms
@@ -11,6 +10,7 @@ from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, ou
 from recovery.errors import Invalid
 from recovery.models import RecoveryAction
 from recovery.models.actions import ActionState
+from recovery.values import parse_json
 
 
 class ResolveForm(forms.Form):
@@ -37,7 +37,7 @@ def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any])
 
     typed = data.get("result") or "null"
     try:
-        parsed = json.loads(typed)
+        parsed = parse_json(typed)
     except (ValueError, RecursionError):
         parsed = typed
     try:

@@ -16,7 +16,7 @@ from recovery.durations import span
 from recovery.errors import Invalid
 from recovery.models import FlowControl, Run, Schedule, Slot
 from recovery.runs.definitions import startable
-from recovery.values import shown_text
+from recovery.values import parse_json, shown_text
 
 _DEFINITION = ["flow", "input", "cron", "every", "time_zone", "overlap", "catch_up"]
 _DECLARED = ["workspace", "name", "declared_in", "flow", "arguments", "when", "overlap", "catch_up"]
@@ -73,6 +73,11 @@ def _given_input(schedule: Schedule) -> dict[str, Any]:
     }
 
 
+class _ExactNumbers(json.JSONDecoder):
+    def decode(self, s: str, *_: Any, **__: Any) -> Any:
+        return parse_json(s)
+
+
 class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -81,7 +86,7 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         text = UnfoldAdminTextInputWidget
         self.fields["flow"] = _flow_field()
         self.fields["input"] = forms.JSONField(
-            required=False, widget=text, help_text="Its arguments, as JSON."
+            required=False, widget=text, help_text="Its arguments, as JSON.", decoder=_ExactNumbers
         )
         self.fields["every"] = forms.CharField(
             required=False, widget=text, help_text="Or an interval: 10 min."

@@ -1,4 +1,3 @@
-import json
 from datetime import timedelta
 from typing import Any
 
@@ -34,6 +33,7 @@ from recovery.runs import explaining
 from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.starting import RunHandle, start_run
 from recovery.templatetags.bide_admin import cell
+from recovery.values import parse_json
 
 _LONGEST_KEY = 24
 
@@ -53,7 +53,7 @@ class StartForm(forms.Form):
     def clean_input(self) -> Any:
         """Not Django's JSONField, which answers 500 to deep nesting, a huge number or a lone surrogate."""
         try:
-            return json.loads(self.cleaned_data["input"] or "{}")
+            return parse_json(self.cleaned_data["input"] or "{}")
         except RecursionError:
             raise forms.ValidationError("It is nested too deeply.") from None
         except ValueError as error:

@@ -1,6 +1,5 @@
 """What every route shares: authentication, errors as RFC 9457 problems, and paging."""
 
-import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
@@ -27,7 +26,7 @@ from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.runs.tracing import TracingSettings
 from recovery.throttling import count_request
-from recovery.values import MAX_DEPTH, checked_text
+from recovery.values import MAX_DEPTH, checked_text, parse_json
 
 log = structlog.get_logger(__name__)
 
@@ -107,7 +106,7 @@ class _Session(SessionAuth):
 class _Parser(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
         try:
-            return json.loads(request.body)
+            return parse_json(request.body)
         except RecursionError:
             raise Invalid("body", f"it is nested more than {MAX_DEPTH} levels deep") from None
         except ValueError as error:

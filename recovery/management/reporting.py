@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from recovery.errors import BideError, Invalid, problems
 from recovery.management.base import BideCommand, explaining_the_database
 from recovery.models import Workspace
-from recovery.values import checked_text
+from recovery.values import checked_text, parse_json
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -74,7 +74,7 @@ def read_json(given: str | None, field: str) -> Any:
     if given is None:
         return None
     try:
-        return json.loads(sys.stdin.buffer.read() if given == "-" else given)
+        return parse_json(sys.stdin.buffer.read() if given == "-" else given)
     except RecursionError:
         raise Invalid(field, "it is nested too deeply") from None
     except ValueError as error:

@@ -10,7 +10,7 @@ from django.template.defaultfilters import filesizeformat
 
 from recovery.access import Caller
 from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import TONES, Facts, Section, Summary, Table, badge, link, page_url, value
+from recovery.admin.pages import TONES, Facts, Section, Summary, Table, badge, link, outline, page_url
 from recovery.admin.restoration import UnrestoredAdmin
 from recovery.errors import BideError
 from recovery.ids import new_id
@@ -153,7 +153,7 @@ class PublicationAdmin(StateAdmin):
         if not self.may(request, row):
             return []
         found = Evidence.objects.filter(subject=str(row.id)).order_by("id")[:200]
-        rows = [[item.at, item.kind.replace("_", " "), value(item.data)] for item in found]
+        rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in found]
         return [Table("Evidence", ["When", "What", "Details"], rows, "No callback or late receipt.")]
 
 

@@ -7,6 +7,7 @@ corrections follows it. So read saved text with `Codec.decode` or `shown`, never
 from recovery.values.codec import JSON, Codec
 from recovery.values.digests import canonical, digest
 from recovery.values.limits import MAX_BYTES, MAX_DEPTH, MAX_NAME, check_depth, checked_text
+from recovery.values.numbers import parse_json
 from recovery.values.saved import Saved, same_saved, shown, shown_text
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "check_depth",
     "checked_text",
     "digest",
+    "parse_json",
     "same_saved",
     "shown",
     "shown_text",

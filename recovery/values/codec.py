@@ -14,8 +14,10 @@ from recovery.errors import Invalid, TooLarge, message
 from recovery.values.corrections import Writer, corrected
 from recovery.values.differences import Difference, differences, same
 from recovery.values.digests import unwritable
+from recovery.values.dropped import dropped_keys
 from recovery.values.leaves import Unkeepable
 from recovery.values.limits import MAX_BYTES, MAX_CORRECTIONS, MAX_DEPTH, check_depth
+from recovery.values.numbers import with_plain_floats
 from recovery.values.parts import is_plain
 from recovery.values.plain import as_json, written
 from recovery.values.records import is_invalid, with_converted_fields
@@ -42,6 +44,7 @@ class Codec:
     def __init__(self, annotation: Any = Any, *, final: bool = False) -> None:
         self._schema, self._final = Schema(annotation), final
         self._untyped = annotation is Any
+        self.runs_users_code = self._schema.runs_users_code
 
     def encode(self, value: Any, field: str) -> str:
         """Raises `Invalid` for a value that would come back as something else."""
@@ -59,12 +62,13 @@ class Codec:
         return made.saved
 
     def prepare_whole(self, value: Any, field: str) -> Saved:
-        """As `prepare`, for a value that has passed its validators. Reading it will not ask them again."""
+        """As `prepare`, for a value that has passed its validators. They cannot refuse it when it is read."""
         saved, writer = self.prepare(value, field), Writer(self._schema.classes)
         try:
-            notes = {"value": writer.whole(value), "fits": self._schema.fits(value), "checked": True}
+            whole = ["like", writer.whole(value)] if self.runs_users_code else writer.whole(value)
         except Unkeepable:
             return saved
+        notes = {"value": whole, "fits": self._schema.fits(value), "checked": True}
         return Saved(saved.plain, _compact(notes), writer.confidential)
 
     def encode_result(self, value: Any) -> tuple[str, list[str]]:
@@ -94,14 +98,16 @@ class Codec:
 
     def _corrected(self, saved: Saved, field: str) -> Any:
         notes = json.loads(saved.corrections)
-        back, error = (None, None) if notes.get("checked") else self._read(saved.plain)
+        back, error = self._read(saved.plain)
         # The plain JSON may fail where it failed when it was written. Anywhere else, the code has changed.
-        if error and not all(place in notes.get("unread", ()) for place in _places(error)):
+        if error and not notes.get("checked") and not set(_places(error)) <= set(notes.get("unread", ())):
             raise error
-        if "value" not in notes:
+        if not (corrections := [notes[name] for name in ("value", "pin") if name in notes]):
             return json.loads(saved.plain)
+        value = back
         try:
-            value = corrected(back, notes["value"], self._schema.classes)
+            for correction in corrections:
+                value = corrected(value, correction, self._schema.classes)
         except (ValueError, LookupError, TypeError) as cause:
             raise Invalid(field, message(cause)) from None
         if notes.get("fits") and not self._schema.fits(value):
@@ -127,20 +133,23 @@ class Codec:
 
     def _written(self, value: Any, field: str) -> _Written:
         losses: list[str] = []
-        value = self._schema.converted(value, losses)
+        given, value = value, self._schema.converted(value, losses)
         changes = [Difference((), cause) for cause in dict.fromkeys(losses)]
-        simple = is_plain(value)
+        if names := self._schema.field_names:
+            changes += islice(dropped_keys(given, value, names), 20)
+        if not (simple := is_plain(value)):
+            value = with_plain_floats(value)
         data = (as_json if simple else written)(value, self._schema.adapter)
         _check_size(data, field)
         plain = data.decode()
         back, error = self._read(plain)
         if error is None:
             if simple and (self._untyped or (is_plain(back) and as_json(back) == as_json(value))):
-                return _Written(Saved(plain), changes)
+                return _Written(self._pinned(Saved(plain), back), changes)
             if self._schema.may_hold_sets and with_sorted_sets(back) is not back:
                 plain += SORTED
             if same(value, back) or same(value := with_converted_fields(value, back), back):
-                return _Written(Saved(plain), changes)
+                return _Written(self._pinned(Saved(plain), back), changes)
         elif isinstance(error, ValidationError) and error.errors()[0]["type"] == "json_invalid":
             raise error
         fault = None
@@ -148,6 +157,20 @@ class Codec:
             fault = _invalid(error, field)
         saved, lost = self._with_corrections(value, plain, back, error, field)
         return _Written(saved, [*changes, *lost], fault)
+
+    def _pinned(self, saved: Saved, value: Any) -> Saved:
+        """With the value that it reads as now, if the user's code could make something else of it later."""
+        if not self.runs_users_code:
+            return saved
+        writer = Writer(self._schema.classes)
+        try:
+            notes = {"fits": self._schema.fits(value), "pin": writer.pin(value)}
+        except Unkeepable:
+            return saved
+        text = _compact(json.loads(saved.corrections or "{}") | notes)
+        if len(text) > MAX_CORRECTIONS:
+            return saved
+        return Saved(saved.plain, text, saved.confidential or writer.confidential)
 
     def _with_corrections(
         self, value: Any, plain: str, back: Any, error: Exception | None, field: str
@@ -169,7 +192,7 @@ class Codec:
             restored = self.restore(saved, field)
         advice = f" ({writer.causes[0]})" if writer.causes else ""
         found = islice(differences(value, restored), 20)
-        return saved, [
+        return self._pinned(saved, restored) if error is None else saved, [
             one if one.slight or advice[2:-1] == one.cause else Difference(one.path, one.cause + advice)
             for one in found
         ]

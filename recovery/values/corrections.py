@@ -3,6 +3,7 @@
 A correction is JSON data. A scalar stands for itself, and anything else is one of:
 
     ["edit", [[key, correction], ...]]          change these parts of what was read
+    ["like", correction]                        what was read if it is equivalent to this, or else this
     ["zone", name]                              put the time that was read in this zone
     ["parts", class, [[key, correction], ...]]  a container, a model, a dataclass or a secret
     ["exact", class, form]                      one of `leaves.FORMS`
@@ -23,7 +24,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AliasChoices, BaseModel, TypeAdapter
 
 from recovery.values.classes import Classes
-from recovery.values.differences import ordered_parts, same
+from recovery.values.differences import is_equivalent, ordered_parts, same
 from recovery.values.leaves import FORMS, Unkeepable, exact_form
 from recovery.values.parts import SCALARS, SECRETS, UNSET, Key, Parts, assembled, is_record, parts
 from recovery.values.sets import kind
@@ -62,6 +63,22 @@ class Writer:
         self._within.remove(id(value))
         # By name, so that the same dict in another order gets the same corrections.
         return ["edit", sorted(edits, key=lambda edit: str(edit[0]))]
+
+    def pin(self, value: Any) -> Any:
+        """A correction that undoes whatever a later reading changes, in every part that can be written."""
+        try:
+            return ["like", self.whole(value)]
+        except Unkeepable:
+            if not (held := parts(value)) or isinstance(value, (set, frozenset, *SECRETS)):
+                raise
+        self._enter(value)
+        edits = []
+        for key, item in held.items():
+            with suppress(Unkeepable):
+                edits.append([key, self.pin(item)])
+                self.confidential |= _is_hidden(value, key)
+        self._within.remove(id(value))
+        return ["edit", edits]
 
     def _enter(self, value: Any) -> None:
         if id(value) in self._within:
@@ -130,6 +147,10 @@ def corrected(back: Any, correction: Any, classes: Classes) -> Any:
                 elif isinstance(back, list | tuple | deque):
                     raise ValueError("it has fewer items than were saved")
             return assembled(type(back), held)
+        case ["like", whole]:
+            # What was read also has what a class makes for itself, such as a client or a subclass of str.
+            saved = corrected(None, _with_renamed_classes(whole, back, classes), classes)
+            return back if is_equivalent(back, saved) else saved
         case ["zone", name]:
             aware = isinstance(back, datetime) and back.tzinfo
             local = back.astimezone(ZoneInfo(name)) if aware else None
@@ -149,6 +170,27 @@ def corrected(back: Any, correction: Any, classes: Classes) -> Any:
         case [unknown, *_]:
             raise ValueError(f"a later release saved it, with a correction of the kind {unknown!r}")
     return correction
+
+
+def _with_renamed_classes(whole: Any, back: Any, classes: Classes) -> Any:
+    """A class that is gone gives way to the one that is read in its place, if that has all its fields."""
+    if back is None or not isinstance(whole, list) or whole[0] not in ("parts", "member", "json"):
+        return whole
+    form, name, content = whole
+    fits = True
+    if form == "parts":
+        held = parts(back) or {}
+        fits = all(_renamed(type(back), key) in held or key == UNSET for key, _ in content)
+        content = [
+            [key, _with_renamed_classes(item, held.get(_renamed(type(back), key)), classes)]
+            for key, item in content
+        ]
+    try:
+        classes.find(name)
+    except ValueError:
+        with suppress(Unkeepable):
+            name = classes.name(type(back)) if fits else name
+    return [form, name, content]
 
 
 def _renamed(cls: type, name: Key) -> Key:

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from recovery.values.leaves import Unkeepable, exact_form, has_foreign_zone
-from recovery.values.parts import SCALARS, SECRETS, SETTING, Key, Parts, is_record, parts
+from recovery.values.parts import SCALARS, SECRETS, SETTING, UNSET, Key, Parts, is_record, parts
 from recovery.values.sets import in_order, kind
 
 
@@ -32,6 +32,11 @@ def same(value: Any, back: Any) -> bool:
     if type(value) in (str, int):
         return type(back) is type(value) and bool(value == back)
     return next(differences(value, back), None) is None
+
+
+def is_equivalent(value: Any, back: Any) -> bool:
+    """Whether they differ only slightly, or in which of a model's fields count as set."""
+    return all(one.slight or one.path[-1:] == (UNSET,) for one in differences(value, back))
 
 
 def differences(value: Any, back: Any) -> Iterator[Difference]:

@@ -19,12 +19,20 @@ def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:
     plain[name] = local.isoformat()
     if zone == "UTC" and not saved.corrections:
         return json.dumps(plain)
-    notes = json.loads(saved.corrections or '{"value": ["edit", []]}')
+    notes = {"value": ["edit", []]} | json.loads(saved.corrections or "{}")
+    if "pin" in notes:
+        notes["pin"] = _pin_without(notes["pin"], name)
     *head, items = notes["value"]
     earlier = dict(items).get(name)
     correction = ["zone", zone] if head == ["edit"] else _like(earlier, local)
     notes["value"] = [*head, list((dict(items) | {name: correction}).items())]
     return Saved(json.dumps(plain), json.dumps(notes), saved.confidential).text
+
+
+def _pin_without(pin: Any, name: str) -> Any:
+    """The pin of every other argument."""
+    pins = pin[1] if pin[0] == "edit" else [[key, ["like", whole]] for key, whole in pin[1][2]]
+    return ["edit", [one for one in pins if one[0] != name]]
 
 
 def _like(earlier: Any, moment: datetime) -> Any:

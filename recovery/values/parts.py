@@ -1,6 +1,5 @@
 """Taking a value apart and putting it together, without running its class's validators or serializers."""
 
-import copy
 import dataclasses
 import functools
 from collections import OrderedDict, defaultdict, deque
@@ -108,7 +107,7 @@ def _model(cls: type[BaseModel], given: Any) -> BaseModel:
     extra = given.get(EXTRA, {}) if cls.model_config.get("extra") == "allow" else None
     private = {name: given[name] for name in cls.__private_attributes__ if name in given}
     if len(private) < len(cls.__private_attributes__):
-        private = (cls.model_construct(**copy.copy(fields)).__pydantic_private__ or {}) | private
+        private = (cls.model_construct(**copied(fields)).__pydantic_private__ or {}) | private
     made = cls.__new__(cls)
     state: dict[str, Any] = {
         "__dict__": fields,

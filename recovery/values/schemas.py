@@ -1,6 +1,7 @@
 """What an annotation says about its values, taken from pydantic's core schema."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -45,6 +46,10 @@ class Schema:
             for node in nodes
         )
         self._has_iterators = any(node["type"] == "generator" for node in nodes)
+        self.runs_users_code = any(map(_runs_users_code, nodes))
+        self.field_names: dict[str, set[str]] = {}
+        for name, field in (pair for node in nodes for pair in _fields(node)):
+            self.field_names.setdefault(name, set()).update(_alias_keys(field))
 
     @functools.cached_property
     def _conversion(self) -> Any:
@@ -79,7 +84,10 @@ class Schema:
     def fits(self, value: Any) -> bool:
         """Whether the value has the annotated types. No validator runs."""
         try:
-            self.adapter.dump_python((value,), warnings="error")
+            try:
+                self.adapter.dump_python((value,), warnings="error")
+            except TypeError:  # a record that is a key became a dict, which cannot be one
+                self.adapter.dump_json((value,), warnings="error")
         except PydanticSerializationError:
             return False
         return True
@@ -122,6 +130,46 @@ class Schema:
                 _RETRYING.reset(token)
 
         return _around(union, choose)
+
+
+def choices_of(annotation: Any) -> list[Any]:
+    """The values of every enum and `Literal` in the annotation."""
+    nodes = list(_nodes(adapter_for(annotation).core_schema))
+    members = [member.value for node in nodes for member in node.get("members", ())]
+    return members + [choice for node in nodes for choice in node.get("expected", ())]
+
+
+def _runs_users_code(node: Node) -> bool:
+    """Whether reading it calls something that may answer differently another time."""
+    function = node.get("function")
+    function = function["function"] if isinstance(function, dict) else function
+    called = (function, node.get("default_factory"), node.get("discriminator"))
+    hooked = node.get("post_init") or node.get("custom_init")
+    return bool(hooked) or any(callable(one) and not _is_constant(one) for one in called)
+
+
+def _is_constant(function: Any) -> bool:
+    """Whether it is pydantic's own, one of the standard library's types, or a named tuple."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if isinstance(function, type) and (package in sys.stdlib_module_names or hasattr(function, "_fields")):
+        return True
+    return package in ("pydantic", "pydantic_core")
+
+
+def _fields(node: Node) -> list[tuple[str, Node]]:
+    if node["type"] == "dataclass-args":
+        return [(field["name"], field) for field in node["fields"]]
+    return list(node["fields"].items()) if node["type"] in ("model-fields", "typed-dict") else []
+
+
+def _alias_keys(field: Node) -> list[str]:
+    """An alias is a key, a path, or a list of paths."""
+    alias = field.get("validation_alias") or []
+    if isinstance(alias, str):
+        return [alias]
+    return [path[0] for path in (alias if alias and isinstance(alias[0], list) else [alias]) if path]
 
 
 def _takes_as_it_is(member: SchemaValidator, value: Any) -> bool:

@@ -1,7 +1,8 @@
 """A form's values reach the flow as they were meant, and its secrets reach nobody else."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import Enum
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -106,3 +107,79 @@ def test_ordinary_values_are_stored_as_one_line_of_json(flows, asking):
     flows.approve(asking(form=Refund).task, values={"amount": "1.10"})
     assert '"values":{"amount":"1.10","reason":"none"}' in (text := Vote.objects.get().answer)
     assert "\n" not in text
+
+
+MONEY = {"type": "object", "properties": {"amount": {"type": "number", "format": "money"}}}
+
+
+@pytest.mark.parametrize("form", [Refund, MONEY])
+def test_money_sent_as_a_json_number_keeps_every_digit(flows, asking, api, form):
+    body = '{"outcome": "approved", "values": {"amount": 12345678901234567.89}}'
+    assert (
+        api("ann", groups=["finance"]).post(route(asking(form=form).task, "complete"), body).status_code
+        == 200
+    )
+    flows.settle()
+    assert dict(asking.answers[-1].values)["amount"] == Decimal("12345678901234567.89")
+
+
+class Rate(Enum):
+    REDUCED = Decimal("0.07")
+    FULL = Decimal("0.19")
+
+
+class Taxed(BaseModel):
+    rate: Rate
+    count: int = 1
+
+
+def test_a_choice_of_decimals_can_be_answered(flows, asking, api):
+    ann, task = api("ann", groups=["finance"]), asking(form=Taxed).task
+    for wrong in ({"rate": "0.2"}, {"rate": "0.19", "count": "many"}):
+        assert ann.post(route(task, "complete"), YES | {"values": wrong}).status_code == 422
+    assert ann.post(route(task, "complete"), YES | {"values": {"rate": "0.19"}}).status_code == 200
+    flows.settle()
+    assert asking.answers[-1].values.rate is Rate.FULL
+
+
+def test_a_password_keeps_its_spaces(flows, asking, api):
+    browser, task = signed_in(api("ann", groups=["finance"]).user), asking(form=Login).task
+    browser.post(f"/inbox/{task.id}/", YES | {"values.user": " svc ", "values.token": " a b "})
+    flows.settle()
+    values = asking.answers[-1].values
+    assert (values.user, values.token.get_secret_value()) == ("svc", " a b ")
+
+
+class Meeting(BaseModel):
+    at: datetime
+
+
+def test_a_time_that_the_clocks_skip_or_repeat_is_sent_back(flows, asking, api, settings):
+    settings.TIME_ZONE = "Europe/Paris"
+    browser, page = signed_in(api("ann", groups=["finance"]).user), f"/inbox/{asking(form=Meeting).task.id}/"
+    assert "does not exist" in browser.post(page, YES | {"values.at": "2031-03-30T02:30"}).text
+    twice = browser.post(page, YES | {"values.at": "2031-10-26T02:30"}).text
+    assert "2031-10-26T02:30:00+01:00 for the second" in twice
+    browser.post(page, YES | {"values.at": "2031-10-26T02:30:00+01:00"})
+    flows.settle()
+    assert asking.answers[-1].values.at == datetime(2031, 10, 26, 1, 30, tzinfo=UTC)
+
+
+class Stop(BaseModel):
+    day: FutureDate
+
+
+class Trip(BaseModel):
+    stops: list[Stop]
+
+
+def test_a_rule_that_has_stopped_holding_inside_a_list_does_not_block(flows):
+    def body():
+        answer = bide.ask("Go?", "ann@example.com", form=Trip)
+        bide.sleep("30d")
+        return str(answer.values.stops[0].day)
+
+    run, day = flows.start(as_flow(body)), date.fromordinal(flows.now.toordinal() + 2)
+    flows.approve(run.task, values={"stops": [{"day": day}]})
+    flows.advance("30d")
+    assert run.result == str(day)

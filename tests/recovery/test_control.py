@@ -308,7 +308,8 @@ def test_a_retry_reopens_what_a_broken_deploy_withdrew(flows):
 
     run = flows.start(as_flow(body))
     as_flow(lambda: 1 / 0)
-    flows.advance("2h")
+    with pytest.warns(match="After a deploy"):
+        flows.advance("2h")
     assert run.status == "failed"
     as_flow(body)
     retry_run(run.id)

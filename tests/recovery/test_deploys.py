@@ -101,7 +101,8 @@ def test_a_wait_that_a_deploy_removed_is_withdrawn_when_the_run_finishes(flows):
     run = flows.start(deploy(lambda: bide.gather(lambda: bide.sleep("1h"), approval)))
     task = run.task
     deploy(lambda: bide.gather(lambda: bide.sleep("1h")))
-    flows.advance("1h")
+    with pytest.warns(match="After a deploy"):
+        flows.advance("1h")
     task.refresh_from_db()
     assert (run.status, task.status) == ("succeeded", "cancelled")
 

@@ -21,7 +21,9 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--flows", action="append", help="your modules or files, comma-separated")
+        parser.add_argument(
+            "--flows", action="append", help="your modules, or files below this folder, comma-separated"
+        )
         parser.add_argument("--port", type=int, default=8000)
         parser.add_argument("--data", type=Path, default=DATA, help="where data and secrets are kept")
 

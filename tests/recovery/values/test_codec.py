@@ -16,6 +16,7 @@ import pytest
 import pytz
 from dateutil import tz
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, PrivateAttr, SecretStr, create_model
+from typing_extensions import TypedDict
 
 import bide
 from recovery.encryption import WrongKey
@@ -281,3 +282,34 @@ def test_a_renamed_secret_is_not_left_as_its_mask(shortest):
     text = Codec(before).encode(before(key=HUSH), "x")
     back = Codec(create_model("Account", token=(SecretStr, renamed))).decode(text, "x")
     assert back.token.get_secret_value() == HUSH
+
+
+class Address(TypedDict):
+    city: str
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "place"),
+    [
+        (Address, {"city": "Lyon", "zip": "69"}, "result.zip"),
+        (Payment, {"amount": 5, "currency": "EUR"}, "result.currency"),
+        (dict[str, list[Line]], {"a": [{"price": 1, "tax": 2}]}, "result.a.0.tax"),
+    ],
+)
+def test_a_key_that_the_annotation_drops_gives_a_warning(annotation, value, place):
+    _, warnings = Codec(annotation).encode_result(value)
+    assert warnings == [f"Saving changed {place}: its annotation has no place for this key."]
+
+
+def test_a_key_that_is_read_through_an_alias_or_converted_is_not_dropped():
+    model = create_model("Bill", cents=(int, Field(alias="amount")), by_day=(dict[date, int], ...))
+    assert Codec(model).encode_result({"amount": 5, "by_day": {"2031-01-02": 1}})[1] == []
+
+
+@dataclasses.dataclass(frozen=True)
+class Seat:
+    row: int
+
+
+def test_a_record_can_be_a_key():
+    assert through(dict[Seat, int], {Seat(1): 2}) == {Seat(1): 2}

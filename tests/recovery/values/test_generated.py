@@ -29,9 +29,9 @@ def test_a_value_comes_back_whole(first):
         assert HUSH not in text
         assert json.dumps(shown(text), allow_nan=False)
         if "\n" in text:
-            assert not reads_as(codec, shown_text(text), before) or HUSH in repr(before), (
-                "needless corrections"
-            )
+            assert (
+                codec.runs_users_code or not reads_as(codec, shown_text(text), before) or HUSH in repr(before)
+            ), "needless corrections"
 
 
 def reads_as(codec, text, wanted):

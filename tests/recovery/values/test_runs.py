@@ -176,3 +176,17 @@ def test_a_flow_that_has_done_its_work_does_not_fail_over_a_mistyped_field(flows
 
     with pytest.warns(match="does not fit its annotation"):
         assert flows.start(sloppy).status == "succeeded"
+
+
+def test_a_json_number_keeps_every_digit_as_a_decimal(flows, api):
+    got = []
+
+    @bide.flow(name="exact")
+    def exact(amount: Decimal, total: Total, rate: float, other) -> None:
+        got.extend([amount, total.amount, rate, other])
+
+    given = '{"amount": 12345678901234567.89, "total": {"amount": 1.10}, "rate": 0.50, "other": [2.50]}'
+    body = f'{{"flow": "exact", "input": {given}}}'
+    assert api("ann").post("/runs", body).status_code == 201
+    flows.settle()
+    assert portrait(got) == portrait([Decimal("12345678901234567.89"), Decimal("1.10"), 0.5, [2.5]])
