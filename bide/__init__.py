@@ -3,28 +3,44 @@
 Every name can be imported, and every decorator used, before Django is set up.
 """
 
-import ast
 import importlib
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bide._names import *  # noqa: F403
 
 
-def _homes() -> dict[str, str]:
-    """Read from the files of `_names` without running them, since most of what they import needs Django."""
-    return {
-        alias.name: str(statement.module)
-        for file in (Path(__file__).parent / "_names").glob("[!_]*.py")
-        for statement in ast.parse(file.read_text()).body
-        if isinstance(statement, ast.ImportFrom)
-        for alias in statement.names
-    }
-
-
-_HOME = _homes()
+# Each is imported at its first use. A module named `flows` needs Django's models, and exports only functions.
+_EXPORTS = {
+    "engagement.flows": "emit notify",
+    "humantasks.agents.decorator": "tool",
+    "humantasks.agents.flows": "run_agent",
+    "humantasks.agents.tools": "ToolRefused",
+    "humantasks.answers": "Answer",
+    "humantasks.flows": "ask callback",
+    "humantasks.hours": "BusinessHours",
+    "recovery.control.schedules.declarations": "schedule",
+    "recovery.errors": (
+        "BideError Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed StepFailed TimedOut"
+    ),
+    "recovery.flows": (
+        "cancel child compensate gather now patched race random receive signal sleep start "
+        "start_many start_over uuid"
+    ),
+    "recovery.runners.flows": "launch",
+    "recovery.runners.public": "GitRevision LaunchFailed LaunchResult Sandbox SandboxUnreachable",
+    "recovery.runs.context": "idempotency_key run_id",
+    "recovery.runs.decorators": "effect flow step",
+    "recovery.runs.limits": "Limit",
+    "recovery.runs.outside_reads": "FlowWarning",
+    "recovery.transfers.flows": "send_file",
+    "recovery.transfers.results": "FileDelivery",
+    "recovery.worker.celery_app": "install",
+    "sync.flows": "indexed search",
+    "sync.hits": "Hit",
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 
 def _set_up() -> None:

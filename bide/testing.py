@@ -21,10 +21,11 @@ from uuid import UUID
 import time_machine
 
 import bide
-from recovery.draining import INTERRUPTS, set_draining
-from recovery.durations import Duration, parse_duration
-from recovery.runs.context import INSIDE
-from recovery.runs.mistakes import FlowWarning, RunWarning
+from recovery.base.durations import Duration, parse_duration
+from recovery.base.redis_client import redis_state
+from recovery.base.shutdown import INTERRUPTS, set_draining
+from recovery.runs.context import CURRENT_CALL
+from recovery.runs.outside_reads import FlowWarning, RunWarning
 
 if TYPE_CHECKING:
     from humantasks.models import Task
@@ -53,7 +54,7 @@ class Started:
     @property
     def reason(self) -> str:
         """Why it is waiting, blocked or failed."""
-        from recovery.runs.explaining import reason
+        from recovery.runs.status import reason
 
         return reason(self.row)
 
@@ -61,7 +62,7 @@ class Started:
     def result(self) -> Any:
         """Raises `RunFailed` if it failed or was cancelled."""
         from recovery.models.runs import FINISHED
-        from recovery.runs.starting import RunHandle
+        from recovery.runs.handle import RunHandle
 
         if self.status not in FINISHED:
             raise AssertionError(f"The run has no result: it is {self.status}. {self.reason}")
@@ -70,7 +71,7 @@ class Started:
     @property
     def warnings(self) -> list[RunWarning]:
         """Each has a `kind`, a `message`, and the `file` and `line` that caused it."""
-        from recovery.runs.run_warnings import warnings_of
+        from recovery.runs.warning_store import warnings_of
 
         return warnings_of(self.row)
 
@@ -101,15 +102,14 @@ def _is_the_tests_own(error: BaseException) -> bool:
     standard = (
         Exception | SystemExit | KeyboardInterrupt | GeneratorExit | CancelledError | BaseExceptionGroup
     )
-    return INSIDE.get() is None and not isinstance(error, standard)
+    return CURRENT_CALL.get() is None and not isinstance(error, standard)
 
 
 class Harness:
     """Every method that changes something also runs whatever that makes due."""
 
     def __enter__(self) -> Self:
-        from recovery.deadlines import broker
-        from recovery.runs.run_warnings import run_warned
+        from recovery.runs.warning_store import run_warned
 
         self._warnings: list[RunWarning] = []
         with ExitStack() as stack:
@@ -120,8 +120,8 @@ class Harness:
             if threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, _interrupt))
                 stack.callback(set_draining, False)
-            stack.callback(setattr, broker.state, "muted", broker.state.muted)
-            broker.state.muted = True
+            stack.callback(setattr, redis_state, "muted", redis_state.muted)
+            redis_state.muted = True
             self._clock = stack.enter_context(time_machine.travel(datetime.now(UTC)))
             self._leave = stack.pop_all()
         return self
@@ -165,7 +165,7 @@ class Harness:
         self, task: "Task", by: str, outcome: str, values: Any, comment: str, extra: dict[str, Any]
     ) -> None:
         from humantasks.kinds import kind_of
-        from humantasks.transitions import BeingDecided, answer
+        from humantasks.tasks.completion import BeingDecided, answer
 
         # A field that echoes what the person saw, such as a proposal's hash, fills itself in.
         kind = kind_of(task)
@@ -179,10 +179,10 @@ class Harness:
 
     def resolve(self, run: Started, resolution: str, result: Any = None) -> None:
         """Resolve the oldest open recovery action of a run."""
-        from recovery import actions
+        from recovery.claims import recovery_actions
 
         action = run.row.actions.filter(state="open").earliest("id")
-        actions.resolve(action.id, resolution, version=action.version, by="tester", result=result)
+        recovery_actions.resolve(action.id, resolution, version=action.version, by="tester", result=result)
         self.settle()
 
     def advance(self, duration: Duration) -> None:
@@ -198,7 +198,7 @@ class Harness:
         self._pass_time(timedelta(0))
 
     def _pass_time(self, left: timedelta) -> None:
-        from recovery.deadlines.firing import fire
+        from recovery.deadlines.dispatcher import fire
         from recovery.models import Deadline, Pause
 
         due = Deadline.objects.exclude(queue__in=Pause.objects.values("queue")).order_by("due_at", "id")

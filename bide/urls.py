@@ -12,15 +12,7 @@ from recovery.api.base import make_api, problem, urls_of
 # Each has `routers`, which go under /api/v1, and `urlpatterns`, which go at the root.
 _PARTS = [
     import_module(f"{package}.routes")
-    for package in (
-        "recovery",
-        "humantasks",
-        "humantasks.agents",
-        "engagement",
-        "recovery.transfers",
-        "recovery.runners",
-        "sync",
-    )
+    for package in ("recovery", "humantasks", "humantasks.agents", "engagement", "sync")
 ]
 
 api = make_api()

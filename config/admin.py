@@ -10,7 +10,7 @@ from django_celery_beat import models as beat
 from unfold import forms
 from unfold.admin import TabularInline
 
-from config.oidc import PROVIDER
+from config.auth.oidc import PROVIDER
 from recovery.admin.restoration import UnrestoredAdmin
 from recovery.models import Membership
 

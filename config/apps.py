@@ -9,8 +9,8 @@ from django.conf import settings
 from django.core.checks import Error, register
 from django.db.models.signals import post_migrate
 
-from config.security import LOOPBACK
-from recovery.conf import conf
+from config.auth.security import LOOPBACK
+from recovery.base.conf import conf
 
 _PLACEHOLDER = re.compile(
     r"change.?(me|this|it)\b|replace.?(me|this|with)|placeholder|insecure|your.?secret"
@@ -32,11 +32,11 @@ class ServiceConfig(AppConfig):
 
 def forget_the_demo(**_: Any) -> None:
     """Once BIDE_FLOWS drops the demo, its schedule would start runs of a flow that no worker has."""
-    from recovery import statements
-    from recovery.control.schedules import delete_schedule
+    from recovery.base import sql_functions
+    from recovery.control.schedules.lifecycle import delete_schedule
     from recovery.models import Schedule
 
-    if statements.installed():
+    if sql_functions.installed():
         for schedule in Schedule.objects.filter(module__startswith="config.demo."):
             if schedule.module not in sys.modules:
                 delete_schedule(schedule)

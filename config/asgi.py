@@ -4,12 +4,12 @@ import os
 from django.core.asgi import get_asgi_application
 from django.core.management import call_command
 
-from config import pooling
-from config.mcp_endpoint import WithMcp
+from config import connection_pool
+from config.mcp.endpoint import WithMcp
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 os.environ["BIDE_PROCESS"] = "web"
 
-pooling.mend()
+connection_pool.mend()
 application = WithMcp(get_asgi_application())
 call_command("check", stdout=io.StringIO())

@@ -9,8 +9,8 @@ from typing import Literal
 from dotenv import load_dotenv
 from pydantic import Field, field_validator
 
-from recovery.conf import Settings
-from recovery.durations import Span
+from recovery.base.conf import Settings
+from recovery.base.durations import Span
 
 DATA = Path(os.environ.get("BIDE_DATA", ".bide"))
 

@@ -6,7 +6,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
-from recovery.throttling import Throttled, count_login, forgive_login
+from recovery.auth.rate_limits import Throttled, count_login, forgive_login
 
 
 class ThrottledBackend(ModelBackend):

@@ -8,8 +8,8 @@ from django.core.exceptions import ImproperlyConfigured
 from pydantic import Field
 
 from engagement import mailbox
-from recovery.conf import Names, Settings
-from recovery.domains import ascii_domain
+from recovery.base.conf import Names, Settings
+from recovery.base.domains import ascii_domain
 
 _HELP = (
     "EMAIL_URL must look like smtp://host:25, submission://user:password@host:587, "

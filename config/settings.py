@@ -7,11 +7,11 @@ import structlog
 from django.core.exceptions import ImproperlyConfigured
 
 from bide.admin import UNFOLD  # noqa: F401
+from config.auth.security import security_settings
 from config.environment import DATA, ServiceSettings, load_saved
 from config.mail import mail_settings
-from config.security import security_settings
-from recovery.conf import CoreSettings
-from recovery.logs import redact_exceptions, renderer
+from recovery.base.conf import CoreSettings
+from recovery.observability.logs import redact_exceptions, renderer
 
 load_saved()
 _service = ServiceSettings.read()
@@ -95,7 +95,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "config.oidc.offer",
+                "config.auth.oidc.offer",
             ]
         },
     }

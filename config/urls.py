@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from config import oidc
+from config.auth import oidc
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="inbox:list")),

@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Callable
 
 from engagement.models import HashKey
-from recovery.addresses import parse_address
+from recovery.base.addresses import parse_address
 
 __all__ = ["hash_address", "hasher", "mask_address", "parse_address"]
 

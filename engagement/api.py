@@ -7,13 +7,15 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt
 
-from engagement import endpoints, events, suppressions
+from engagement import endpoints
 from engagement.addresses import parse_address
 from engagement.models import Message, Reason, Send, State, Suppression
 from engagement.outbox.operations import redispatch
 from engagement.retention.horizons import horizons, set_horizons
-from recovery.access import Caller
+from engagement.rules import events
+from engagement.suppressions import store
 from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery.auth.access import Caller
 from recovery.models import Role
 
 router = Router(tags=["Notifications"])
@@ -160,21 +162,21 @@ def redispatch_message(request: HttpRequest, id: str) -> MessageOut:
 def list_suppressions(request: HttpRequest, query: Query[SuppressionFilter]) -> Page[SuppressionOut]:
     rows = Suppression.objects.filter(workspace_id=_admin(request).workspace)
     if query.address is not None:
-        rows = suppressions.covering(rows, parse_address(query.address))
+        rows = store.covering(rows, parse_address(query.address))
     return page(rows, query, lambda row: _show(SuppressionOut, row))
 
 
 @router.post("/engagement/suppressions", response={200: SuppressionOut, 201: SuppressionOut})
 def add_suppression(request: HttpRequest, body: SuppressionIn) -> Status[SuppressionOut]:
     admin = _admin(request)
-    row, added = suppressions.suppress(admin.workspace, body.address, body.reason, admin.name)
+    row, added = store.suppress(admin.workspace, body.address, body.reason, admin.name)
     return Status(201 if added else 200, _show(SuppressionOut, row))
 
 
 @router.delete("/engagement/suppressions/{address_hash}", response={204: None})
 def lift_suppression(request: HttpRequest, address_hash: Text) -> Status[None]:
     admin = _admin(request)
-    suppressions.lift(admin.workspace, address_hash.lower(), admin.user)
+    store.lift(admin.workspace, address_hash.lower(), admin.user)
     return Status(204, None)
 
 

@@ -1,4 +1,3 @@
-import importlib
 from typing import Any
 
 from django.apps import AppConfig
@@ -10,12 +9,15 @@ class EngagementConfig(AppConfig):
     name = "engagement"
     verbose_name = "Notifications"
     default_auto_field = "django.db.models.BigAutoField"
-    has_statements = True
+    has_sql_functions = True
 
     def ready(self) -> None:
-        # These register deadline kinds, reviews, invariants and receivers as they are imported.
-        for module in ("flows", "invariants", "outbox.operations", "retention.pruning"):
-            importlib.import_module(f"engagement.{module}")
+        # Importing a module declares its kinds of deadline and action, its invariants and its receivers.
+        import engagement.flows
+        import engagement.invariants
+        import engagement.outbox.operations
+        import engagement.retention.pruner  # noqa: F401
+
         post_migrate.connect(_after_migrate, sender=self)
 
 

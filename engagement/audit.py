@@ -4,7 +4,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Model, QuerySet
 
-from recovery.access import User
+from recovery.auth.access import User
 
 
 def audit(by: User, row: Model, flag: int, sentence: str, key: str = "") -> None:

@@ -2,9 +2,9 @@ from datetime import timedelta
 
 from pydantic import Field, HttpUrl
 
-from recovery.conf import Settings
-from recovery.durations import Span
-from recovery.retry import Retry
+from recovery.base.conf import Settings
+from recovery.base.durations import Span
+from recovery.base.retry import Retry
 
 
 class NotificationSettings(Settings):

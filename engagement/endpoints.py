@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from engagement.models import Endpoint
 from engagement.models.outbox import new_secret
+from recovery.base.transactions import transition
 from recovery.errors import Invalid
-from recovery.transactions import transition
 from recovery.values import checked_text
 
 CALLBACKS = "callbacks"

@@ -5,16 +5,23 @@ from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
-from engagement import events
 from engagement.models import Hold
-from engagement.outbox.queueing import hold, queue
-from engagement.recipients import MOST_RECIPIENTS, Recipient, resolve
-from recovery.durations import Duration, parse_moment
+from engagement.outbox.enqueue import hold, queue
+from engagement.outbox.recipients import MOST_RECIPIENTS, Recipient, resolve
+from engagement.rules import events
+from recovery.base.durations import Duration, parse_moment
+from recovery.base.transactions import transition
 from recovery.errors import Invalid
 from recovery.models import Workspace
-from recovery.runs.context import BRANCH, INSIDE, current_workspace, idempotency_key, in_flow, run_id
-from recovery.runs.recording import once
-from recovery.transactions import transition
+from recovery.runs.extension import (
+    CURRENT_CALL,
+    CURRENT_RUN,
+    current_workspace,
+    idempotency_key,
+    in_flow,
+    record_once,
+    run_id,
+)
 from recovery.values import JSON, Codec, canonical, checked_text, digest
 
 T = TypeVar("T")
@@ -59,7 +66,7 @@ def notify(
                 body,
                 html=html,
                 workspace=place,
-                run_id=run_id() if BRANCH.get() else None,
+                run_id=run_id() if CURRENT_RUN.get() else None,
                 key=key and digest(f"{key}\n{identity}"),
                 at=at,
                 confidential=confidential,
@@ -97,7 +104,7 @@ def _key(given: str | None, content: Any) -> str | None:
     """A step runs at least once, so inside one the same call is the same message."""
     if given is not None:
         return checked_text(given, "key")
-    return digest(idempotency_key() + canonical(content, "body")) if INSIDE.get() else None
+    return digest(idempotency_key() + canonical(content, "body")) if CURRENT_CALL.get() else None
 
 
 def _write(
@@ -109,7 +116,7 @@ def _write(
         return write()
 
     result: T = (
-        once("step", name, arguments, lambda _: checked(), codec, parameters)
+        record_once("step", name, arguments, lambda _: checked(), codec, parameters)
         if in_flow()
         else transition(checked)()
     )

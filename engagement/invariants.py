@@ -1,9 +1,10 @@
 from django.db.models import Exists, OuterRef, QuerySet
 
-from engagement.events import APPLY_RULES
 from engagement.models import Event, Message, State
 from engagement.outbox.dispatch import CLAIMS, LINE, SEND
-from recovery.invariants import has_deadline, invariant
+from engagement.rules.events import APPLY_RULES
+from recovery.base.invariants import invariant
+from recovery.deadlines.arm import has_deadline
 from recovery.models import Deadline
 
 

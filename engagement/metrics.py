@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from engagement.models import Hold, Message, State
 from engagement.models.outbox import UNSENT
-from recovery.metrics import Counter, Gauge, Readings
+from recovery.base.metrics import Counter, Gauge, Readings
 
 _CHANNELS = ["email", "webhook", "slack", "teams"]
 _LATE = {"under_1m": (0, 1), "under_1h": (1, 60), "over_1h": (60, 60 * 24 * 36_500)}  # minutes

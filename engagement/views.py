@@ -11,10 +11,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_safe
 
-from engagement import mailbox, suppressions
-from engagement.bounces import take_report
+from engagement import mailbox
 from engagement.models import Message, Reason, Suppression
-from engagement.unsubscribing import read_token, with_footer
+from engagement.suppressions import store
+from engagement.suppressions.bounces import take_report
+from engagement.unsubscribe_links import read_token, with_footer
 from recovery.api.base import problem
 from recovery.errors import NotFound
 
@@ -31,7 +32,7 @@ def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
         return render(request, page, {"error": error}, status=404)
     if request.method == "POST":
         row = Suppression(address_hash=address_hash, mask=mask, reason=Reason.UNSUBSCRIBE, source="link")
-        suppressions.add(workspace, [row])
+        store.add(workspace, [row])
     return render(request, page, {"mask": mask, "done": request.method == "POST"})
 
 

@@ -5,10 +5,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
-from humantasks import listing, monitoring, notices
+from humantasks.access.permissions import may_read, unanswerable
 from humantasks.models import SlackAccount, Task
-from humantasks.opening import ending_of
-from humantasks.people import may_read, unanswerable
+from humantasks.notifications import notices
+from humantasks.tasks import metrics, queries
+from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
 from recovery.admin.restoration import UnrestoredAdmin
@@ -22,7 +23,7 @@ class Attention(admin.SimpleListFilter):
         return [("overdue", "Overdue"), ("unanswerable", "Too few people can answer")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Task]) -> QuerySet[Task]:
-        wanted = {"overdue": listing.overdue, "unanswerable": monitoring.stuck}.get(self.value() or "")
+        wanted = {"overdue": queries.overdue, "unanswerable": metrics.stuck}.get(self.value() or "")
         return queryset.filter(wanted()) if wanted else queryset
 
 

@@ -1,18 +1,4 @@
-import importlib
-
 from django.apps import AppConfig
-
-# These register their flows, hooks, metrics and kinds of wait and deadline as they are imported.
-_PARTS = [
-    "flows",
-    "standalone",
-    "monitoring",
-    "agents.models",
-    "agents.flows",
-    "agents.admin",
-    "readers",
-    "teams",
-]
 
 
 class HumanTasksConfig(AppConfig):
@@ -21,8 +7,14 @@ class HumanTasksConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from humantasks.links import keep_secrets_out_of_logs
+        # Importing a module declares its flows, receivers, metrics and kinds of wait and deadline.
+        import humantasks.agents.admin
+        import humantasks.agents.flows
+        import humantasks.flows
+        import humantasks.pages.teams
+        import humantasks.tasks.metrics
+        import humantasks.tasks.standalone
+        import humantasks.visibility  # noqa: F401
+        from humantasks.access.links import keep_secrets_out_of_logs
 
-        for module in _PARTS:
-            importlib.import_module(f"humantasks.{module}")
         keep_secrets_out_of_logs()

@@ -6,18 +6,23 @@ from typing import Any
 
 from django.utils import timezone
 
-from humantasks.links import issue_link
+from humantasks.access.links import issue_link
 from humantasks.models import ResumeLink
-from recovery.durations import Duration
+from recovery.base.durations import Duration
+from recovery.base.transactions import transition
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import Conflict, Gone
-from recovery.flows import timeout_at
 from recovery.models import Call
 from recovery.models.runs import FINISHED, CallState, ReceiptState
-from recovery.runs.hot import Lease
-from recovery.runs.recording import once
-from recovery.runs.signals import RESERVED, Accepted, accept_signal, wait_for_signal
-from recovery.transactions import transition
+from recovery.runs.extension import (
+    RESERVED,
+    Accepted,
+    Lease,
+    accept_signal,
+    record_once,
+    timeout_at,
+    wait_for_signal,
+)
 
 
 def _correlation(link_id: object) -> str:
@@ -46,7 +51,7 @@ def make_callback(name: str) -> Callback:
         link, url = issue_link(lease.run_id)
         return [str(link.id), encrypt(url)]  # replay needs it again, and people read the history
 
-    link_id, url = once("step", name, None, issue)
+    link_id, url = record_once("step", name, None, issue)
     return Callback(decrypt(url), link_id, name)
 
 

@@ -7,8 +7,8 @@ from humantasks.answers import Answer
 from humantasks.callbacks import Callback, make_callback
 from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
-from humantasks.opening import Terms, wait_for_answer
-from humantasks.schedules import Escalations, Reminders, When
+from humantasks.tasks.lifecycle import Terms, wait_for_answer
+from humantasks.tasks.schedules import Escalations, Reminders, When
 
 
 def ask(

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from recovery.durations import Duration, parse_duration
+from recovery.base.durations import Duration, parse_duration
 from recovery.errors import Invalid
 
 _FIELD = "business_hours"

@@ -7,7 +7,7 @@ from typing import Any
 from django.dispatch import Signal
 
 from humantasks.models import Task
-from recovery.access import User
+from recovery.auth.access import User
 
 # Both are sent in the transaction that made the change, under the run's lock.
 # With `task`, `users` and `reason`: "opened", "reminded", "escalated", "reassigned" or "delegated".

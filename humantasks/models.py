@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from recovery.conf import public_url
+from recovery.base.conf import public_url
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
 from recovery.models import Call, Run

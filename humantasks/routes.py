@@ -1,9 +1,9 @@
 from django.urls import include, path
 
-from humantasks import api
+from humantasks.api import tasks
 from humantasks.pages import resume, slack
 
-routers = [api.router]
+routers = [tasks.router]
 urlpatterns = [
     path("inbox/", include("humantasks.urls")),
     path("answer/<str:secret>", resume.answer),

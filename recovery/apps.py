@@ -8,29 +8,32 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models.signals import post_migrate
 
-APPS = ("recovery", "engagement", "humantasks", "sync")
-
 
 class RecoveryConfig(AppConfig):
     name = "recovery"
     verbose_name = "Runs and recovery"
     default_auto_field = "django.db.models.BigAutoField"
-    has_statements = True
+    has_sql_functions = True
 
     def ready(self) -> None:
-        # These register checks, deadline kinds and reviews as they are imported.
-        for module in (
-            "checks",
-            "flows",
-            "runs.turns",
-            "runs.effects",
-            "runs.invariants",
-            "control.schedules",
-        ):
-            importlib.import_module(f"recovery.{module}")
-        for part in ("transfers", "runners"):
-            for module in ("models", "flows"):
-                importlib.import_module(f"recovery.{part}.{module}")
+        # Importing a module declares its kinds of deadline and action, its checks and its invariants.
+        import recovery.control.schedules.lifecycle
+        import recovery.flows
+        import recovery.observability.metrics
+        import recovery.observability.system_checks
+        import recovery.runners.flows
+        import recovery.runs.invariants
+        import recovery.transfers.conversations
+        import recovery.transfers.diagnosis
+        import recovery.transfers.flows  # noqa: F401
+        from recovery.deadlines.registry import Handler, register
+        from recovery.runners.claims import RECONCILE
+        from recovery.runners.reconciler import begin_reconcile
+        from recovery.runs.queries import WAKE
+        from recovery.worker.run_loop import keep_if_queued, run_due_runs
+
+        register(Handler(WAKE, keep_if_queued, consumer=run_due_runs))
+        register(Handler(RECONCILE, begin_reconcile))
         post_migrate.connect(_after_migrate, sender=self)
         load_flows()
 
@@ -38,22 +41,21 @@ class RecoveryConfig(AppConfig):
 def _after_migrate(using: str, **_: Any) -> None:
     from django.db.migrations.executor import MigrationExecutor
 
-    from recovery import statements
+    from recovery.base import sql_functions
     from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
 
     if using != "default" or "bide_workspace" not in connections[using].introspection.table_names():
         return
     Workspace.objects.get_or_create(name=DEFAULT_WORKSPACE)
-    if not statements.installed():
-        executor = MigrationExecutor(connections[using])
-        pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
-        # The functions name tables of several apps, so they wait for a `migrate` that is complete.
-        if not any(hasattr(apps.get_app_config(step.app_label), "has_statements") for step, _ in pending):
-            statements.install()
+    executor = MigrationExecutor(connections[using])
+    pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    # The functions name tables of several apps, so they wait for a `migrate` that is complete.
+    if not any(hasattr(apps.get_app_config(step.app_label), "has_sql_functions") for step, _ in pending):
+        sql_functions.install()
 
 
 def load_flows() -> None:
-    from recovery.conf import conf
+    from recovery.base.conf import conf
     from recovery.runs import code_manifest, versions
 
     if conf().flows and os.getcwd() not in sys.path:

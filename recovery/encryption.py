@@ -9,7 +9,7 @@ from django.db import models
 from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 
-from recovery.conf import conf
+from recovery.base.conf import conf
 from recovery.errors import BideError
 
 

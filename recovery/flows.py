@@ -1,6 +1,6 @@
 """What flow code may call. `start`, `start_many`, `signal` and `cancel` also work outside a flow."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
@@ -8,21 +8,31 @@ from uuid import UUID
 from django.contrib.auth import get_user_model
 from django.utils import timezone
 
-from recovery.access import User
+from recovery.auth.access import User
+from recovery.base.durations import Duration, parse_moment
 from recovery.control.compensation import compensate
-from recovery.control.evolving import patched, start_over
-from recovery.durations import Duration, parse_moment
+from recovery.control.patches import patched
 from recovery.errors import Conflict, Invalid
 from recovery.models import Run
 from recovery.runs.branches import gather, race
-from recovery.runs.context import BRANCH, current_branch, current_workspace, idempotency_key, in_flow, key_of
-from recovery.runs.definitions import FLOWS, Flow, find_flow, step
-from recovery.runs.endings import CHILD, cancel_run
-from recovery.runs.entropy import random, uuid
-from recovery.runs.hot import Lease, Record
-from recovery.runs.recording import wait_for
+from recovery.runs.calls import timeout_at, wait_for
+from recovery.runs.context import (
+    CURRENT_RUN,
+    current_workspace,
+    idempotency_key,
+    in_flow,
+    key_of,
+    require_flow,
+)
+from recovery.runs.continuations import start_over
+from recovery.runs.decorators import step
+from recovery.runs.definitions import FLOWS, Flow, find_flow
+from recovery.runs.handle import RunHandle
+from recovery.runs.history import Lease, Record
+from recovery.runs.lifecycle import CHILD, cancel_run
+from recovery.runs.randomness import random, uuid
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
-from recovery.runs.starting import RunHandle, paired, start_run, start_runs
+from recovery.runs.start import paired, start_run, start_runs
 from recovery.runs.waits import TIMER
 
 __all__ = [
@@ -44,11 +54,6 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-
-
-def timeout_at(timeout: Duration | datetime | None) -> Callable[[], datetime | None]:
-    """Read only when the wait opens, so a deploy may change a timeout without disturbing parked runs."""
-    return lambda: None if timeout is None else parse_moment(timeout, "timeout")
 
 
 @step(name="now")
@@ -80,7 +85,7 @@ def child(
     name: str | None = None,
 ) -> T:
     """Start another run and park until it finishes. Raises `RunFailed` or `TimedOut`."""
-    current_branch("bide.child()")
+    require_flow("bide.child()")
     found = find_flow(flow)
     found.encode_input(input)
 
@@ -206,7 +211,7 @@ def cancel(run: RunHandle[Any] | UUID | str, *, workspace: str | None = None) ->
 @step(name="cancel", retries=3)
 def _cancel(run_id: str, workspace: str | None) -> bool:
     try:
-        cancel_run(run_id, workspace=current_workspace(workspace) if BRANCH.get() else workspace)
+        cancel_run(run_id, workspace=current_workspace(workspace) if CURRENT_RUN.get() else workspace)
     except Conflict:
         return False
     return True

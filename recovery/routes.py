@@ -1,11 +1,12 @@
 from django.urls import path
 
-from recovery import health, monitoring
-from recovery.api import actions, control, runs
+from recovery.api import actions, control, launches, metrics, runs, teams_bot, transfers
+from recovery.observability import health
 
-routers = [runs.router, actions.router, control.router]
+routers = [runs.router, actions.router, control.router, transfers.router, launches.router]
 urlpatterns = [
-    path("metrics", monitoring.metrics),
+    path("metrics", metrics.metrics),
     path("healthz", health.healthz),
     path("readyz", health.readyz),
+    path("teams/messages", teams_bot.messages, name="bide-teams-messages"),
 ]

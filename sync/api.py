@@ -7,11 +7,12 @@ from pydantic import BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.models import Role
-from sync import canary, repositories
+from sync import repositories
 from sync.hits import Hit
+from sync.index.search import MAX_HITS, MAX_QUERY, search_workspace
 from sync.models import Repository
-from sync.search import MAX_HITS, MAX_QUERY, search_workspace
-from sync.snapshot import EmbeddingState, RepositoryState, embedding_state, repository_state
+from sync.schedule import canary
+from sync.status import EmbeddingState, RepositoryState, embedding_state, repository_state
 from sync.webhooks import webhook_url
 
 router = Router(tags=["Repositories"])

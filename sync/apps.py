@@ -1,4 +1,3 @@
-import importlib
 from typing import Any
 
 from django.apps import AppConfig
@@ -12,14 +11,19 @@ class SyncConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        # These register their kinds of wait and deadline as they are imported.
-        for module in ("flows", "syncing", "monitoring"):
-            importlib.import_module(f"sync.{module}")
+        # Importing a module declares its kinds of wait and deadline, its metrics and its invariants.
+        import sync.flows
+        import sync.schedule.metrics  # noqa: F401
+        from recovery.deadlines.registry import Handler, register
+        from sync.schedule.deadlines import DUE
+        from sync.schedule.lifecycle import begin_sync
+
+        register(Handler(DUE, begin_sync))
         post_migrate.connect(_after_migrate, sender=self)
 
 
 def _after_migrate(using: str, **_: Any) -> None:
-    from sync.spaces import use_pgvector
+    from sync.index.spaces import use_pgvector
 
     if using == "default" and "bide_space" in connections[using].introspection.table_names():
         use_pgvector()

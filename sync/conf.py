@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, HttpUrl, model_validator
 from pydantic_settings import NoDecode
 
-from recovery.conf import Settings
-from recovery.durations import Span
+from recovery.base.conf import Settings
+from recovery.base.durations import Span
 
 _SECOND = timedelta(seconds=1)
 

@@ -3,16 +3,13 @@
 from datetime import datetime
 from uuid import UUID
 
-from recovery.durations import Duration
-from recovery.flows import timeout_at
-from recovery.runs.context import current_workspace
-from recovery.runs.definitions import step
-from recovery.runs.recording import wait_for
-from recovery.transactions import persistently
+from recovery.base.durations import Duration
+from recovery.base.transactions import persistently
+from recovery.runs.extension import current_workspace, step, timeout_at, wait_for
 from recovery.values import checked_text
 from sync.hits import Hit
-from sync.search import search_workspace
-from sync.waits import INDEX, open_wait, parse_revision
+from sync.index.search import search_workspace
+from sync.schedule.waits import INDEX, open_wait, parse_revision
 
 
 def _name(repo: str | UUID) -> str:

@@ -8,19 +8,20 @@ from uuid import UUID
 from django.utils import timezone
 
 from engagement.models.outbox import new_secret
-from recovery.deadlines.arming import arm, disarm
+from recovery.base.transactions import transition
+from recovery.deadlines.arm import arm, disarm
 from recovery.errors import Conflict, Invalid, NotFound
-from recovery.transactions import transition
 from recovery.values import checked_text
-from sync import canary
-from sync.addresses import parse_address, parse_branch
-from sync.locks import lock_repository, lock_schedule
+from sync.git.addresses import parse_address, parse_branch
+from sync.git.remote import HOST_KEY
 from sync.models import Repository, Space
 from sync.models.repositories import Readiness
-from sync.remote import HOST_KEY
-from sync.syncing import CLAIMS, DUE, save_schedule
-from sync.tidying import TIDY
-from sync.waits import FAN_OUT
+from sync.schedule import canary
+from sync.schedule.cleanup import TIDY
+from sync.schedule.deadlines import DUE
+from sync.schedule.lifecycle import CLAIMS, save_schedule
+from sync.schedule.locks import lock_repository, lock_schedule
+from sync.schedule.waits import FAN_OUT
 
 _MAX_SECRET = 20_000
 _CONNECTION = ("url", "branch", "username", "credential_ref", "host_key", "enabled")

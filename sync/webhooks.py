@@ -12,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from recovery.api.base import problem
-from recovery.conf import public_url
+from recovery.base.conf import public_url
 from recovery.errors import BideError, NotFound
 from sync.models import Repository
 from sync.repositories import pushed

@@ -8,7 +8,8 @@ from django.conf import settings
 from hypothesis import settings as hypothesis
 
 from bide._local.services import Postgres, Redis
-from recovery.control.declared import DECLARED
+from recovery.base.redis_client import redis_state
+from recovery.control.schedules.declarations import DECLARED
 from recovery.deadlines import broker
 from recovery.runs import definitions
 from tests.support.api import Api
@@ -92,7 +93,7 @@ def _forget_what_a_test_defined():
     ]
     before = [dict(registry) for registry in registries]
     DECLARED.clear()  # the demo's
-    broker.state.away_until = 0
+    redis_state.away_until = 0
     broker._due_within.cache_clear()
     yield
     for registry, contents in zip(registries, before, strict=True):

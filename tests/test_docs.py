@@ -9,7 +9,7 @@ import pytest
 from django.db import transaction
 
 import bide
-from recovery.conf import Settings
+from recovery.base.conf import Settings
 from recovery.runs.definitions import FLOWS
 
 ROOT = Path(__file__).parents[1]

@@ -14,7 +14,7 @@ from bide.admin.figures import Figure, Figures, count
 from engagement.models import Message, State
 from humantasks.models import Task, TaskStatus
 from recovery.admin.base import administered
-from recovery.admin.counting import visible
+from recovery.admin.counts import visible
 from recovery.admin.pages import Section, list_url
 from recovery.admin.queues import queue_table
 from recovery.deadlines import queues

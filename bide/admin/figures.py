@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Model
 from django.http import HttpRequest
 
-from recovery.admin.counting import tally, visible
+from recovery.admin.counts import tally, visible
 from recovery.admin.pages import list_url
 
 

@@ -7,11 +7,11 @@ from unfold import widgets
 
 from engagement.channels import channels
 from engagement.endpoints import CALLBACKS, checked_url
-from engagement.events import checked_name
 from engagement.models import Rule
 from engagement.models.rules import DAY_SECONDS
-from engagement.rules.firing import entries, recipients_of
-from recovery.durations import parse_duration
+from engagement.rules.evaluation import entries, recipients_of
+from engagement.rules.events import checked_name
+from recovery.base.durations import parse_duration
 from recovery.errors import Invalid
 
 

@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse
 from engagement.addresses import hash_address, parse_address
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import TONES, Button
-from recovery.domains import ascii_domain
+from recovery.base.domains import ascii_domain
 from recovery.errors import Invalid, storable
 from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 

@@ -9,13 +9,13 @@ from django.utils.html import format_html
 
 from engagement.admin.forms import PreviewForm, RuleForm, as_form_error
 from engagement.admin.lists import Intro, IntroducedList
-from engagement.events import encode_data
 from engagement.models import Event, Rule
-from engagement.outbox.queueing import Origin
-from engagement.rules.firing import Draft, recipients_of
+from engagement.outbox.enqueue import MessageSource
+from engagement.rules.evaluation import Draft, recipients_of
+from engagement.rules.events import encode_data
 from recovery.admin.pages import Facts, code, page_url
+from recovery.base.transactions import transition
 from recovery.errors import Invalid
-from recovery.transactions import transition
 
 _RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason": "It raised.", "url": "URL"}
 
@@ -103,4 +103,6 @@ def _send_test(draft: Draft, to: str) -> Any:
     found = recipients_of(draft.rule, to)
     if len(found) != 1:
         raise Invalid("to", "a test goes to one recipient")
-    return draft.queue(found[0], Origin(rule_name=f"{draft.rule.name[:240]} (test)", event=draft.rule.event))
+    return draft.queue(
+        found[0], MessageSource(rule_name=f"{draft.rule.name[:240]} (test)", event=draft.rule.event)
+    )

@@ -10,10 +10,11 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
-from engagement import audit, suppressions
+from engagement import audit
 from engagement.admin.lists import AddressList, Intro, export
-from engagement.imports import MAX_BYTES, import_suppressions
 from engagement.models import Reason, Suppression
+from engagement.suppressions import store
+from engagement.suppressions.imports import MAX_BYTES, import_suppressions
 from recovery.admin.base import Operation, administered
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
 from recovery.errors import Invalid
@@ -61,13 +62,13 @@ class SuppressionAdmin(AddressList):
             "Lift",
             "Mail this address again? Mail to a dead address, or to someone who complained, harms your "
             "reputation as a sender. What was held back is not sent.",
-            lambda request, row, data: suppressions.lift(row.workspace_id, row.address_hash, request.user),
+            lambda request, row, data: store.lift(row.workspace_id, row.address_hash, request.user),
             danger=True,
         )
     ]
 
     def of_address(self, rows: QuerySet[Any], address: str) -> QuerySet[Any]:
-        return suppressions.covering(rows, address)
+        return store.covering(rows, address)
 
     def intro(self, request: HttpRequest) -> Intro:
         pages = {"Suppress an address": "new", "Import CSV": "import", "Past lifts": "lifts"}
@@ -116,7 +117,7 @@ class SuppressionAdmin(AddressList):
         if form.is_valid():
             given = form.cleaned_data
             try:
-                row, added = suppressions.suppress(
+                row, added = store.suppress(
                     given["workspace"], given["address"], Reason(given["reason"]), request.user.get_username()
                 )
             except Invalid as error:

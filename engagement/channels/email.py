@@ -11,12 +11,13 @@ from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 from engagement import mailbox
 from engagement.addresses import mask_address, parse_address
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register, smtp
-from engagement.channels.http import judge_failure, retry_after
+from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.models import Message
-from engagement.unsubscribing import unsubscribe_url, with_footer
-from recovery.addresses import split_list, split_mailbox
-from recovery.domains import ascii_domain
+from engagement.unsubscribe_links import unsubscribe_url, with_footer
+from recovery.base.addresses import split_list, split_mailbox
+from recovery.base.domains import ascii_domain
+from recovery.base.http import parse_retry_after
 from recovery.errors import Invalid
 
 
@@ -88,7 +89,7 @@ def _through_provider(backend: Any, mail: Any) -> Result:
         reason = f"{backend.esp_name} answered {status}."
         if status in (401, 403, 429, 503):
             headers = getattr(vars(error)["response"], "headers", {})  # boto's is a plain dict
-            return NotSent(reason, retry_after(headers.get("Retry-After")))
+            return NotSent(reason, parse_retry_after(headers.get("Retry-After")))
         return Refused(reason) if 400 <= status < 500 else Unknown(reason)
     except exceptions.AnymailError as error:
         return Refused(f"{backend.esp_name} cannot carry this message ({type(error).__name__}).")

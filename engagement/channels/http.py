@@ -1,28 +1,10 @@
-"""What the channels that speak HTTP share: whether a failed request can have arrived, and Retry-After."""
-
-from datetime import UTC, timedelta
-from email.utils import parsedate_to_datetime
+"""For the channels that speak HTTP: whether a request that failed can have arrived."""
 
 import requests
-from django.utils import timezone
 from urllib3.exceptions import MaxRetryError, SSLError
 
 from engagement.channels import NotSent, Refused, Unknown
-from recovery.outbound import PrivateAddress
-
-_LONGEST_SECONDS = 10**9  # Retry caps it. This only keeps it within a timedelta.
-
-
-def retry_after(header: str | None) -> timedelta:
-    """Seconds or a date. Anything else is zero, which leaves the backoff to decide."""
-    text = (header or "").strip()
-    try:
-        if text.replace(".", "", 1).isdecimal():
-            return timedelta(seconds=min(float(text), _LONGEST_SECONDS))
-        moment = parsedate_to_datetime(text)
-        return max(moment.replace(tzinfo=moment.tzinfo or UTC) - timezone.now(), timedelta(0))
-    except (ValueError, OverflowError):
-        return timedelta(0)
+from recovery.base.http import PrivateAddress
 
 
 def judge_failure(error: BaseException) -> NotSent | Refused | Unknown:

@@ -7,10 +7,11 @@ from typing import Any
 import requests
 
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
-from engagement.channels.http import judge_failure, retry_after
+from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.models import Message
 from engagement.models.outbox import Content
+from recovery.base.http import parse_retry_after
 from recovery.errors import Invalid
 
 _SECTION = 3000
@@ -68,7 +69,7 @@ class SlackChannel(Channel):
 
 
 def _judge(response: requests.Response) -> Result:
-    status, wait = response.status_code, retry_after(response.headers.get("Retry-After"))
+    status, wait = response.status_code, parse_retry_after(response.headers.get("Retry-After"))
     if status in (429, 503):
         return NotSent(f"Slack answered {status}.", wait)
     if status != 200:

@@ -2,11 +2,12 @@
 
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
 from engagement.models import Message
-from recovery.access import User
+from recovery.auth.access import User
 from recovery.errors import Invalid
-from recovery.transfers import cards, people, teams
+from recovery.transfers import recipients
 from recovery.transfers.conf import has_bot
-from recovery.transfers.outcomes import Verdict
+from recovery.transfers.teams import cards, client
+from recovery.transfers.teams.responses import CallStatus
 
 
 @register
@@ -18,8 +19,8 @@ class TeamsChannel(Channel):
         """A user's name or address, stored as `user:NAME`."""
         if not has_bot():
             raise Invalid("to", "no Teams bot is set up: see docs/teams.md")
-        to = people.parse_recipient(text if "@" in text or ":" in text else f"user:{text}")
-        user: User = people.find_recipient(to, workspace).user
+        to = recipients.parse_recipient(text if "@" in text or ":" in text else f"user:{text}")
+        user: User = recipients.find_recipient(to, workspace).user
         return f"user:{user.get_username()}"
 
     def can_repeat(self, message: Message) -> bool:
@@ -29,7 +30,7 @@ class TeamsChannel(Channel):
         if not has_bot():
             return NotSent("This worker has no BIDE_TEAMS_APP_ID.")
         try:
-            chat = people.find_recipient(message.recipient, message.workspace_id)
+            chat = recipients.find_recipient(message.recipient, message.workspace_id)
         except Invalid:
             return Refused("This person has left the workspace, or no longer has a chat with the bot.")
         content = message.content
@@ -40,14 +41,14 @@ class TeamsChannel(Channel):
             "attachments": [{"contentType": cards.CARD_TYPE, "content": card}],
         }
         if message.follows:
-            outcome = teams.replace_activity(chat, message.follows.receipt["id"], activity)
+            outcome = client.replace_activity(chat, message.follows.receipt["id"], activity)
         else:
-            outcome = teams.send_activity(chat, activity)
+            outcome = client.send_activity(chat, activity)
         match outcome.verdict:
-            case Verdict.CONFIRMED:
+            case CallStatus.CONFIRMED:
                 return Sent({"id": outcome.activity_id})
-            case Verdict.NOT_STARTED:
+            case CallStatus.NOT_STARTED:
                 return NotSent(outcome.cause, outcome.retry_after)
-            case Verdict.REFUSED:
+            case CallStatus.REFUSED:
                 return Refused(outcome.cause)
         return Unknown(outcome.cause)

@@ -8,13 +8,13 @@ from django.utils import timezone
 from standardwebhooks import Webhook
 
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, register
-from engagement.channels.http import judge_failure, retry_after
+from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.endpoints import callbacks, checked_url, host_of
 from engagement.models import Endpoint, Message
+from recovery.base.http import parse_retry_after, session_for
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import Invalid
-from recovery.outbound import session_for
 
 _SEALED = "sealed://"
 
@@ -87,7 +87,9 @@ class WebhookChannel(Channel):
         if status == 410:
             named.update(enabled=False)
             return Refused("The receiver answered 410 Gone.")
-        return NotSent(f"The receiver answered {status}.", retry_after(response.headers.get("Retry-After")))
+        return NotSent(
+            f"The receiver answered {status}.", parse_retry_after(response.headers.get("Retry-After"))
+        )
 
 
 def _body(message: Message) -> str:

@@ -12,24 +12,25 @@ import structlog
 from django.db import DatabaseError
 from django.utils import timezone
 
-from engagement import metrics, suppressions
+from engagement import metrics
 from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channels
 from engagement.conf import conf
 from engagement.models import Message, Reason, State
 from engagement.models.outbox import UNSENT
-from engagement.outbox import hot, lines
-from engagement.outbox.endings import end, save
-from engagement.outbox.lines import Line
-from recovery.actions import REVIEWS, add_evidence
-from recovery.claims import Claim, Claims
-from recovery.conf import conf as core
-from recovery.deadlines.arming import arm, disarm
-from recovery.deadlines.kinds import FollowUp, deadline
-from recovery.draining import draining
+from engagement.outbox import concurrency, queries
+from engagement.outbox.concurrency import Line
+from engagement.outbox.lifecycle import end, save
+from engagement.suppressions import store
+from recovery.base.conf import conf as core
+from recovery.base.shutdown import draining
+from recovery.base.transactions import persistently, transition
+from recovery.claims.claim import Claim, Claims
+from recovery.claims.recovery_actions import ACTION_KINDS, add_evidence
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import FollowUp, deadline
 from recovery.encryption import WrongKey
 from recovery.errors import redact, storable
 from recovery.models import Queue
-from recovery.transactions import persistently, transition
 
 log = structlog.get_logger(__name__)
 
@@ -45,7 +46,7 @@ class Attempt:
     checked: bool = True  # for reasons not to send it
 
 
-@deadline("outbox.send", Queue.IO)
+@deadline("outbox.send", Queue.IO, fast_path=queries.stand_in_line)
 def SEND(key: str) -> FollowUp | None:
     message = CLAIMS.lock(key)
     if message is None or message.state != State.SCHEDULED:
@@ -53,7 +54,7 @@ def SEND(key: str) -> FollowUp | None:
     if message.due_at > timezone.now() + timedelta(milliseconds=1):
         arm(SEND, key, message.due_at, workspace=message.workspace_id)
         return None
-    lines.lock(message.server)
+    concurrency.lock(message.server)
     line = Line.of(message.server)
     if not line.has_room_for(message):
         return None
@@ -63,12 +64,9 @@ def SEND(key: str) -> FollowUp | None:
     return partial(_take_turn, attempt) if attempt else None
 
 
-SEND.shortcut = hot.stand_in_line
-
-
 @deadline("outbox.line", Queue.IO)
 def LINE(server: str) -> FollowUp | None:
-    lines.lock(server)
+    concurrency.lock(server)
     line = Line.of(server)
     attempt = _claim_next(line) if line.next_due() else None
     return partial(_take_turn, attempt) if attempt else None
@@ -99,7 +97,7 @@ def _instead_of_sending(message: Message) -> Callable[[], object] | None:
     if message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
         why = "The message that it follows was not sent, or is no longer kept."
         return partial(end, message, State.CANCELLED, why)
-    if message.channel == "email" and (found := suppressions.stopping(message).first()):
+    if message.channel == "email" and (found := store.stopping(message).first()):
         reason = Reason(found.reason)
         why = f"The address is suppressed: {reason.label.lower()}."
         return partial(end, message, State.SUPPRESSED, why, reason)
@@ -122,7 +120,7 @@ def _give_back(attempt: Attempt) -> Attempt | None:
     if message := CLAIMS.settle(attempt.claim):
         message.state, message.attempts = State.SCHEDULED, message.attempts - 1
         save(message)
-    lines.lock(attempt.message.server)
+    concurrency.lock(attempt.message.server)
     return _claim_next(Line.of(attempt.message.server))
 
 
@@ -165,7 +163,7 @@ def _send(message: Message) -> Result:
 def _finish(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
     if go_on and isinstance(result, Sent):
         attempt.message.receipt = result.receipt
-        if following := hot.hand_over(attempt.message, attempt.claim, CLAIMS.kind):
+        if following := queries.hand_over(attempt.message, attempt.claim, CLAIMS.kind):
             message, claim, has_room = following
             if has_room:
                 with suppress(DatabaseError):  # only for speed, and the claim just taken must be used
@@ -182,7 +180,7 @@ def _settle(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
         _keep_as_evidence(attempt, result)
         return None
     _conclude(message, result)
-    lines.lock(message.server)
+    concurrency.lock(message.server)
     line = Line.of(message.server)
     if go_on and line.next_due():
         return _claim_next(line)
@@ -204,11 +202,11 @@ def _conclude(message: Message, result: Result) -> None:
     message.last_error = storable(result.reason)
     if isinstance(result, Refused):
         if result.hard_bounce:
-            suppressions.suppress(message.workspace_id, message.recipient, Reason.HARD_BOUNCE, "SMTP reply")
+            store.suppress(message.workspace_id, message.recipient, Reason.HARD_BOUNCE, "SMTP reply")
         end(message, State.FAILED, result.reason, Reason.HARD_BOUNCE if result.hard_bounce else "refused")
     elif isinstance(result, Unknown) and not _can_repeat(message):
         end(message, State.UNKNOWN, result.reason)
-        REVIEWS[UNKNOWN_SEND].open(
+        ACTION_KINDS[UNKNOWN_SEND].open(
             message.id,
             f"The {message.channel} message {message.id} may or may not have arrived. {result.reason}",
             workspace=message.workspace_id,
@@ -237,7 +235,7 @@ def _try_again(message: Message, result: NotSent | Unknown) -> None:
 def _lapsed(message: Message, attempt_id: UUID) -> None:
     # Through the same budget as any failure, or a message that kills its worker would cycle for ever.
     _conclude(message, Unknown("Its worker stopped during the attempt."))
-    lines.lock(message.server)
+    concurrency.lock(message.server)
     _call_next(Line.of(message.server))
 
 

@@ -8,14 +8,15 @@ from django.utils import timezone
 
 from engagement.models import Message, State
 from engagement.models.outbox import UNSENT
-from engagement.outbox import endings
+from engagement.outbox import lifecycle
 from engagement.outbox.dispatch import CLAIMS, SEND, UNKNOWN_SEND, schedule
-from recovery import actions, retry
-from recovery.deadlines.arming import disarm
+from recovery.base import retry
+from recovery.base.transactions import transition
+from recovery.claims import recovery_actions
+from recovery.deadlines.arm import disarm
 from recovery.errors import Conflict, NotFound
 from recovery.models import RecoveryAction
 from recovery.models.actions import ActionState
-from recovery.transactions import transition
 
 
 def messages_about(*subjects: object) -> QuerySet[Message]:
@@ -29,9 +30,9 @@ def cancel_unsent(messages: QuerySet[Message], why: str = "It was cancelled.") -
     for message in messages.filter(state__in=UNSENT).order_by("id").select_for_update(no_key=True):
         if message.state == State.SENDING:
             message.withdrawn = True
-            endings.save(message)
+            lifecycle.save(message)
         else:
-            endings.end(message, State.CANCELLED, why)
+            lifecycle.end(message, State.CANCELLED, why)
             cancelled.append(message.id)
     disarm(SEND, *cancelled)
     return len(cancelled)
@@ -46,7 +47,7 @@ def redispatch(message_id: UUID, by: str = "") -> None:
     if message.state not in (State.FAILED, State.UNKNOWN):
         raise Conflict(f"Only a failed or unknown message can be sent again, and this is {message.state}.")
     if action := open_action(message):
-        actions.resolve(action.id, "resend", version=action.version, by=by)
+        recovery_actions.resolve(action.id, "resend", version=action.version, by=by)
     else:
         _resend(message)
 
@@ -62,7 +63,7 @@ def _resend(message: Message) -> None:
     message.ended_at = message.reviewed_at = None
     message.withdrawn = False
     schedule(message, timezone.now())
-    endings.log(message)
+    lifecycle.log(message)
 
 
 def _apply(action: RecoveryAction, resolution: str, result: Any) -> None:
@@ -71,12 +72,12 @@ def _apply(action: RecoveryAction, resolution: str, result: Any) -> None:
     if resolution == "resend":
         _resend(message)
     elif resolution == "arrived":
-        endings.end(message, State.SENT, "An operator found that it had arrived.")
+        lifecycle.end(message, State.SENT, "An operator found that it had arrived.")
     else:
-        endings.save(message)
+        lifecycle.save(message)
 
 
-actions.Review(
+recovery_actions.ActionKind(
     UNKNOWN_SEND,
     {
         "arrived": "It arrived. Mark it as sent.",

@@ -9,9 +9,9 @@ from engagement.audit import audit
 from engagement.models import Retention
 from engagement.models.retention import FLOORS, MOST_DAYS
 from engagement.retention.tables import RUNS_SETTING
-from recovery.access import User
+from recovery.auth.access import User
+from recovery.base.transactions import transition
 from recovery.errors import Forbidden, Invalid
-from recovery.transactions import transition
 
 
 def horizons() -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 
-from recovery.worker import PRUNE_TASK
+from recovery.worker.celery_app import PRUNE_TASK
 
 USUAL_TIME = time(3, 30)
 

@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from engagement.models import Cooldown, Message, Retention, Send
 from engagement.models.outbox import PRUNABLE
-from recovery.deadlines.kinds import KINDS
-from recovery.invariants import has_deadline
+from recovery.deadlines.arm import has_deadline
+from recovery.deadlines.registry import HANDLERS
 from recovery.models import Call, Evidence, RecoveryAction, Run, Slot
 from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, Origin, Segment
@@ -88,7 +88,7 @@ def _under_review() -> Exists:
 
 def _finished_runs() -> QuerySet[Run]:
     """Less those that something still needs: an operator, an effect in flight, another run, a deadline."""
-    pending = has_deadline(*KINDS.values())
+    pending = has_deadline(*(handler.kind for handler in HANDLERS.values()))
     parents = Call.objects.filter(id=OuterRef("parent_call_id"))
     runs = Run.objects.filter(
         ~Exists(RecoveryAction.objects.filter(run=OuterRef("pk"), state=ActionState.OPEN)),

@@ -9,16 +9,16 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils.html import format_html
 
-from humantasks.agents.legible import marked_up
+from humantasks.agents.display import marked_up
 from humantasks.agents.models import GuardrailProfile, Proposal
 from humantasks.agents.profile_forms import ProfileForm, RuleForms, rules_from
 from humantasks.agents.profiles import TRIED, save_profile, try_profile
 from humantasks.agents.rules import Rules
-from humantasks.agents.showing import predecessor, presented, standing, with_standing
+from humantasks.agents.status import predecessor, presented, standing, with_standing
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
+from recovery.auth.feature_gates import Gate
 from recovery.errors import BideError
-from recovery.gates import Gate
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 
 

@@ -5,10 +5,10 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import Field
 
-from humantasks.agents import editing, outside, redeeming
+from humantasks.agents import edits, external, redemption
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import Arguments, Plan, parse_risk, tool_name
-from humantasks.agents.showing import (
+from humantasks.agents.status import (
     ProposalItem,
     ProposalOut,
     Standing,
@@ -18,9 +18,9 @@ from humantasks.agents.showing import (
     with_standing,
 )
 from humantasks.agents.tools import Terms, parse_target
-from recovery import hints
-from recovery.access import Caller
 from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery.auth.access import Caller
+from recovery.deadlines import pubsub
 from recovery.models import Role
 
 router = Router(tags=["Proposals"])
@@ -65,7 +65,7 @@ class ProposalFilter(Paging):
 
 def create_proposal(who: Caller, body: ProposalIn) -> tuple[Proposal, bool]:
     arguments = Arguments.of(body.arguments, body.secret)
-    return outside.propose_call(
+    return external.propose_call(
         who.require(Role.MEMBER),
         Plan(tool_name(body.tool), parse_target(body.target), parse_risk(body.risk), arguments),
         Terms(body.approvers, body.quorum, body.timeout),
@@ -98,7 +98,7 @@ def get_proposal(
     proposal = who.find(Proposal.objects.all(), id)
     shown = show_proposal_to(who, proposal)
     if wait and shown.status == Standing.PENDING:
-        hints.wait_until(lambda: show_proposal(proposal).status != Standing.PENDING, shown.task_id, wait)
+        pubsub.wait_until(lambda: show_proposal(proposal).status != Standing.PENDING, shown.task_id, wait)
         return show_proposal_to(who, proposal)
     return shown
 
@@ -108,15 +108,15 @@ def edit(request: HttpRequest, id: str, body: EditIn) -> Status[ProposalOut]:
     """For an approver: replace a pending proposal with one whose arguments differ."""
     who = caller(request, Role.MEMBER)
     proposal = who.find(Proposal.objects.all(), id)
-    edited = editing.edit(proposal, who.user, body.plan_hash, body.arguments, body.target)
+    edited = edits.edit(proposal, who.user, body.plan_hash, body.arguments, body.target)
     return Status(201, show_proposal(edited))
 
 
-@router.post("/proposals/{id}/redeem", response=redeeming.Grant)
-def redeem(request: HttpRequest, id: str, body: RedeemIn) -> redeeming.Grant:
+@router.post("/proposals/{id}/redeem", response=redemption.Grant)
+def redeem(request: HttpRequest, id: str, body: RedeemIn) -> redemption.Grant:
     """Take the right to make the call. Exactly one request gets 200; make the call only then."""
     who = caller(request, Role.MEMBER)
-    return redeeming.redeem(who, who.find(Proposal.objects.all(), id), body.plan_hash, body.report_within)
+    return redemption.redeem(who, who.find(Proposal.objects.all(), id), body.plan_hash, body.report_within)
 
 
 @router.post("/proposals/{id}/report", response=ProposalOut)
@@ -124,5 +124,5 @@ def report(request: HttpRequest, id: str, body: ReportIn) -> ProposalOut:
     """Say how a redeemed call ended. `failed` means that nothing happened; in doubt, say `unknown`."""
     who = caller(request, Role.MEMBER)
     proposal = who.find(Proposal.objects.all(), id)
-    redeeming.report(who, proposal, body.outcome, body.result, body.error, body.attempt)
+    redemption.report(who, proposal, body.outcome, body.result, body.error, body.attempt)
     return show_proposal(proposal)

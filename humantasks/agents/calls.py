@@ -5,75 +5,40 @@ call finds that something has changed. A call that has run replays from the hist
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
-from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from humantasks.agents.asking import TOOL_APPROVAL
-from humantasks.agents.clearing import clear
+from humantasks.access.permissions import starters
+from humantasks.agents.approval_tasks import TOOL_APPROVAL
+from humantasks.agents.argument_digests import keyed_if_secret
+from humantasks.agents.final_check import final_check
 from humantasks.agents.models import Execution, Proposal, Round
 from humantasks.agents.plans import Arguments, Plan
-from humantasks.agents.proposing import Origin, Place, open_round, propose, stored_terms
-from humantasks.agents.sealing import sealed
+from humantasks.agents.proposals import ProposalContext, open_round, propose, stored_terms
 from humantasks.agents.tools import Tool, ToolRefused
-from humantasks.people import starters
-from recovery.errors import Invalid, storable
+from recovery.errors import Invalid, TimedOut
 from recovery.models import Call, Run
-from recovery.models.runs import CallState
-from recovery.runs import effects
-from recovery.runs.context import current_branch
-from recovery.runs.halts import Changed, Misfit
-from recovery.runs.hot import Record
-from recovery.runs.monitor import unmonitored
-from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch, Replay
-from recovery.runs.waits import withdraw_waits
-from recovery.values import Saved, canonical, shown
+from recovery.runs.extension import CallPosition, FlowPass, GatedEffect, Record, unmonitored, withdraw_wait
+from recovery.values import Saved, canonical
 from recovery.values.differences import same
 from recovery.values.secrets import holds_secret
 
 
 @dataclass(frozen=True)
-class Made:
+class ToolResult:
     value: Any
     effect: Record
     rounds: int
 
 
-_ROUNDS: WeakKeyDictionary[Replay, dict[tuple[str, str], list[Record]]] = WeakKeyDictionary()
-
-
-def _rounds(branch: Branch, name: str) -> list[Record]:
-    """The replay's own list, in order. Counts may have gaps, since a fork copies no withdrawn round."""
-    replay = branch.replay
-    if replay not in _ROUNDS:
-        by_call = _ROUNDS[replay] = defaultdict(list)
-        for record in sorted(replay.records.values(), key=lambda record: record.count):
-            if record.kind == TOOL_APPROVAL.name:
-                by_call[record.branch, record.name].append(record)
-    return _ROUNDS[replay][branch.path, name]
-
-
-def visit_rounds(branch: Branch, name: str) -> list[Record]:
-    rounds = _rounds(branch, name)
-    for round in rounds:
-        branch.replay.meet(round)
-    return rounds
-
-
-def await_approval(branch: Branch, round: Record) -> None:
-    """Return if the round ended in approval. Otherwise park, or raise `ToolRefused`."""
-    if round.state == CallState.WAITING:
-        branch.park(round)
-    if round.state == CallState.EXPIRED:
-        raise ToolRefused("Nobody approved the call in time.", "expired")
-    if round.state != CallState.SUCCEEDED:
-        branch.replay.abort(Misfit(f"The {round} was withdrawn, yet the code has reached it again."))
-    answer = shown(round.result)
+def await_approval(effect: GatedEffect) -> None:
+    """Return if the last round ended in approval. Otherwise park, or raise `ToolRefused`."""
+    try:
+        answer = effect.answer()
+    except TimedOut:
+        raise ToolRefused("Nobody approved the call in time.", "expired") from None
     by, said = answer.get("by"), answer["comment"]
     if answer["outcome"] == "denied":
         raise ToolRefused(f"The guardrails denied the call. {said}")
@@ -82,38 +47,34 @@ def await_approval(branch: Branch, round: Record) -> None:
 
 
 @unmonitored
-def run_tool(tool: Tool, given: Mapping[str, Any] | Arguments) -> Made:
-    return _ToolCall(current_branch(f"The tool {tool.name}"), tool, given).run()
+def run_tool(tool: Tool, given: Mapping[str, Any] | Arguments) -> ToolResult:
+    return _ToolCall(tool, given).run()
 
 
 class _ToolCall:
-    def __init__(self, branch: Branch, tool: Tool, given: Mapping[str, Any] | Arguments) -> None:
-        self.branch, self.replay, self.tool, self.given = branch, branch.replay, tool, given
-        count = branch.counts[tool.name] + 1
-        self.name = f"approval of {tool.name} ({count})"
-        arguments = sealed(
-            self.replay,
-            canonical(given, f"the arguments of {tool.name}"),
-            self.replay.records.get((branch.path, tool.name, count)),
-            next(reversed(_rounds(branch, self.name)), None),
-            bool(given.secret if isinstance(given, Arguments) else tool.secret.intersection(given)),
+    def __init__(self, tool: Tool, given: Mapping[str, Any] | Arguments) -> None:
+        self.flow, self.tool, self.given = FlowPass(f"The tool {tool.name}"), tool, given
+        text = canonical(given, f"the arguments of {tool.name}")
+        secret = bool(given.secret if isinstance(given, Arguments) else tool.secret.intersection(given))
+        self.effect = GatedEffect(
+            tool.name,
+            lambda effect, round: keyed_if_secret(self.flow, text, effect, round, secret),
+            TOOL_APPROVAL,
+            lambda count: f"approval of {tool.name} ({count})",
         )
-        self.effect = effects.visit_effect(branch, tool.name, arguments)
-        self.rounds = visit_rounds(branch, self.name)
+        self.record, self.rounds = self.effect.record, self.effect.waits
 
-    def run(self) -> Made:
+    def run(self) -> ToolResult:
         effect, tool = self.effect, self.tool
-        while effects.is_due(effect):
-            if not self.rounds or self.rounds[-1].digest != effect.digest:
+        while effect.is_due:
+            if not self.rounds or self.rounds[-1].digest != self.record.digest:
                 self._propose()
-            await_approval(self.branch, self.rounds[-1])
+            await_approval(effect)
             self._attempt()
-        if effect.state == CallState.CHECKING:
-            spent = self.replay.write(lambda: Execution.objects.get(call_id=effect.id).proposal)
-            effects.check_outcome(
-                self.replay, effect, tool, tool.check and self._bound(tool.check, spent.plan)
-            )
-        return Made(outcome(self.branch, effect, tool.result), effect, len(self.rounds))
+        if effect.needs_check:
+            spent = self.flow.write(lambda: Execution.objects.get(call_id=self.record.id).proposal)
+            effect.check(tool, tool.check and self._bound(tool.check, spent.plan))
+        return ToolResult(effect.result(tool.result), self.record, len(self.rounds))
 
     @cached_property
     def _plan(self) -> Plan:
@@ -135,77 +96,52 @@ class _ToolCall:
                     typed[name] = own
         return typed
 
-    def _origin(self) -> Origin:
-        lease, terms = self.replay.lease, self.tool.terms
+    def _context(self) -> ProposalContext:
+        lease, terms = self.flow.lease, self.tool.terms
         barred = [] if terms.self_approval else starters(Run.objects.get(id=lease.run_id))
         stored = stored_terms(terms, barred)
         module = self.tool.function.__module__
-        return Origin(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
+        return ProposalContext(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
 
     def _bound(self, function: Callable[..., Any], plan: Plan) -> Callable[[], Any]:
         """The values that were hashed, not the flow's own objects, which it could have changed since."""
         try:
             return partial(function, **self._typed(plan.arguments))
         except Invalid as error:
-            self.replay.abort(Misfit(f"The approved arguments of {self.effect} no longer fit ({error})."))
-
-    def _fence(self) -> None:
-        self.replay.fence()
-        rounds = Call.objects.filter(run_id=self.replay.lease.run_id, branch=self.branch.path, name=self.name)
-        if rounds.count() != len(self.rounds):
-            raise Changed
+            self.flow.mismatch(f"The approved arguments of {self.record} no longer fit ({error}).")
 
     def _propose(self) -> None:
         """The first proposal, or a new one because a deploy has changed the call's arguments."""
         plan, _ = self._plan, self._own  # what cannot be kept is refused before anyone is asked
-        self.branch.before_effect(self.effect)
 
-        def save() -> Call:
-            self._fence()
-            origin, replaces, why = self._origin(), None, ""
+        def add_round(position: CallPosition) -> Call:
+            replaces, why = None, ""
             if self.rounds:
-                withdraw_waits(Call.objects.filter(id=self.rounds[-1].id))
+                withdraw_wait(self.rounds[-1].id)
                 unreplaced = Proposal.objects.filter(rounds=self.rounds[-1].id, replaced_by=None)
                 if replaces := unreplaced.first():
                     why = "The flow now makes this call with other arguments."
-            proposal = propose(origin, plan, replaces)
-            count = self.rounds[-1].count + 1 if self.rounds else 1
-            read_outside = self.replay.warnings.first_read is not None
-            place = Place(self.branch.path, self.name, count, self.effect.digest, read_outside)
-            return open_round(proposal, place, why)
+            return open_round(propose(self._context(), plan, replaces), position, why)
 
-        self._follow(self.replay.checkpoint(save))
+        self.effect.add_wait(add_round)
 
     def _attempt(self) -> None:
         rounds = Round.objects.select_related("proposal", "wait")
-        round = self.replay.write(lambda: rounds.filter(wait_id=self.rounds[-1].id).first())
+        round = self.flow.write(lambda: rounds.filter(wait_id=self.rounds[-1].id).first())
         if round is None:  # a fork copied this approval, which was given for the other run's call
             self._propose()
             return
         plan = self._edited(round.proposal) if round.proposal.edited_by else self._plan
-        following: dict[UUID, Call | None] = {}
-
-        def guard() -> bool:
-            self._fence()
-            following[round.pk] = clear(round, self._origin(), plan, self.effect.id)
-            return following[round.pk] is None
-
-        self.effect.summary = storable(json.dumps(plan.arguments.masked, ensure_ascii=False))
-        effects.attempt(self.branch, self.effect, self.tool, self._bound(self.tool.function, plan), guard)
-        if wait := following.get(round.pk):
-            self._follow(wait)
+        self.effect.attempt(
+            self.tool,
+            self._bound(self.tool.function, plan),
+            json.dumps(plan.arguments.masked, ensure_ascii=False),
+            gate=lambda: final_check(round, self._context(), plan, self.record.id),
+        )
 
     def _edited(self, proposal: Proposal) -> Plan:
         """The reviewer's arguments, under today's code."""
         try:
             return self.tool.plan(self.tool.normalise(proposal.plan.arguments))
         except Invalid as error:
-            self.replay.abort(Misfit(f"The edited arguments of {self.effect} no longer fit ({error})."))
-
-    def _follow(self, wait: Call) -> None:
-        result = wait.result if wait.state == CallState.SUCCEEDED else "null"
-        record = Record(
-            wait.id, wait.branch, wait.name, wait.count, wait.kind, wait.digest, wait.state, result
-        )
-        self.replay.records[record.branch, record.name, record.count] = record
-        self.rounds.append(record)
+            self.flow.mismatch(f"The edited arguments of {self.record} no longer fit ({error}).")

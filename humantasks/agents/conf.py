@@ -2,8 +2,8 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from recovery.conf import Names, Settings
-from recovery.durations import Span
+from recovery.base.conf import Names, Settings
+from recovery.base.durations import Span
 
 
 class AgentSettings(Settings):

@@ -4,7 +4,7 @@ from django.db.models import F, QuerySet
 
 from humantasks.agents.models import Execution, Round
 from humantasks.agents.rules import Decision
-from recovery.invariants import invariant
+from recovery.base.invariants import invariant
 from recovery.models.runs import CallState
 
 

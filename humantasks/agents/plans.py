@@ -12,7 +12,7 @@ import rfc8785
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from humantasks.agents.legible import unseen
+from humantasks.agents.display import unseen
 from recovery.errors import Invalid
 from recovery.values import JSON, checked_text
 

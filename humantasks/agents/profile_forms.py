@@ -4,10 +4,10 @@ from typing import Any
 
 from django import forms
 
+from humantasks.access.assignees import parse_assignees
 from humantasks.agents.plans import RISKS
 from humantasks.agents.rules import Decision, Limit, Rule, Rules
-from humantasks.assignees import parse_assignees
-from recovery.addresses import split_list
+from recovery.base.addresses import split_list
 from recovery.errors import Invalid
 
 DECISIONS = {Decision.ALLOW: "Allow", Decision.REQUIRE_APPROVAL: "Require approval", Decision.DENY: "Deny"}

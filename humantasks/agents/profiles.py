@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from humantasks.agents.models import Execution, GuardrailProfile, GuardrailVersion, Proposal
 from humantasks.agents.plans import Plan
-from humantasks.agents.rules import Decision, Rules, Verdict, decide, matches_any
+from humantasks.agents.rules import Decision, RuleMatch, Rules, decide, matches_any
+from recovery.auth.feature_gates import Gate
+from recovery.base.metrics import Counter
+from recovery.base.transactions import transition
 from recovery.errors import Conflict
-from recovery.gates import Gate
-from recovery.metrics import Counter
-from recovery.transactions import transition
 
 BUILT_IN = "bide:always-ask"  # no profile can have this name
 TRIED = 200
@@ -36,7 +36,7 @@ DECISIONS = Counter(
 class Ruling:
     policy_id: str
     policy_version: int
-    verdict: Verdict
+    verdict: RuleMatch
 
 
 def rule_on(plan: Plan, workspace: str, source: str, scope: str, own_call: UUID | None = None) -> Ruling:
@@ -50,17 +50,19 @@ def rule_on(plan: Plan, workspace: str, source: str, scope: str, own_call: UUID 
         return _always_ask("no_profile", "No guardrail profile applies, so it needs approval.")
     profile = found[0]
     if len(found) > 1:
-        verdict = Verdict(Decision.DENY, "two_profiles", f"Both {profile} and {found[1]} claim to govern it.")
+        verdict = RuleMatch(
+            Decision.DENY, "two_profiles", f"Both {profile} and {found[1]} claim to govern it."
+        )
     else:
         try:
             verdict = decide(Rules.model_validate(profile.rules), plan, _made(scope, own_call))
         except ValidationError:
-            verdict = Verdict(Decision.DENY, "bad_profile", f"The profile {profile} cannot be read.")
+            verdict = RuleMatch(Decision.DENY, "bad_profile", f"The profile {profile} cannot be read.")
     return Ruling(profile.name, profile.version, verdict)
 
 
 def _always_ask(rule: str, reason: str) -> Ruling:
-    return Ruling(BUILT_IN, 1, Verdict(Decision.REQUIRE_APPROVAL, rule, reason))
+    return Ruling(BUILT_IN, 1, RuleMatch(Decision.REQUIRE_APPROVAL, rule, reason))
 
 
 def _made(scope: str, own_call: UUID | None) -> dict[str, int]:
@@ -99,7 +101,7 @@ def save_profile(
     return profile
 
 
-def try_profile(workspace: str, rules: Rules, applies_to: Sequence[str]) -> list[tuple[Proposal, Verdict]]:
+def try_profile(workspace: str, rules: Rules, applies_to: Sequence[str]) -> list[tuple[Proposal, RuleMatch]]:
     """What these rules would have said of the latest proposals. Nothing is saved or counted."""
     recent = Proposal.objects.filter(workspace_id=workspace).order_by("-id")[:TRIED]
     proposals = [one for one in recent if not applies_to or matches_any(one.source, list(applies_to))]

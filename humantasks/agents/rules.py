@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from humantasks.agents.plans import Plan, Risk
-from recovery.addresses import caseless
+from recovery.base.addresses import caseless
 
 
 class Decision(StrEnum):
@@ -156,7 +156,7 @@ class Rules(BaseModel, extra="forbid", frozen=True):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RuleMatch:
     """`rule` is the second half of the decision's code. `reason` quotes no argument."""
 
     decision: Decision
@@ -166,13 +166,13 @@ class Verdict:
     quorum: int | None = None
 
 
-def decide(rules: Rules, plan: Plan, made: Mapping[str, int]) -> Verdict:
+def decide(rules: Rules, plan: Plan, made: Mapping[str, int]) -> RuleMatch:
     """The first rule that applies decides. `made` counts the run's earlier calls of each tool.
 
     A rule that cannot be judged may or may not have been that rule, so the strictest reading wins.
     """
     if rules.max_calls is not None and sum(made.values()) >= rules.max_calls:
-        return Verdict(Decision.DENY, "call_cap", f"The profile allows {rules.max_calls} calls in a run.")
+        return RuleMatch(Decision.DENY, "call_cap", f"The profile allows {rules.max_calls} calls in a run.")
     readings = []
     for number, rule in enumerate(rules.rules, 1):
         applies = rule.applies(plan)
@@ -181,16 +181,16 @@ def decide(rules: Rules, plan: Plan, made: Mapping[str, int]) -> Verdict:
         if applies:
             break
     else:
-        readings.append(Verdict(Decision(rules.otherwise), "no_rule", "No rule covers it."))
+        readings.append(RuleMatch(Decision(rules.otherwise), "no_rule", "No rule covers it."))
     return max(reversed(readings), key=lambda one: (list(Decision).index(one.decision), one.quorum or 0))
 
 
-def _verdict_of(rule: Rule, number: int, made: Mapping[str, int], *, sure: bool) -> Verdict:
+def _verdict_of(rule: Rule, number: int, made: Mapping[str, int], *, sure: bool) -> RuleMatch:
     if (
         rule.max_calls is not None
         and sum(n for tool, n in made.items() if rule.covers(tool)) >= rule.max_calls
     ):
-        return Verdict(Decision.DENY, "call_cap", f"Rule {number} allows {rule.max_calls} calls in a run.")
+        return RuleMatch(Decision.DENY, "call_cap", f"Rule {number} allows {rule.max_calls} calls in a run.")
     code, verb = {
         Decision.ALLOW: ("allowed", "allows it"),
         Decision.REQUIRE_APPROVAL: ("approval_required", "requires approval"),
@@ -198,4 +198,4 @@ def _verdict_of(rule: Rule, number: int, made: Mapping[str, int], *, sure: bool)
     }[rule.decision]
     doubt = "" if sure else ", since an argument that it limits is missing or cannot be judged"
     reason = f"Rule {number} {verb}{doubt}."
-    return Verdict(rule.decision, code if sure else "unjudged", reason, tuple(rule.approvers), rule.quorum)
+    return RuleMatch(rule.decision, code if sure else "unjudged", reason, tuple(rule.approvers), rule.quorum)

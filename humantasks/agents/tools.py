@@ -1,4 +1,4 @@
-"""The decorator `tool`. It can be used before Django is set up."""
+"""A marked tool: its registry, and turning a call's arguments into a plan. It needs no Django set-up."""
 
 import functools
 import inspect
@@ -8,19 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from string import Formatter
-from typing import Any, Literal, ParamSpec, TypeVar, get_type_hints, overload
+from typing import Any, Literal, get_type_hints
 
 from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from humantasks.agents.plans import MAX_TARGET, Arguments, Plan, Risk, parse_risk, tool_name
-from recovery.durations import Duration, parse_duration
+from humantasks.agents.plans import MAX_TARGET, Arguments, Plan, parse_risk, tool_name
+from recovery.base.durations import Duration
 from recovery.errors import BideError, Invalid, Misuse, problems
-from recovery.runs.context import current_branch
-from recovery.runs.definitions import Decorator, Effect, Policy
+from recovery.runs.definitions import Effect, Policy
 from recovery.values import Saved, canonical, check_depth, checked_text
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 TOOLS: dict[str, dict[str, "Tool"]] = {}  # by name, then by module
 
@@ -173,76 +169,3 @@ def marked(function: Any) -> Tool | None:
 
 # Set while an agent's framework runs. It hands a marked call to the flow instead of making it.
 DEFER: ContextVar[Callable[[Tool, dict[str, Any]], Any] | None] = ContextVar("bide_defer", default=None)
-
-
-@overload
-def tool(function: Callable[P, T], /) -> Callable[P, T]: ...
-@overload
-def tool(
-    *,
-    risk: Risk = ...,
-    target: str | Callable[..., Any] = ...,
-    approvers: str | Sequence[str] = ...,
-    quorum: int = ...,
-    secret: Sequence[str] = ...,
-    self_approval: bool = ...,
-    approval_timeout: Duration | None = ...,
-    name: str | None = ...,
-    retries: int = ...,
-    backoff: Duration = ...,
-    timeout: Duration | None = ...,
-    check: Callable[..., Any] | None = ...,
-) -> Decorator: ...
-def tool(
-    function: Any = None,
-    /,
-    *,
-    risk: Risk = "medium",
-    target: str | Callable[..., Any] = "",
-    approvers: str | Sequence[str] = (),
-    quorum: int = 1,
-    secret: Sequence[str] = (),
-    self_approval: bool = True,
-    approval_timeout: Duration | None = None,
-    name: str | None = None,
-    retries: int = 3,
-    backoff: Duration = "1s",
-    timeout: Duration | None = None,
-    check: Callable[..., Any] | None = None,
-) -> Any:
-    """Mark an effect that runs only as approved. A call that does not run raises `ToolRefused`.
-
-    `target` is a parameter's name, a template such as "orders/{order}", or a function of the arguments.
-    The last four options are those of `effect`.
-    """
-    if not isinstance(quorum, int) or quorum < 1:
-        raise Invalid("quorum", "it must be a whole number, 1 or more")
-    patience = None if approval_timeout is None else parse_duration(approval_timeout, "approval_timeout")
-
-    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Tool(
-            function,
-            name,
-            Policy.of(retries, backoff, timeout),
-            check,
-            risk=risk,
-            target=target,
-            secret=secret,
-            terms=Terms(approvers, quorum, patience, self_approval),
-        )
-        TOOLS.setdefault(made.name, {})[function.__module__] = made
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            given = made.by_name(args, kwargs)
-            if defer := DEFER.get():
-                return defer(made, given)
-            current_branch(f"The tool {made.name}")
-            from humantasks.agents.calls import run_tool
-
-            return run_tool(made, given).value
-
-        vars(call)["bide_tool"] = made
-        return call
-
-    return wrap if function is None else wrap(function)

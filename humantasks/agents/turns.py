@@ -20,11 +20,7 @@ from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import ToolRefused, find_tool
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import BideError, Invalid, Misuse, NotApplied
-from recovery.runs.branches import gather
-from recovery.runs.context import current_branch, run_id
-from recovery.runs.definitions import Policy, Step
-from recovery.runs.halts import Misfit
-from recovery.runs.steps import run_step
+from recovery.runs.extension import FlowPass, Policy, Step, gather, require_flow, run_id, run_step
 from recovery.values import Codec, canonical, shown_text
 from recovery.values.parts import is_plain
 from recovery.values.sets import with_sorted_sets
@@ -112,7 +108,7 @@ _TURN = _TurnStep(_turn, "agent turn", Policy.of(3, "2s", None))
 def _make(call: Mapping[str, Any]) -> _Reply:
     tool = find_tool(call["tool"], call["module"])
     if tool is None:
-        current_branch("An agent").replay.abort(Misfit(f"No marked tool is named {call['tool']} any more."))
+        FlowPass("An agent").mismatch(f"No marked tool is named {call['tool']} any more.")
     try:
         made = run_tool(tool, Arguments(call["arguments"], frozenset(call.get("secret", ()))))
     except (ToolRefused, NotApplied) as error:
@@ -134,7 +130,7 @@ def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 10
     Its final output comes back as JSON data, or as the type `returns`. `options` go to the framework at each
     turn and are not saved.
     """
-    current_branch("bide.run_agent()")
+    require_flow("bide.run_agent()")
     adapter_for(agent)
     state: UUID | None = None
     replies: dict[str, _Reply] = {}

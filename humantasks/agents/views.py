@@ -7,12 +7,12 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 
-from humantasks.agents import editing
-from humantasks.agents.legible import editable
+from humantasks.access.permissions import may_answer
+from humantasks.agents import edits
+from humantasks.agents.display import editable
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import Arguments
-from humantasks.agents.showing import last_round
-from humantasks.people import may_answer
+from humantasks.agents.status import last_round
 from recovery.errors import BideError, Invalid
 
 
@@ -31,7 +31,7 @@ def edit(request: HttpRequest, id: UUID) -> HttpResponse:
             changes = Arguments.of(text).values
             if missing := [name for name in proposal.digests if name not in changes]:
                 raise Invalid("arguments", f"{missing[0]} can be changed, but not removed")
-            edited = editing.edit(proposal, request.user, request.POST.get("plan_hash", ""), changes, target)
+            edited = edits.edit(proposal, request.user, request.POST.get("plan_hash", ""), changes, target)
             return redirect("inbox:task", last_round(edited).wait.task.id)
         except BideError as error:
             context["refusal"], status = str(error), error.status

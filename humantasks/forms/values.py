@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import BaseModel, FutureDate, FutureDatetime, RootModel, TypeAdapter, ValidationError
 
 from humantasks.forms.amounts import with_money_as_text
-from humantasks.forms.checking import REQUIRED, checked_against, completed
 from humantasks.forms.choices import validated
 from humantasks.forms.schemas import find_model, is_model
 from humantasks.forms.secrets import with_secret_types
+from humantasks.forms.validation import REQUIRED, checked_against, completed
 from humantasks.models import Question
 from recovery.errors import Invalid, problems
 from recovery.values import JSON, Codec, Saved

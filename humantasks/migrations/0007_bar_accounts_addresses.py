@@ -5,8 +5,8 @@ from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db import migrations
 
-from recovery.addresses import normal_address
-from recovery.legacy_addresses import legacy_address, look_alike
+from recovery.base.addresses import normal_address
+from recovery.base.legacy_addresses import legacy_address, look_alike
 
 
 def bar(apps: Any, schema_editor: Any) -> None:

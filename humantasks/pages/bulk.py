@@ -12,10 +12,10 @@ from django.template.defaultfilters import pluralize, truncatechars
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
-from humantasks import transitions
 from humantasks.kinds import is_one_click
 from humantasks.models import Outcome, Task
-from recovery.access import workspaces
+from humantasks.tasks import completion
+from recovery.auth.access import workspaces
 from recovery.errors import BideError, Conflict, NotFound
 from recovery.ids import parse_id
 
@@ -64,7 +64,7 @@ def decide(request: HttpRequest) -> None:
     done, undecided = 0, []
     for task in _find(request, ids):
         try:
-            transitions.click(task, request.user, outcome, comment)
+            completion.click(task, request.user, outcome, comment)
             done += 1
         except BideError as error:
             messages.error(request, f"“{truncatechars(task.title, 200)}” was not {outcome[:8]}. {error}")

@@ -6,12 +6,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
-from humantasks import listing, notices
+from humantasks.access.permissions import unanswerable
 from humantasks.kinds import is_one_click
 from humantasks.models import Task
+from humantasks.notifications import notices
 from humantasks.pages import bulk
-from humantasks.people import unanswerable
-from recovery.access import User, workspaces
+from humantasks.tasks import queries
+from recovery.auth.access import User, workspaces
 from recovery.models import Role
 
 PAGE_SIZE = 50
@@ -25,14 +26,14 @@ SORTS = {
 
 
 def _shown(user: User, tab: str) -> QuerySet[Task]:
-    tasks = listing.listed().filter(workspace_id__in=workspaces(user, Role.MEMBER))
+    tasks = queries.listed().filter(workspace_id__in=workspaces(user, Role.MEMBER))
     if tab in ("mine", "groups"):
         return tasks.filter(
-            listing.awaiting(user), (listing.personal if tab == "mine" else listing.of_groups)(user)
+            queries.awaiting(user), (queries.personal if tab == "mine" else queries.of_groups)(user)
         )
     # A superuser may answer any task, and so sees them all.
-    theirs = Q() if user.is_superuser else listing.addressed_to(user)
-    return tasks.filter(theirs, ~listing.OPEN if tab == "done" else listing.awaiting(user))
+    theirs = Q() if user.is_superuser else queries.addressed_to(user)
+    return tasks.filter(theirs, ~queries.OPEN if tab == "done" else queries.awaiting(user))
 
 
 @never_cache
@@ -46,7 +47,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
     sort = asked["sort"] if asked.get("sort") in SORTS else "oldest"
     number = int(asked["page"]) if asked.get("page", "").isdecimal() and len(asked["page"]) < 7 else 1
     start = max(number - 1, 0) * PAGE_SIZE
-    tasks = _shown(request.user, tab).filter(listing.matching(asked.get("q", "")))
+    tasks = _shown(request.user, tab).filter(queries.matching(asked.get("q", "")))
     # One row more says whether there is a next page. Counting them all would cost as much as reading them.
     found = list(
         tasks.order_by(*(["-closed_at"] if tab == "done" else SORTS[sort][1]))[start : start + PAGE_SIZE + 1]

@@ -12,11 +12,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
-from humantasks import transitions
+from humantasks.access.links import bearer, find_link
 from humantasks.callbacks import call_back
-from humantasks.links import bearer, find_link
 from humantasks.models import Task
 from humantasks.pages.sheet import Sheet, readers_zone
+from humantasks.tasks import completion
 from recovery.api.base import problem
 from recovery.errors import BideError, Invalid, TooLarge
 
@@ -51,7 +51,7 @@ def answer(request: HttpRequest, secret: str) -> HttpResponse:
             with readers_zone(request):
                 status = sheet.submit(
                     data,
-                    lambda reply: transitions.decide(task, lambda fresh: bearer(link, fresh), reply),
+                    lambda reply: completion.decide(task, lambda fresh: bearer(link, fresh), reply),
                     "a link",
                 )
             task.refresh_from_db()

@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 
-from humantasks.forms import filling
+from humantasks.forms import fields
 from humantasks.forms.layout import as_text, layout
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Reply, kind_of
 from humantasks.models import Outcome, Task
-from humantasks.transitions import BeingDecided
+from humantasks.tasks.completion import BeingDecided
 from recovery.errors import BideError, Invalid
 from recovery.values import shown
 
@@ -40,7 +40,7 @@ class Sheet:
         self._grown = ""
 
     def take(self, data: QueryDict) -> None:
-        self.typed = filling.posted(self.layout, data, tidy="outcome" in data) if self.layout else {}
+        self.typed = fields.posted(self.layout, data, tidy="outcome" in data) if self.layout else {}
         self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
         self._grown = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
 
@@ -65,7 +65,7 @@ class Sheet:
     def _values(self) -> Any:
         if self.layout is None:
             return None
-        values = filling.read(self.layout, self.typed, self.errors)
+        values = fields.read(self.layout, self.typed, self.errors)
         try:
             checked_values(self.task, values)
         except Invalid as error:
@@ -74,13 +74,13 @@ class Sheet:
         return values
 
     def context(self) -> dict[str, Any]:
-        form = filling.bound(self.layout, self.typed) if self.layout else None
+        form = fields.bound(self.layout, self.typed) if self.layout else None
         for one in form.walk() if form and self._grown else ():
             if one.name == self._grown and one.fields:  # the page was drawn again: carry on where they were
                 next(box for box in one.fields[-1].walk() if not box.fields).focus = True
         return {
             "form": form,
-            "mistakes": filling.placed(form, self.errors) if form else [],
+            "mistakes": fields.placed(form, self.errors) if form else [],
             "comment": self.comment,
             "refusal": self.refusal,
         }
@@ -92,7 +92,7 @@ class Sheet:
             answer = shown(vote.answer)
             values = answer["values"]
             lines = (
-                filling.described(self.layout, values)
+                fields.described(self.layout, values)
                 if self.layout
                 else ((name, as_text(value)) for name, value in values.items())
             )

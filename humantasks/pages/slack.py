@@ -10,10 +10,10 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 from pydantic import BaseModel, Field, ValidationError
 
-from engagement.outbox.queueing import queue
-from humantasks import transitions
+from engagement.outbox.enqueue import queue
 from humantasks.models import Outcome, SlackAccount, Task
-from humantasks.slack import SlackSettings
+from humantasks.notifications.slack import SlackSettings
+from humantasks.tasks import completion
 from recovery.api.base import problem
 from recovery.errors import BideError, Forbidden
 
@@ -71,7 +71,7 @@ def _decide(task: Task, click: _Click) -> str:
     try:
         if account is None:
             raise Forbidden("Your Slack account is not linked to a Bide user.")
-        task = transitions.click(task, account.user, click.actions[0].action_id.value, via="Slack")
+        task = completion.click(task, account.user, click.actions[0].action_id.value, via="Slack")
     except BideError as error:
         return f"Your answer was not accepted. {error}"
     return f"Your answer was saved: {task.approvals} of {task.quorum} approvals." if task.is_open else ""

@@ -11,21 +11,23 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from humantasks import notices, people, transitions, work
-from humantasks.forms.filling import local_time
+from humantasks.access import permissions
+from humantasks.forms.fields import local_time
 from humantasks.kinds import kind_of
 from humantasks.models import Priority, Task
-from humantasks.opening import ending_of
+from humantasks.notifications import notices
 from humantasks.pages.sheet import Sheet, readers_zone
-from recovery.access import User
-from recovery.addresses import split_list
+from humantasks.tasks import assignment, completion
+from humantasks.tasks.lifecycle import ending_of
+from recovery.auth.access import User
+from recovery.base.addresses import split_list
 from recovery.errors import BideError, Forbidden, Invalid
 from recovery.models import Role
 
 
 def _readable(request: HttpRequest, id: UUID) -> Task:
     task = Task.objects.filter(id=id).first()
-    if task is None or not people.may_read(request.user, task):
+    if task is None or not permissions.may_read(request.user, task):
         raise Http404
     return task
 
@@ -34,30 +36,32 @@ def _readable(request: HttpRequest, id: UUID) -> Task:
 @login_required(login_url="inbox:login")
 def task(request: HttpRequest, id: UUID) -> HttpResponse:
     found, user, data, status = _readable(request, id), request.user, request.POST, 200
-    sheet, problem = Sheet(found, work.read_draft(found, user)), ""
+    sheet, problem = Sheet(found, assignment.read_draft(found, user)), ""
     if request.method == "POST":
         with readers_zone(request):
             try:
                 if "do" in data:
                     _work(found, user, data)
                     return (
-                        redirect("inbox:task", id) if people.may_read(user, found) else redirect("inbox:list")
+                        redirect("inbox:task", id)
+                        if permissions.may_read(user, found)
+                        else redirect("inbox:list")
                     )
                 sheet.take(data)
                 if "add" in data or "remove" in data:
-                    work.save_draft(found, user, sheet.typed, sheet.comment)
+                    assignment.save_draft(found, user, sheet.typed, sheet.comment)
                 else:
                     status = sheet.submit(
                         data,
-                        lambda reply: transitions.decide(
-                            found, lambda fresh: people.authorised(user, fresh), reply
+                        lambda reply: completion.decide(
+                            found, lambda fresh: permissions.authorised(user, fresh), reply
                         ),
                     )
                     if status == 200:
                         messages.success(request, "Your answer was saved.")
                         return redirect("inbox:task", id)
                     if sheet.may_be_sent_again:
-                        work.save_draft(found, user, sheet.typed, sheet.comment)
+                        assignment.save_draft(found, user, sheet.typed, sheet.comment)
             except BideError as error:
                 problem, status = str(error), error.status
         found.refresh_from_db()
@@ -73,18 +77,18 @@ def _work(task: Task, user: User, data: QueryDict) -> None:
     to, note = str(data.get("to", "")), str(data.get("note", ""))
     match data["do"]:
         case "claim":
-            work.claim(task, user)
+            assignment.claim(task, user)
         case "start":
-            work.start(task, user)
+            assignment.start(task, user)
         case "release":
-            work.release(task, user)
+            assignment.release(task, user)
         case "comment":
-            work.add_comment(task, user, note)
+            assignment.add_comment(task, user, note)
         case "delegate":
-            work.delegate(task, user, to, note)
+            assignment.delegate(task, user, to, note)
         case "reassign":
             names = split_list(to)
-            work.reassign(
+            assignment.reassign(
                 task, user, [name if re.search("[:@]", name) else f"user:{name}" for name in names], note
             )
         case "change":
@@ -93,15 +97,15 @@ def _work(task: Task, user: User, data: QueryDict) -> None:
                 changes |= {"due": local_time(str(data["due"]))} if data.get("due") else {}
             except ValueError as error:
                 raise Invalid("due", str(error)) from None
-            work.change(task, user, changes)
+            assignment.change(task, user, changes)
         case _:
             raise Invalid("do", "there is no such action")
 
 
-def _obstacle(task: Task, user: User, holder: people.Person | None) -> str:
+def _obstacle(task: Task, user: User, holder: permissions.Person | None) -> str:
     """Why the user cannot answer this open task now."""
     try:
-        person = people.authorised(user, task)
+        person = permissions.authorised(user, task)
     except Forbidden as error:
         return str(error)
     if set(person.keys) & set(task.voters):
@@ -112,17 +116,17 @@ def _obstacle(task: Task, user: User, holder: people.Person | None) -> str:
 
 
 def _context(task: Task, user: User) -> dict[str, Any]:
-    kind, holder = kind_of(task), people.holder(task)
+    kind, holder = kind_of(task), permissions.holder(task)
     obstacle = _obstacle(task, user, holder) if task.is_open else ""
     answers = task.is_open and not obstacle
-    admin = people.is_eligible(user, task) and people.has_role(user, task, Role.ADMIN)
+    admin = permissions.is_eligible(user, task) and permissions.has_role(user, task, Role.ADMIN)
     hands_on = answers and kind.transferable and not (holder and task.delegated_by)
     return {
         "task": task,
         "panel": kind.panel(task, user),
         "inputs": kind.inputs(task, user) if answers else "",
         "obstacle": obstacle,
-        "stuck": bool(people.unanswerable([task])),
+        "stuck": bool(permissions.unanswerable([task])),
         "failures": notices.failures(task),
         "events": task.events.all(),
         "priorities": [name.lower() for name in Priority.names],
@@ -130,11 +134,11 @@ def _context(task: Task, user: User) -> dict[str, Any]:
             "answer": answers,
             "claim": answers and not holder,
             "start": answers and holder and task.work_state == "claimed",
-            "release": task.is_open and holder and work.may_release(user, task),
+            "release": task.is_open and holder and assignment.may_release(user, task),
             "delegate": hands_on,
             "reassign": task.is_open and kind.transferable and (admin or (hands_on and task.quorum == 1)),
-            "change": task.is_open and work.may_change(user, task),
-            "comment": people.has_role(user, task, Role.MEMBER),
+            "change": task.is_open and assignment.may_change(user, task),
+            "comment": permissions.has_role(user, task, Role.MEMBER),
         },
     }
 
@@ -147,7 +151,7 @@ def draft(request: HttpRequest, id: UUID) -> HttpResponse:
     sheet = Sheet(_readable(request, id))
     sheet.take(request.POST)
     try:
-        work.save_draft(sheet.task, request.user, sheet.typed, sheet.comment)
+        assignment.save_draft(sheet.task, request.user, sheet.typed, sheet.comment)
     except BideError as error:
         return HttpResponse(str(error), status=error.status, content_type="text/plain; charset=utf-8")
     return HttpResponse(status=204)

@@ -1,3 +1,1 @@
-import recovery.runners.admin
-import recovery.transfers.admin  # noqa: F401
-from recovery.admin import actions, control, gates, queues, runs, workspaces  # noqa: F401
+from recovery.admin import actions, control, gates, launches, queues, runs, transfers, workspaces  # noqa: F401

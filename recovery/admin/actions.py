@@ -4,9 +4,9 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from recovery import actions
 from recovery.admin.base import Operation, StateAdmin
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
+from recovery.claims import recovery_actions
 from recovery.errors import Invalid
 from recovery.models import RecoveryAction
 from recovery.models.actions import ActionState
@@ -21,7 +21,7 @@ class ResolveForm(forms.Form):
 
     def __init__(self, data: Any, action: RecoveryAction) -> None:
         super().__init__(data, initial={"version": action.version})
-        review = actions.REVIEWS[action.kind]
+        review = recovery_actions.ACTION_KINDS[action.kind]
         choices = [(name, review.resolutions[name]) for name in action.resolutions]
         self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
         if not set(review.takes_result) & set(action.resolutions):
@@ -31,7 +31,7 @@ class ResolveForm(forms.Form):
 def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any]) -> None:
     def resolve_with(result: Any) -> None:
         by = request.user.get_username()
-        actions.resolve(
+        recovery_actions.resolve(
             action.id, data["resolution"], version=data["version"], by=by, result=result, note=data["note"]
         )
 
@@ -88,6 +88,6 @@ class RecoveryActionAdmin(StateAdmin):
         return [Summary(row.state, row.reason), self._evidence(request, row)]
 
     def _evidence(self, request: HttpRequest, action: RecoveryAction) -> Table:
-        items = actions.evidence_for(action, admin=self.may(request, action))
+        items = recovery_actions.evidence_for(action, admin=self.may(request, action))
         rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in items]
         return Table("Evidence", ["When", "What", "Details"], rows, "None that your role may read.")

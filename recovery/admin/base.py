@@ -14,10 +14,10 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
-from recovery.access import roles
-from recovery.admin.counting import CappedPaginator
+from recovery.admin.counts import CappedPaginator
 from recovery.admin.pages import Button, Section, page_url
 from recovery.admin.restoration import UnrestoredAdmin
+from recovery.auth.access import roles
 from recovery.errors import BideError
 from recovery.models import Role, Workspace
 from recovery.models.workspaces import DEFAULT_WORKSPACE

@@ -8,11 +8,11 @@ from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget
 
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import badge, link
-from recovery.control.admission import control_flow
-from recovery.control.declared import SCHEDULED_AT, checked_fields
-from recovery.control.schedules import delete_schedule, save_schedule
-from recovery.control.timetable import Timetable
-from recovery.durations import span
+from recovery.base.durations import span
+from recovery.control.concurrency import control_flow
+from recovery.control.schedules.declarations import SCHEDULED_AT, checked_fields
+from recovery.control.schedules.lifecycle import delete_schedule, save_schedule
+from recovery.control.schedules.timetable import Timetable
 from recovery.errors import Invalid
 from recovery.models import FlowControl, Run, Schedule, Slot
 from recovery.runs.definitions import startable

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Table
-from recovery.gates import WHEN_OFF, Gate
+from recovery.auth.feature_gates import WHEN_OFF, Gate
 from recovery.models import Switch
 
 

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from recovery.durations import span as span
+from recovery.base.durations import span as span
 from recovery.errors import storable
 from recovery.values import shown
 

@@ -8,13 +8,13 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.html import format_html
 
-from recovery import statements
 from recovery.admin.base import DeploymentAdmin, StateAdmin, administered
 from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url, span
+from recovery.base import sql_functions
 from recovery.deadlines import queues
-from recovery.deadlines.kinds import KINDS
+from recovery.deadlines.registry import HANDLERS
 from recovery.models import Deadline, Pause, Queue, Role
-from recovery.monitoring import FIRED
+from recovery.observability.metrics import FIRED
 
 
 class PauseForm(forms.Form):
@@ -40,7 +40,9 @@ def queue_table(request: HttpRequest, health: list[queues.QueueHealth]) -> Table
 
 
 def _lateness() -> Table:
-    counts = {labels: count for name, labels, count in statements.call("read_counts") if name == FIRED.name}
+    counts = {
+        labels: count for name, labels, count in sql_functions.call("read_counts") if name == FIRED.name
+    }
     rows = [
         [queue, *(f"{counts.get(f'{queue} {late}', 0):,}" for late in FIRED.labels["late"])]
         for queue in Queue.values
@@ -106,7 +108,7 @@ class DeadlineAdmin(StateAdmin):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         term = search_term.strip()
         # The index begins with the kind, so a key is looked for under each.
-        return queryset.filter(Q(kind=term) | Q(kind__in=KINDS, key=term)) if term else queryset, False
+        return queryset.filter(Q(kind=term) | Q(kind__in=HANDLERS, key=term)) if term else queryset, False
 
     def sections(self, request: HttpRequest, row: Deadline) -> list[Section]:
         facts = {

@@ -14,12 +14,12 @@ from django.shortcuts import redirect
 from recovery.admin.base import Operation, StateAdmin, administered
 from recovery.admin.pages import Table, badge, link, page_url
 from recovery.control.bulk import for_each
-from recovery.control.forking import fork_run
+from recovery.control.forks import fork_run
 from recovery.models import Role, Run
 from recovery.models.numbers import IN_ORDER
 from recovery.models.runs import FINISHED, RETRYABLE
-from recovery.runs.endings import cancel_run, retry_run
-from recovery.runs.explaining import allowed_actions
+from recovery.runs.lifecycle import cancel_run, retry_run
+from recovery.runs.status import allowed_actions
 
 MOST_AT_ONCE = 500
 

@@ -12,8 +12,7 @@ from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
-from recovery import readers
-from recovery.admin.counting import visible
+from recovery.admin.counts import visible
 from recovery.admin.pages import (
     Facts,
     Section,
@@ -28,11 +27,12 @@ from recovery.admin.pages import (
     value,
 )
 from recovery.admin.timeline import timeline
+from recovery.auth import visibility
 from recovery.models import Call, Receipt, Run, Segment
 from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
 from recovery.runs.failures import Failure
-from recovery.runs.run_warnings import warnings_of
+from recovery.runs.warning_store import warnings_of
 from recovery.values import shown_text
 
 _MOST_ROWS = 200
@@ -71,7 +71,7 @@ def labels(run: Run) -> str:
 
 
 def _facts(request: HttpRequest, run: Run) -> Facts:
-    reads = readers.may_read_values(request.user, run)
+    reads = visibility.may_read_values(request.user, run)
     return Facts(
         "Run",
         {
@@ -84,7 +84,7 @@ def _facts(request: HttpRequest, run: Run) -> Facts:
             and link(Run(id=run.source_id), str(run.source_id)),
             "Led to": _offspring(run),
             "Priority": run.priority or None,
-            "Input": value(run.input) if reads else readers.WITHHELD,
+            "Input": value(run.input) if reads else visibility.WITHHELD,
             "Result": value(run.result) if reads and run.status == Status.SUCCEEDED else None,
             "Traceback": run.traceback and code(run.traceback),
             "Started": run.created_at,
@@ -150,8 +150,8 @@ def _receipts(request: HttpRequest, run: Run) -> Table:
     found, note = _latest(Receipt.objects.filter(wait__run=run).select_related("wait").defer("wait__result"))
 
     def payload(receipt: Receipt) -> str:
-        reads = readers.may_read_answer(request.user, receipt.wait)
-        return code(shown_text(receipt.payload), _PREVIEW) if reads else readers.WITHHELD
+        reads = visibility.may_read_answer(request.user, receipt.wait)
+        return code(shown_text(receipt.payload), _PREVIEW) if reads else visibility.WITHHELD
 
     rows = [[link(r, str(r.wait)), r.sender, badge(r.state), r.accepted_at, payload(r)] for r in found]
     return Table("Receipts", ["Wait", "From", "State", "Accepted", "Payload"], rows, "None yet.", note)

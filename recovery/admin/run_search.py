@@ -9,13 +9,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from unfold.views import ChangeList
 
-from recovery.admin import counting
+from recovery.admin import counts
 from recovery.admin.base import administered
 from recovery.errors import Invalid
 from recovery.models import Role, Run
 from recovery.models.runs import Status
 from recovery.runs.definitions import startable
-from recovery.searching import RunSearch
+from recovery.runs.search import RunSearch
 
 
 def _text(label: str, example: str, **attributes: str) -> forms.CharField:
@@ -71,8 +71,8 @@ class RunList(ChangeList):
             workspace__in=workspaces
         )
         # Compute time has no index, since one would slow every activation.
-        newest = self._newest(counting.MOST_COUNTED + 1) if ORDER_VAR in self.params else []
-        self.sorts_only_the_newest = len(newest) > counting.MOST_COUNTED
+        newest = self._newest(counts.MOST_COUNTED + 1) if ORDER_VAR in self.params else []
+        self.sorts_only_the_newest = len(newest) > counts.MOST_COUNTED
         return runs.filter(pk__range=(newest[-2], newest[0])) if self.sorts_only_the_newest else runs
 
     def get_results(self, request: HttpRequest) -> None:

@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
 
-from recovery import readers
 from recovery.admin import run_control
 from recovery.admin.base import StateAdmin, administered
 from recovery.admin.pages import (
@@ -25,13 +24,15 @@ from recovery.admin.pages import (
 )
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
+from recovery.auth import visibility
 from recovery.errors import BideError
 from recovery.models import Receipt, Role, Run
 from recovery.models.actions import ActionState
-from recovery.outlook import outlook
-from recovery.runs import explaining
+from recovery.runs import status
 from recovery.runs.definitions import FLOWS, startable
-from recovery.runs.starting import RunHandle, start_run
+from recovery.runs.handle import RunHandle
+from recovery.runs.outlook import outlook
+from recovery.runs.start import start_run
 from recovery.templatetags.bide_admin import cell
 from recovery.values import parse_json
 
@@ -139,11 +140,11 @@ class RunAdmin(StateAdmin):
             for action in row.actions.filter(state=ActionState.OPEN)[:20]
         ]
         buttons = reviews + self.buttons(request, row)
-        sentence = explaining.reason(row) or "It has finished."
+        sentence = status.reason(row) or "It has finished."
         return [Summary(row.status, sentence, buttons, outlook(row)), *history(request, row)]
 
     def before_operation(self, request: HttpRequest, row: Run) -> list[Section]:
-        return [Summary(row.status, explaining.reason(row) or "It has finished.")]
+        return [Summary(row.status, status.reason(row) or "It has finished.")]
 
 
 @admin.register(Receipt)
@@ -161,13 +162,13 @@ class ReceiptAdmin(StateAdmin):
         return badge(receipt.state)
 
     def sections(self, request: HttpRequest, row: Receipt) -> list[Section]:
-        reads = readers.may_read_answer(request.user, row.wait)
+        reads = visibility.may_read_answer(request.user, row.wait)
         facts = {
             "Correlation": row.correlation,
             "Idempotency key": row.idempotency_key,
             "From": row.sender,
             "Run": link(row.wait.run if row.wait else None),
-            "Payload": value(row.payload) if reads else readers.WITHHELD,
+            "Payload": value(row.payload) if reads else visibility.WITHHELD,
             "Digest": row.digest if reads else None,
             "Accepted": row.accepted_at,
             "Consumed": row.consumed_at,

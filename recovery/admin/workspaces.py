@@ -4,10 +4,10 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from recovery.access import caller_in, new_key, revoke_keys, stamp
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import Facts, code
 from recovery.admin.restoration import UnrestoredAdmin
+from recovery.auth.access import caller_in, new_key, revoke_keys, stamp
 from recovery.models import ApiKey, Membership, Workspace
 
 

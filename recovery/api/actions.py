@@ -6,9 +6,9 @@ from django.http import HttpRequest
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from recovery import actions
-from recovery.access import Caller
 from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.auth.access import Caller
+from recovery.claims import recovery_actions
 from recovery.models import RecoveryAction, Role
 from recovery.models.actions import ActionState
 from recovery.values import shown
@@ -53,7 +53,7 @@ class ActionFilter(Paging):
 
 def show_action(who: Caller, action: RecoveryAction) -> ActionOut:
     fields = {name: getattr(action, name) for name in ActionOut.model_fields}
-    items = actions.evidence_for(action, admin=who.role.covers(Role.ADMIN))
+    items = recovery_actions.evidence_for(action, admin=who.role.covers(Role.ADMIN))
     evidence = [EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)) for item in items]
     return ActionOut(**fields | {"evidence": evidence})
 
@@ -81,7 +81,7 @@ def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ActionOut:
     action = who.find(RecoveryAction.objects.all(), id)
     return show_action(
         who,
-        actions.resolve(
+        recovery_actions.resolve(
             action.id, body.resolution, version=body.version, by=who.name, result=body.result, note=body.note
         ),
     )

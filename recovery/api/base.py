@@ -20,12 +20,12 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from recovery.access import Caller, caller_for_key, roles
+from recovery.auth.access import Caller, caller_for_key, roles
+from recovery.auth.rate_limits import count_request
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge
 from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
-from recovery.runs.tracing import TracingSettings
-from recovery.throttling import count_request
+from recovery.runs.spans import TracingSettings
 from recovery.values import MAX_DEPTH, checked_text, parse_json
 
 log = structlog.get_logger(__name__)
@@ -74,7 +74,7 @@ def callers_trace(request: HttpRequest) -> AbstractContextManager[None]:
     """A run that starts inside this joins the trace in the request's `traceparent` header."""
     if not TracingSettings.get().tracing:
         return nullcontext()
-    from recovery import telemetry
+    from recovery.base import telemetry
 
     return telemetry.continuing(request.headers)
 

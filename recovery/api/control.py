@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, caller, callers_trace, page
 from recovery.api.runs import RunOut, show_run_to
-from recovery.control.admission import control_flow
 from recovery.control.bulk import Tally, for_each
-from recovery.control.forking import Effects, fork_run
+from recovery.control.concurrency import control_flow
+from recovery.control.forks import Effects, fork_run
 from recovery.models import FlowControl, Role, Run, Schedule
 from recovery.runs.definitions import find_flow, startable
-from recovery.runs.endings import cancel_run, retry_run
+from recovery.runs.lifecycle import cancel_run, retry_run
 from recovery.runs.limits import MOST
 
 router = Router(tags=["Control"])

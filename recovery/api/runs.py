@@ -6,18 +6,18 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
 
-from recovery import readers
-from recovery.access import Caller
 from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, page
-from recovery.awaiting import await_stop
+from recovery.auth import visibility
+from recovery.auth.access import Caller
 from recovery.models import Role, Run, runs
-from recovery.runs import explaining
-from recovery.runs.endings import cancel_run, retry_run
-from recovery.runs.mistakes import RunWarning
-from recovery.runs.run_warnings import warnings_of
+from recovery.runs import status
+from recovery.runs.handle import RunHandle, await_stop
+from recovery.runs.lifecycle import cancel_run, retry_run
+from recovery.runs.outside_reads import RunWarning
+from recovery.runs.search import RunSearch
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
-from recovery.runs.starting import RunHandle, start_run
-from recovery.searching import RunSearch
+from recovery.runs.start import start_run
+from recovery.runs.warning_store import warnings_of
 from recovery.values import shown
 
 router = Router(tags=["Runs"])
@@ -79,9 +79,9 @@ def show_run(run: Run) -> RunOut:
         **dict(RunItem.model_validate(run)),
         input=shown(run.input),
         result=shown(run.result),
-        reason=explaining.reason(run),
+        reason=status.reason(run),
         warnings=warnings_of(run),
-        actions=explaining.allowed_actions(run),
+        actions=status.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in (() if run.status in runs.FINISHED else waits)],
         parent_id=parent.id if (parent := run.parent) else None,
         source_id=run.source_id,
@@ -92,7 +92,7 @@ def show_run(run: Run) -> RunOut:
 
 
 def show_run_to(who: Caller, run: Run) -> RunOut:
-    withheld = [] if readers.may_read_values(who.user, run) else ["input", "result"]
+    withheld = [] if visibility.may_read_values(who.user, run) else ["input", "result"]
     return show_run(run).model_copy(update=dict.fromkeys(withheld))
 
 
@@ -152,7 +152,7 @@ def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le
     That follows a run that has started over, and answers with its latest successor.
     """
     run = caller(request).find(Run.objects.all(), id)
-    return show_run_to(caller(request), await_stop(run, wait) if wait else run)
+    return show_run_to(caller(request), await_stop(run.id, wait) if wait else run)
 
 
 class CallOut(BaseModel, from_attributes=True):

@@ -9,18 +9,20 @@ from typing import Any
 from django.dispatch import receiver
 from django.utils import timezone
 
-from recovery.actions import Review
-from recovery.deadlines.arming import arm, disarm
-from recovery.deadlines.kinds import deadline
+from recovery.claims.recovery_actions import ActionKind
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import deadline
 from recovery.errors import Invalid, RunFailed, describe
 from recovery.models import Deadline, RecoveryAction, Run
 from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import COMPENSATION, CallState, Origin, Status
-from recovery.runs import hot
-from recovery.runs.context import current_branch, derived_seed
-from recovery.runs.definitions import STEPS, Step, flow
-from recovery.runs.endings import run_stopped
-from recovery.runs.halts import Misfit
+from recovery.runs import queries
+from recovery.runs.context import derived_seed
+from recovery.runs.decorators import flow
+from recovery.runs.definitions import STEPS, Step
+from recovery.runs.halts import CodeMismatch
+from recovery.runs.lifecycle import run_stopped
+from recovery.runs.replay import current_branch
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
 _PATIENCE = timedelta(minutes=10)  # with unfinished work, before an operator is asked
@@ -53,7 +55,7 @@ def _undo_all(undos: list[tuple[str, str]]) -> None:
     failures = []
     for name, input in undos:
         if name not in STEPS:
-            current_branch(name).replay.abort(Misfit(f"No step or effect is named {name}."))
+            current_branch(name).replay.abort(CodeMismatch(f"No step or effect is named {name}."))
         step, function = STEPS[name]
         try:
             function(**step.input.decode(input, "input"))
@@ -84,7 +86,7 @@ def _arm_undoing(run: Run, **_: Any) -> None:
 
 @deadline(UNDO_KIND)
 def UNDO(key: str) -> None:
-    run = hot.lock_run(key)
+    run = queries.lock_run(key)
     if run is None:
         return
     # Work that is still under way must not land after its undoing.
@@ -103,8 +105,8 @@ def UNDO(key: str) -> None:
 
 def _start_undoing(run: Run) -> None:
     undos = run.calls.filter(kind=COMPENSATION).order_by(*LATEST_FIRST).values_list("result", flat=True)
-    hot.start_run(
-        hot.NewRun.like(
+    queries.start_run(
+        queries.NewRun.like(
             run,
             flow=_undo_all.name,
             input=f'{{"undos": [{", ".join(undos)}]}}',
@@ -121,6 +123,6 @@ def _undo_now(action: RecoveryAction, resolution: str, result: Any) -> None:
     disarm(UNDO, action.subject)
 
 
-DELAYED = Review(
+DELAYED = ActionKind(
     "delayed_compensation", {"compensate": "That work can do no more harm. Compensate now."}, _undo_now
 )

@@ -1,0 +1,1 @@
+"""Deadlines: the one mechanism for anything that happens later."""

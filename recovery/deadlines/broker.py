@@ -1,38 +1,34 @@
-"""Everything that Bide sends to Redis. Each message is a hint, so failing to send one is no error."""
+"""The Celery messages that Bide sends. PostgreSQL has every deadline, so failing to send one is no error."""
 
 import itertools
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import celery
 import kombu
-import redis
-import structlog
 from django.utils import timezone
 
-from recovery.errors import redact
-
-log = structlog.get_logger(__name__)
+from recovery.base import compat
+from recovery.base.redis_client import TIMEOUTS, celery_app, redis_client, try_redis
 
 FIRE = "bide.fire"
 FORWARD = "bide.forward"
 REARM = "bide.rearm"
 CROWDED = "bide.crowded"
 QUEUES = ("timers", "runs", "io")
-AWAY_SECONDS = 5
 # Any message of this kind serves any of its rows, so a few that are waiting are as good as one for each.
 WAKE = "run.wake"
 ENOUGH_WAKES = 8
+NO_ROW = str(UUID(int=0))  # the key and the token of such a message, if it is sent for no row
 # An ETA task lives in a worker's memory. So of those due in one window, a process sends only so many.
 WINDOW = timedelta(milliseconds=100)
 CROWD = 16
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TIMERS = "timers"
-_IMPATIENT: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 
 
 class Message(NamedTuple):
@@ -43,73 +39,27 @@ class Message(NamedTuple):
     due_at: datetime
 
 
-class _State:
-    app: "celery.Celery[Any] | None" = None
-    away_until = 0.0
-    muted = False  # bide.testing fires deadlines itself
-
-
-state = _State()
-
-
-def _app() -> "celery.Celery[Any]":
-    return state.app or celery.current_app
-
-
-def _transport(url: str) -> str | None:
-    return "recovery.transport:Transport" if url.startswith("redis://") else None
-
-
 @cache
 def _producer(app: "celery.Celery[Any]", pid: int) -> kombu.Producer:
     """Bide's own, so these timeouts never touch the host project's. Threads can share it."""
     url = app.conf.broker_write_url
-    options = {**app.conf.broker_transport_options, **_IMPATIENT, "max_retries": 0}
-    connection = app.connection_for_write(url, transport=_transport(url), transport_options=options)
+    options = {**app.conf.broker_transport_options, **TIMEOUTS, "max_retries": 0}
+    connection = app.connection_for_write(url, transport=compat.transport_for(url), transport_options=options)
     return kombu.Producer(connection.default_channel, auto_declare=False)
 
 
-@cache
-def _client(app: "celery.Celery[Any]") -> redis.Redis:
-    return redis.Redis.from_url(app.conf.broker_write_url, **_IMPATIENT)
-
-
-def client() -> redis.Redis:
-    return _client(_app())
-
-
-def attempt(send: Callable[[], object], *, insist: bool = False) -> bool:
-    """After a failure Redis is left alone for a while, so that commits do not each wait for it."""
-    if state.muted or (not insist and time.monotonic() < state.away_until):
-        return False
-    try:
-        send()
-    except Exception as error:
-        if time.monotonic() > state.away_until:
-            log.warning("Redis is away; the watch will send what is due", error=redact(error))
-        state.away_until = time.monotonic() + AWAY_SECONDS
-        return False
-    state.away_until = 0.0
-    return True
-
-
 def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None = None) -> None:
-    app = _app()
-    headers, properties, body, _ = app.amqp.as_task_v2(
-        kombu.uuid(), task, tuple(arguments), {}, eta=eta, ignore_result=True, argsrepr="", kwargsrepr=""
-    )
-    _producer(app, os.getpid()).publish(
-        body, routing_key=queue, serializer="json", headers=headers, retry=False, **properties
-    )
+    app = celery_app()
+    message = compat.task_message(app, task, arguments, eta)
+    _producer(app, os.getpid()).publish(routing_key=queue, serializer="json", retry=False, **message)
 
 
 def _list(queue: str) -> str:
-    channel: Any = _producer(_app(), os.getpid()).channel
-    return f"{channel.global_keyprefix}{queue}"
+    return compat.redis_list(_producer(celery_app(), os.getpid()), queue)
 
 
 def _send_now(message: Message) -> None:
-    if message.kind != WAKE or client().llen(_list(message.queue)) < ENOUGH_WAKES:
+    if message.kind != WAKE or redis_client().llen(_list(message.queue)) < ENOUGH_WAKES:
         _publish(FIRE, [message.kind, message.key, message.token], message.queue)
 
 
@@ -133,25 +83,20 @@ def _send_later(message: Message) -> None:
 
 def enqueue(message: Message, *, insist: bool = False) -> bool:
     send = _send_now if message.due_at <= timezone.now() else _send_later
-    return attempt(lambda: send(message), insist=insist)
+    return try_redis(lambda: send(message), insist=insist)
 
 
 def send_rearm(queue: str, before: datetime) -> bool:
-    return attempt(lambda: _publish(REARM, [queue, before.isoformat()], queue), insist=True)
+    return try_redis(lambda: _publish(REARM, [queue, before.isoformat()], queue), insist=True)
 
 
 def send_crowded(queue: str, end: datetime) -> bool:
-    return attempt(lambda: _publish(CROWDED, [queue, end.isoformat()], queue), insist=True)
+    return try_redis(lambda: _publish(CROWDED, [queue, end.isoformat()], queue), insist=True)
 
 
 def any_waiting(queues: list[str]) -> bool:
     """Whether a message waits in one of these. False if Redis is away."""
     found: list[Any] = []
     if queues:
-        attempt(lambda: found.append(client().exists(*map(_list, queues))))
+        try_redis(lambda: found.append(redis_client().exists(*map(_list, queues))))
     return any(found)
-
-
-def served() -> list[str]:
-    """This worker's queues, its host project's included."""
-    return list(_app().amqp.queues.consume_from)

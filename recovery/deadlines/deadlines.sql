@@ -1,6 +1,6 @@
--- See recovery/statements.py for how these are named and installed.
+-- See recovery/base/sql_functions.py for how these are named and installed.
 
--- `plan` is an arming.Plan. A null one arms nothing.
+-- `plan` is an arm.NewDeadline. A null one arms nothing.
 CREATE OR REPLACE FUNCTION @arm(plan json, p_key text, p_workspace text) RETURNS void LANGUAGE bounded AS $$
 DECLARE
     urgency smallint := 0;
@@ -30,7 +30,7 @@ BEGIN
 END $$;
 
 -- The earliest look_at of each workspace in each queue that is not paused: one index probe for each.
-CREATE OR REPLACE FUNCTION @lanes(OUT o_queue text, OUT o_workspace text, OUT o_look_at timestamptz)
+CREATE OR REPLACE FUNCTION @earliest(OUT o_queue text, OUT o_workspace text, OUT o_look_at timestamptz)
 RETURNS SETOF record LANGUAGE bounded SET enable_sort = off AS $$
 BEGIN
     o_queue := '';
@@ -46,7 +46,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Takes one page of a lane. What is due by p_horizon is marked as enqueued, and the rest is put off.
+-- Takes one page of a workspace's deadlines in a queue. What is due by p_horizon is marked as enqueued, and the rest is put off.
 -- Given p_due_after, it takes only what was marked for a time after that.
 CREATE OR REPLACE FUNCTION @rearm_page(
     p_queue text, p_workspace text, p_before timestamptz, p_due_after timestamptz, p_size int,

@@ -8,10 +8,10 @@ from django.db import connection
 from django.db.models import Count, Min, Q
 from django.utils import timezone
 
-from recovery import statements
-from recovery.deadlines.watch import APPLICATION, CHANNEL
+from recovery.base import sql_functions
+from recovery.base.transactions import transition
+from recovery.deadlines.watcher import APPLICATION, CHANNEL
 from recovery.models import Deadline, Pause, Queue, Workspace
-from recovery.transactions import transition
 
 _SILENCE = timedelta(seconds=30)
 _SOON = timedelta(minutes=1)
@@ -77,7 +77,7 @@ def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
     """`due` and `late_by` count only these workspaces, if any are named. The rest is the deployment's."""
     now = timezone.now()
     served = [queue for worker in workers() for queue in worker.queues]
-    lanes = statements.call("lanes")
+    earliest = sql_functions.call("earliest")
     pauses = Pause.objects.in_bulk()
     names = list(Workspace.objects.values_list("name", flat=True)) if workspaces is None else workspaces
     rows = Deadline.objects.filter(due_by(now), workspace__in=names).values_list("queue")
@@ -87,7 +87,7 @@ def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
             queue,
             served.count(queue),
             *due.get(queue, (0, timedelta(0))),
-            unanswered_for=now - min([now, *(look_at for lane, _, look_at in lanes if lane == queue)]),
+            unanswered_for=now - min([now, *(look_at for name, _, look_at in earliest if name == queue)]),
             pause=pauses.get(queue),
         )
         for queue in Queue.values

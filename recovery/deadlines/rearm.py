@@ -9,11 +9,11 @@ from datetime import datetime
 import structlog
 from django.utils import timezone
 
-from recovery import statements
-from recovery.conf import conf
+from recovery.base import sql_functions
+from recovery.base.conf import conf
 from recovery.deadlines import broker
-from recovery.deadlines.arming import GRACE, LEAD
-from recovery.deadlines.kinds import KINDS
+from recovery.deadlines.arm import GRACE, LEAD
+from recovery.deadlines.registry import HANDLERS
 from recovery.errors import redact
 
 log = structlog.get_logger(__name__)
@@ -36,8 +36,8 @@ def crowded(queue: str, end: datetime) -> None:
 def _round(queue: str, before: datetime, due_after: datetime | None) -> bool:
     """Says whether there may be more."""
     more = False
-    for lane, workspace, look_at in statements.call("lanes"):
-        if lane == queue and look_at <= before:
+    for name, workspace, look_at in sql_functions.call("earliest"):
+        if name == queue and look_at <= before:
             more |= _page(queue, workspace, before, due_after)
     return more
 
@@ -45,7 +45,9 @@ def _round(queue: str, before: datetime, due_after: datetime | None) -> bool:
 def _page(queue: str, workspace: str, before: datetime, due_after: datetime | None) -> bool:
     now = timezone.now()
     horizon = max(now, before) + max(conf().eta_horizon, LEAD)
-    rows = statements.call("rearm_page", queue, workspace, before, due_after, PAGE, now, horizon, GRACE, LEAD)
+    rows = sql_functions.call(
+        "rearm_page", queue, workspace, before, due_after, PAGE, now, horizon, GRACE, LEAD
+    )
     page = [broker.Message(kind, key, str(token), queue, due_at) for kind, key, token, due_at in rows]
     fired = _fire_batches([message for message in page if message.due_at <= now])
     wakes = [message for message in page if message.kind == broker.WAKE and message.due_at <= now]
@@ -64,8 +66,8 @@ def _fire_batches(due: list[broker.Message]) -> set[tuple[str, str]]:
     for message in due:
         tokens[message.kind][message.key] = message.token
     fired = set()
-    for kind in tokens.keys() & KINDS.keys():
-        if batch := KINDS[kind].batch:
+    for kind in tokens.keys() & HANDLERS.keys():
+        if batch := HANDLERS[kind].batch:
             try:
                 fired |= {(kind, key) for key in batch(tokens[kind])}
             except Exception as error:  # each gets a message instead, so only the one at fault fails

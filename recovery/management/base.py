@@ -9,7 +9,7 @@ from django.db import OperationalError, ProgrammingError
 from psycopg import errors
 
 from recovery.errors import BideError, redact
-from recovery.health import BEHIND
+from recovery.observability.health import BEHIND
 
 _WHERE = "Check DATABASE_URL. If you use `bide up`, start it, and run this beside it or set BIDE_DATA."
 

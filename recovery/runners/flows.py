@@ -3,17 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from recovery.durations import Duration, parse_duration
+from recovery.base.durations import Duration, parse_duration
 from recovery.errors import Invalid
-from recovery.runners import arguments, leases, monitoring  # noqa: F401 (the last two register themselves)
-from recovery.runners.endings import LAUNCH, RESULT
+from recovery.runners import (
+    arguments,
+    metrics,  # noqa: F401 (the last two register themselves)
+)
+from recovery.runners.claims import save_and_arm
+from recovery.runners.lifecycle import LAUNCH, RESULT
 from recovery.runners.models import Launch
 from recovery.runners.public import GitRevision, LaunchResult
 from recovery.runners.records import Request
 from recovery.runners.sandboxes import find_sandbox
-from recovery.runners.visits import save_and_arm
-from recovery.runs.hot import Lease, Record
-from recovery.runs.recording import wait_for
+from recovery.runs.extension import Lease, Record, wait_for
 from recovery.values import checked_text
 
 Word = str | os.PathLike[str]

@@ -9,14 +9,14 @@ from celery import signals
 from django.db import Error, connection
 from django.utils import timezone
 
-from recovery import retry
-from recovery.claims import Claim
-from recovery.conf import conf
-from recovery.deadlines.arming import arm
+from recovery.base import retry
+from recovery.base.conf import conf
+from recovery.base.transactions import transition
+from recovery.claims.claim import Claim
+from recovery.deadlines.arm import arm
 from recovery.errors import redact
+from recovery.runners.claims import CLAIMS, RECONCILE, save_and_arm
 from recovery.runners.models import ACTIVE, Launch
-from recovery.runners.visits import CLAIMS, VISIT, save_and_arm
-from recovery.transactions import transition
 
 log = structlog.get_logger(__name__)
 
@@ -65,7 +65,7 @@ def _suspend_ours() -> None:
     launches, now = list(ours.order_by("id").values_list("id", "workspace_id")), timezone.now()
     ours.filter(id__in=dict(launches)).update(attempts=0, stop_reason="", lease_expires_at=now)
     for key, workspace in launches:
-        arm(VISIT, key, now, workspace=workspace)
+        arm(RECONCILE, key, now, workspace=workspace)
 
 
 @signals.worker_shutdown.connect

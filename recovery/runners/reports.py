@@ -5,15 +5,15 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from recovery.conf import conf
+from recovery.base.conf import conf
+from recovery.base.transactions import transition
 from recovery.errors import Conflict, Forbidden
 from recovery.ids import new_id
-from recovery.runners import endings, leases
+from recovery.runners import leases, lifecycle
+from recovery.runners.claims import lock_launch
 from recovery.runners.messages import Acknowledgement, Identity, News, Seen
 from recovery.runners.models import EventKind, Launch, LaunchEvent, LaunchState
 from recovery.runners.remote.root import OUTPUT_BYTES
-from recovery.runners.visits import lock_launch
-from recovery.transactions import transition
 from recovery.values import digest
 
 
@@ -73,7 +73,7 @@ def _note_report(launch: Launch, news: News) -> None:
     absorb(launch, news)
     if news.exit:
         record_event(launch, EventKind.PROVIDER, "exit reported")
-        endings.record_exit(launch, news.exit)
+        lifecycle.record_exit(launch, news.exit)
     elif leases.holds_lease(launch):
         launch.stop_reason = ""  # its spawn may have gone unanswered
         leases.renew(launch)

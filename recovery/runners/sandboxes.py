@@ -15,7 +15,7 @@ from django.utils.module_loading import import_string
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic_settings import NoDecode
 
-from recovery.conf import Settings
+from recovery.base.conf import Settings
 from recovery.errors import Invalid, problems
 from recovery.runners.public import Sandbox, SandboxUnreachable
 

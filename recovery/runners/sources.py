@@ -7,14 +7,13 @@ import shutil
 import signal
 import subprocess
 import tarfile
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from recovery.base.threads import AbandonableThread
 from recovery.runners.public import GitRevision, LaunchFailed, without_credentials
 from recovery.runners.sandboxes import RunnerSettings
 
@@ -63,27 +62,19 @@ def _until(done: Callable[[], object], pause: Pause, doing: str) -> None:
 
 
 def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
-    """On a thread that can be left behind, since a read from a dead network mount never returns."""
-    copied: Future[None] = Future()
-    abandoned = threading.Event()
+    """Copy on a thread that can be abandoned, since a read from a dead network mount never returns."""
 
     def stop_if_abandoned() -> None:
-        if abandoned.is_set():
+        if thread.outcome.cancelled():
             raise LaunchFailed("Nobody waits for this copy any more.")
 
-    def copy() -> None:
-        try:
-            _copy(source, target, launches, stop_if_abandoned)
-            copied.set_result(None)
-        except Exception as error:
-            copied.set_exception(error)
-
-    threading.Thread(target=copy, name="bide-copy", daemon=True).start()
+    thread = AbandonableThread(lambda: _copy(source, target, launches, stop_if_abandoned), "bide-copy")
+    thread.start()
     try:
-        _until(lambda: wait([copied], _TICK_SECONDS).done, pause, f"Copying the source {source}")
+        _until(lambda: thread.wait(_TICK_SECONDS), pause, f"Copying the source {source}")
     finally:
-        abandoned.set()
-    copied.result()
+        thread.abandon()
+    thread.outcome.result()
 
 
 def _copy(source: str, target: Path, launches: str, pause: Pause) -> None:

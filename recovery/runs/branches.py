@@ -4,16 +4,15 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from recovery import hints
+from recovery.deadlines import pubsub
 from recovery.errors import Invalid
 from recovery.models import Call
 from recovery.models.runs import CallState
-from recovery.runs.context import current_branch
-from recovery.runs.halts import Changed
-from recovery.runs.hot import Record
+from recovery.runs.halts import HistoryChanged
+from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.races import fork_path, is_rival, rivals_of
-from recovery.runs.replay import Branch, Replay
+from recovery.runs.replay import Branch, Replay, current_branch
 from recovery.runs.signals import give_back
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 
@@ -87,13 +86,13 @@ def _decide(replay: Replay, record: Record, winner: int, won: str) -> None:
             seen = replay.records.get((rival.branch, rival.name, rival.count))
             kind = WAIT_KINDS.get(rival.kind)
             if seen and seen.state != rival.state and kind and kind.asks_people:
-                raise Changed  # somebody decided while the winner's steps ran, and has been told so
+                raise HistoryChanged  # somebody decided while the winner's steps ran, and has been told so
         if rivals:
             losers = Call.objects.filter(id__in=[rival.id for rival in rivals])
             losers.update(lost=True)
             withdraw_waits(losers)
             give_back(losers)
-            hints.announce(replay.lease.run_id)
+            pubsub.publish(replay.lease.run_id)
 
     replay.annotate(save)
     replay.forget({call for call in replay.records.values() if is_rival(call.branch, won)})

@@ -9,11 +9,10 @@ from recovery.errors import Misuse
 
 if TYPE_CHECKING:
     from recovery.models import Call
-    from recovery.runs.hot import Record
-    from recovery.runs.replay import Branch
+    from recovery.runs.history import Lease, Record
 
-BRANCH: ContextVar["Branch | None"] = ContextVar("bide_branch", default=None)
-INSIDE: ContextVar["Record | None"] = ContextVar("bide_inside", default=None)
+CURRENT_RUN: ContextVar["Lease | None"] = ContextVar("bide_run", default=None)
+CURRENT_CALL: ContextVar["Record | None"] = ContextVar("bide_call", default=None)
 
 
 def isolated_context() -> Context:
@@ -26,39 +25,37 @@ def isolated_context() -> Context:
 
 def in_flow() -> bool:
     """True in a flow's own body, where calls are recorded."""
-    return BRANCH.get() is not None and INSIDE.get() is None
+    return CURRENT_RUN.get() is not None and CURRENT_CALL.get() is None
 
 
-def current_branch(what: str) -> "Branch":
-    branch, inside = BRANCH.get(), INSIDE.get()
-    if inside is not None:
-        raise Misuse(f"{what} cannot be used inside the {inside.kind} {inside.name}. Call it from the flow.")
-    if branch is None:
+def require_flow(what: str) -> None:
+    """Raise unless the caller is in a flow's own body. `what` names the caller in the error."""
+    if call := CURRENT_CALL.get():
+        raise Misuse(f"{what} cannot be used inside the {call.kind} {call.name}. Call it from the flow.")
+    if CURRENT_RUN.get() is None:
         raise Misuse(f"{what} works only in a flow, on the flow's own thread. Start one with bide.start().")
-    return branch
 
 
 def current_workspace(named: str | None = None) -> str:
-    """The one named, else the calling run's, else the default."""
-    branch = BRANCH.get()
-    return named or (branch.replay.lease.workspace if branch else "default")
+    """The workspace that is named, else the calling run's, else the default."""
+    lease = CURRENT_RUN.get()
+    return named or (lease.workspace if lease else "default")
 
 
 def run_id() -> UUID:
     """The id of the calling run."""
-    branch = BRANCH.get()
-    if branch is None:
+    lease = CURRENT_RUN.get()
+    if lease is None:
         raise Misuse("bide.run_id() works only in a flow or one of its steps.")
-    return branch.replay.lease.run_id
+    return lease.run_id
 
 
 def idempotency_key() -> str:
     """A key for the calling step, effect or check, the same on each of its attempts."""
-    branch, inside = BRANCH.get(), INSIDE.get()
-    if branch is None or inside is None:
+    lease, call = CURRENT_RUN.get(), CURRENT_CALL.get()
+    if lease is None or call is None:
         raise Misuse("bide.idempotency_key() works only inside a step, an effect or its check.")
-    lease = branch.replay.lease
-    return str(key_of(inside, lease.run_id, lease.key_seed))
+    return str(key_of(call, lease.run_id, lease.key_seed))
 
 
 def key_of(call: "Record | Call", run: UUID, seed: UUID | None) -> UUID:

@@ -8,28 +8,27 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from recovery.actions import add_evidence
-from recovery.claims import Claim
-from recovery.conf import conf
-from recovery.deadlines.arming import arm
+from recovery.base.conf import conf
+from recovery.base.retry import Retry
+from recovery.base.transactions import persistently, transition
+from recovery.claims.claim import Claim
+from recovery.claims.recovery_actions import add_evidence
+from recovery.deadlines.arm import arm
 from recovery.errors import Misuse, NotApplied, describe, storable
 from recovery.ids import new_id
 from recovery.models import Call, Evidence
 from recovery.models.runs import FINISHED, CallState
-from recovery.retry import Retry
-from recovery.runs import hot
-from recovery.runs.context import current_branch
+from recovery.runs import queries
+from recovery.runs.attempts import AttemptResult, invoke
+from recovery.runs.calls import call_result
 from recovery.runs.definitions import Effect
-from recovery.runs.halts import Changed
-from recovery.runs.hot import Lease, Record
-from recovery.runs.invoking import Outcome, invoke
+from recovery.runs.halts import HistoryChanged
+from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch, Replay
+from recovery.runs.replay import Branch, Replay, current_branch
 from recovery.runs.steps import conclude, notice_mutation
-from recovery.runs.unknowns import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
+from recovery.runs.unknown_effects import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
-from recovery.transactions import persistently, transition
 from recovery.values import shown
 
 
@@ -43,7 +42,7 @@ def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         notice_mutation(branch, step, arguments, args, kwargs)
     if record.state == CallState.CHECKING:
         check_outcome(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
-    return outcome(branch, record, step.result)
+    return call_result(branch, record, step.result)
 
 
 def visit_effect(branch: Branch, name: str, arguments: str) -> Record:
@@ -82,7 +81,7 @@ def attempt(
         )
         call = replay.write(lambda: settle(ended))
     if call is None:
-        replay.abort(Changed())
+        replay.abort(HistoryChanged())
     _refresh(record, call)
     return True
 
@@ -95,7 +94,7 @@ def _claim(
     if call and call.attempt_id == attempt_id:  # this very claim committed, and its reply was lost
         return Claim(call.id, attempt_id, call.workspace_id, conf().lease)
     if call and call.state != CallState.READY:
-        raise Changed
+        raise HistoryChanged
     if not guard():
         return None
     call = call or Call(
@@ -115,7 +114,7 @@ def _claim(
 
 @transition
 def settle_effect(
-    lease: Lease | None, claim: Claim, number: int, retry: Retry, ended: Outcome
+    lease: Lease | None, claim: Claim, number: int, retry: Retry, ended: AttemptResult
 ) -> Call | None:
     """By the effect's own claim, whatever has become of the lease. Returns the call if both still stand.
 
@@ -135,11 +134,11 @@ def settle_effect(
         mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
     if lease and call.run.attempt_id == lease.claim.attempt_id:
         return call
-    hot.wake_run(call.run_id)  # another worker may have parked on this claim
+    queries.wake_run(call.run_id)  # another worker may have parked on this claim
     return None
 
 
-def _conclude(call: Call, ended: Outcome, retry: Retry) -> None:
+def _conclude(call: Call, ended: AttemptResult, retry: Retry) -> None:
     conclude(call, ended, retry)
     if call.state == CallState.WAITING and call.run.status in FINISHED:
         call.state = CallState.WITHDRAWN
@@ -149,7 +148,7 @@ def _conclude(call: Call, ended: Outcome, retry: Retry) -> None:
         arm(WAIT_DUE, call.id, call.due_at, workspace=call.workspace_id)
 
 
-def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
+def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
     call = Call.objects.filter(id=claim.key).first()
     if call is None:
         return
@@ -171,7 +170,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: Outcome) -> None:
 
 def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
     """Asking is safe to repeat, so the run's own lease is claim enough."""
-    ended = Outcome(error=Misuse("The effect no longer has a check."))
+    ended = AttemptResult(error=Misuse("The effect no longer has a check."))
     if check:
         replay.before_work()
         ended = invoke(record, check, step.result, step.policy.timeout)
@@ -182,7 +181,7 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         replay.fence()
         call = Call.objects.get(id=record.id)
         if call.state != CallState.CHECKING:
-            raise Changed
+            raise HistoryChanged
         error = ended.error
         said = {"result": shown(ended.result)} if error is None else {"error": describe(error)}
         add_evidence(call.id, "check", said, workspace=call.workspace_id)

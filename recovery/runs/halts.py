@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recovery.actions import Review
+from recovery.claims.recovery_actions import ActionKind
 
 
 class Halt(BaseException):
@@ -14,11 +14,11 @@ class Parked(Halt):
     """This branch can go no further for now. Its siblings still can."""
 
 
-class Lost(Halt):
+class LeaseLost(Halt):
     """The lease is no longer this worker's."""
 
 
-class Changed(Halt):
+class HistoryChanged(Halt):
     """The saved history has moved on: load it and replay."""
 
 
@@ -30,11 +30,11 @@ class Drain(Halt):
     """The worker is stopping: hand the run back."""
 
 
-class Misfit(Halt):
+class CodeMismatch(Halt):
     """The code no longer fits the history."""
 
 
-class Trouble(Misfit):
+class WorkerError(CodeMismatch):
     """Bide itself cannot go on, as when it lacks a key. Another worker may be able to."""
 
 
@@ -44,24 +44,29 @@ class Diverged(Halt):
     def __init__(
         self,
         reason: str,
-        review: Review,
+        action_kind: ActionKind,
         subject: object,
         evidence: Mapping[str, Any],
         resolutions: Sequence[str] | None = None,
     ) -> None:
         super().__init__(reason)
-        self.review, self.subject, self.evidence, self.resolutions = review, subject, evidence, resolutions
+        self.action_kind, self.subject, self.evidence, self.resolutions = (
+            action_kind,
+            subject,
+            evidence,
+            resolutions,
+        )
 
 
 class Fatal(Halt):
     """The run fails, whatever the flow catches."""
 
 
-class Overflow(Fatal):
+class HistoryFull(Fatal):
     """The history is full."""
 
 
-class NotStrict(Fatal):
+class StrictViolation(Fatal):
     """The body of a strict flow has read outside a step."""
 
 

@@ -1,12 +1,13 @@
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from recovery.invariants import has_deadline, invariant
+from recovery.base.invariants import invariant
+from recovery.deadlines.arm import has_deadline
 from recovery.models import Call, Receipt, RecoveryAction, Run, Slot
 from recovery.models.actions import ActionState
 from recovery.models.runs import FINISHED, CallState, Status
-from recovery.runs.blocking import LEASES
-from recovery.runs.hot import WAKE
-from recovery.runs.unknowns import EFFECTS
+from recovery.runs.leases import LEASES
+from recovery.runs.queries import WAKE
+from recovery.runs.unknown_effects import EFFECTS
 from recovery.runs.waits import WAIT_DUE
 
 _REARM = "Insert its deadline by hand, as the runbook shows."

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
-from recovery.durations import parse_duration
+from recovery.base.durations import parse_duration
 from recovery.errors import Invalid
 
 MOST = 100_000

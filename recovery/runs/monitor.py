@@ -16,9 +16,10 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
-from recovery.runs.context import BRANCH, INSIDE
-from recovery.runs.mistakes import Mistake
-from recovery.runs.origins import is_bides, is_library
+from recovery.runs.code_owners import is_bides, is_library
+from recovery.runs.context import CURRENT_CALL
+from recovery.runs.outside_reads import OutsideRead
+from recovery.runs.replay import BRANCH
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,23 +27,27 @@ T = TypeVar("T")
 _SHARED_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
 _SOCKETS = sys.modules[socket.gethostbyname.__module__]
 
-# Built-in functions by name: the module, class or object that owns each, and the mistake.
-_BUILT_INS: dict[str, tuple[Any, Mistake]] = {
-    name: (owner, mistake)
-    for owner, mistake, names in [
-        (object, Mistake.SQL, "execute executemany executescript"),
-        (socket.socket, Mistake.SOCKET, "connect connect_ex send sendall sendto sendmsg recv recv_into"),
-        (_SOCKETS, Mistake.SOCKET, "getaddrinfo gethostbyname"),
-        (posix, Mistake.PROCESS, "system fork"),
-        (object, Mistake.FILE, "open"),
-        (posix, Mistake.FILE, "stat lstat access listdir scandir remove unlink rename replace mkdir rmdir"),
-        (posix, Mistake.RANDOM, "urandom getrandom"),
-        (_SHARED_GENERATOR, Mistake.RANDOM, "random getrandbits"),
-        (datetime.date, Mistake.CLOCK, "now utcnow today"),
-        (time, Mistake.CLOCK, "time time_ns"),
-        (time, Mistake.CLOCK, "monotonic monotonic_ns perf_counter perf_counter_ns"),
-        (time, Mistake.CLOCK, "localtime gmtime ctime asctime strftime"),
-        (time, Mistake.SLEEP, "sleep"),
+# Built-in functions by name: the module, class or object that owns each, and the read.
+_BUILT_INS: dict[str, tuple[Any, OutsideRead]] = {
+    name: (owner, read)
+    for owner, read, names in [
+        (object, OutsideRead.SQL, "execute executemany executescript"),
+        (socket.socket, OutsideRead.SOCKET, "connect connect_ex send sendall sendto sendmsg recv recv_into"),
+        (_SOCKETS, OutsideRead.SOCKET, "getaddrinfo gethostbyname"),
+        (posix, OutsideRead.PROCESS, "system fork"),
+        (object, OutsideRead.FILE, "open"),
+        (
+            posix,
+            OutsideRead.FILE,
+            "stat lstat access listdir scandir remove unlink rename replace mkdir rmdir",
+        ),
+        (posix, OutsideRead.RANDOM, "urandom getrandom"),
+        (_SHARED_GENERATOR, OutsideRead.RANDOM, "random getrandbits"),
+        (datetime.date, OutsideRead.CLOCK, "now utcnow today"),
+        (time, OutsideRead.CLOCK, "time time_ns"),
+        (time, OutsideRead.CLOCK, "monotonic monotonic_ns perf_counter perf_counter_ns"),
+        (time, OutsideRead.CLOCK, "localtime gmtime ctime asctime strftime"),
+        (time, OutsideRead.SLEEP, "sleep"),
     ]
     for name in names.split()
 }
@@ -50,21 +55,21 @@ _BUILT_INS: dict[str, tuple[Any, Mistake]] = {
 _DIRECT_ONLY = dict.fromkeys(["monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"], 0)
 _DIRECT_ONLY |= {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
 
-# Python functions by qualified name: the package that each is in, and the mistake.
-_FUNCTIONS: dict[str, tuple[str, Mistake]] = {
-    name: (package, mistake)
-    for package, mistake, names in [
-        ("django", Mistake.SQL, "CursorWrapper.execute CursorWrapper.executemany"),
-        ("psycopg", Mistake.SQL, "Cursor.execute Cursor.executemany Cursor.stream Cursor.copy"),
-        ("psycopg", Mistake.SQL, "ServerCursor.execute AsyncCursor.execute AsyncCursor.executemany"),
-        ("ssl", Mistake.SOCKET, "SSLSocket.send SSLSocket.read"),
-        ("subprocess", Mistake.PROCESS, "Popen.__init__"),
-        ("concurrent", Mistake.PROCESS, "ProcessPoolExecutor.submit"),
-        ("threading", Mistake.THREAD, "Thread.start"),
-        ("concurrent", Mistake.THREAD, "ThreadPoolExecutor.submit"),
-        ("multiprocessing", Mistake.THREAD, "Pool.map Pool.starmap Pool.imap Pool.apply_async"),
-        ("uuid", Mistake.UUID, "uuid1 uuid4 uuid6 uuid7"),
-        ("random", Mistake.RANDOM, "Random.seed"),
+# Python functions by qualified name: the package that each is in, and the read.
+_FUNCTIONS: dict[str, tuple[str, OutsideRead]] = {
+    name: (package, read)
+    for package, read, names in [
+        ("django", OutsideRead.SQL, "CursorWrapper.execute CursorWrapper.executemany"),
+        ("psycopg", OutsideRead.SQL, "Cursor.execute Cursor.executemany Cursor.stream Cursor.copy"),
+        ("psycopg", OutsideRead.SQL, "ServerCursor.execute AsyncCursor.execute AsyncCursor.executemany"),
+        ("ssl", OutsideRead.SOCKET, "SSLSocket.send SSLSocket.read"),
+        ("subprocess", OutsideRead.PROCESS, "Popen.__init__"),
+        ("concurrent", OutsideRead.PROCESS, "ProcessPoolExecutor.submit"),
+        ("threading", OutsideRead.THREAD, "Thread.start"),
+        ("concurrent", OutsideRead.THREAD, "ThreadPoolExecutor.submit"),
+        ("multiprocessing", OutsideRead.THREAD, "Pool.map Pool.starmap Pool.imap Pool.apply_async"),
+        ("uuid", OutsideRead.UUID, "uuid1 uuid4 uuid6 uuid7"),
+        ("random", OutsideRead.RANDOM, "Random.seed"),
     ]
     for name in names.split()
 }
@@ -84,7 +89,7 @@ _HARMLESS = tuple(
 
 @contextmanager
 def monitored() -> Iterator[None]:
-    """Report the mistakes of this thread to its replay. A profiler that is running keeps its place."""
+    """Report this thread's outside reads to its replay. A profiler that is running keeps its place."""
     if sys.getprofile() is not None:
         yield
         return
@@ -113,37 +118,37 @@ def unmonitored(function: Callable[P, T]) -> Callable[P, T]:
 
 def _observe(frame: FrameType, event: str, function: Any) -> None:
     if event == "c_call":
-        if function.__name__ in _BUILT_INS and (mistake := _built_in_mistake(function, frame)):
-            _report(mistake, frame)
-    elif event == "call" and frame.f_code.co_qualname in _FUNCTIONS and (mistake := _python_mistake(frame)):
-        _report(mistake, frame)
+        if function.__name__ in _BUILT_INS and (read := _built_in_read(function, frame)):
+            _report(read, frame)
+    elif event == "call" and frame.f_code.co_qualname in _FUNCTIONS and (read := _python_read(frame)):
+        _report(read, frame)
 
 
-def _built_in_mistake(function: Any, caller: FrameType) -> Mistake | None:
-    (owner, mistake), bound = _BUILT_INS[function.__name__], function.__self__
+def _built_in_read(function: Any, caller: FrameType) -> OutsideRead | None:
+    (owner, read), bound = _BUILT_INS[function.__name__], function.__self__
     if function.__name__ in _DIRECT_ONLY:
         arguments = caller.f_code.co_code[caller.f_lasti + 1]  # the operand of the call's instruction
         if arguments > _DIRECT_ONLY[function.__name__] or not _is_projects(caller):
             return None
     kind = bound if isinstance(bound, type) else type(bound)
-    return mistake if bound is owner or (isinstance(owner, type) and issubclass(kind, owner)) else None
+    return read if bound is owner or (isinstance(owner, type) and issubclass(kind, owner)) else None
 
 
-def _python_mistake(frame: FrameType) -> Mistake | None:
-    package, mistake = _FUNCTIONS[frame.f_code.co_qualname]
-    seeded = mistake is Mistake.RANDOM and frame.f_locals.get("a") is not None
-    return mistake if _module(frame).partition(".")[0] == package and not seeded else None
+def _python_read(frame: FrameType) -> OutsideRead | None:
+    package, read = _FUNCTIONS[frame.f_code.co_qualname]
+    seeded = read is OutsideRead.RANDOM and frame.f_locals.get("a") is not None
+    return read if _module(frame).partition(".")[0] == package and not seeded else None
 
 
-def _report(mistake: Mistake, frame: FrameType | None) -> None:
+def _report(read: OutsideRead, frame: FrameType | None) -> None:
     """Blame the innermost line of the project's, unless Bide or a harmless library made the call."""
     branch, place = BRANCH.get(), None
     while frame and not is_bides(frame.f_code.co_filename):
         if f"{_module(frame)}.".startswith(_HARMLESS):
             return
         place, frame = place or (frame if _is_projects(frame) else None), frame.f_back
-    if place and branch and INSIDE.get() is None:
-        branch.replay.notice(mistake, place.f_code.co_filename, place.f_lineno, place.f_lasti)
+    if place and branch and CURRENT_CALL.get() is None:
+        branch.replay.notice(read, place.f_code.co_filename, place.f_lineno, place.f_lasti)
 
 
 def _module(frame: FrameType) -> str:

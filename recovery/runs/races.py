@@ -11,11 +11,11 @@ from django.db.models import BigIntegerField, Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from recovery.base.transactions import lock_name
 from recovery.models import Call, Run
 from recovery.models.runs import FINISHED, CallState, Status
-from recovery.runs.hot import Record
+from recovery.runs.history import Record
 from recovery.runs.waits import WAIT_KINDS, expire_wait
-from recovery.transactions import lock_name
 
 # When a call ended. The time tells apart only the first release's calls, which have no number.
 Rank = tuple[float, datetime]

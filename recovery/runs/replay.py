@@ -2,49 +2,53 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
-from django.db import InterfaceError, InternalError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError
 from django.dispatch import receiver
 from django.utils import timezone
 
-from recovery.conf import conf
-from recovery.deadlines.arming import Plan
-from recovery.draining import draining
+from recovery.base.compat import transaction_depth
+from recovery.base.conf import conf
+from recovery.base.shutdown import draining
+from recovery.base.transactions import persistently, transition
+from recovery.deadlines.arm import NewDeadline
 from recovery.encryption import WrongKey, key_missing
 from recovery.errors import BideError, Invalid, Misuse, redact
 from recovery.ids import new_id
 from recovery.models import Call, Run
 from recovery.models.runs import COMPENSATION, CallState
-from recovery.runs import hot
+from recovery.runs import queries
 from recovery.runs.arguments import checksums, differences
 from recovery.runs.code_manifest import code_has_changed
-from recovery.runs.context import BRANCH
+from recovery.runs.context import CURRENT_RUN, require_flow
 from recovery.runs.definitions import FLOWS
 from recovery.runs.halts import (
-    Changed,
+    CodeMismatch,
     Drain,
     Halt,
+    HistoryChanged,
+    HistoryFull,
     LateClass,
-    Lost,
-    Misfit,
-    NotStrict,
-    Overflow,
+    LeaseLost,
     Parked,
-    Trouble,
+    StrictViolation,
+    WorkerError,
 )
-from recovery.runs.hot import Lease, Record, position
-from recovery.runs.mistakes import Mistake, PassWarnings
+from recovery.runs.history import Lease, Record, position
+from recovery.runs.outside_reads import OutsideRead, PassWarnings
 from recovery.runs.races import Standings
 from recovery.runs.saved_errors.classes import Lookups
 from recovery.runs.skipped_answers import UnmetAnswers, dropped, skipped
 from recovery.runs.waits import WAIT_DUE
-from recovery.transactions import persistently, transition
 from recovery.values import Codec, checked_text, digest
 
 T = TypeVar("T")
+
+BRANCH: ContextVar["Branch | None"] = ContextVar("bide_branch", default=None)
 
 MAX_CALLS = 20_000
 # Dropping one of these from a flow's code cannot make anything happen twice.
@@ -67,16 +71,17 @@ class Replay:
         self.ahead = set(records)  # every record that no pass has met yet
         self.raced = False  # whether an answer may be waiting to hear how a race ends
         self.lookups = Lookups()
+        self.cache: dict[str, Any] = {}  # for what is worked out once in an activation
         self._loaded = records
         self._code_has_changed: dict[str, bool] = {}
-        self._atomic_depth = len(connection.atomic_blocks)
+        self._atomic_depth = transaction_depth()
         self.begin_pass()
 
     @classmethod
     def load(cls, lease: Lease) -> "Replay":
-        found = persistently(lambda: hot.history(lease))
+        found = persistently(lambda: queries.history(lease))
         if found is None:
-            raise Lost
+            raise LeaseLost
         return cls(lease, *found)
 
     @cached_property
@@ -108,12 +113,12 @@ class Replay:
         self.ahead.discard(record)
         self.unmet.discard(record)
 
-    def notice(self, mistake: Mistake, file: str, line: int, instruction: int) -> None:
+    def notice(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
         """The body has done what belongs in a step."""
-        self.warnings.add_mistake(mistake, file, line, instruction)
+        self.warnings.add_read(read, file, line, instruction)
         strict = FLOWS[self.lease.flow].strict
         if conf().strict if strict is None else strict:
-            self.abort(NotStrict(f"Strict mode: {mistake.warning(file, line)}"))
+            self.abort(StrictViolation(f"Strict mode: {read.warning(file, line)}"))
 
     def drift(self, record: Record) -> str:
         """Why a deploy cannot be taken for the cause of a change since this call opened. Empty if it can."""
@@ -150,11 +155,11 @@ class Replay:
         except Halt as halt:
             self.abort(halt)
         except (OperationalError, InterfaceError, InternalError):
-            self.abort(Lost())
+            self.abort(LeaseLost())
         except BideError:
             raise
         except Exception as error:
-            self.abort(Trouble(f"Bide could not save or read its history: {redact(error)}."))
+            self.abort(WorkerError(f"Bide could not save or read its history: {redact(error)}."))
 
     def write(self, write: Callable[[], T]) -> T:
         return self.query(write)
@@ -164,7 +169,7 @@ class Replay:
         return self.write(transition(write))
 
     def annotate(self, write: Callable[[], object]) -> None:
-        """A fenced write that does no work, so a rehearsal can leave it out and go on."""
+        """A fenced write that does no work, so a replay check can leave it out and go on."""
 
         def fenced() -> None:
             self.fence()
@@ -175,7 +180,7 @@ class Replay:
     def fence(self) -> None:
         held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.claim.attempt_id)
         if not held.select_for_update(no_key=True).values_list("id"):
-            raise Lost
+            raise LeaseLost
 
     def save(self, record: Record) -> None:
         """Record a call, fenced by the lease. A waiting one gets its deadline in the same statement."""
@@ -183,20 +188,20 @@ class Replay:
             raise self.aborted
         waiting = record.state == CallState.WAITING
         record.settled_at = None if waiting else timezone.now()
-        due = Plan.of(WAIT_DUE, record.due_at) if waiting and record.due_at else None
-        written = hot.save_call(self.lease, record, due)
+        due = NewDeadline.of(WAIT_DUE, record.due_at) if waiting and record.due_at else None
+        written = queries.save_call(self.lease, record, due)
         if written != "saved":
-            raise Lost if written == "lost" else Changed
+            raise LeaseLost if written == "lost" else HistoryChanged
 
     def note(self, record: Record) -> None:
-        """Record a call that did no work, so a rehearsal can pass it."""
+        """Record a call that did no work, so a replay check can pass it."""
         self.write(lambda: self.save(record))
 
     def read(self, record: Record, codec: Codec) -> Any:
         try:
             return codec.decode(record.result, "result")
         except Invalid as error:
-            self.abort(Misfit(f"The saved result of {record} no longer fits its annotation ({error})."))
+            self.abort(CodeMismatch(f"The saved result of {record} no longer fits its annotation ({error})."))
 
     def forget(self, lost: set[Record]) -> None:
         """Drop the calls of branches that lost a race."""
@@ -210,14 +215,14 @@ class Replay:
         return self.lease.parent_call_id is not None or any(own)
 
     def outside_transactions(self) -> bool:
-        return len(connection.atomic_blocks) <= self._atomic_depth
+        return transaction_depth() <= self._atomic_depth
 
 
 @receiver(key_missing)
 def _halt_without_key(error: WrongKey, **_: Any) -> None:
     """Whoever catches the error, the pass is over, and records nothing more."""
     if branch := BRANCH.get():
-        branch.replay.aborted = branch.replay.aborted or Trouble(str(error))
+        branch.replay.aborted = branch.replay.aborted or WorkerError(str(error))
 
 
 @dataclass
@@ -232,7 +237,7 @@ class Branch:
 
     def run(self, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """Its value or its error. Neither counts if it has `parked`, whatever it did on the way out."""
-        previous = BRANCH.set(self)
+        outer_branch, outer_run = BRANCH.set(self), CURRENT_RUN.set(self.replay.lease)
         value, error = None, None
         self.replay.unmet.enter(self.path)
         try:
@@ -242,7 +247,8 @@ class Branch:
         except BaseException as raised:
             error = raised
         finally:
-            BRANCH.reset(previous)
+            BRANCH.reset(outer_branch)
+            CURRENT_RUN.reset(outer_run)
         self.replay.go_on()
         return value, error
 
@@ -266,18 +272,24 @@ class Branch:
         if record is None:
             if len(replay.records) >= MAX_CALLS:
                 replay.abort(
-                    Overflow(f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over().")
+                    HistoryFull(
+                        f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over()."
+                    )
                 )
             record = Record(new_id(), *identity, kind, fingerprint, created_at=timezone.now())
             record.races, record.checksums = list(self.races), checksums(arguments, parameters)
             replay.records[identity] = record
         elif record.kind != kind:
-            replay.abort(Misfit(f"{record} was recorded with the kind {record.kind}, and is now {kind}."))
+            replay.abort(
+                CodeMismatch(f"{record} was recorded with the kind {record.kind}, and is now {kind}.")
+            )
         elif record.digest != fingerprint:
             saved = Call.objects.filter(id=record.id).values_list("checksums", flat=True)
             which = differences(replay.query(saved.first), checksums(arguments, parameters))
             said = f"{record} is now called with other arguments than it was recorded with"
-            replay.abort(Misfit(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip()))
+            replay.abort(
+                CodeMismatch(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip())
+            )
         record.created_at = record.created_at or timezone.now()
         replay.meet(record)
         return record
@@ -300,3 +312,11 @@ class Branch:
         if self.replay.unvisited:
             self.replay.deferred = record
             self.park()
+
+
+def current_branch(what: str) -> Branch:
+    """The branch that is calling. `what` names the caller in the error, if it is not in a flow's body."""
+    require_flow(what)
+    branch = BRANCH.get()
+    assert branch
+    return branch

@@ -11,19 +11,20 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from recovery import statements
-from recovery.deadlines.arming import Plan, arm
-from recovery.deadlines.kinds import deadline
+from recovery.base import sql_functions
+from recovery.base.metrics import Counter
+from recovery.base.transactions import one_statement
+from recovery.deadlines.arm import NewDeadline, arm
+from recovery.deadlines.registry import deadline
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
-from recovery.metrics import Counter
 from recovery.models import Call, Receipt
 from recovery.models.numbers import IN_ORDER, LATEST_FIRST
 from recovery.models.runs import CallState, ReceiptState
-from recovery.runs.hot import WAKE, Lease, Record
-from recovery.runs.recording import wait_for
+from recovery.runs.calls import wait_for
+from recovery.runs.history import Lease, Record
+from recovery.runs.queries import WAKE
 from recovery.runs.waits import SIGNAL, resolve_wait
-from recovery.transactions import lock_name, one_statement
 from recovery.values import JSON, canonical, checked_text, digest, same_saved, shown, shown_text
 from recovery.values.secrets import MASK
 
@@ -47,8 +48,7 @@ def checked_correlation(correlation: Any) -> str:
 
 
 def _lock(workspace: str, correlation: str) -> None:
-    """Accepting a signal and opening its wait both take this, so neither can miss the other."""
-    lock_name(f"{workspace} {correlation}")
+    sql_functions.call("lock_correlation", workspace, correlation)
 
 
 def _digest(payload: str) -> str:
@@ -91,8 +91,8 @@ def _hides_another(receipt_id: UUID, payload: str) -> bool:
 
 def _offering(statement: str, *arguments: str) -> list[Any]:
     """Call a function of signals.sql, and enqueue what it armed."""
-    wake, offer = Plan.of(WAKE), Plan.of(OFFER)
-    ((*found, woken, deferred),) = statements.call(
+    wake, offer = NewDeadline.of(WAKE), NewDeadline.of(OFFER)
+    ((*found, woken, deferred),) = sql_functions.call(
         statement, *arguments, timezone.now(), wake.as_json(), offer.as_json()
     )
     for plan, key in ((wake, woken), (offer, deferred)):

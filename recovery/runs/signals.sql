@@ -1,5 +1,11 @@
 -- Accepting a signal. See signals.py for the callers.
 
+-- Accepting a signal and opening its wait both take this lock, so neither can miss the other.
+CREATE OR REPLACE FUNCTION @lock_correlation(p_workspace text, p_correlation text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(p_workspace || ' ' || p_correlation, 0));
+END $$;
+
 -- Gives the oldest receipt to the oldest wait, under the lock on their correlation.
 -- o_consumed is that receipt, and o_woken the run, if it was parked.
 -- If the wait has just ended, the next is another run's, and no transition locks two: then o_deferred is the
@@ -42,7 +48,7 @@ DECLARE
     new bide_receipt := json_populate_record(NULL::bide_receipt, p_receipt);
     consumed uuid;
 BEGIN
-    PERFORM pg_advisory_xact_lock(hashtextextended(new.workspace_id || ' ' || new.correlation, 0));  -- as _lock
+    PERFORM @lock_correlation(new.workspace_id, new.correlation);
     INSERT INTO bide_receipt (
         id, workspace_id, correlation, idempotency_key, payload, digest, state, sender, accepted_at
     )

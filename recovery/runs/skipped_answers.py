@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from recovery.actions import Review
+from recovery.claims.recovery_actions import ActionKind
 from recovery.models import Call, RecoveryAction
 from recovery.models.runs import CallState
-from recovery.runs.blocking import FAIL, RUN_REVIEWS, retry_or_fail
+from recovery.runs.blocks import FAIL, retry_or_fail
 from recovery.runs.failures import was_refused
 from recovery.runs.halts import Diverged
-from recovery.runs.hot import Record
-from recovery.runs.mistakes import RunWarning
+from recovery.runs.history import Record
+from recovery.runs.outside_reads import RunWarning
 from recovery.runs.waits import WAIT_KINDS
 from recovery.values import shown
 
@@ -80,7 +80,7 @@ def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
     retry_or_fail(action, resolution, result)
 
 
-SKIPPED_ANSWER = Review(
+SKIPPED_ANSWER = ActionKind(
     "skipped_answer",
     {
         "retry": "The data or the code has been put right. Replay it.",
@@ -88,5 +88,5 @@ SKIPPED_ANSWER = Review(
         **FAIL,
     },
     _decide,
+    holds_run=True,
 )
-RUN_REVIEWS.append(SKIPPED_ANSWER)

@@ -1,22 +1,23 @@
 """Steps: run at least once, with their results and their backoff saved."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from recovery.base.retry import Retry
 from recovery.errors import Invalid
 from recovery.models import Call
 from recovery.models.runs import CallState
-from recovery.retry import Retry
-from recovery.runs.context import current_branch
+from recovery.runs.attempts import AttemptResult, invoke
+from recovery.runs.calls import call_result
 from recovery.runs.definitions import Step
 from recovery.runs.failures import Failure
-from recovery.runs.hot import Record
-from recovery.runs.invoking import Outcome, invoke
-from recovery.runs.mistakes import Mistake
+from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.recording import outcome
-from recovery.runs.replay import Branch
+from recovery.runs.outside_reads import OutsideRead
+from recovery.runs.replay import Branch, current_branch
+from recovery.values import JSON
 from recovery.values.parts import SCALARS
 
 
@@ -34,7 +35,7 @@ def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         conclude(record, ended, step.policy.retry)
         branch.replay.write(lambda: branch.replay.save(record))
         notice_mutation(branch, step, arguments, args, kwargs)
-    return outcome(branch, record, codec)
+    return call_result(branch, record, codec)
 
 
 def notice_mutation(
@@ -48,10 +49,10 @@ def notice_mutation(
             return
     code = getattr(inspect.unwrap(step.function), "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else (step.full_name, 0)
-    branch.replay.notice(Mistake.MUTATION, file, line, 0)
+    branch.replay.notice(OutsideRead.MUTATION, file, line, 0)
 
 
-def conclude(call: Record | Call, ended: Outcome, retry: Retry) -> None:
+def conclude(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
     """Set the state that follows an attempt whose outcome is known."""
     call.result, call.due_at = ended.result, None
     if ended.error is None:
@@ -61,3 +62,34 @@ def conclude(call: Record | Call, ended: Outcome, retry: Retry) -> None:
     call.error = failure.text
     call.due_at = (Retry(attempts=1) if ended.hopeless else retry).after_failure(call, str(failure))
     call.state = CallState.WAITING if call.due_at else CallState.FAILED
+
+
+class PreparatoryStep:
+    """Users' code that prepares a wait, such as reading a file to send. It is recorded only if it fails.
+
+    Make it just before the wait, which is named `before`. Replay skips the code, so a step inside it must
+    not be counted, and a failure that the flow caught must come again. A success is not recorded, since a
+    fork or a late resume must prepare afresh.
+    """
+
+    def __init__(self, label: str, before: str) -> None:
+        self._branch = branch = current_branch(before)
+        self._name = f"{label} {before!s:.150} {branch.counts[before] + 1}"
+        self._record = self._visit() if (branch.path, self._name, 1) in branch.replay.records else None
+        if self._record and self._record.state == CallState.FAILED:
+            branch.count(before)  # as the pass that failed did
+            call_result(branch, self._record, JSON)
+
+    def _visit(self) -> Record:
+        return self._branch.visit("step", self._name, "{}")
+
+    def run(self, function: Callable[[], None]) -> None:
+        record, replay = self._record or self._visit(), self._branch.replay
+        ended = invoke(record, function, JSON, None)
+        if record.state == CallState.READY or (record.state is None and ended.error):
+            record.attempts += 1
+            conclude(record, ended, Retry(attempts=1))
+            replay.write(lambda: replay.save(record))
+            call_result(self._branch, record, JSON)
+        elif ended.error:
+            raise ended.error

@@ -9,13 +9,13 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 
-from recovery.claims import Claim, Claims
-from recovery.conf import conf
-from recovery.deadlines.arming import disarm
+from recovery.base.conf import conf
+from recovery.base.transactions import transition
+from recovery.claims.claim import Claim, Claims
+from recovery.deadlines.arm import disarm
 from recovery.ids import new_id
 from recovery.models import Straggler
-from recovery.runs.hot import Lease
-from recovery.transactions import transition
+from recovery.runs.history import Lease
 
 
 def _lapsed(straggler: Straggler, attempt_id: UUID) -> None:

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from recovery.models import Call, Run, Straggler
 from recovery.models.runs import FINISHED
-from recovery.runs.endings import CHILD
+from recovery.runs.lifecycle import CHILD
 from recovery.runs.waits import WAIT_KINDS
 
 UNDO_KIND = "run.compensate"  # the deadline that stands for a compensation until it begins

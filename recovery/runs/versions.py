@@ -3,7 +3,7 @@
 import hashlib
 from functools import lru_cache
 
-from recovery.conf import conf
+from recovery.base.conf import conf
 from recovery.runs.definitions import EFFECT_STEPS, FLOWS, STEPS
 from recovery.values import digest
 

@@ -7,11 +7,11 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from recovery.deadlines.arming import arm, disarm
-from recovery.deadlines.kinds import deadline
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import deadline
 from recovery.models import Call
 from recovery.models.runs import CallState, Closure
-from recovery.runs import hot
+from recovery.runs import queries
 from recovery.runs.failures import Failure
 
 WAIT_KINDS: dict[str, "WaitKind"] = {}
@@ -49,23 +49,23 @@ WaitKind("effect", Closure.WAITING_TIMER)
 def lock_wait(wait_id: UUID | str) -> Call | None:
     """Lock its run, which guards the wait and whatever projects it. Lock nothing else first."""
     for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
-        hot.lock_run(run_id)
+        queries.lock_run(run_id)
     return Call.objects.select_for_update(no_key=True).filter(id=wait_id).first()
 
 
 def resolve_wait(wait_id: UUID, result: str) -> bool:
     """Give a wait its result, as JSON text, and wake its run. False if it is over, or its time is up."""
-    return hot.settle_wait(wait_id, CallState.SUCCEEDED.value, result, None) is not None
+    return queries.settle_wait(wait_id, CallState.SUCCEEDED.value, result, None) is not None
 
 
 def fail_wait(wait_id: UUID, error: BaseException) -> bool:
     """Like `resolve_wait`, but the flow gets an error of this type and message."""
-    return hot.settle_wait(wait_id, CallState.FAILED.value, "null", Failure.of(error).text) is not None
+    return queries.settle_wait(wait_id, CallState.FAILED.value, "null", Failure.of(error).text) is not None
 
 
 def expire_wait(wait_id: UUID) -> bool:
     """End a wait if its time is up. Call it in a transaction."""
-    settled = hot.settle_wait(wait_id, None, "null", None)
+    settled = queries.settle_wait(wait_id, None, "null", None)
     if settled:
         WAIT_KINDS[settled.kind].abandoned(wait_id, settled.state)
     return settled is not None
@@ -86,6 +86,34 @@ def withdraw_waits(calls: QuerySet[Call]) -> None:
     disarm(WAIT_DUE, *waits)
 
 
+def withdraw_wait(wait_id: UUID) -> None:
+    withdraw_waits(Call.objects.filter(id=wait_id))
+
+
+def block_wait(wait_id: UUID, reason: str) -> None:
+    """Mark a wait's outcome as unknown. The run blocks on it when it next replays."""
+    Call.objects.filter(id=wait_id).update(state=CallState.UNKNOWN, stop_reason=reason)
+
+
+def unblock_wait(wait_id: UUID) -> bool:
+    """Undo `block_wait`. False if the wait was not blocked."""
+    blocked = Call.objects.filter(id=wait_id, state=CallState.UNKNOWN)
+    return bool(blocked.update(state=CallState.WAITING, stop_reason=""))
+
+
+def replace_wait(wait_id: UUID, why: str) -> None:
+    """Discard a wait and its answer, so that replay opens a new one. The caller holds the run's lock."""
+    withdraw_wait(wait_id)
+    wait = Call.objects.get(id=wait_id)
+    excuse_calls_after(wait)
+    set_aside(wait, why)
+
+
+def set_shown(wait_id: UUID, shown: str) -> None:
+    """Let a wait's answer count for what has this digest. See `shown` in `wait_for`."""
+    Call.objects.filter(id=wait_id).update(shown=shown)
+
+
 def set_aside(wait: Call, why: str) -> None:
     """Take an ended wait out of the history, so that replay opens a new one. The caller holds the lock."""
     Call.objects.filter(id=wait.id).update(lost=True, name=f"{wait.name} ({why} {wait.id.hex[-8:]})")
@@ -97,12 +125,8 @@ def excuse_calls_after(call: Call) -> None:
     Call.objects.filter(later, run_id=call.run_id).update(skippable=True)
 
 
-@deadline("wait.due")
+@deadline("wait.due", fast_path=queries.fire_wait, batch=queries.fire_waits)
 def WAIT_DUE(key: str) -> None:
     if not expire_wait(UUID(key)):
         for wait in Call.objects.filter(id=key, state=CallState.WAITING, due_at__isnull=False):
             arm(WAIT_DUE, key, wait.due_at, workspace=wait.workspace_id)  # fired before its saved time
-
-
-WAIT_DUE.shortcut = hot.fire_wait
-WAIT_DUE.batch = hot.fire_waits

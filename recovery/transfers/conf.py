@@ -6,8 +6,8 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
 
-from recovery.conf import Names, Settings
-from recovery.durations import Span
+from recovery.base.conf import Names, Settings
+from recovery.base.durations import Span
 from recovery.errors import BideError
 
 CHUNK_UNIT = 320 * 1024  # every chunk but the last must be a multiple of this

@@ -5,15 +5,15 @@ from typing import Any
 from django.dispatch import receiver
 from django.utils import timezone
 
-from recovery.deadlines.arming import arm, disarm
-from recovery.deadlines.kinds import deadline
+from recovery.base.transactions import transition
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import deadline
 from recovery.errors import Forbidden, NotFound
-from recovery.transactions import transition
-from recovery.transfers.activities import Callback
 from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation, Transfer
 from recovery.transfers.phases import SETTLED, Phase
-from recovery.transfers.projection import conflict, lock, move, moved, note
+from recovery.transfers.teams.activities import Callback
+from recovery.transfers.transitions import conflict, lock, move, moved, note
 from recovery.values import digest
 
 _UNSENT = "A callback answered a consent card that Bide had not sent."

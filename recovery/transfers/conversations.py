@@ -8,18 +8,19 @@ from django.db.models.signals import post_delete
 from django.dispatch import receiver
 from django.utils import timezone
 
-from recovery import retry
-from recovery.claims import Claim, Claims
-from recovery.deadlines.arming import arm, disarm
-from recovery.deadlines.kinds import FollowUp, deadline
+from recovery.base import retry
+from recovery.base.transactions import persistently, transition
+from recovery.claims.claim import Claim, Claims
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import FollowUp, deadline
 from recovery.errors import storable
 from recovery.models import Queue
-from recovery.transactions import persistently, transition
-from recovery.transfers import people, teams
-from recovery.transfers.activities import Activity
+from recovery.transfers import recipients
 from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation
-from recovery.transfers.outcomes import Outcome, Verdict
+from recovery.transfers.teams import client
+from recovery.transfers.teams.activities import Activity
+from recovery.transfers.teams.responses import CallResult, CallStatus
 
 _RETRY = retry.Retry(attempts=8, first=timedelta(seconds=5))
 
@@ -58,20 +59,20 @@ def IDENTIFY(key: str) -> FollowUp | None:
     conversation.save()
 
     def ask() -> None:
-        outcome = teams.read_member(conversation)
+        outcome = client.read_member(conversation)
         persistently(lambda: _settle(claim, outcome))
 
     return ask
 
 
 @transition
-def _settle(claim: Claim, outcome: Outcome) -> None:
+def _settle(claim: Claim, outcome: CallResult) -> None:
     conversation = LOOKUPS.settle(claim)
     if conversation is None:
         return
-    if outcome.verdict == Verdict.CONFIRMED:
+    if outcome.verdict == CallStatus.CONFIRMED:
         _link(conversation, outcome.body)
-    elif outcome.verdict == Verdict.REFUSED:
+    elif outcome.verdict == CallStatus.REFUSED:
         conversation.stop_reason = f"Teams would not say who this is. {outcome.cause}"
     else:
         _again(conversation, outcome.cause, outcome.retry_after)
@@ -82,7 +83,7 @@ def _link(conversation: Conversation, member: dict[str, Any]) -> None:
     given = (member.get("email"), member.get("userPrincipalName"))
     addresses = [storable(text)[:320] for text in given if isinstance(text, str) and "@" in text]
     conversation.email = next(iter(addresses), "")
-    matches = {user for address in addresses for user in people.with_email(address)}
+    matches = {user for address in addresses for user in recipients.with_email(address)}
     if conversation.user_id is not None:  # an operator was quicker
         return
     if len(matches) == 1:

@@ -8,15 +8,16 @@ from django.db import connection, transaction
 from django.db.models import Case, Count, F, Q, QuerySet, Value, When
 from django.utils import timezone
 
-from recovery.deadlines.kinds import Kind
+from recovery.base.invariants import invariant
+from recovery.base.metrics import Gauge, Readings
+from recovery.deadlines.arm import has_deadline
+from recovery.deadlines.registry import DeadlineKind
 from recovery.errors import redact
-from recovery.invariants import has_deadline, invariant
-from recovery.metrics import Gauge, Readings
 from recovery.models import Deadline
 from recovery.transfers.consent import EXPIRY
+from recovery.transfers.delivery import CLAIMS, SEND
 from recovery.transfers.models import Publication, Transfer
 from recovery.transfers.phases import READY, SETTLED, STATE_OF, Phase, PublicationState
-from recovery.transfers.sending import CLAIMS, SEND
 
 _PAGE = 100
 
@@ -51,12 +52,12 @@ def recover(*, attempts_only: bool = False, dry_run: bool = False) -> Iterator[F
 
 
 @transaction.atomic  # not a transition, which would keep trying a locked row
-def _run(kind: Kind, key: UUID) -> str:
+def _run(kind: DeadlineKind, key: UUID) -> str:
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL lock_timeout = '1s'")
     fired = Deadline.objects.filter(kind=kind.name, key=str(key))
     tokens = list(fired.values_list("token", flat=True))
-    kind.handler(str(key))
+    kind.handle(str(key))
     fired.filter(token__in=tokens).delete()
     return Transfer.objects.filter(pk=key).values_list("phase", flat=True).first() or "deleted"
 

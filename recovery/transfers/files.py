@@ -14,8 +14,8 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from recovery.deadlines.arming import arm
-from recovery.deadlines.kinds import deadline
+from recovery.deadlines.arm import arm
+from recovery.deadlines.registry import deadline
 from recovery.errors import Invalid, TooLarge
 from recovery.ids import new_id
 from recovery.models import Queue

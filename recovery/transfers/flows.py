@@ -1,32 +1,21 @@
 """What flow code may call."""
 
 import hashlib
-from collections.abc import Callable
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from recovery.deadlines.arming import arm
+from recovery.deadlines.arm import arm
 from recovery.errors import Invalid
 from recovery.models import Call, Run
 from recovery.models.runs import CallState
-from recovery.retry import Retry
-from recovery.runs.context import current_branch
-from recovery.runs.hot import Lease, Record
-from recovery.runs.invoking import invoke
-from recovery.runs.recording import outcome, wait_for
-from recovery.runs.replay import Branch
-from recovery.runs.steps import conclude
-from recovery.runs.waits import WaitKind
-
-# The two that are not used here register their deadlines and invariants as they are imported.
-from recovery.transfers import conversations, diagnosis, files, people, review  # noqa: F401
+from recovery.runs.extension import FlowPass, Lease, PreparatoryStep, Record, WaitKind, wait_for
+from recovery.transfers import files, recipients, review
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Publication
-from recovery.transfers.opening import Label, open_transfer
-from recovery.transfers.projection import DELIVERY, lock
 from recovery.transfers.results import FileDelivery
-from recovery.values import JSON
+from recovery.transfers.start import Label, open_transfer
+from recovery.transfers.transitions import DELIVERY, lock
 
 
 def _abandon(wait_id: UUID, state: CallState) -> None:
@@ -43,38 +32,6 @@ def _in_flight(waits: QuerySet[Call]) -> QuerySet[Call]:
 FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight)
 
 
-class _Reading:
-    """The reading of one file's content. It runs as a step does, but is recorded only if it fails.
-
-    Replay skips it, so a step inside it must not be counted, and a failure that the flow caught must come
-    again. A success is not recorded, since a fork or a late resume must store the file afresh.
-    """
-
-    def __init__(self, branch: Branch, call_name: str) -> None:
-        self._branch, self._call_name = branch, call_name
-        self._name = f"content of {call_name!s:.150} {branch.counts[call_name] + 1}"
-        self._record = self._visit() if (branch.path, self._name, 1) in branch.replay.records else None
-
-    def _visit(self) -> Record:
-        return self._branch.visit("step", self._name, "{}")
-
-    def raise_saved_failure(self) -> None:
-        if self._record and self._record.state == CallState.FAILED:
-            self._branch.count(self._call_name)  # as the pass that failed did
-            outcome(self._branch, self._record, JSON)
-
-    def run(self, read: Callable[[], None]) -> None:
-        record, replay = self._record or self._visit(), self._branch.replay
-        ended = invoke(record, read, JSON, None)
-        if record.state == CallState.READY or (record.state is None and ended.error):
-            record.attempts += 1
-            conclude(record, ended, Retry(attempts=1))
-            replay.write(lambda: replay.save(record))
-            outcome(self._branch, record, JSON)
-        elif ended.error:
-            raise ended.error
-
-
 def send_file(
     to: str, name: str, content: files.Content, *, description: str = "", call_name: str = "send_file"
 ) -> FileDelivery:
@@ -83,17 +40,16 @@ def send_file(
     `content` is bytes, text, a Path, an open file, or a function that returns one of them. A Path, a
     file or a function is read once, and not on replay.
     """
-    branch = current_branch("bide.send_file()")
-    replay, workspace = branch.replay, branch.replay.lease.workspace
+    flow = FlowPass("bide.send_file()")
+    workspace = flow.lease.workspace
     label = Label.checked(to, name, description)
     given = files.as_bytes(content) if isinstance(content, str) else content
     digest = hashlib.sha256(given).hexdigest() if isinstance(given, bytes | bytearray | memoryview) else None
     stored: list[files.Stored] = []
-    reading = _Reading(branch, call_name)
-    reading.raise_saved_failure()
+    reading = PreparatoryStep("content of", before=call_name)
 
     def store() -> None:
-        place = replay.write(lambda: files.reserve(workspace))
+        place = flow.write(lambda: files.reserve(workspace))
 
         def read() -> None:
             require_bot()
@@ -103,7 +59,7 @@ def send_file(
 
     def begin(lease: Lease, wait: Record) -> str | None:
         try:
-            chat = people.find_recipient(label.to, workspace)
+            chat = recipients.find_recipient(label.to, workspace)
         except Invalid as error:  # recorded, since the person may have added the bot by the next replay
             arm(files.REMOVE, stored[0].name, workspace=workspace)
             reason = f"{str(error).removeprefix('to: ')}."

@@ -6,16 +6,16 @@ from uuid import UUID
 from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
-from recovery import actions
-from recovery.actions import Review
+from recovery.base.durations import format_moment
+from recovery.base.transactions import transition
+from recovery.claims import recovery_actions
+from recovery.claims.recovery_actions import ActionKind
 from recovery.errors import Conflict, Invalid, NotFound
 from recovery.models import Evidence, RecoveryAction
-from recovery.runs.explaining import moment
-from recovery.transactions import transition
+from recovery.transfers.delivery import CLAIMS
 from recovery.transfers.models import Transfer
 from recovery.transfers.phases import FILE_INFO, IDLE, IN_REVIEW, SENDING, SETTLED, Phase
-from recovery.transfers.projection import disagreement, lock, move, moved
-from recovery.transfers.sending import CLAIMS
+from recovery.transfers.transitions import disagreement, lock, move, moved
 
 
 def resolutions(transfer: Transfer) -> list[str]:
@@ -37,7 +37,7 @@ def _apply(action: RecoveryAction, resolution: str, result: Any) -> None:
         move(transfer, Phase.CANCELLED, f"Cancelled by {action.resolved_by}. {transfer.stop_reason}")
 
 
-UNKNOWN_TRANSFER = Review(
+UNKNOWN_TRANSFER = ActionKind(
     "unknown_transfer",
     {
         "delivered": "The file card arrived. Mark the file delivered.",
@@ -78,7 +78,7 @@ def _locked(key: UUID | str) -> Transfer:
 
 def _check(transfer: Transfer, resolution: str) -> None:
     if transfer.claim_expires_at:
-        until = moment(transfer.claim_expires_at)
+        until = format_moment(transfer.claim_expires_at)
         raise Conflict(f"A call to Teams may still be running. Its claim lasts until {until}.")
     if transfer.phase not in IN_REVIEW:
         raise Conflict(f"This transfer is {transfer.phase}, so it needs no review.")
@@ -96,7 +96,7 @@ def review(key: UUID, resolution: str, *, version: int, by: str, note: str = "")
         )
     _check(transfer, resolution)
     action = _open(transfer)
-    actions.resolve(action.id, resolution, version=action.version, by=by, note=note)
+    recovery_actions.resolve(action.id, resolution, version=action.version, by=by, note=note)
 
 
 def withdraw(transfer: Transfer, reason: str) -> None:

@@ -2,8 +2,8 @@ from typing import Any
 
 from django import forms
 
+from sync.index.search import MAX_QUERY
 from sync.models import Repository
-from sync.search import MAX_QUERY
 
 _SECRET = {"rows": 2, "autocomplete": "off", "spellcheck": "false"}
 

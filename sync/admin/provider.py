@@ -7,11 +7,12 @@ from django.shortcuts import redirect
 
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Facts, Summary, Table
+from recovery.base.durations import format_moment
 from recovery.errors import BideError
-from recovery.runs.explaining import moment
-from sync import canary, repositories
+from sync import repositories
 from sync.models import Episode
-from sync.snapshot import EmbeddingState, embedding_state
+from sync.schedule import canary
+from sync.status import EmbeddingState, embedding_state
 
 _ACTIONS = {"probe": canary.probe_now, "embed": repositories.embed_again}
 
@@ -70,7 +71,9 @@ def _summary(state: EmbeddingState) -> Summary:
         )
     if episode.stop_reason:
         return Summary("failed", f"The probes are resting until a sync fails again. {episode.stop_reason}")
-    following = f" The next probe is at {moment(episode.next_probe_at)}." if episode.next_probe_at else ""
+    following = (
+        f" The next probe is at {format_moment(episode.next_probe_at)}." if episode.next_probe_at else ""
+    )
     if episode.probe_error:
         return Summary("failed", f"The last probe failed. {episode.probe_error}{following}")
     said = "The last probe passed." if episode.probed_at else "A sync could not embed."

@@ -26,11 +26,12 @@ from recovery.admin.pages import (
 from recovery.encryption import WrongKey
 from recovery.errors import BideError, Invalid
 from recovery.models import Role
-from sync import repositories, schedule
+from sync import repositories
 from sync.admin.forms import AddForm, ChangeForm
 from sync.models import Chunk, IndexWait, Repository
 from sync.models.index import Skip
-from sync.snapshot import sentence
+from sync.schedule import backoff
+from sync.status import sentence
 from sync.webhooks import webhook_url
 
 _MOST_WAITS = 50
@@ -126,15 +127,15 @@ class RepositoryAdmin(IntroducedList, StateAdmin):  # type: ignore[misc]
 
     def sections(self, request: HttpRequest, row: Repository) -> list[Section]:
         failures = row.consecutive_failures
-        recovery = schedule.recovery_state(row, row.episode)
+        recovery = backoff.recovery_state(row, row.episode)
         search = Button("Search", list_url(Chunk, workspace=row.workspace_id, repo=row.name))
         timing = {
             "Recovery state": recovery and recovery.value,
             "Stop reason": row.stop_reason,
             "Class of failure": row.failure_class,
             "Consecutive failures": failures,
-            "Backoff multiplier": f"{schedule.backoff_multiplier(failures):,}",
-            "Effective cadence": span(schedule.effective_cadence(failures)),
+            "Backoff multiplier": f"{backoff.backoff_multiplier(failures):,}",
+            "Effective cadence": span(backoff.effective_cadence(failures)),
             "Next due": row.next_due_at,
             "Next probe": row.episode.next_probe_at if row.episode else None,
             "Gap between grants": span(row.grant_gap) if row.grant_gap else None,

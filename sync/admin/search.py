@@ -12,8 +12,8 @@ from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 from sync.admin.forms import SearchForm
 from sync.hits import Found
+from sync.index.search import search_workspace
 from sync.models import Chunk
-from sync.search import search_workspace
 
 
 @dataclass

@@ -41,15 +41,15 @@ def bench_agent(framework: str, turns: int) -> str:
 
 def _run(framework, turns, approver):
     """The model calls made up to the last approval, and the time of each resume."""
-    from humantasks import transitions
     from humantasks.models import Task
+    from humantasks.tasks import completion
     from recovery.models import Segment
 
     run = bide.start(bench_agent, {"framework": framework, "turns": turns})
     for _ in range(turns):
         task = eventually(Task.objects.filter(run_id=run.id, run__status="waiting", status="open").first)
         asked = ledger.count(str(run.id))
-        transitions.complete(task, approver, "approved", extra={"plan_hash": task.wait.round.plan_hash})
+        completion.complete(task, approver, "approved", extra={"plan_hash": task.wait.round.plan_hash})
     assert run.result(60) == "Done." and ledger.count(str(run.id)) == asked + 1
     return asked, [one.compute_ms for one in Segment.objects.filter(run_id=run.id).order_by("started_at")][1:]
 

@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 
+from recovery.base.redis_client import redis_state
 from tests.benchmarks.mail import arrived, mail_server
 from tests.benchmarks.rig import report, rig
 
@@ -39,9 +40,8 @@ def bare_rates(port, count):
 
 def queue_round(number):
     import bide
-    from recovery.deadlines import broker
 
-    broker.state.muted = True  # a paused queue would only drop the hints
+    redis_state.muted = True  # a paused queue would only drop the hints
     return bide.notify(ADDRESSES, f"Order {number}", BODY)
 
 

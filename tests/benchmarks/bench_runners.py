@@ -26,7 +26,7 @@ def main(runners=50, restarts=10):
     os.environ.setdefault("BIDE_LEASE", "5s")
     with rig() as cluster, Deployment(cluster) as deployment:
         import bide
-        from recovery.conf import conf
+        from recovery.base.conf import conf
         from recovery.models import Evidence, RecoveryAction
         from recovery.runners.models import Launch
         from tests.recovery.runners.support import is_alive, starts

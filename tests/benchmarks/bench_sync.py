@@ -18,7 +18,7 @@ from pathlib import Path
 import django
 import psutil
 
-from recovery.conf import Settings
+from recovery.base.conf import Settings
 from tests.benchmarks.rig import report, rig
 from tests.sync.origins import Origin
 
@@ -71,8 +71,8 @@ def is_remote(process):
 
 def measure(worker, origin):
     from sync import repositories
+    from sync.index.search import search_workspace
     from sync.models import Repository
-    from sync.search import search_workspace
 
     def timed(begin, revision):
         started = time.perf_counter()

@@ -70,8 +70,8 @@ def measure(client, path):
 
 def main(many=100_000):
     with rig():
-        from humantasks.standalone import TaskIn, create_task
-        from recovery.access import caller_in
+        from humantasks.tasks.standalone import TaskIn, create_task
+        from recovery.auth.access import caller_in
         from tests.support.api import person
 
         people = [

@@ -19,19 +19,19 @@ GUARDS = {
     "fence": Guard(
         "one_winner",
         [
-            ("recovery/runs/runs.sql", r" AND (\w+\.)?attempt_id = p_lease\b", ""),
+            ("recovery/runs/queries.sql", r" AND (\w+\.)?attempt_id = p_lease\b", ""),
             ("recovery/runs/replay.py", r"(def fence\(self\).*\n)", r"\1        return\n"),
         ],
     ),
     # A result is saved though its claim has lapsed.
     "claim": Guard(
         "ended_or_blocked_for_a_reason",
-        [("recovery/claims.py", r" or row\.attempt_id != claim\.attempt_id", "")],
+        [("recovery/claims/claim.py", r" or row\.attempt_id != claim\.attempt_id", "")],
     ),
     # Nothing sends a lost message again.
     "watch": Guard(
         "ended_or_blocked_for_a_reason",
-        [("recovery/deadlines/watch.py", r"(def run\(self\).*\n)", r"\1        return\n")],
+        [("recovery/deadlines/watcher.py", r"(def run\(self\).*\n)", r"\1        return\n")],
     ),
 }
 

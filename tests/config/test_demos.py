@@ -9,8 +9,8 @@ from django.core.management.sql import emit_post_migrate_signal
 
 from config.demo import control
 from recovery.admin.pages import page_url
-from recovery.control.declared import DECLARED
-from recovery.control.schedules import save_declared
+from recovery.control.schedules.declarations import DECLARED
+from recovery.control.schedules.lifecycle import save_declared
 from recovery.models import Run, Schedule
 from recovery.runs.definitions import FLOWS
 from tests.support.api import person

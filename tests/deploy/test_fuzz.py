@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
-from recovery import hints
+from recovery.deadlines import pubsub
 from tests.deploy.estate import undone
 
 pytestmark = pytest.mark.slow
@@ -61,7 +61,7 @@ def cases_for(operation, mode):
 
 
 def test_no_request_ends_in_a_server_error(estate, document, monkeypatch):
-    monkeypatch.setattr(hints, "wait_until", lambda done, *_: done())  # `?wait=60` would take a minute
+    monkeypatch.setattr(pubsub, "wait_until", lambda done, *_: done())  # `?wait=60` would take a minute
     headers = {"Authorization": f"Bearer {estate.people['admin'].key}"}
     statuses, faults = Counter(), {}
 

@@ -7,8 +7,8 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 import bide
-from recovery import health
-from recovery.pulse import Pulse
+from recovery.observability import health
+from recovery.worker.liveness import WorkerLiveness
 from tests.deploy.flows import deploy_held
 from tests.support.ledger import eventually
 
@@ -53,7 +53,9 @@ def test_readiness_needs_postgresql_and_not_redis(client, cluster):
     ],
 )
 def test_what_a_pulse_means(facts, verdict):
-    trouble = Pulse("a", **{"written_at": 99, "polled_at": 99, **facts}).trouble(100, within=30, busy_for=60)
+    trouble = WorkerLiveness("a", **{"written_at": 99, "polled_at": 99, **facts}).trouble(
+        100, within=30, busy_for=60
+    )
     assert verdict in trouble
     assert bool(trouble) == bool(verdict)
 

@@ -5,8 +5,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.test import Client
 
 from bide._local.processes import free_port
-from config.grants import OidcSettings
-from recovery.access import caller_for_key, issue_key, roles
+from config.auth.grants import OidcSettings
+from recovery.auth.access import caller_for_key, issue_key, roles
 from tests.deploy.provider import CLIENT_ID, CLIENT_SECRET, Provider
 from tests.support.api import person
 

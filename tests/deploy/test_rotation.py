@@ -7,7 +7,8 @@ from django.core.management import CommandError, call_command
 import bide
 from engagement.models import Message
 from engagement.models.outbox import Content, Endpoint
-from recovery import encryption, rotation
+from recovery import encryption
+from recovery.auth import key_rotation
 from recovery.encryption import WrongKey, decrypt, encrypt
 from recovery.models import Workspace
 from tests.support.flows import as_flow
@@ -26,7 +27,7 @@ def endpoint(db, settings):
 
 
 def test_after_reencrypting_the_old_key_can_go(endpoint, flows, settings, monkeypatch):
-    monkeypatch.setattr(rotation, "_PAGE", 2)
+    monkeypatch.setattr(key_rotation, "_PAGE", 2)
     stored = Content(body="a link").stored(confidential=True)
     Message.objects.bulk_create(Message(stored=stored, confidential=True) for _ in range(5))
 
@@ -65,11 +66,11 @@ def test_a_key_dropped_too_soon_is_reported_and_nothing_is_lost(endpoint, settin
 def test_a_secret_saved_meanwhile_is_kept(endpoint, settings, monkeypatch):
     def after_another_writer(token):
         Endpoint.objects.update(secret="newer")
-        monkeypatch.setattr(rotation, "rotated", encryption.rotated)
+        monkeypatch.setattr(key_rotation, "rotated", encryption.rotated)
         return encryption.rotated(token)
 
     settings.BIDE_ENCRYPTION_KEYS = ["new", "old"]
-    monkeypatch.setattr(rotation, "rotated", after_another_writer)
+    monkeypatch.setattr(key_rotation, "rotated", after_another_writer)
     reencrypt()
     assert Endpoint.objects.get().secret == "newer"
 

@@ -13,9 +13,9 @@ from django.db import connections
 from django.urls import URLResolver, get_resolver, resolve, reverse
 
 from bide.urls import api
-from config import mcp_server, mcp_tools
-from config.mcp_endpoint import WithMcp
-from recovery.gates import Gate
+from config.mcp import server, tools
+from config.mcp.endpoint import WithMcp
+from recovery.auth.feature_gates import Gate
 from tests.deploy.estate import ROLES, undone
 
 # The route, then the status for: anonymous, viewer, member, admin, outsider. Then the body, if any.
@@ -167,8 +167,8 @@ def test_the_tables_miss_no_route():
         (method, re.sub(r"<\w+>", "*", path).partition("?")[0]) for method, path, *_ in rows(API, "/api/v1")
     }
     assert listed == operations
-    tools = {tool.__name__ for tool in (*mcp_tools.READ, *mcp_tools.WRITE)}
-    assert {tool for _, tool, *_ in tool_rows()} == tools
+    offered = {tool.__name__ for tool in (*tools.READ, *tools.WRITE)}
+    assert {tool for _, tool, *_ in tool_rows()} == offered
 
     some_id = "00000000-0000-0000-0000-000000000000"
     paths = [re.sub(r"<\w+>", some_id, path) for _, path, *_ in (*rows(API, "/api/v1"), *rows(PAGES))]
@@ -204,7 +204,7 @@ def call_tool(estate, monkeypatch):
         return answer
 
     Gate.MCP_WRITE_TOOLS.switch(True)
-    monkeypatch.setattr(mcp_server, "_in_thread", in_the_tests_transaction)
+    monkeypatch.setattr(server, "_in_thread", in_the_tests_transaction)
     monkeypatch.setattr(shared, "_thread_sharing_count", 1)
     client = httpx.AsyncClient(transport=httpx.ASGITransport(WithMcp(None)), base_url="http://127.0.0.1")
     with start_blocking_portal() as loop:

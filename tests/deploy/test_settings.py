@@ -12,9 +12,9 @@ from pydantic import HttpUrl
 from bide._local.processes import free_port
 from config import cli
 from config.apps import check_secrets
-from config.security import security_settings
-from recovery import checks
+from config.auth.security import security_settings
 from recovery.models import Workspace
+from recovery.observability import system_checks
 from tests.support.cluster import ROOT
 
 
@@ -85,6 +85,6 @@ def test_behind_a_tls_proxy_plain_http_is_sent_to_the_public_address(client, set
 
 
 def test_a_user_model_that_assignees_cannot_be_found_in_is_refused(monkeypatch):
-    assert checks.check_user_model() == []
-    monkeypatch.setattr(checks, "get_user_model", lambda: Workspace)
-    assert "the field is_active" in checks.check_user_model()[1].msg
+    assert system_checks.check_user_model() == []
+    monkeypatch.setattr(system_checks, "get_user_model", lambda: Workspace)
+    assert "the field is_active" in system_checks.check_user_model()[1].msg

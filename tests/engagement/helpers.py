@@ -1,9 +1,9 @@
 from functools import partial
 
 from engagement.models import Message, Rule
-from recovery.deadlines.firing import fire
-from recovery.invariants import INVARIANTS
-from recovery.metrics import Everything
+from recovery.base.invariants import INVARIANTS
+from recovery.base.metrics import Everything
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
 
 

@@ -11,10 +11,10 @@ from bide.testing import Harness
 from engagement.channels import NotSent, Sent
 from engagement.models import Endpoint, Message, Reason, Send
 from engagement.outbox import dispatch
+from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import cancel_unsent, messages_about
-from engagement.outbox.queueing import queue
-from engagement.suppressions import suppress
-from recovery import actions
+from engagement.suppressions.store import suppress
+from recovery.claims import recovery_actions
 from recovery.models import Deadline, Evidence, RecoveryAction
 from tests.engagement.helpers import breaches, counted, firing, fresh
 from tests.support.ledger import eventually
@@ -30,7 +30,7 @@ def committed(transactional_db):
 def claim(message):
     """Begin an attempt, as a worker that is then never heard from."""
     with transaction.atomic():
-        return dispatch.SEND.handler(str(message.id)).args[0]
+        return dispatch.SEND.handle(str(message.id)).args[0]
 
 
 def test_two_senders_released_together_send_one_copy(committed, smtp, settings):
@@ -84,7 +84,7 @@ def test_a_late_result_is_evidence_for_the_review(flows, smtp):
         "late_result",
         2,
     )
-    actions.resolve(action.id, "arrived", version=2, by="olga")
+    recovery_actions.resolve(action.id, "arrived", version=2, by="olga")
     flows.advance("1h")
     assert (fresh(message).state, Send.objects.get().status, smtp.raw) == ("sent", "sent", [])
 

@@ -5,11 +5,11 @@ import pytest
 import bide
 from config.mail import mail_settings
 from engagement.addresses import hash_address, mask_address
-from engagement.imports import import_suppressions, read
 from engagement.models import Message, Reason, Suppression
-from engagement.outbox.queueing import queue
-from engagement.rules.firing import entries
-from engagement.suppressions import suppress
+from engagement.outbox.enqueue import queue
+from engagement.rules.evaluation import entries
+from engagement.suppressions.imports import import_suppressions, read
+from engagement.suppressions.store import suppress
 from tests.support.api import person
 
 SHARP, PUNY, PLAIN = "ann@straße.example", "ann@xn--strae-oqa.example", "ann@strasse.example"

@@ -3,8 +3,8 @@ import io
 import pytest
 from django.core.management import call_command
 
-from engagement.imports import read
 from engagement.models import Reason, Suppression
+from engagement.suppressions.imports import read
 from recovery.errors import Invalid
 
 ANN, BO = "ann@example.com", "bo@example.com"

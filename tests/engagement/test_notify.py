@@ -4,8 +4,8 @@ from django.db import transaction
 
 import bide
 from engagement.models import Message, Send
+from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import cancel_unsent, messages_about
-from engagement.outbox.queueing import queue
 from recovery.errors import Invalid
 from recovery.models import Deadline
 from tests.engagement.helpers import fresh

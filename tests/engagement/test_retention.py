@@ -13,11 +13,11 @@ from django_celery_beat.schedulers import DatabaseScheduler
 import bide
 from config.celery import app
 from engagement.models import Cooldown, Message, Reason, Retention, Send, Suppression
-from engagement.outbox.queueing import queue
-from engagement.retention import nightly, pruning, tables
-from engagement.suppressions import suppress
+from engagement.outbox.enqueue import queue
+from engagement.retention import nightly, pruner, tables
+from engagement.suppressions.store import suppress
 from humantasks.models import Task
-from recovery import actions
+from recovery.claims import recovery_actions
 from recovery.models import Call, Deadline, Evidence, Receipt, RecoveryAction, Run
 from tests.engagement.helpers import counted, firing, rule
 from tests.support.api import person
@@ -65,7 +65,7 @@ def test_each_table_keeps_what_is_within_its_horizon(db):
     gone.append(old_message("unknown", reviewed_at=ago(1)))
     kept = {old_message("unknown"), old_message("sent", days=29)}
     for id in (gone[-1], *kept):
-        actions.add_evidence(id, "late_result", {}, workspace="default")
+        recovery_actions.add_evidence(id, "late_result", {}, workspace="default")
     Send.objects.all().delete()
     old_sends(2), old_sends(1, days=179)
     for days in (29, 31):
@@ -80,10 +80,10 @@ def test_each_table_keeps_what_is_within_its_horizon(db):
 
 
 def test_a_table_with_more_gets_another_pass_as_a_deadline(flows, monkeypatch):
-    assert (pruning.BATCH, pruning.BATCHES) == (1000, 50)
-    monkeypatch.setattr(pruning, "BATCH", 2)
+    assert (pruner.BATCH, pruner.BATCHES) == (1000, 50)
+    monkeypatch.setattr(pruner, "BATCH", 2)
     old_sends(105)
-    pruning.start_prune()
+    pruner.start_prune()
     for fire in firing("retention.prune"):
         fire()
     assert (Send.objects.count(), Deadline.objects.get().key) == (5, "engagement_sends")
@@ -93,7 +93,7 @@ def test_a_table_with_more_gets_another_pass_as_a_deadline(flows, monkeypatch):
 
 
 def test_a_prune_that_dies_halfway_keeps_its_batches_and_goes_on(flows, monkeypatch):
-    monkeypatch.setattr(pruning, "BATCH", 10)
+    monkeypatch.setattr(pruner, "BATCH", 10)
     old_sends(100)
     remove = tables.Table.remove
 
@@ -102,7 +102,7 @@ def test_a_prune_that_dies_halfway_keeps_its_batches_and_goes_on(flows, monkeypa
         if Send.objects.count() == 40:
             raise SystemExit
 
-    pruning.start_prune()
+    pruner.start_prune()
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(tables.Table, "remove", die_halfway)
         flows.settle()
@@ -112,7 +112,7 @@ def test_a_prune_that_dies_halfway_keeps_its_batches_and_goes_on(flows, monkeypa
 
 
 def test_a_locked_table_fails_alone_and_a_locked_row_is_passed_over(cluster, monkeypatch):
-    monkeypatch.setattr(pruning, "LOCK_WAIT", "100ms")
+    monkeypatch.setattr(pruner, "LOCK_WAIT", "100ms")
     held, _ = old_message("sent"), old_message("sent")
     old_sends(1)
     with psycopg.connect(cluster.database_url) as other:
@@ -152,7 +152,7 @@ def test_a_batch_is_found_by_the_index_on_its_horizon_column(db, table, index):
     model.objects.bulk_create(model(**fields(n)) for n in range(1500))
     with connection.cursor() as cursor:
         cursor.execute(f"ANALYZE {table.name}")
-    plan = pruning.next_batch(table, Retention(finished_runs_retain_days=30)).explain()
+    plan = pruner.next_batch(table, Retention(finished_runs_retain_days=30)).explain()
     assert f"Index Scan using {index} on {table.name}" in plan
     assert f"Index Cond: ({table.column} <" in plan
 
@@ -183,7 +183,7 @@ def test_finished_runs_go_with_all_that_hangs_on_them_and_nothing_live_does(flow
     )
     flows.approve(done.task)
     flows.signal("ask")
-    actions.add_evidence(resolved.row.calls.get().id, "check", {}, workspace="default")
+    recovery_actions.add_evidence(resolved.row.calls.get().id, "check", {}, workspace="default")
     flows.resolve(resolved, "fail")
     Run.objects.filter(id=reviewed.id).update(status="cancelled", finished_at=timezone.now())
     flows.advance("40d")
@@ -213,7 +213,7 @@ def test_beat_has_one_entry_and_runs_a_missed_night_when_it_starts(db, monkeypat
             beat._finalize.cancel()
             [entry] = beat.schedule.values()
             assert entry.is_due()[0] is due
-    monkeypatch.setattr("recovery.worker.close_old_connections", lambda: None)
+    monkeypatch.setattr("recovery.worker.celery_app.close_old_connections", lambda: None)
     app.tasks[entry.task]()
     assert (Deadline.objects.filter(kind="retention.prune").count(), nightly.prune_time()) == (3, time(1, 15))
 

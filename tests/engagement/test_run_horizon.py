@@ -8,14 +8,14 @@ from django.utils import timezone
 import bide
 from engagement.models import Retention
 from engagement.retention import tables
-from engagement.retention.pruning import prune_once
+from engagement.retention.pruner import prune_once
 from engagement.retention.tables import RUNS
 from humantasks.agents.models import Execution, Proposal, Round
 from humantasks.models import TaskEvent
-from recovery import actions
+from recovery.claims import recovery_actions
 from recovery.models import Call, Run, Slot
 from recovery.runners.models import Launch, LaunchEvent
-from recovery.runs.endings import retry_run
+from recovery.runs.lifecycle import retry_run
 from tests.engagement.helpers import breaches
 from tests.humantasks.agents.support import answer
 from tests.support.flows import as_flow
@@ -85,7 +85,7 @@ def test_a_failed_parent_can_still_retry_its_child(flows):
 def test_a_fork_or_a_compensation_outlives_its_source():
     source = old_run()
     old_run(source_id=source.id, origin="compensation"), old_run(source_id=source.id, origin="fork")
-    review = next(iter(actions.REVIEWS.values()))
+    review = next(iter(recovery_actions.ACTION_KINDS.values()))
     review.open(source.id, "Look.", workspace="default", run_id=source.id)
     assert pruned() == 0
     review.close(source.id, "seen")

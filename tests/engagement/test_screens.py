@@ -10,9 +10,9 @@ import bide
 from bide.testing import Harness
 from engagement import mailbox
 from engagement.models import Endpoint, Reason, Retention, Rule, Send, Suppression
-from engagement.outbox.queueing import queue
+from engagement.outbox.enqueue import queue
 from engagement.retention import nightly
-from engagement.suppressions import suppress
+from engagement.suppressions.store import suppress
 from tests.engagement.helpers import fresh, rule
 from tests.support.api import person
 from tests.support.browser import sign_in

@@ -2,7 +2,7 @@ import pytest
 
 import bide
 from engagement.models import Message
-from engagement.outbox.queueing import queue
+from engagement.outbox.enqueue import queue
 from tests.engagement.helpers import fresh
 from tests.support.receiver import HANG_UP, Reply
 

@@ -7,8 +7,8 @@ from config.mail import mail_settings
 from engagement.channels import NotSent, Refused
 from engagement.channels.smtp import judge_reply
 from engagement.models import Message, Send, Suppression
+from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import redispatch
-from engagement.outbox.queueing import queue
 from recovery.errors import Conflict
 from recovery.models import RecoveryAction
 from tests.engagement.helpers import counted, fresh

@@ -8,8 +8,8 @@ from django.test import Client
 import bide
 from config.mail import mail_settings
 from engagement.models import Message, Reason, Suppression
-from engagement.outbox.queueing import queue
-from engagement.suppressions import suppress
+from engagement.outbox.enqueue import queue
+from engagement.suppressions.store import suppress
 from recovery.models import Workspace
 from tests.engagement.helpers import fresh, rule
 from tests.support.receiver import HANG_UP, Reply

@@ -10,8 +10,8 @@ from engagement.channels import find_channel
 from engagement.channels.webhook import signed_headers
 from engagement.endpoints import callbacks, rotate_secret
 from engagement.models import Endpoint, Message, Send
-from engagement.outbox.queueing import queue
-from recovery.rotation import reencrypt
+from engagement.outbox.enqueue import queue
+from recovery.auth.key_rotation import reencrypt
 from tests.engagement.helpers import fresh
 from tests.support.receiver import HANG_UP, Reply
 

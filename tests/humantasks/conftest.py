@@ -4,7 +4,7 @@ import pytest
 
 import bide
 from bide.testing import Started
-from recovery.runs.starting import start_run
+from recovery.runs.start import start_run
 from tests.engagement.conftest import receiver, slack, smtp  # noqa: F401
 
 

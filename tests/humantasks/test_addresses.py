@@ -8,10 +8,10 @@ from django.contrib.auth.models import User
 from django.db import connection
 
 from engagement.models import Message
-from humantasks.assignees import digested_assignees
-from humantasks.links import issue_link
+from humantasks.access.assignees import digested_assignees
+from humantasks.access.links import issue_link
 from humantasks.models import Task
-from recovery.transfers.people import parse_recipient, with_email
+from recovery.transfers.recipients import parse_recipient, with_email
 from tests.humantasks.helpers import YES, link_in, signed_in
 from tests.support.api import person
 

@@ -2,14 +2,14 @@ import pytest
 
 import bide
 from config.demo.refund import refund
+from humantasks.access.permissions import has_authority
 from humantasks.kinds import TASK_KINDS, TaskKind, task_ended, task_notified
 from humantasks.models import Task
-from humantasks.opening import Terms, wait_for_answer
-from humantasks.people import has_authority
-from humantasks.transitions import complete
-from recovery.control.forking import fork_run
+from humantasks.tasks.completion import complete
+from humantasks.tasks.lifecycle import Terms, wait_for_answer
+from recovery.auth.feature_gates import Gate
+from recovery.control.forks import fork_run
 from recovery.errors import Conflict, Forbidden
-from recovery.gates import Gate
 from recovery.models import Membership, Receipt
 from tests.humantasks.helpers import NO, YES, route
 from tests.support.api import person

@@ -5,8 +5,8 @@ from standardwebhooks import Webhook
 
 from engagement.endpoints import callbacks
 from humantasks.models import Task
-from recovery.gates import Gate
-from recovery.invariants import INVARIANTS
+from recovery.auth.feature_gates import Gate
+from recovery.base.invariants import INVARIANTS
 from recovery.models import Call, Deadline, Run
 from tests.humantasks.helpers import NO, YES, route, signed_in
 

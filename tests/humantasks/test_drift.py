@@ -13,12 +13,12 @@ from pydantic import Field, create_model
 
 import bide
 from bide.testing import Started
-from recovery.control.forking import fork_run
+from recovery.control.forks import fork_run
 from recovery.models import Call
-from recovery.runs.endings import retry_run
+from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow
 
-pytestmark = pytest.mark.filterwarnings("ignore::recovery.runs.mistakes.FlowWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::recovery.runs.outside_reads.FlowWarning")
 
 
 class InARow:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, FutureDate, Secret, SecretStr, field_vali
 import bide
 from humantasks.models import Draft, TaskEvent, Vote
 from recovery.models import Call, Receipt
-from recovery.runs import hot
+from recovery.runs import queries
 from tests.humantasks.helpers import YES, route, signed_in
 from tests.support.flows import as_flow
 
@@ -89,7 +89,7 @@ def test_validators_and_default_factories_run_once_however_often_the_run_replays
     run = flows.start(as_flow(body))
     day = date.fromordinal(flows.now.toordinal() + 2)
     flows.approve(run.task, values={"cents": 42, "day": day, "teams": list("fedcba")})
-    hot.wake_run(run.id)
+    queries.wake_run(run.id)
     flows.advance("30d")
     assert (run.status, seen[-1]) == ("succeeded", seen[0])
     assert (seen[-1].cents, seen[-1].day, list(seen[-1].teams)) == (4200, day, list("abcdef"))

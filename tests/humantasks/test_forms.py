@@ -7,7 +7,7 @@ from hypothesis import given, strategies
 from pydantic import BaseModel, Field, FutureDate, field_validator, model_validator
 
 import bide
-from humantasks.forms import checking
+from humantasks.forms import validation
 from humantasks.forms.numbers import read_number
 from humantasks.models import Task
 from humantasks.templatetags.bide_tasks import markdown
@@ -267,7 +267,7 @@ def doubling(keyword):
     ids=["pattern", "names", "unique", "references", "defaults"],
 )
 def test_a_schema_that_is_slow_to_check_refuses_the_answer(asking, api, monkeypatch, form, values):
-    monkeypatch.setattr(checking, "CPU_SECONDS", 0.3)
+    monkeypatch.setattr(validation, "CPU_SECONDS", 0.3)
     run = asking(form=form)
     refused = api("ann", groups=["finance"]).post(route(run.task, "complete"), YES | {"values": values})
     assert (refused.status_code, "took over 0.3 s" in refused.text, run.task.is_open) == (422, True, True)

@@ -9,8 +9,8 @@ from django.test import Client
 
 from engagement.models import Message
 from humantasks.models import SlackAccount, Task
-from humantasks.standalone import TaskIn, create_task
-from recovery.access import caller_in
+from humantasks.tasks.standalone import TaskIn, create_task
+from recovery.auth.access import caller_in
 from tests.humantasks.helpers import YES, route, signed_in
 from tests.support.api import person
 

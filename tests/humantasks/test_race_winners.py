@@ -7,10 +7,10 @@ from django.db.models import F
 
 import bide
 from bide.testing import Started
-from humantasks import transitions, work
 from humantasks.models import Task
-from humantasks.transitions import BeingDecided, answer
-from recovery.deadlines.firing import fire
+from humantasks.tasks import assignment, completion
+from humantasks.tasks.completion import BeingDecided, answer
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Call, Deadline
 from recovery.runs.waits import expire_wait
 from tests.humantasks.helpers import YES, route, signed_in
@@ -135,12 +135,12 @@ def test_the_page_keeps_what_was_typed(flows):
     say("B")
     page = signed_in(bob).post(f"/inbox/{task('A').id}/", YES | {"comment": "after much thought"})
     assert page.status_code == 409 and "being decided" in page.text and "after much thought" in page.text
-    assert work.read_draft(task("A"), bob)["comment"] == "after much thought"
+    assert assignment.read_draft(task("A"), bob)["comment"] == "after much thought"
 
 
 @pytest.mark.smoke
 def test_of_two_who_click_together_one_is_told_that_the_other_won(cluster, monkeypatch):
-    monkeypatch.setattr(transitions, "DECISION_SECONDS", 120)
+    monkeypatch.setattr(completion, "DECISION_SECONDS", 120)
     cluster.worker(ask_both.__module__)
     for _ in range(10):
         run = Started(bide.start(ask_both).id)

@@ -10,24 +10,24 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from humantasks import work
 from humantasks.models import Task
-from humantasks.standalone import TaskIn, create_task
-from humantasks.transitions import complete
-from recovery.access import caller_in
-from recovery.deadlines import broker
+from humantasks.tasks import assignment
+from humantasks.tasks.completion import complete
+from humantasks.tasks.standalone import TaskIn, create_task
+from recovery.auth.access import caller_in
+from recovery.base.redis_client import redis_state
+from recovery.base.transactions import transition
 from recovery.errors import Conflict, Gone
 from recovery.models import Receipt
-from recovery.runs.endings import cancel_run
+from recovery.runs.lifecycle import cancel_run
 from recovery.runs.waits import expire_wait
-from recovery.transactions import transition
 from tests.support.api import person
 from tests.support.races import at_once
 
 
 @pytest.fixture
 def people(transactional_db, monkeypatch):
-    monkeypatch.setattr(broker.state, "muted", True)
+    monkeypatch.setattr(redis_state, "muted", True)
     return [person(name, groups=["finance"]) for name in ("ann", "bob", "cy")]
 
 
@@ -99,5 +99,5 @@ def test_a_quorum_that_answers_at_once_resumes_once(people):
 def test_one_of_several_claims_wins(people):
     for _ in range(10):
         task = new_task(people[0])
-        results = at_once(*(partial(work.claim, task, user) for user in people))
+        results = at_once(*(partial(assignment.claim, task, user) for user in people))
         assert sorted(type(result).__name__ for result in results) == ["Claimed", "Claimed", "Task"]

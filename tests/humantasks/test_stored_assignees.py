@@ -2,8 +2,8 @@
 
 import pytest
 
-from humantasks import assignees
-from recovery.legacy_addresses import legacy_address
+from humantasks.access import assignees
+from recovery.base.legacy_addresses import legacy_address
 from tests.humantasks.helpers import signed_in
 from tests.support.api import person
 

@@ -1,8 +1,8 @@
 import pytest
 from django.db import IntegrityError, connection, transaction
 
+from humantasks.access.permissions import has_authority, starters
 from humantasks.models import Draft, Task, TaskEvent
-from humantasks.people import has_authority, starters
 from recovery.models import Run
 from tests.humantasks.helpers import YES, route, signed_in, trail
 

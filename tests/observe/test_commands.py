@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from pydantic import BaseModel
 
 import bide
-from recovery import hints
+from recovery.deadlines import pubsub
 from recovery.models import Run, Workspace
 from tests.observe.helpers import define_outcomes
 from tests.support.api import person
@@ -89,7 +89,7 @@ def test_a_run_that_starts_over_during_the_wait_is_followed_too(flows, api, monk
     run = flows.start(
         as_flow(lambda n=0: n if n == 2 else [bide.receive("go"), bide.start_over({"n": n + 1})])
     )
-    monkeypatch.setattr(hints, "wait_until", lambda done, *_: done() or flows.signal("go"))
+    monkeypatch.setattr(pubsub, "wait_until", lambda done, *_: done() or flows.signal("go"))
     assert api("ann").get(f"/runs/{run.id}", wait=60).json()["result"] == 2
 
 

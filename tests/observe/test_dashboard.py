@@ -14,7 +14,7 @@ import bide
 from bide.admin import census
 from bide.admin.activity import PERIODS
 from engagement.models import Message
-from recovery.admin import counting
+from recovery.admin import counts
 from recovery.deadlines import queues
 from recovery.models import Deadline, Run, Workspace
 from sync.models import Repository
@@ -173,7 +173,7 @@ def test_large_cells_share_what_small_ones_leave(sizes, most):
 
 
 def test_counting_stops_and_says_so(root, flows, outcome, monkeypatch):
-    monkeypatch.setattr(counting, "MOST_COUNTED", 2)
+    monkeypatch.setattr(counts, "MOST_COUNTED", 2)
     for _ in range(5):
         bide.start(outcome)
     assert "2+ queued" in words(root.get("/admin/"))

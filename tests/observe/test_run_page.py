@@ -5,9 +5,9 @@ import pytest
 import bide
 from recovery.admin import timeline
 from recovery.admin.pages import page_url
-from recovery.durations import span
+from recovery.base.durations import span
 from recovery.models import Deadline, Run
-from recovery.outlook import outlook
+from recovery.runs.outlook import outlook
 from tests.observe.helpers import links, words
 from tests.support.api import person
 from tests.support.flows import as_flow

@@ -6,12 +6,12 @@ import pytest
 import time_machine
 
 import bide
-from recovery.admin import counting
+from recovery.admin import counts
 from recovery.admin.runs import RunAdmin
 from recovery.errors import Invalid
 from recovery.ids import first_id, new_id
 from recovery.models import Run, Workspace
-from recovery.searching import RunSearch, parse_labels, parse_past
+from recovery.runs.search import RunSearch, parse_labels, parse_past
 from tests.observe.helpers import RUNS, define_outcomes, listed, words
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -123,7 +123,7 @@ def test_sorting_by_compute_time_reads_only_the_newest_and_says_so(root, runs, m
     costliest = {"o": f"-{root.get(RUNS).context['cl'].list_display.index('compute')}"}
     assert [run.key for run in listed(root, RUNS, costliest)] == ["old", "new", "far"]
     assert "Only the newest" not in words(root.get(RUNS, costliest))
-    monkeypatch.setattr(counting, "MOST_COUNTED", 2)
+    monkeypatch.setattr(counts, "MOST_COUNTED", 2)
     assert [run.key for run in listed(root, RUNS, costliest)] == ["new", "far"]
     assert "Only the newest 2 runs that match are sorted" in words(root.get(RUNS, costliest))
 

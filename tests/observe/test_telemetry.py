@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 import bide
-from recovery import telemetry
+from recovery.base import telemetry
 from recovery.models import Run
 from tests.observe import traced_flows
 from tests.support.flows import as_flow

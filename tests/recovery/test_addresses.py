@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from engagement.endpoints import checked_url
-from recovery.addresses import caseless, normal_address, parse_address, split_list
+from recovery.base.addresses import caseless, normal_address, parse_address, split_list
+from recovery.base.http import is_allowed
+from recovery.base.legacy_addresses import legacy_address, look_alike
 from recovery.errors import Invalid
-from recovery.legacy_addresses import legacy_address, look_alike
-from recovery.outbound import is_allowed
-from sync.addresses import parse_address as parse_repository
+from sync.git.addresses import parse_address as parse_repository
 
 ANN = "ann@example.com"
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -6,7 +6,7 @@ from django.urls import reverse
 
 import bide
 from recovery.admin.pages import outline
-from recovery.gates import Gate
+from recovery.auth.feature_gates import Gate
 from recovery.models import ApiKey, Pause, Run
 from tests.support.api import person
 from tests.support.flows import as_flow

@@ -9,7 +9,7 @@ from django.test import Client
 
 import bide
 from bide.testing import Harness, Started
-from recovery.deadlines import broker
+from recovery.base.redis_client import redis_client
 from recovery.models import ApiKey, Membership, Run
 from tests.support.api import person
 from tests.support.flows import as_flow
@@ -163,14 +163,14 @@ def test_a_recovery_action_is_resolved_by_an_admin_against_its_version(api, flow
 def test_waiting_for_a_run_is_told_by_a_hint(
     transactional_db, api, django_assert_max_num_queries, monkeypatch
 ):
-    monkeypatch.setattr("recovery.hints._RECHECK_SECONDS", 600)
+    monkeypatch.setattr("recovery.deadlines.pubsub._RECHECK_SECONDS", 600)
     ann = api("ann")
     with Harness() as flows:
         run = flows.start(as_flow(lambda: bide.receive("go")))
     assert ann.get(f"/runs/{run.id}", wait=0.05).json()["status"] == "waiting"
 
     def cancel_once_it_listens():
-        eventually(lambda: broker.client().pubsub_channels())
+        eventually(lambda: redis_client().pubsub_channels())
         bide.cancel(run.id)
         connection.close()
 

@@ -139,7 +139,7 @@ def test_a_failed_child_raises_in_its_parent(flows, review):
 
 
 def test_retrying_a_parent_retries_its_failed_child(flows):
-    from recovery.runs.endings import retry_run
+    from recovery.runs.lifecycle import retry_run
 
     divisors = [1, 0]
     divide = bide.step(name="divide")(lambda: 6 // divisors.pop())

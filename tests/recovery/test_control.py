@@ -8,10 +8,10 @@ from django.core.management import CommandError, call_command
 
 import bide
 from bide.testing import Started
-from recovery.control.forking import fork_run
+from recovery.control.forks import fork_run
 from recovery.models import Call, Run, Workspace
-from recovery.runs import endings
-from recovery.runs.endings import retry_run
+from recovery.runs import lifecycle
+from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow
 
 
@@ -349,15 +349,15 @@ def test_nobody_can_take_the_key_of_a_compensation(flows, trip):
 def test_a_child_that_starts_over_as_it_is_cancelled_is_still_cancelled(flows, counter, monkeypatch):
     parent = flows.start(as_flow(lambda: bide.child(counter)))
     bide.signal("add", 1)
-    lock_run = endings.hot.lock_run
+    lock_run = lifecycle.hot.lock_run
 
     def start_over_first(run_id):
-        monkeypatch.setattr(endings.hot, "lock_run", lock_run)
+        monkeypatch.setattr(lifecycle.hot, "lock_run", lock_run)
         flows.settle()
         return lock_run(run_id)
 
-    monkeypatch.setattr(endings.hot, "lock_run", start_over_first)
-    endings.CANCEL_CHILD.handler(str(parent.row.calls.get().id))
+    monkeypatch.setattr(lifecycle.hot, "lock_run", start_over_first)
+    lifecycle.CANCEL_CHILD.handle(str(parent.row.calls.get().id))
     assert Run.objects.get(origin="continuation").status == "cancelled"
 
 

@@ -10,14 +10,14 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 import bide
-from recovery import transactions
-from recovery.deadlines import broker, queues, watch
-from recovery.deadlines.arming import arm
-from recovery.deadlines.firing import fire
-from recovery.deadlines.kinds import KINDS, deadline
+from recovery.base import transactions
+from recovery.deadlines import broker, queues, watcher
+from recovery.deadlines.arm import arm
+from recovery.deadlines.dispatcher import fire
 from recovery.deadlines.rearm import rearm
+from recovery.deadlines.registry import HANDLERS, deadline
 from recovery.models import Deadline, Queue, Workspace
-from recovery.runs.blocking import LEASES
+from recovery.runs.leases import LEASES
 from tests.support.flows import as_flow
 from tests.support.races import at_once
 
@@ -27,7 +27,7 @@ def fired():
     keys = []
     deadline("test.note", Queue.IO)(keys.append)
     yield keys
-    del KINDS["test.note"]
+    del HANDLERS["test.note"]
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def sent(monkeypatch):
 
 def test_times_round_up_to_the_millisecond(db, fired):
     at = timezone.now().replace(microsecond=999_001)
-    arm(KINDS["test.note"], "k", at)
+    arm(HANDLERS["test.note"].kind, "k", at)
     assert Deadline.objects.get().due_at == at + timedelta(microseconds=999)
 
 
@@ -51,7 +51,7 @@ def test_the_hook_enqueues_only_what_is_near_and_only_timers_holds_an_eta(transa
             ("near", now + timedelta(minutes=1)),
             ("far", now + timedelta(hours=1)),
         ):
-            arm(KINDS["test.note"], key, at)
+            arm(HANDLERS["test.note"].kind, key, at)
         assert not sent
     assert [(task, args[1], queue, bool(eta)) for task, args, queue, *eta in sent] == [
         ("bide.fire", "due", "io", False),
@@ -62,9 +62,9 @@ def test_the_hook_enqueues_only_what_is_near_and_only_timers_holds_an_eta(transa
 
 
 def test_a_stale_token_does_nothing(flows, fired):
-    arm(KINDS["test.note"], "k")
+    arm(HANDLERS["test.note"].kind, "k")
     stale = Deadline.objects.get().token
-    arm(KINDS["test.note"], "k")
+    arm(HANDLERS["test.note"].kind, "k")
     fire("test.note", "k", str(stale))
     assert (fired, Deadline.objects.count()) == ([], 1)
     flows.settle()
@@ -79,7 +79,7 @@ def test_a_kind_that_this_worker_does_not_know_waits_for_one_that_does(flows):
     assert 15 < row.failures < 30  # the backoff is capped at five minutes
     deadline("test.later")(lambda key: None)
     flows.advance("5m")
-    del KINDS["test.later"]
+    del HANDLERS["test.later"]
     assert not Deadline.objects.exists()
 
 
@@ -103,8 +103,8 @@ def test_a_rearm_takes_turns_between_workspaces_and_sends_nothing_twice(db, sent
 
 
 def test_rearms_back_off_while_a_queue_does_not_answer_until_it_is_emptied(cluster, monkeypatch):
-    clock, minder, times = [0.0], watch.Watch(), []
-    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    clock, minder, times = [0.0], watcher.Watcher(), []
+    monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def until_the_next_rearm():
         waiting = cluster.redis_client().llen("io")
@@ -122,8 +122,8 @@ def test_rearms_back_off_while_a_queue_does_not_answer_until_it_is_emptied(clust
 
 def test_the_doorbell_rings_once_for_a_busy_session_and_not_for_a_rollback(cluster):
     insert = "INSERT INTO bide_deadline (kind, key, due_at) VALUES ('k', gen_random_uuid(), now())"
-    with watch.connect("test") as listener, psycopg.connect(cluster.database_url) as writer:
-        listener.execute(f"LISTEN {watch.CHANNEL}")
+    with watcher.connect("test") as listener, psycopg.connect(cluster.database_url) as writer:
+        listener.execute(f"LISTEN {watcher.CHANNEL}")
 
         def rings():
             listener.execute("SELECT 1")
@@ -141,7 +141,7 @@ def test_the_doorbell_rings_once_for_a_busy_session_and_not_for_a_rollback(clust
         writer.execute(insert)
         writer.commit()
         assert rings() == 0
-        listener.execute("SELECT pg_advisory_lock(%s)", [watch.DOORBELL_LOCK])  # a watch is dozing off
+        listener.execute("SELECT pg_advisory_lock(%s)", [watcher.NOTIFY_LOCK])  # a watch is dozing off
         writer.execute(insert)
         writer.commit()
         assert rings() == 1

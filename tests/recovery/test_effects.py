@@ -4,10 +4,10 @@ from decimal import Decimal
 import pytest
 
 import bide
-from recovery import actions
+from recovery.claims import recovery_actions
 from recovery.models import Call, Deadline
-from recovery.runs.hot import lock_run
-from recovery.runs.unknowns import EFFECTS
+from recovery.runs.queries import lock_run
+from recovery.runs.unknown_effects import EFFECTS
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_the_reviewer_can_fail_the_run_and_a_second_choice_is_told_who_won(flows
     flows.resolve(run, "fail")
     assert (run.status, run.row.retryable) == ("failed", False)
     with pytest.raises(bide.Conflict, match="already resolved as fail by tester"):
-        actions.resolve(action.id, "not_happened", version=action.version, by="late")
+        recovery_actions.resolve(action.id, "not_happened", version=action.version, by="late")
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_result_that_contradicts_the_reviewer_opens_an_action_and_changes_noth
         flows.jump("1m")
         EFFECTS.lapse(Call.objects.get().id)
         action = lock_run(bide.run_id()).actions.get()
-        actions.resolve(action.id, "not_happened", version=action.version, by="olga")
+        recovery_actions.resolve(action.id, "not_happened", version=action.version, by="olga")
         return Decimal(1)
 
     payments.then = [outlive_the_claim_and_the_review, Decimal(2)]

@@ -23,12 +23,12 @@ from hypothesis import given, strategies as st
 
 import bide
 from recovery.admin.pages import page_url
+from recovery.auth.key_rotation import reencrypt
 from recovery.encryption import WrongKey
 from recovery.errors import describe, frames, message, redact
 from recovery.models import Call
-from recovery.rotation import reencrypt
-from recovery.runs.endings import retry_run
 from recovery.runs.failures import Failure
+from recovery.runs.lifecycle import retry_run
 from recovery.runs.saved_errors.classes import Lookups
 from recovery.runs.saved_errors.snapshots import MAX_BYTES
 from tests.recovery.error_samples import (

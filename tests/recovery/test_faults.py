@@ -10,7 +10,7 @@ from django.utils import timezone
 
 import bide
 from recovery.deadlines import broker, queues
-from recovery.deadlines.watch import AWAKE_SECONDS
+from recovery.deadlines.watcher import AWAKE_SECONDS
 from recovery.models import Deadline, Run
 from tests.recovery import worker_flows as flows
 from tests.support.ledger import eventually
@@ -230,7 +230,7 @@ def test_an_effect_whose_worker_froze_goes_to_review_and_its_late_result_is_evid
     eventually(action.evidence.filter(kind="late_result").exists)
     assert (run.status, ledger.entries) == ("blocked", ["paying"])
 
-    from recovery.actions import resolve
+    from recovery.claims.recovery_actions import resolve
 
     with pytest.raises(bide.Conflict, match="Read its evidence again"):
         resolve(action.id, "not_happened", version=1, by="olga")

@@ -8,10 +8,10 @@ from django.utils import timezone
 
 import bide
 from recovery.deadlines import broker
-from recovery.deadlines.arming import arm
+from recovery.deadlines.arm import arm
 from recovery.deadlines.rearm import PAGE, crowded, rearm
 from recovery.models import Call, Deadline, Run
-from recovery.runs import hot, starting
+from recovery.runs import queries, start
 from recovery.runs.waits import WAIT_DUE
 from tests.recovery import worker_flows
 from tests.support.flows import as_flow
@@ -53,7 +53,7 @@ def test_a_bulk_start_gives_handles_in_order_and_honours_keys(flows):
     ],
 )
 def test_a_refused_bulk_start_starts_nothing(flows, monkeypatch, inputs, options, message):
-    monkeypatch.setattr(starting, "MAX_BATCH_SIZE", 100)
+    monkeypatch.setattr(start, "MAX_BATCH_SIZE", 100)
     bide.start(bide.flow(name="other")(double), {"n": 1}, key="taken")
     with pytest.raises(bide.BideError, match=message):
         bide.start_many(as_flow(double), inputs, **options)
@@ -138,11 +138,11 @@ def test_a_batch_passes_over_stale_tokens_and_runs_that_are_locked(cluster):
         runs = [flows.start(as_flow(lambda: bide.sleep("1h"))) for _ in range(3)]
         keys = [str(Call.objects.get(run_id=run.id).id) for run in runs]
         tokens = {key: str(Deadline.objects.get(key=key).token) for key in keys} | {keys[0]: keys[0]}
-        assert hot.fire_waits(tokens) == set()  # too early
+        assert queries.fire_waits(tokens) == set()  # too early
         flows.jump("2h")
         with psycopg.connect(cluster.database_url) as other:
             other.execute("SELECT FROM bide_run WHERE id = %s FOR UPDATE", [runs[1].id])
-            assert hot.fire_waits(tokens) == {keys[2]}
+            assert queries.fire_waits(tokens) == {keys[2]}
 
 
 def test_one_mistyped_key_stops_no_other_timer_of_its_batch(transactional_db, monkeypatch):

@@ -14,8 +14,8 @@ import bide
 from humantasks.callbacks import call_back
 from humantasks.models import ResumeLink
 from recovery.encryption import decrypt, encrypt
-from recovery.key_check import missing_key, register_key
-from recovery.runs import hot
+from recovery.observability.key_check import missing_key, register_key
+from recovery.runs import queries
 from tests.recovery import worker_flows
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
@@ -113,7 +113,7 @@ def test_an_error_in_bides_own_write_is_not_the_flows(flows, monkeypatch):
         raise ProgrammingError("no such column")
 
     with monkeypatch.context() as patch:
-        patch.setattr(hot, "save_call", broken)
+        patch.setattr(queries, "save_call", broken)
         run = flows.start(as_flow(lambda: bide.sleep(1)))
         flows.advance("2m")
     assert run.status == "blocked"

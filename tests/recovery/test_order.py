@@ -8,11 +8,11 @@ from django.db import transaction
 
 import bide
 from bide.testing import Started
-from recovery.control.schedules import save_declared
+from recovery.control.schedules.lifecycle import save_declared
 from recovery.models import Call, Deadline, Run, Straggler
 from recovery.runs import stragglers
-from recovery.runs.endings import retry_run
-from recovery.runs.explaining import allowed_actions
+from recovery.runs.lifecycle import retry_run
+from recovery.runs.status import allowed_actions
 from tests.recovery import worker_flows
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually

@@ -26,13 +26,13 @@ from django.db import connection
 from django.utils import timezone
 
 import bide
-from recovery.control.forking import fork_run
-from recovery.runs.endings import retry_run
+from recovery.control.forks import fork_run
+from recovery.runs.lifecycle import retry_run
 from tests.humantasks.helpers import signed_in
 from tests.support.api import person
 from tests.support.flows import as_flow
 
-pytestmark = pytest.mark.filterwarnings("ignore::recovery.runs.mistakes.FlowWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::recovery.runs.outside_reads.FlowWarning")
 
 NEAR, FAR = socket.socketpair()
 POOL = ThreadPoolExecutor(1)

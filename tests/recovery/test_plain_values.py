@@ -10,11 +10,12 @@ from django.core.exceptions import ImproperlyConfigured
 from hypothesis import given, strategies as st
 
 import bide
-from recovery import encryption, outbound
-from recovery.conf import CoreSettings
-from recovery.durations import parse_duration
-from recovery.metrics import FAMILIES, Counter
-from recovery.retry import Retry, resume
+from recovery import encryption
+from recovery.base import http
+from recovery.base.conf import CoreSettings
+from recovery.base.durations import parse_duration
+from recovery.base.metrics import FAMILIES, Counter
+from recovery.base.retry import Retry, resume
 from recovery.values import JSON, canonical
 
 
@@ -118,10 +119,10 @@ def test_a_secret_opens_with_an_older_key_and_never_with_a_wrong_one(settings):
 
 def test_a_private_address_is_refused_unless_it_is_listed(live_server, settings):
     url = f"{live_server.url}/healthz"
-    with pytest.raises(outbound.PrivateAddress):
-        outbound.session_for(url, 5).get(url)
+    with pytest.raises(http.PrivateAddress):
+        http.session_for(url, 5).get(url)
     settings.BIDE_ALLOW_HOSTS = ["localhost"]
-    assert outbound.session_for(url, 5).get(url).ok
+    assert http.session_for(url, 5).get(url).ok
 
 
 def test_a_label_outside_its_set_becomes_other():

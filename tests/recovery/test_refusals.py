@@ -3,8 +3,8 @@
 import pytest
 
 import bide
-from recovery.runs.endings import retry_run
-from recovery.runs.recording import once, wait_for
+from recovery.runs.calls import record_once, wait_for
+from recovery.runs.lifecycle import retry_run
 from recovery.runs.waits import SIGNAL
 from tests.support.flows import as_flow
 
@@ -20,7 +20,7 @@ def door(request):
 
     def door():
         if request.param == "once":
-            return int(once("step", "door", None, opened))
+            return int(record_once("step", "door", None, opened))
         return wait_for(SIGNAL, "door", None, summary="a door", opened=opened, acts=True)
 
     door.locked = True

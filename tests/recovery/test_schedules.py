@@ -6,9 +6,9 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import bide
-from recovery.control.declared import DECLARED
-from recovery.control.schedules import save_declared, save_schedule
-from recovery.control.timetable import Timetable
+from recovery.control.schedules.declarations import DECLARED
+from recovery.control.schedules.lifecycle import save_declared, save_schedule
+from recovery.control.schedules.timetable import Timetable
 from recovery.models import Deadline, Run, Schedule
 from tests.support.api import person
 from tests.support.ledger import eventually

@@ -5,7 +5,7 @@ from django.db import transaction
 
 import bide
 from bide.testing import Harness
-from recovery.deadlines.firing import fire
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline, Receipt, Run, Workspace
 from tests.support.flows import as_flow
 from tests.support.races import at_once

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import bide
 from recovery.models import Call, Workspace
 from recovery.runs import replay
-from recovery.runs.endings import retry_run
+from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 
 import bide
-from recovery.deadlines.kinds import deadline
+from recovery.deadlines.registry import deadline
 from recovery.models import Workspace
 from tests.support.ledger import ledger
 

@@ -80,7 +80,7 @@ def _resume(release, world):
         with attempt(name):
             next(rest, None)
     with attempt("doctor"):
-        invariants = importlib.import_module("recovery.invariants").INVARIANTS
+        invariants = importlib.import_module("recovery.base.invariants").INVARIANTS
         breaches = [each.breach for each in invariants if each.rows().exists()]
         assert invariants and not breaches, breaches
     return errors

@@ -12,7 +12,7 @@ import redis
 from django.db import connection
 
 from bide._local.processes import Process, free_port
-from recovery.deadlines.watch import APPLICATION
+from recovery.deadlines.watcher import APPLICATION
 
 ROOT = Path(__file__).parents[2]
 

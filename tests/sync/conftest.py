@@ -2,9 +2,9 @@ import pytest
 import trustme
 
 from sync import repositories
+from sync.index.search import search_workspace
 from sync.models import Repository
-from sync.search import search_workspace
-from sync.snapshot import repository_state
+from sync.status import repository_state
 from tests.support.sshd import sshd  # noqa: F401
 from tests.sync.origins import GitServer, Origin
 from tests.sync.provider import Provider

@@ -1,7 +1,7 @@
 from django.utils import timezone
 
-from sync import editions
-from sync.mirror import Entry
+from sync.git.mirror import Entry
+from sync.index import editions
 from sync.models import Repository
 
 

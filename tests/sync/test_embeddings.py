@@ -3,10 +3,11 @@ from datetime import timedelta
 import pytest
 
 from recovery.models import Workspace
-from sync import provider as client, repositories
+from sync import repositories
 from sync.failures import ProviderFailed
+from sync.index import provider as client
+from sync.index.search import search_workspace
 from sync.models import Embedding
-from sync.search import search_workspace
 from tests.support.prepare_sync import load_model
 
 FILES = {"garage": "the car needs petrol", "kitchen": "bread and butter", "garden": "roses in bloom"}

@@ -3,13 +3,14 @@ import shutil
 
 import pytest
 
-from recovery.deadlines.firing import fire
-from recovery.draining import set_draining
-from recovery.invariants import INVARIANTS
+from recovery.base.invariants import INVARIANTS
+from recovery.base.shutdown import set_draining
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
-from sync import editions, ingest, repositories
-from sync.chunking import Passage
-from sync.mirror import Entry
+from sync import repositories
+from sync.git.mirror import Entry
+from sync.index import editions, ingest
+from sync.index.passages import Passage
 from sync.models import Chunk, Commit, Embedding, File, Repository
 from tests.sync.origins import Origin
 

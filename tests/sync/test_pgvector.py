@@ -13,9 +13,9 @@ from bide._local.processes import free_port
 from bide._local.services import Postgres
 from bide.testing import Harness
 from recovery.models import Workspace
-from sync import search, spaces
+from sync.index import search, spaces
 from sync.models import Embedding
-from sync.snapshot import embedding_state
+from sync.status import embedding_state
 from tests.support.prepare_sync import pgvector_programs
 
 pytestmark = pytest.mark.slow

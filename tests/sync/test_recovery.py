@@ -4,8 +4,9 @@ from itertools import pairwise
 import pytest
 
 from recovery.models import Deadline
-from sync import canary, repositories, schedule, syncing
+from sync import repositories
 from sync.models import Episode
+from sync.schedule import backoff, canary, lifecycle
 from tests.sync.origins import Origin
 from tests.sync.provider import is_probe
 
@@ -28,10 +29,10 @@ def until_the_next_probe(flows):
     [(0, 1, 30), (1, 2, 60), (2, 4, 120), (13, 8192, 120), (99, 2**99, 120)],
 )
 def test_the_cadence_doubles_to_its_cap(failures, multiplier, minutes):
-    assert schedule.backoff_multiplier(failures) == multiplier
-    assert schedule.effective_cadence(failures) == minutes * MINUTE
+    assert backoff.backoff_multiplier(failures) == multiplier
+    assert backoff.effective_cadence(failures) == minutes * MINUTE
     now = datetime.now(UTC)
-    waits = [(schedule.next_due(now, failures) - now) / MINUTE for _ in range(300)]
+    waits = [(backoff.next_due(now, failures) - now) / MINUTE for _ in range(300)]
     assert 0.8 * minutes <= min(waits) < 0.9 * minutes < max(waits) <= min(1.2 * minutes, 120)
     assert len(set(waits)) > 290
 
@@ -132,7 +133,9 @@ def test_a_generation_grants_one_bypass_and_only_to_the_episode(failing, origin,
 
 def test_the_bypass_is_consumed_before_the_work_starts(failing, provider, flows, monkeypatch):
     seen = []
-    monkeypatch.setattr(syncing, "_work", lambda work: seen.append(failing.row.bypass_at))  # the worker dies
+    monkeypatch.setattr(
+        lifecycle, "_work", lambda work: seen.append(failing.row.bypass_at)
+    )  # the worker dies
     provider.repair()
     flows.advance("80s")
     assert seen == [None] * 3

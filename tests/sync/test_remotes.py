@@ -7,9 +7,10 @@ import pytest
 from django.db import connection
 
 from recovery.errors import Invalid
-from sync import repositories, syncing
-from sync.addresses import parse_address, parse_branch
+from sync import repositories
+from sync.git.addresses import parse_address, parse_branch
 from sync.models import Repository
+from sync.schedule import lifecycle
 from tests.support.sshd import new_key
 from tests.sync.origins import Origin
 
@@ -215,13 +216,13 @@ def test_a_stalled_pack_leaves_no_files_and_the_last_index(origin, https, track,
 def test_many_repositories_on_a_stopped_server_back_off_and_return_without_a_burst(
     origin, https, flows, monkeypatch
 ):
-    starts, work = [], syncing._work
+    starts, work = [], lifecycle._work
 
     def noted(slice):
         starts.append((slice.repository.name, slice.repository.heartbeat_at))
         work(slice)
 
-    monkeypatch.setattr(syncing, "_work", noted)
+    monkeypatch.setattr(lifecycle, "_work", noted)
     https.stop()
     for number in range(45):
         repositories.add_repository("default", f"repo-{number}", https.url(origin))
@@ -242,7 +243,7 @@ def test_many_repositories_on_a_stopped_server_back_off_and_return_without_a_bur
 
 def test_syncs_in_flight_are_limited_for_each_host_and_in_all(origin, https, flows, settings, monkeypatch):
     settings.BIDE_LEASE = "1h"
-    monkeypatch.setattr(syncing, "_work", lambda slice: None)  # each keeps its claim
+    monkeypatch.setattr(lifecycle, "_work", lambda slice: None)  # each keeps its claim
     claimed = Repository.objects.exclude(attempt_id=None)
     for url, expected in ((https.url(origin), 4), (str(origin.path), 6)):
         for number in range(6):

@@ -3,8 +3,8 @@ from hypothesis import given, strategies as st
 
 from recovery.errors import Invalid, NotFound
 from recovery.models import Workspace
-from sync.chunking import MAX_CHARACTERS, passages
-from sync.search import search_workspace
+from sync.index.passages import MAX_CHARACTERS, passages
+from sync.index.search import search_workspace
 from tests.sync.indexing import indexed_repository
 
 FILES = {

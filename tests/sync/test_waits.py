@@ -3,11 +3,12 @@ from django.db import connection
 
 import bide
 import sync.flows
-from recovery.gates import Gate
+from recovery.auth.feature_gates import Gate
 from recovery.models import Receipt, Workspace
-from recovery.runs.endings import retry_run
-from sync import repositories, waits
+from recovery.runs.lifecycle import retry_run
+from sync import repositories
 from sync.models import IndexWait
+from sync.schedule import waits
 from tests.support.flows import as_flow
 from tests.sync.indexing import indexed_repository
 

@@ -8,10 +8,11 @@ from django.db import connection, transaction
 
 import bide
 from config.demo.repositories import search_when_indexed
-from recovery.deadlines.firing import fire
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
-from sync import canary, repositories, syncing
+from sync import repositories
 from sync.models import Episode, IndexWait, Repository
+from sync.schedule import canary, lifecycle
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
 from tests.support.races import at_once
@@ -113,13 +114,13 @@ def test_failures_at_once_share_one_episode(transactional_db, origin, provider, 
 def test_a_lost_connection_pauses_a_sync_and_starts_no_backoff(
     transactional_db, origin, flows, track, monkeypatch
 ):
-    ingest, cuts = syncing.ingest, ["SELECT pg_terminate_backend(pg_backend_pid())"]
+    ingest, cuts = lifecycle.ingest, ["SELECT pg_terminate_backend(pg_backend_pid())"]
 
     @transaction.atomic
     def cut():
         connection.cursor().execute(cuts.pop())
 
-    monkeypatch.setattr(syncing, "ingest", lambda work: cut() if cuts else ingest(work))
+    monkeypatch.setattr(lifecycle, "ingest", lambda work: cut() if cuts else ingest(work))
     revision = origin.commit({"a": "text"})
     repo = track(origin)
     assert (cuts, repo.consecutive_failures) == ([], 0)

@@ -10,7 +10,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from bide._local.programs import SetUpError
 from config.environment import DATA
-from config.stack import Stack
+from config.local.stack import Stack
 
 DEMO = "config.demo"
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -55,7 +55,9 @@ class Command(BaseCommand):
     def _prepare(self, stack: Stack) -> None:
         """In a process of its own, since this one read its settings before the database existed."""
         secrets = {name: stack.saved[name] for name in ("ADMIN_PASSWORD", "API_KEY")}
-        if subprocess.run(stack.python("config.first_start"), env=stack.environment | secrets).returncode:
+        if subprocess.run(
+            stack.python("config.local.first_start"), env=stack.environment | secrets
+        ).returncode:
             raise SetUpError("Bide could not start. The cause is above.")
 
     def _welcome(self, stack: Stack, demo: bool) -> None:

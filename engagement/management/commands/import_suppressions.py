@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from engagement.imports import MAX_BYTES, import_suppressions
 from engagement.models import Reason
+from engagement.suppressions.imports import MAX_BYTES, import_suppressions
 from recovery.management.base import BideCommand
 from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
 

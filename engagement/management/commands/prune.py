@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from engagement.models import Retention
-from engagement.retention.pruning import Pass, prune_once
+from engagement.retention.pruner import Pass, prune_once
 from engagement.retention.tables import TABLES, Table
 from recovery.management.base import BideCommand
 

@@ -12,7 +12,7 @@ from langgraph.types import Command, interrupt
 from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
 from humantasks.agents.tools import DEFER, Tool
 from recovery.errors import Invalid
-from recovery.runs.context import run_id
+from recovery.runs.extension import run_id
 
 _MODEL_NODE = "model"  # as `create_agent` names it
 

@@ -2,13 +2,14 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from humantasks import shapes, transitions
-from humantasks.assignees import find_user
+from humantasks.access.assignees import find_user
+from humantasks.api import schemas
 from humantasks.models import Outcome, Task
-from recovery.access import Caller, User
+from humantasks.tasks import completion
+from recovery.auth.access import Caller, User
 from recovery.errors import Invalid, NotFound
 from recovery.ids import parse_id
-from recovery.management.reporting import VerbCommand, add_paging, facts, listing, read_json
+from recovery.management.verbs import VerbCommand, add_paging, facts, listing, read_json
 from recovery.models import Role
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.values import checked_text
@@ -38,7 +39,7 @@ class Command(VerbCommand):
     def do_list(self, workspace: str, **given: Any) -> tuple[Any, str]:
         query = {name: given[name] for name in ("filter", "run", "search", "limit", "cursor")}
         operator = Caller(_operator(), workspace, Role.ADMIN)
-        found = shapes.list_tasks(operator, shapes.TaskFilter.model_validate(query))
+        found = schemas.list_tasks(operator, schemas.TaskFilter.model_validate(query))
         rows = [[t.id, t.outcome or t.status, ", ".join(t.to), t.created_at, t.title] for t in found.items]
         return found, listing(["ID", "STATUS", "FOR", "OPENED", "TITLE"], rows, found.next)
 
@@ -69,7 +70,7 @@ def _answer(outcome: Outcome, task: str, user: str, values: str | None, **given:
     account = find_user(checked_text(user, "as").strip())
     if account is None:
         raise Invalid("as", f"there is no user named {user!r}")
-    answered = transitions.complete(
+    answered = completion.complete(
         _find(task),
         account,
         outcome.value,
@@ -82,7 +83,7 @@ def _answer(outcome: Outcome, task: str, user: str, values: str | None, **given:
 
 
 def _show(task: Task, user: User) -> tuple[Any, str]:
-    shown = shapes.show_task(task, user)
+    shown = schemas.show_task(task, user)
     return shown, facts(
         {
             "Task": task.id,

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
 from django.db import transaction
 
-from recovery.access import issue_key
+from recovery.auth.access import issue_key
 from recovery.management.base import BideCommand
 from recovery.models import Membership, Role, Workspace
 from recovery.models.workspaces import DEFAULT_WORKSPACE

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.control.rehearsal import rehearse
+from recovery.control.replay_check import check_replay
 from recovery.management.base import BideCommand
 from recovery.models import Run
 from recovery.models.runs import FINISHED, Status
-from recovery.runs.mistakes import RunWarning
+from recovery.runs.outside_reads import RunWarning
 
 
 class Command(BideCommand):
@@ -24,7 +24,7 @@ class Command(BideCommand):
         tally: Counter[str] = Counter()
         warned: Counter[RunWarning] = Counter()
         for run in (runs.filter(flow__in=flow) if flow else runs).iterator(200):
-            finding = rehearse(run, warned.update)
+            finding = check_replay(run, warned.update)
             tally[finding.verdict if finding else "fits"] += 1
             if finding:
                 self.stdout.write(f"{finding.verdict:<7}{run.id} {run.flow}: {finding.reason}")

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from recovery import pulse
-from recovery.durations import parse_duration
+from recovery.base.durations import parse_duration
 from recovery.management.base import BideCommand
+from recovery.worker import liveness
 
 
 class Command(BideCommand):
@@ -26,7 +26,7 @@ class Command(BideCommand):
             parse_duration(given, option).total_seconds()
             for option, given in (("--within", within), ("--busy-for", busy_for))
         ]
-        workers = [one for one in pulse.living() if name in (None, one.name, one.name.partition("@")[0])]
+        workers = [one for one in liveness.living() if name in (None, one.name, one.name.partition("@")[0])]
         if not workers:
             raise CommandError(f"No worker{f' named {name}' if name else ''} of this user is running here.")
         troubles = [

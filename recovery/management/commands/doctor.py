@@ -2,12 +2,13 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from recovery import health
-from recovery.deadlines import broker, queues
-from recovery.invariants import INVARIANTS
-from recovery.key_check import missing_key
+from recovery.base.invariants import INVARIANTS
+from recovery.base.redis_client import redis_client, try_redis
+from recovery.deadlines import queues
 from recovery.management.base import BideCommand
 from recovery.models import Deadline
+from recovery.observability import health
+from recovery.observability.key_check import missing_key
 
 _EXAMPLES = 5
 
@@ -36,7 +37,7 @@ class Command(BideCommand):
 def _notes() -> list[str]:
     """What holds work up without losing any."""
     notes = [f"The {queue.name} queue: {queue.trouble}" for queue in queues.health() if queue.trouble]
-    if not broker.attempt(broker.client().ping, insist=True):
+    if not try_redis(redis_client().ping, insist=True):
         notes.append("Redis does not answer. Nothing is lost, and nothing fires until it does.")
     if failing := Deadline.objects.filter(failures__gt=0).count():
         notes.append(f"{failing:,} deadlines have failed to fire and are being retried. See the admin.")

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.key_check import forget_other_keys
+from recovery.auth.key_rotation import reencrypt
 from recovery.management.base import BideCommand
-from recovery.rotation import reencrypt
+from recovery.observability.key_check import forget_other_keys
 
 
 class Command(BideCommand):

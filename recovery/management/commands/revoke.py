@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.access import revoke_keys, stamp
+from recovery.auth.access import revoke_keys, stamp
 from recovery.management.base import BideCommand
 from recovery.models import ApiKey
 

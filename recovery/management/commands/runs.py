@@ -4,19 +4,19 @@ from typing import Any
 
 from recovery.api.base import Paging
 from recovery.api.runs import page_of_runs, show_run
-from recovery.awaiting import await_stop
-from recovery.durations import parse_duration, span
+from recovery.base.durations import parse_duration, span
 from recovery.errors import Invalid, NotFound
-from recovery.management.reporting import VerbCommand, add_paging, columns, facts, listing, plain, read_json
+from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import Run, Workspace
 from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
 from recovery.models.workspaces import DEFAULT_WORKSPACE
-from recovery.outlook import outlook
-from recovery.runs.endings import cancel_run
+from recovery.runs.handle import RunHandle, await_stop
+from recovery.runs.lifecycle import cancel_run
+from recovery.runs.outlook import outlook
+from recovery.runs.search import RunSearch, named, parse_labels
 from recovery.runs.signals import accept_signal, checked_correlation
-from recovery.runs.starting import RunHandle, start_run
-from recovery.searching import RunSearch, named, parse_labels
+from recovery.runs.start import start_run
 from recovery.values import shown_text
 
 _SENDER = "the command line"
@@ -98,7 +98,7 @@ class Command(VerbCommand):
 
     def _show(self, run: Run, patience: float | None = None) -> tuple[Any, str]:
         if patience is not None:
-            run = await_stop(run, patience)
+            run = await_stop(run.id, patience)
             self.exit_code = 0 if run.status == Status.SUCCEEDED else _NOT_SUCCEEDED
         shown = show_run(run)
         text = facts(

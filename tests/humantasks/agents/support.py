@@ -1,7 +1,7 @@
 from humantasks.agents.models import GuardrailProfile
 from humantasks.agents.profiles import save_profile
 from humantasks.agents.rules import Rules
-from recovery.metrics import Everything
+from recovery.base.metrics import Everything
 
 
 def detail(client, task):

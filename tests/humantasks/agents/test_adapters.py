@@ -6,9 +6,9 @@ from pydantic import BaseModel
 import bide
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
-from recovery.metrics import Everything
+from recovery.base.metrics import Everything
 from recovery.models import Call
-from recovery.runs import hot
+from recovery.runs import queries
 from recovery.values import canonical, digest
 from tests.humantasks.agents import scripted
 from tests.humantasks.agents.support import profile
@@ -65,7 +65,7 @@ def test_no_model_call_or_tool_is_repeated_however_often_the_run_replays(flows, 
     world = World(make, [("look_up", {"name": "x"})], [mail("x"), ("look_up", {"name": "y"})], [mail("y")])
     run = flows.start(world.flow)
     for _ in range(2):
-        hot.wake_run(run.id)
+        queries.wake_run(run.id)
         flows.settle()
         flows.approve(run.task)
     assert run.result == "x@example.com | sent to x | y@example.com | sent to y"

@@ -11,13 +11,13 @@ from django.test.utils import CaptureQueriesContext
 from pydantic import AfterValidator, BaseModel, SecretStr
 
 import bide
-from humantasks import transitions
 from humantasks.agents.models import GuardrailProfile, Proposal
-from recovery.control.forking import fork_run
-from recovery.gates import Gate
-from recovery.invariants import INVARIANTS
+from humantasks.tasks import completion
+from recovery.auth.feature_gates import Gate
+from recovery.base.invariants import INVARIANTS
+from recovery.control.forks import fork_run
 from recovery.models import Call, Run
-from recovery.runs import hot
+from recovery.runs import queries
 from tests.humantasks.agents.support import answer, decisions, detail, profile
 from tests.support.flows import as_flow
 
@@ -100,7 +100,7 @@ def test_a_history_that_says_approved_is_not_enough(flows, mark, paid):
     run = flows.start(calling(mark()))
     task = run.task
 
-    transitions.answer(task, "ann", "rejected", None, "")
+    completion.answer(task, "ann", "rejected", None, "")
     Call.objects.filter(id=task.wait_id).update(result='{"outcome": "approved", "comment": ""}')
     flows.settle()
     assert (run.status, paid) == ("waiting", [])
@@ -159,7 +159,7 @@ def test_a_deploy_that_changes_a_pending_call_withdraws_its_task(flows, mark, pa
     run = flows.start(calling(mark()))
     old = run.task
     calling(mark(), 5)
-    hot.wake_run(run.id)
+    queries.wake_run(run.id)
     flows.settle()
     assert run.task != old
     flows.approve(run.task)

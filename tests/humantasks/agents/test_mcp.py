@@ -8,7 +8,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from humantasks.models import Task
-from recovery.gates import Gate
+from recovery.auth.feature_gates import Gate
 from recovery.models import Receipt, Run
 from tests.humantasks.agents.support import answer
 from tests.support.api import Api, person

@@ -4,7 +4,7 @@ import pytest
 
 import bide
 from humantasks.agents.models import Proposal
-from recovery.invariants import INVARIANTS
+from recovery.base.invariants import INVARIANTS
 from recovery.models import Evidence, RecoveryAction, Run
 from tests.humantasks.agents.support import answer, profile
 from tests.support.api import Api

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import assume, given, strategies as st
 
-from humantasks.agents.legible import editable, marked_up, spelt
+from humantasks.agents.display import editable, marked_up, spelt
 from humantasks.agents.plans import Arguments, Plan, tool_name
 from recovery.errors import Invalid
 

@@ -5,9 +5,9 @@ import pytest
 import bide
 from humantasks.agents import calls
 from humantasks.agents.models import DigestKey, Proposal
-from recovery.control.rehearsal import rehearse
+from recovery.auth.key_rotation import reencrypt
+from recovery.control.replay_check import check_replay
 from recovery.models import Call
-from recovery.rotation import reencrypt
 from recovery.values import canonical, digest
 from tests.humantasks.agents.test_outside import bot, propose  # noqa: F401
 from tests.support.flows import as_flow
@@ -35,9 +35,9 @@ def guessable():
 def test_a_guess_cannot_be_tried_against_the_history_and_a_changed_secret_still_blocks(flows, world):
     run = flows.start(world.flow)
     flows.approve(run.task)
-    assert (world.opened, guessable(), rehearse(run.row)) == (["a"], 0, None)
+    assert (world.opened, guessable(), check_replay(run.row)) == (["a"], 0, None)
     world.pin = "4321"
-    assert "other arguments" in rehearse(run.row).reason
+    assert "other arguments" in check_replay(run.row).reason
 
 
 def test_a_run_that_parked_with_unkeyed_digests_goes_on(flows, world, monkeypatch):
@@ -45,7 +45,7 @@ def test_a_run_that_parked_with_unkeyed_digests_goes_on(flows, world, monkeypatc
         released.setattr(calls, "sealed", lambda replay, arguments, *_: arguments)
         run = flows.start(world.flow)
         flows.approve(run.task)
-    assert (guessable(), DigestKey.objects.count(), rehearse(run.row)) == (2, 0, None)
+    assert (guessable(), DigestKey.objects.count(), check_replay(run.row)) == (2, 0, None)
     flows.approve(run.task)
     assert (run.status, world.opened, Proposal.objects.count()) == ("succeeded", ["a", "b"], 2)
 

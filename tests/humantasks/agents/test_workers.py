@@ -8,8 +8,8 @@ from django.db import connection
 
 import bide
 from bide.testing import Harness
-from humantasks import transitions
 from humantasks.models import Task
+from humantasks.tasks import completion
 from recovery.models import Call, Evidence, Run
 from tests.humantasks.agents.scripted import FRAMEWORKS
 from tests.support.browser import PASSWORD, sign_in
@@ -73,7 +73,7 @@ def test_a_long_call_keeps_its_claim_and_a_frozen_one_is_never_made_again(cluste
     def begin(gate):
         run = start("agents_slow_call", gate=gate)
         task = task_of(run)  # not through Django's test client, which cannot run beside Playwright's loop
-        transitions.complete(task, ann.user, "approved", extra={"plan_hash": task.wait.round.plan_hash})
+        completion.complete(task, ann.user, "approved", extra={"plan_hash": task.wait.round.plan_hash})
         ledger.wait_for(gate)
         return run, Call.objects.filter(run_id=run.id, kind="effect")
 

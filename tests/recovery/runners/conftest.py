@@ -1,7 +1,7 @@
 import pytest
 
-from recovery.draining import set_draining
-from recovery.invariants import INVARIANTS
+from recovery.base.invariants import INVARIANTS
+from recovery.base.shutdown import set_draining
 from tests.recovery.runners.support import Job, closed_port, end_all
 from tests.support.sshd import sshd  # noqa: F401
 

@@ -6,8 +6,8 @@ from uuid import uuid4
 import pytest
 from django.utils import timezone
 
-from recovery.draining import set_draining
-from recovery.runners import calling, controller, preparing, sources, spawning
+from recovery.base.shutdown import set_draining
+from recovery.runners import bootstrap, reconciler, sandbox_client, sources, spawner
 from recovery.runners.models import Launch
 from recovery.runners.public import SandboxUnreachable
 from recovery.runners.verdicts import Verdict
@@ -114,16 +114,16 @@ def test_each_condition_alone_blocks_a_drained_bootstrap(drained, flows, broken)
 def test_the_new_controller_reads_the_root_again_before_it_starts_afresh(drained, flows, monkeypatch):
     def after_the_verdict(launch, claim):
         drained.root.save_checkpoint(b"a runner was here")
-        preparing.prepare(launch, claim)
+        bootstrap.prepare(launch, claim)
 
-    monkeypatch.setattr(controller, "prepare", after_the_verdict)
+    monkeypatch.setattr(reconciler, "prepare", after_the_verdict)
     flows.advance("2s")
     assert drained.verdicts == ["bootstrap_incomplete", Verdict.AMBIGUOUS]
     assert drained.run.status == "blocked" and starts() == []
 
 
 def test_a_preparation_that_keeps_killing_its_worker_blocks(job, flows, monkeypatch):
-    monkeypatch.setattr(preparing, "observe", die)
+    monkeypatch.setattr(bootstrap, "observe", die)
     with pytest.raises(Killed):
         job(STARTED)
     for _ in range(8):
@@ -153,16 +153,16 @@ def test_the_sandbox_refuses_a_spawn_that_comes_after_recovery_has_looked(job, f
     def frozen_for_a_lease(launch, claim, order):
         flows.advance("16s")
         with pytest.raises(SandboxUnreachable, match="A later worker"):
-            calling.call(launch, "start", order=order)
+            sandbox_client.call(launch, "start", order=order)
 
-    monkeypatch.setattr(preparing, "spawn", frozen_for_a_lease)
+    monkeypatch.setattr(bootstrap, "spawn", frozen_for_a_lease)
     one = job(STARTED)
     assert one.run.status == "blocked" and "a launch event is recorded" in one.run.reason
     assert one.root.read("identity") is None
 
 
 def test_a_worker_that_dies_between_spawning_and_recording_it_leaves_one_command(job, flows, monkeypatch):
-    monkeypatch.setattr(spawning, "_spawned", die)
+    monkeypatch.setattr(spawner, "_spawned", die)
     with pytest.raises(Killed):
         job(f"{STARTED}; {HOLD}")
     assert Launch.objects.values_list("attempt", "identity").get() == (1, None)

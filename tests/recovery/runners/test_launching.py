@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 import bide
-from recovery.draining import set_draining
-from recovery.runners import preparing, sources
+from recovery.base.shutdown import set_draining
+from recovery.runners import bootstrap, sources
 from recovery.runners.models import Launch
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, starts
 from tests.support.flows import as_flow
@@ -91,7 +91,7 @@ def test_output_is_bounded_and_a_file_too_large_to_return_is_kept_for_a_day(job,
 
 
 def test_a_folder_is_copied_as_it_is_less_bides_own_data(job, tmp_path, settings, monkeypatch):
-    monkeypatch.setattr(preparing, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(bootstrap, "CHUNK_BYTES", 2000)
     source = tmp_path / "my project"
     settings.BIDE_DATA = source / ".bide"
     (source / ".bide").mkdir(parents=True)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from django.test import Client
 
-from recovery.runners import leases, spawning
+from recovery.runners import leases, spawner
 from recovery.runners.models import Launch
 from tests.recovery.runners.support import HOLD, kill_runner
 from tests.support.api import person
@@ -17,7 +17,7 @@ NOTHING = {"output_bytes": 0, "checkpoints": 0, "tool_events": 0}
 
 @pytest.fixture
 def one(job, monkeypatch):
-    monkeypatch.setattr(spawning, "secrets", SimpleNamespace(token_urlsafe=lambda _: "token"))
+    monkeypatch.setattr(spawner, "secrets", SimpleNamespace(token_urlsafe=lambda _: "token"))
     started = job(f'"$BIDE_RUNNER" tool deploy "<b>x</b>"; "$BIDE_RUNNER" checkpoint a; echo "<i>hi"; {HOLD}')
     eventually(lambda: started.root.output()[1])
     return started

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from recovery.invariants import INVARIANTS
+from recovery.base.invariants import INVARIANTS
 from recovery.runners.sandboxes import RunnerSettings, find_sandbox
 from recovery.runners.verdicts import Verdict
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, starts

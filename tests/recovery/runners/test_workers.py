@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import bide
 from bide._local.processes import free_port
 from bide.testing import Harness
-from recovery.deadlines.firing import fire
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline, Evidence, RecoveryAction, Run
 from recovery.runners import leases
 from recovery.runners.models import Launch

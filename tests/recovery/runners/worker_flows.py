@@ -3,8 +3,8 @@
 import os
 
 import bide
-from recovery.draining import draining
-from recovery.runners import preparing, sources
+from recovery.base.shutdown import draining
+from recovery.runners import bootstrap, sources
 from recovery.runners.models import Launch
 from tests.support.ledger import eventually, ledger
 
@@ -38,7 +38,7 @@ def _by_scratch(first, path, *_):
 if os.environ.get("HOLD_STAGES"):
     for _name in ("observe", "call"):
         setattr(
-            preparing, _name, _held_until_sigterm(getattr(preparing, _name), lambda launch, *_: launch.id)
+            bootstrap, _name, _held_until_sigterm(getattr(bootstrap, _name), lambda launch, *_: launch.id)
         )
     for _name in ("copy_folder", "pack"):
         setattr(sources, _name, _held_until_sigterm(getattr(sources, _name), _by_scratch))

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from recovery.conf import Settings
-from recovery.transfers import signatures, teams as client
+from recovery.base.conf import Settings
+from recovery.transfers.teams import client as client, signatures
 from tests.recovery.transfers.world import World
 from tests.support.teams import CHUNK, Teams, loopback_only
 

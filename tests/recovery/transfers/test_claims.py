@@ -11,14 +11,14 @@ from django.core.management import call_command
 from django.db import OperationalError, connection, transaction
 from django.utils import timezone
 
-from recovery import draining
+from recovery.base import shutdown
 from recovery.deadlines import broker, queues
-from recovery.models import Count, Deadline, Evidence, RecoveryAction, Workspace
-from recovery.transfers import projection, sending
+from recovery.models import Deadline, Evidence, RecoveryAction, Workspace
+from recovery.transfers import delivery, transitions
+from recovery.transfers.delivery import CLAIMS
 from recovery.transfers.models import Conversation, Publication, Transfer
 from recovery.transfers.phases import CONSENT, FILE_INFO, STAGES, UPLOAD
 from recovery.transfers.review import review
-from recovery.transfers.sending import CLAIMS
 from tests.recovery.transfers.world import AFTER, BEFORE, deadlines, kind_of, open_action, phase, row
 from tests.support.receiver import HANG_UP, Reply
 from tests.support.teams import CHUNK, Host
@@ -167,7 +167,7 @@ def held_receipt(world, key, monkeypatch):
     """Make the call, and return the saving of its receipt."""
     saves = []
     with monkeypatch.context() as patch:
-        patch.setattr(sending, "persistently", saves.append)
+        patch.setattr(delivery, "persistently", saves.append)
         world.claim(key)()
     return saves[0]
 
@@ -202,21 +202,16 @@ def test_a_receipt_whose_save_is_interrupted_ends_unknown(world, flows, teams, m
         raise OperationalError
 
     with monkeypatch.context() as patch, pytest.raises(OperationalError):
-        patch.setattr(projection, "project", interrupt)
+        patch.setattr(transitions, "project", interrupt)
         call()
     assert (phase(key), deadlines()) == (stage.sending, ["transfer.claim"])
     flows.advance("1d")
     assert (phase(key), teams.counts()) == (stage.unknown, AFTER[kind_of(stage)])
 
 
-@pytest.mark.parametrize("shortcut", [True, False])
-def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows, monkeypatch, shortcut):
+def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows):
     broken, other = world.open("broken"), world.open("other")
     world.claim(broken), world.claim(other)
-    # Each statement of a worker is a transaction, and here the test's own stands around them.
-    monkeypatch.setattr(
-        CLAIMS.kind, "shortcut", transaction.atomic(CLAIMS.kind.shortcut) if shortcut else None
-    )
     sql = connection.cursor().execute
     sql("SET CONSTRAINTS ALL IMMEDIATE")
     sql("ALTER TABLE bide_publication ADD CONSTRAINT breaks CHECK (name <> 'broken' OR state = 'pending')")
@@ -227,25 +222,6 @@ def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows, mon
     sql("ALTER TABLE bide_publication DROP CONSTRAINT breaks")
     flows.advance("1m")
     assert (phase(broken), deadlines()) == ("consent_unknown", [])
-
-
-@each_stage
-def test_the_statement_and_the_handler_recover_a_claim_alike(world, flows, stage):
-    key = world.ready(stage)
-    world.claim(key)
-    Deadline.objects.update(due_at=timezone.now())
-    token = str(Deadline.objects.get().token)
-    assert not CLAIMS.kind.shortcut(str(key), token)  # the claim's own time has not come
-    flows.jump("91s")
-    saved = []
-    for lapse in (lambda: CLAIMS.kind.shortcut(str(key), token), lambda: CLAIMS.lapse(key)):
-        with transaction.atomic():
-            lapse()
-            action = RecoveryAction.objects.values().get() | {"id": None, "created_at": None}
-            stops = list(Count.objects.filter(name="bide_transfer_stops").values())
-            saved.append([action, stops, Transfer.objects.values().get(), Publication.objects.values().get()])
-            transaction.set_rollback(True)
-    assert saved[0] == saved[1]
 
 
 def test_the_commit_hook_enqueues_the_claims_deadline_rounded_up(
@@ -321,11 +297,11 @@ def test_a_claim_that_lapses_during_a_pause_is_recovered_after_it(world, flows, 
 
 def test_a_worker_that_is_stopping_takes_no_claim(world, flows):
     key = world.open()
-    draining.set_draining()
+    shutdown.set_draining()
     try:
         flows.settle()
     finally:
-        draining.set_draining(False)
+        shutdown.set_draining(False)
     assert (phase(key), row(key).attempts) == ("consent_pending", 0)
     flows.advance("2s")
     assert phase(key) == "awaiting_consent"

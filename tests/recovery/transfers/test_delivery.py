@@ -7,9 +7,9 @@ import pytest
 from django.db import connection, transaction
 
 import bide
-from recovery.invariants import INVARIANTS
+from recovery.base.invariants import INVARIANTS
 from recovery.models import Call, Deadline, Evidence, Membership
-from recovery.runs.endings import retry_run
+from recovery.runs.lifecycle import retry_run
 from recovery.transfers import files
 from recovery.transfers.models import Conversation, Publication
 from recovery.transfers.phases import CONSENT, STAGES, UPLOAD

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 import pytest
 
-from recovery.transfers import outcomes
 from recovery.transfers.phases import STATE_OF, Phase
-from recovery.transfers.teams import is_listed
+from recovery.transfers.teams import responses
+from recovery.transfers.teams.client import is_listed
 
 
 def test_only_documented_statuses_have_a_definite_meaning():
-    definite = {status: outcomes.of_response(status, b"").verdict for status in range(100, 600)}
+    definite = {status: responses.of_response(status, b"").verdict for status in range(100, 600)}
     assert {status: verdict for status, verdict in definite.items() if verdict != "unknown"} == {
         **dict.fromkeys([200, 201, 202], "confirmed"),
         **dict.fromkeys([400, 401, 403, 404, 409, 413], "refused"),
@@ -20,12 +20,12 @@ def test_only_documented_statuses_have_a_definite_meaning():
 
 @pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b'{"id": 1}', b'{"id": "\\u0000"}', b"[" * 9999])
 def test_a_success_with_no_message_id_is_no_receipt(body):
-    assert outcomes.of_activity(outcomes.of_response(200, body)).verdict == "unknown"
+    assert responses.of_activity(responses.of_response(200, body)).verdict == "unknown"
 
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("", 0), ("soon", 0), ("-1", 0)])
 def test_retry_after(header, seconds):
-    assert outcomes.of_response(429, b"", header).retry_after == timedelta(seconds=seconds)
+    assert responses.of_response(429, b"", header).retry_after == timedelta(seconds=seconds)
 
 
 @pytest.mark.parametrize(
@@ -40,8 +40,8 @@ def test_retry_after(header, seconds):
     ],
 )
 def test_a_chunk_is_confirmed_only_in_step(status, expects, end, verdict):
-    answer = outcomes.of_response(status, b'{"nextExpectedRanges": ["%s"]}' % expects.encode())
-    assert outcomes.of_chunk(answer, end, 10).verdict == verdict
+    answer = responses.of_response(status, b'{"nextExpectedRanges": ["%s"]}' % expects.encode())
+    assert responses.of_chunk(answer, end, 10).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import socket
 
 import bide
-from recovery.transfers import sending
+from recovery.transfers import delivery
 from recovery.transfers.models import Publication
 from tests.support.ledger import ledger
 from tests.support.teams import loopback_only
@@ -23,7 +23,7 @@ def _stop(when, key, stage):
 
 
 def install_stops():
-    attempt, settle = sending._attempt, sending.settle
+    attempt, settle = delivery._attempt, delivery.settle
     socket.getaddrinfo = loopback_only()
 
     def stop_then_attempt(transfer, stage, claim):
@@ -34,4 +34,4 @@ def install_stops():
         _stop("after", claim.key, stage)
         settle(claim, stage, *rest)
 
-    sending._attempt, sending.settle = stop_then_attempt, stop_then_settle
+    delivery._attempt, delivery.settle = stop_then_attempt, stop_then_settle

@@ -6,12 +6,12 @@ from django.conf import settings
 from django.db import transaction
 from django.test import Client
 
-from recovery.access import Caller
+from recovery.auth.access import Caller
 from recovery.models import Deadline, RecoveryAction, Role
-from recovery.transfers import opening
+from recovery.transfers import start
+from recovery.transfers.delivery import SEND
 from recovery.transfers.models import Conversation, Transfer
 from recovery.transfers.phases import CONSENT, FILE_INFO, STATE_OF
-from recovery.transfers.sending import SEND
 from tests.support.api import person
 
 # By its name in the stand-in: what has arrived before each call, and after it.
@@ -70,8 +70,8 @@ class World:
         return client.post("/teams/messages", activity, "application/json", headers=headers)
 
     def open(self, name="q3.pdf", content=b"figures"):
-        label = opening.Label.checked("user:ann", name, "")
-        return opening.send(Caller(self.sam, "default", Role.MEMBER), label, content)[0].id
+        label = start.Label.checked("user:ann", name, "")
+        return start.send(Caller(self.sam, "default", Role.MEMBER), label, content)[0].id
 
     def click(self, action="accept", name=None, **changes):
         activity = self.teams.click(self.teams.of("consent", name)[-1], action) | changes
@@ -81,7 +81,7 @@ class World:
     def claim(self, key):
         """Commit the next claim, and return its call, not yet made."""
         with transaction.atomic():
-            call = SEND.handler(str(key))
+            call = SEND.handle(str(key))
         return call
 
     def ready(self, stage, name="q3.pdf", key=None, **options):

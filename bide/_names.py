@@ -1,0 +1,57 @@
+"""The names of `bide._EXPORTS`, for type checkers and editors. A test keeps the two alike."""
+
+from engagement.flows import emit as emit, notify as notify
+from humantasks.agents.decorator import tool as tool
+from humantasks.agents.flows import run_agent as run_agent
+from humantasks.agents.tools import ToolRefused as ToolRefused
+from humantasks.answers import Answer as Answer
+from humantasks.flows import ask as ask, callback as callback
+from humantasks.hours import BusinessHours as BusinessHours
+from recovery.control.schedules.declarations import schedule as schedule
+from recovery.errors import (
+    BideError as BideError,
+    Conflict as Conflict,
+    Forbidden as Forbidden,
+    Gone as Gone,
+    Invalid as Invalid,
+    Misuse as Misuse,
+    NotApplied as NotApplied,
+    NotFound as NotFound,
+    RunFailed as RunFailed,
+    StepFailed as StepFailed,
+    TimedOut as TimedOut,
+)
+from recovery.flows import (
+    cancel as cancel,
+    child as child,
+    compensate as compensate,
+    gather as gather,
+    now as now,
+    patched as patched,
+    race as race,
+    random as random,
+    receive as receive,
+    signal as signal,
+    sleep as sleep,
+    start as start,
+    start_many as start_many,
+    start_over as start_over,
+    uuid as uuid,
+)
+from recovery.runners.flows import launch as launch
+from recovery.runners.public import (
+    GitRevision as GitRevision,
+    LaunchFailed as LaunchFailed,
+    LaunchResult as LaunchResult,
+    Sandbox as Sandbox,
+    SandboxUnreachable as SandboxUnreachable,
+)
+from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
+from recovery.runs.decorators import effect as effect, flow as flow, step as step
+from recovery.runs.limits import Limit as Limit
+from recovery.runs.outside_reads import FlowWarning as FlowWarning
+from recovery.transfers.flows import send_file as send_file
+from recovery.transfers.results import FileDelivery as FileDelivery
+from recovery.worker.celery_app import install as install
+from sync.flows import indexed as indexed, search as search
+from sync.hits import Hit as Hit

@@ -1,1 +1,0 @@
-from engagement.flows import emit as emit, notify as notify

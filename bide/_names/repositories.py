@@ -1,2 +1,0 @@
-from sync.flows import indexed as indexed, search as search
-from sync.hits import Hit as Hit

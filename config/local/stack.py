@@ -1,0 +1,170 @@
+"""Everything that `bide up` runs, started in order and stopped in reverse."""
+
+import fcntl
+import os
+import secrets
+import sys
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+import redis
+from dotenv import dotenv_values
+
+from bide._local.processes import Process, end_leftover, free_port
+from bide._local.programs import SetUpError, home
+from bide._local.services import Postgres, Redis, postgres_can_reach
+from recovery.auth.access import new_key
+from recovery.deadlines.watcher import APPLICATION
+
+WORKERS = {"timers": 4, "runs": 8, "io": 8}  # threads for each queue
+
+
+class Stack:
+    def __init__(self, data: Path, port: int, environment: Mapping[str, str]) -> None:
+        self.data, self.port = data.resolve(), port
+        self.environment = dict(environment)
+        self.services: list[Process] = []
+        self.processes: list[Process] = []
+        self.saved: dict[str, str] = {}
+
+    def claim_folder(self) -> None:
+        if not self.data.exists():
+            self.data.mkdir(parents=True)
+            self.data.chmod(0o711)  # PostgreSQL may run as another user, who must pass through
+            (self.data / ".gitignore").write_text("*\n")
+        self._lock = (self.data / "up.lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetUpError(f"Another `bide up` is using {self.data}. Stop it, or pass --data.") from None
+        self._lock.truncate(0)
+        print(os.getpid(), file=self._lock, flush=True)
+        # Left by an `up` that was killed. Workers go first, while their database is still there.
+        for record in sorted(self.data.glob("*.pid"), key=lambda path: path.stem in ("postgres", "redis")):
+            end_leftover(record)
+        if free_port(self.port) != self.port:
+            raise SetUpError(f"Port {self.port} is in use. Choose another with --port.")
+        self.saved = {name: value or "" for name, value in dotenv_values(self.data / "secrets").items()}
+
+    def remember(self, name: str, value: str) -> str:
+        """The value saved under this name, which is `value` the first time."""
+        if name not in self.saved:
+            self.saved[name] = value
+            _write(self.data / "secrets", self.saved)
+        return self.saved[name]
+
+    def _port(self, name: str) -> int:
+        self.saved[name] = str(free_port(int(self.saved.get(name, 0))))
+        _write(self.data / "secrets", self.saved)
+        return int(self.saved[name])
+
+    def start_services(self) -> None:
+        given = self.environment
+        given.setdefault("BIDE_URL", f"http://127.0.0.1:{self.port}")
+        given.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
+        given["BIDE_DATA"] = str(self.data)
+        if not given.get("SECRET_KEY"):
+            given["SECRET_KEY"] = self.remember("SECRET_KEY", secrets.token_urlsafe(50))
+        self.remember("ADMIN_PASSWORD", secrets.token_urlsafe(12))
+        self.remember("API_KEY", new_key())
+        if not given.get("DATABASE_URL"):
+            password = self.remember("POSTGRES_PASSWORD", secrets.token_hex(24))
+            postgres = Postgres(self.data, self._postgres_data(), self._port("POSTGRES_PORT"), password)
+            given["DATABASE_URL"] = self._serve(postgres)
+        if not given.get("REDIS_URL"):
+            password = self.remember("REDIS_PASSWORD", secrets.token_hex(24))
+            given["REDIS_URL"] = self._serve(Redis(self.data, self._port("REDIS_PORT"), password))
+        self._check_services()
+        shared = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "EMAIL_URL", "BIDE_")
+        _write(self.data / "env", {name: value for name, value in given.items() if name.startswith(shared)})
+
+    def _serve(self, service: Postgres | Redis) -> str:
+        self.services.append(service)
+        service.start()
+        return service.url
+
+    def _check_services(self) -> None:
+        try:
+            psycopg.connect(self.environment["DATABASE_URL"], connect_timeout=5).close()
+        except psycopg.OperationalError as error:
+            raise SetUpError(f"DATABASE_URL does not answer: {error}") from None
+        try:
+            redis.Redis.from_url(self.environment["REDIS_URL"], socket_timeout=5).ping()
+        except (redis.RedisError, ValueError) as error:
+            raise SetUpError(f"REDIS_URL does not answer: {error}") from None
+
+    def _postgres_data(self) -> Path:
+        inside = self.data / "postgres"
+        if inside.exists() or ("POSTGRES_DATA" not in self.saved and postgres_can_reach(self.data)):
+            return inside
+        outside = Path(self.remember("POSTGRES_DATA", str(home() / f"postgres-{secrets.token_hex(6)}")))
+        print(f"PostgreSQL runs as nobody, who cannot reach {self.data}. Its files are in {outside}.")
+        return outside
+
+    def python(self, module: str, *arguments: str) -> list[str]:
+        return [sys.executable, "-P", "-m", "config.local.launch", module, *arguments]
+
+    def start_processes(self) -> None:
+        celery = ("celery", "-A", "config", "--quiet")
+        commands = {
+            "web": (
+                *("uvicorn", "config.asgi:application", "--port", str(self.port), "--log-level", "warning"),
+                *("--timeout-graceful-shutdown", "5"),
+            ),
+            **{
+                queue: (*celery, "worker", "-Q", queue, "-c", str(threads), "-n", f"{queue}@%h")
+                for queue, threads in WORKERS.items()
+            },
+            "beat": (*celery, "beat"),
+        }
+        for name, command in commands.items():
+            process = Process(name, self.data, self.python(*command), to_terminal=True, env=self.environment)
+            self.processes.append(process)
+            process.start()
+        for process in self.processes:
+            if process.name == "web":
+                process.wait_until(self._web_answers)
+            elif process.name in WORKERS:
+                process.wait_until(lambda queue=process.name: self._is_watching(queue))  # type: ignore[misc]
+
+    def _web_answers(self) -> bool:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError), direct.open(f"http://127.0.0.1:{self.port}/readyz", timeout=5):
+            return True
+        return False
+
+    def _is_watching(self, queue: str) -> bool:
+        with psycopg.connect(self.environment["DATABASE_URL"]) as database:
+            watches = (
+                "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
+            )
+            return database.execute(watches, [APPLICATION + queue]).fetchone() is not None
+
+    def revive(self) -> None:
+        for process in (*self.services, *self.processes):
+            if not process.running:
+                print(f"{process.name} stopped. Starting it again.", file=sys.stderr)
+                process.kill()
+                process.start()
+
+    def stop(self, patience: float) -> None:
+        """Workers get `patience` seconds to finish the steps in hand."""
+        for group, seconds in ((self.processes, patience), (self.services, 30)):
+            for process in group:
+                process.ask_to_stop()
+            for process in group:
+                process.wait(seconds)
+
+
+def _write(path: Path, values: Mapping[str, str]) -> None:
+    draft = path.with_suffix(".new")
+    draft.touch(0o600)
+    quoted = {name: value.replace("\\", "\\\\").replace("'", "\\'") for name, value in values.items()}
+    with draft.open("w") as file:
+        file.writelines(f"{name}='{value}'\n" for name, value in quoted.items())
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

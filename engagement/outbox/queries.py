@@ -1,0 +1,45 @@
+"""The callers of outbox.sql."""
+
+import json
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS
+from django.utils import timezone
+
+from engagement import metrics
+from engagement.conf import conf
+from engagement.models import Message, State
+from recovery.base import sql_functions
+from recovery.claims.claim import Claim
+from recovery.deadlines.arm import NewDeadline
+from recovery.deadlines.registry import DeadlineKind
+from recovery.ids import new_id
+
+
+def _limits() -> list[int]:
+    return [conf().sends_per_server, conf().sends_per_recipient]
+
+
+def stand_in_line(key: str, token: str) -> bool:
+    return bool(sql_functions.call("outbox_stand_in_line", key, token, timezone.now(), *_limits())[0][0])
+
+
+def hand_over(sent: Message, claim: Claim, expiry: DeadlineKind) -> tuple[Message, Claim, bool] | None:
+    """The next message with its claim, and whether the line has room and work for another thread."""
+    now, attempt_id = timezone.now(), new_id()
+    expires = now + claim.lasts
+    arguments = [
+        *(claim.key, claim.attempt_id, json.dumps(sent.receipt)),
+        " ".join(metrics.ENDED.closed([sent.channel, State.SENT])),
+        *(now, attempt_id, expires, NewDeadline.of(expiry, expires, lazy=True).as_json(), *_limits()),
+    ]
+    for saved, has_room in sql_functions.call("outbox_hand_over", *arguments):
+        message = _message(json.loads(saved))
+        return message, Claim(message.id, attempt_id, message.workspace_id, claim.lasts), has_room
+    return None
+
+
+def _message(row: dict[str, Any]) -> Message:
+    """A raw queryset would do this too, at the cost of sending a mail."""
+    values = {field.attname: field.to_python(row[field.attname]) for field in Message._meta.fields}
+    return Message.from_db(DEFAULT_DB_ALIAS, list(values), list(values.values()))

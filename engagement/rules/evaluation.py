@@ -1,0 +1,143 @@
+"""What one rule does with one event: queue a message for each recipient, or log why not."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from engagement.models import Cooldown, Event, Hold, Message, Rule, Send
+from engagement.models.sends import HELD
+from engagement.outbox.enqueue import MAX_SUBJECT, MessageSource, hold, queue
+from engagement.outbox.recipients import Recipient, resolve
+from recovery.base.addresses import split_list
+from recovery.errors import Invalid, storable
+from recovery.values import digest, shown
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A rule's message for one event."""
+
+    rule: Rule
+    event: Event
+    variables: dict[str, Any]
+    subject: str
+    body: str
+
+    @classmethod
+    def of(cls, rule: Rule, event: Event) -> "Draft":
+        from engagement.rules.templates import MOST_TEXT, render
+
+        data = shown(event.data)
+        variables = {**data, "data": data, "event": event.name}
+        subject = storable(" ".join(render(rule.subject, variables, "subject").split()), MAX_SUBJECT // 4)
+        return cls(rule, event, variables, subject, storable(render(rule.body, variables, "body"), MOST_TEXT))
+
+    def recipients(self, entry: str) -> list[Recipient]:
+        """Each entry is rendered alone, so an event's data can fill in a recipient but not add one."""
+        from engagement.rules.templates import render
+
+        return recipients_of(self.rule, render(entry, self.variables, "recipients"))
+
+    def queue(self, recipient: Recipient, origin: MessageSource, delay: int = 0) -> Message:
+        rule, event = self.rule, self.event
+        announcement = {
+            "type": event.name,
+            "timestamp": event.created_at.isoformat(),
+            "subject": self.subject,
+            "body": self.body,
+            "data": self.variables["data"],
+        }
+        return queue(
+            recipient.channel,
+            recipient.address,
+            self.subject,
+            self.body,
+            payload=announcement if recipient.channel == "webhook" else None,
+            workspace=rule.workspace_id,
+            at=timezone.now() + timedelta(seconds=delay) if delay else None,
+            unsubscribable=recipient.channel == "email",
+            repeat_unknown=rule.repeat_unknown,
+            origin=origin,
+        )
+
+
+def entries(recipients: str) -> list[str]:
+    """One a line. Commas and semicolons separate too, except in a template, a URL or a name."""
+    lines = recipients.splitlines()
+    return [
+        one for line in lines for one in ([line.strip()] if "{" in line or "://" in line else _split(line))
+    ]
+
+
+def _split(line: str) -> list[str]:
+    """In `Doe, Ann <ann@example.com>`, the first item could be no recipient, so it is part of the name."""
+    found: list[str] = []
+    for item in split_list(line):
+        while "<" in item and found and not re.search("[@:]", found[-1]):
+            item = f"{found.pop()}, {item}"
+        found.append(item)
+    return found
+
+
+def recipients_of(rule: Rule, text: str) -> list[Recipient]:
+    found = resolve(text, rule.workspace_id, rule.channel)
+    if any(recipient.channel != rule.channel for recipient in found):
+        raise Invalid("to", f"it is not on the rule's channel, {rule.channel}")
+    return found
+
+
+def fire(rule: Rule, event: Event) -> None:
+    """The caller holds the rule's lock, so concurrent fires cannot pass a cooldown or the ceiling."""
+    origin = MessageSource(rule.id, rule.name, event.name, event.id)
+
+    def held(who: Recipient | str, why: Hold, detail: object) -> None:
+        hold(rule.workspace_id, rule.channel, who, why, str(detail), origin)
+
+    try:
+        draft = Draft.of(rule, event)
+    except Invalid as error:
+        return held("everyone", Hold.TEMPLATE, error)
+    everyone: dict[str, Recipient] = {}
+    for number, entry in enumerate(entries(rule.recipients), 1):
+        try:
+            if not (found := draft.recipients(entry)):
+                raise Invalid("to", "nobody there has an e-mail address")
+            everyone |= {recipient.identity: recipient for recipient in found}
+        except Invalid as error:
+            held(f"recipient {number}", Hold.RECIPIENT, error)
+    room = _room(rule, len(everyone))
+    for identity, recipient in everyone.items():
+        key = digest(json.dumps([identity, event.subject or draft.subject]))
+        if _is_cooling(rule, key):
+            detail = f"Cooldown: it had this subject within the last {rule.cooldown_seconds:,} s."
+            held(recipient, Hold.COOLDOWN, detail)
+        elif room <= 0:
+            held(recipient, Hold.CEILING, f"The rule is at its hourly ceiling of {rule.hourly_ceiling:,}.")
+        else:
+            try:
+                draft.queue(recipient, origin, rule.delay_seconds)
+            except Invalid as error:
+                held(recipient, Hold.TEMPLATE, error)
+                continue
+            room -= 1
+            if rule.cooldown_seconds:
+                Cooldown.objects.update_or_create(
+                    rule=rule, key=key, defaults={"last_fired_at": timezone.now()}
+                )
+
+
+def _room(rule: Rule, wanted: int) -> int:
+    if rule.hourly_ceiling is None:
+        return wanted
+    recent = Send.objects.filter(rule_id=rule.id, created_at__gt=timezone.now() - timedelta(hours=1))
+    return rule.hourly_ceiling - recent.exclude(status=HELD).count()
+
+
+def _is_cooling(rule: Rule, key: str) -> bool:
+    since = timezone.now() - timedelta(seconds=rule.cooldown_seconds)
+    recent = Cooldown.objects.filter(rule=rule, key=key, last_fired_at__gt=since)
+    return rule.cooldown_seconds > 0 and recent.exists()

@@ -1,0 +1,33 @@
+"""The links of one-click unsubscribe (RFC 8058). One holds a hash and a mask, never the address."""
+
+from django.core import signing
+
+from engagement.addresses import mask_address
+from engagement.models import HashKey, Message
+from recovery.base.conf import public_url
+from recovery.errors import NotFound
+
+
+def _signer() -> signing.Signer:
+    # Not SECRET_KEY: a link in old mail must outlive a rotation.
+    return signing.Signer(key=HashKey.objects.get().key, salt="bide.unsubscribe", fallback_keys=[])
+
+
+def unsubscribe_url(message: Message) -> str:
+    named = [message.workspace_id, message.address_hash, mask_address(message.recipient)]
+    return public_url(f"/unsubscribe/{_signer().sign_object(named)}/")
+
+
+def with_footer(message: Message) -> str:
+    """Its body, with the link for readers whose mail program shows no button."""
+    footer = f"\n\nUnsubscribe: {unsubscribe_url(message)}\n" if message.unsubscribable else ""
+    return message.content.body + footer
+
+
+def read_token(token: str) -> tuple[str, str, str]:
+    """The workspace, the address's hash and its mask."""
+    try:
+        workspace, address_hash, mask = _signer().unsign_object(token)
+    except signing.BadSignature:
+        raise NotFound("This link is not whole. Copy all of it from the message.") from None
+    return workspace, address_hash, mask

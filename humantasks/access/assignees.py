@@ -1,0 +1,104 @@
+"""Whom a task is for: `user:NAME`, `group:NAME` or an e-mail address."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from django.contrib.auth import get_user_model
+from django.db.models import Q
+
+from recovery.auth.access import User
+from recovery.auth.accounts import owners
+from recovery.base.addresses import normal_address, parse_address
+from recovery.base.legacy_addresses import legacy_address
+from recovery.errors import Invalid
+from recovery.models import Membership, Role
+from recovery.values import checked_text
+
+MOST = 100
+
+
+def parse_assignees(to: str | Sequence[str], field: str = "to") -> list[str]:
+    return _parse_all(to, field, lambda text: parse_address(text).lower())
+
+
+def digested_assignees(to: str | Sequence[str]) -> list[str]:
+    """The assignees as a call's digest covers them, which no release may change. Never mail these."""
+    return sorted(_parse_all(to, "to", lambda text: legacy_address(text) or parse_address(text).lower()))
+
+
+def describe_assignees(to: str | Sequence[str]) -> str:
+    """For a wait's summary. A parked run may name an address that only an earlier release accepted."""
+    return " or ".join(
+        _parse_all(to, "to", lambda text: normal_address(text) or legacy_address(text) or parse_address(text))
+    )
+
+
+def _parse_all(to: str | Sequence[str], field: str, read: Callable[[str], str]) -> list[str]:
+    given = list(to) if isinstance(to, list | tuple) else [to]
+    if not 0 < len(given) <= MOST:
+        raise Invalid(field, f"name between 1 and {MOST} assignees")
+    return list(dict.fromkeys(_parse(checked_text(one, field).strip(), field, read) for one in given))
+
+
+def _parse(text: str, field: str, read: Callable[[str], str]) -> str:
+    kind, _, name = (part.strip() for part in text.partition(":"))
+    if kind.lower() in ("user", "group") and name:
+        return f"{kind.lower()}:{name}"
+    try:
+        return read(text)
+    except Invalid as error:
+        why = f" ({error.extra['errors'][0]['message']})" if "@" in text else ""
+        raise Invalid(field, f"{text!r} is not user:NAME, group:NAME or an e-mail address{why}") from None
+
+
+def is_address(assignee: str) -> bool:
+    return not assignee.startswith(("user:", "group:"))
+
+
+def address_of(user: User) -> str:
+    return normal_address(getattr(user, user.get_email_field_name(), ""))
+
+
+def own_names(user: User) -> list[str]:
+    return list(filter(None, [f"user:{user.get_username()}", address_of(user)]))
+
+
+def group_names(user: User) -> list[str]:
+    return [f"group:{group.name}" for group in user.groups.all()]
+
+
+def names_of(user: User) -> list[str]:
+    """Every assignee that means this user."""
+    return [*own_names(user), *group_names(user)]
+
+
+def find_user(username: str) -> User | None:
+    model: User = get_user_model()
+    return model._default_manager.filter(**{model.USERNAME_FIELD: username}).first()
+
+
+def outsiders(assignees: Iterable[str]) -> list[str]:
+    """The addresses with no account. Whoever has one must sign in, so closing it ends their authority."""
+    addresses = [name for name in assignees if is_address(name)]
+    known = set(owners(addresses).values())
+    return [address for address in addresses if address not in known]
+
+
+def members(workspace: str, assignees: Iterable[str]) -> dict[str, list[User]]:
+    """For each assignee, the active members of the workspace whom it means."""
+    model: User = get_user_model()
+    names, accounts = set(assignees), model._default_manager
+    addressed = Q(pk__in=list(owners(filter(is_address, names))))
+
+    def after(prefix: str) -> list[str]:
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+    named = Q(**{f"{model.USERNAME_FIELD}__in": after("user:")}) | addressed
+    grouped = Q(pk__in=accounts.filter(groups__name__in=after("group:")).values("pk"))
+    joined = Membership.objects.filter(workspace_id=workspace).exclude(role=Role.VIEWER).values("user")
+    users = accounts.filter(named | grouped, Q(pk__in=joined) | Q(is_superuser=True), is_active=True)
+    found = defaultdict(list)
+    for user in users.order_by("pk").prefetch_related("groups"):
+        for name in names.intersection(names_of(user)):
+            found[name].append(user)
+    return found

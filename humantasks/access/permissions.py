@@ -1,0 +1,209 @@
+"""Who may read and answer a task. Nothing here is cached: authority is that of the moment."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.contrib.auth import get_user_model
+from django.db.models import Q
+
+from humantasks.access.assignees import address_of, find_user, is_address, members, names_of, outsiders
+from humantasks.kinds import kind_of
+from humantasks.models import BareWait, Question, Task, Vote, WorkState
+from recovery.auth.access import User, caller_in
+from recovery.base.legacy_addresses import look_alike
+from recovery.errors import Conflict, Forbidden
+from recovery.models import Role, Run
+
+UNCHECKED = "name:"  # begins the key of someone whom a test made up
+
+
+class Claimed(Conflict):
+    """Somebody else has the task."""
+
+    code = "claimed"
+
+
+@dataclass(frozen=True)
+class Person:
+    """One who answers. `key` tells people apart, and outlives a change of name."""
+
+    name: str
+    key: str
+    user: User | None = None
+    on_behalf_of: "Person | None" = None
+
+    @classmethod
+    def of(cls, user: User, on_behalf_of: "Person | None" = None) -> "Person":
+        return cls(user.get_username(), key_of(user.pk), user, on_behalf_of)
+
+    @property
+    def keys(self) -> list[str]:
+        """A delegate's answer uses up the delegator's too."""
+        return [self.key, *([self.on_behalf_of.key] if self.on_behalf_of else [])]
+
+
+def key_of(user_id: object) -> str:
+    return f"id:{user_id}"
+
+
+def is_user(user: User, name_column: str, key_column: str) -> Q:
+    """The rows that mean this user: by key, or by name where none was saved."""
+    named = Q(**{name_column: user.get_username(), key_column: ""})
+    return named | Q(**{key_column: key_of(user.pk)}) & ~Q(**{name_column: ""})
+
+
+def _user(name: str, key: str) -> User | None:
+    if name and key:
+        return get_user_model()._default_manager.filter(pk=key.removeprefix("id:")).first()
+    return find_user(name) if name else None
+
+
+def claimant(task: Task) -> User | None:
+    return _user(task.claimed_by, task.claimed_key)
+
+
+def delegator(task: Task) -> User | None:
+    return _user(task.delegated_by, task.delegated_key)
+
+
+def address_key(address: str) -> str:
+    return f"address:{address}"
+
+
+def account_keys(assignees: Sequence[str]) -> list[str]:
+    """The addresses that have an account. They are barred, so deleting it makes no outsider of its owner."""
+    addresses = [name for name in assignees if is_address(name)]
+    return sorted(map(address_key, set(addresses) - set(outsiders(addresses))))
+
+
+def starters(run: Run | None) -> list[object]:
+    """The ids of whoever started it and the runs that it came from: a fork still asks for the first."""
+    found = []
+    while run:
+        found.append(run.started_by_id)
+        source = Run.objects.filter(id=run.source_id).first() if run.source_id else None
+        run = source or run.parent
+    return [one for one in dict.fromkeys(found) if one is not None]
+
+
+def has_role(user: User, question: Question, role: Role) -> bool:
+    caller = caller_in(question.workspace_id, user)
+    return caller is not None and caller.role.covers(role)
+
+
+def is_eligible(user: User, question: Question) -> bool:
+    return has_role(user, question, Role.MEMBER) and key_of(user.pk) not in question.barred
+
+
+def is_assignee(user: User, question: Question) -> bool:
+    """A superuser counts, since one could join any group. So does an admin where no task told anyone."""
+    if user.is_superuser or set(question.to) & set(names_of(user)):
+        return True
+    return isinstance(question, BareWait) and has_role(user, question, Role.ADMIN)
+
+
+def _may_delegate(user: User | None, question: Question) -> bool:
+    return user is not None and is_eligible(user, question) and is_assignee(user, question)
+
+
+def _answered_by_link(user: User, question: Question) -> bool:
+    """On a task that release 0.1 opened, the user's link may be in a look-alike's name, since barred."""
+    address = address_of(user)
+    other = address_key(look_alike(address))
+    return address_key(address) in question.voters or (other in question.voters and other in question.barred)
+
+
+def authorised(user: User, question: Question) -> Person:
+    """The user as one who may answer, read afresh. Raises `Forbidden` with the reason."""
+    user = get_user_model()._default_manager.filter(pk=user.pk).first()
+    if user is None or not has_role(user, question, Role.MEMBER):
+        raise Forbidden("Only an active member of this task's workspace can answer it.")
+    if key_of(user.pk) in question.barred:
+        raise Forbidden("This request is your own, so somebody else must answer it.")
+    if _answered_by_link(user, question):
+        raise Forbidden("You have already answered, through a link. Somebody else must answer now.")
+    giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
+    if giver and _may_delegate(giver, question):
+        return Person.of(user, Person.of(giver))
+    if not is_assignee(user, question):
+        raise Forbidden(f"This task is for {', '.join(question.to)}, so you cannot answer it.")
+    return Person.of(user)
+
+
+def may_answer(user: User, question: Question) -> bool:
+    try:
+        authorised(user, question)
+    except Forbidden:
+        return False
+    return True
+
+
+def has_authority(task: Task, username: str) -> bool:
+    """Whether someone who has answered would still be allowed to."""
+    user = find_user(username)
+    vote = Vote.objects.filter(wait_id=task.wait_id, by=username).first()
+    if vote and vote.person.startswith(UNCHECKED):
+        return True
+    if user is None or (vote and vote.person.startswith("id:") and vote.person != key_of(user.pk)):
+        return False  # gone, or the name is now somebody else's
+    if vote and vote.on_behalf_of:
+        return is_eligible(user, task) and _may_delegate(find_user(vote.on_behalf_of), task)
+    return may_answer(user, task)
+
+
+def holder(task: Task) -> Person | None:
+    """Who has claimed it. The claim of someone who may no longer answer holds nobody up."""
+    user = claimant(task)
+    return Person.of(user) if user and may_answer(user, task) else None
+
+
+def hand(task: Task, to: Person | None, by: Person | None = None) -> None:
+    """Give the claim to someone, or to nobody. The caller saves the task."""
+    task.work_state = WorkState.CLAIMED if to else WorkState.UNCLAIMED
+    task.claimed_by, task.claimed_key = (to.name, to.key) if to else ("", "")
+    task.delegated_by, task.delegated_key = (by.name, by.key) if by else ("", "")
+
+
+def check_free(task: Task, person: Person) -> None:
+    if (other := holder(task)) and other.key != person.key:
+        raise Claimed(f"{other.name} has claimed this task, and must release it first.")
+
+
+def check_turn(question: Question, person: Person) -> None:
+    """Refuse someone who has the authority, but has answered already or is kept out by a claim."""
+    if set(person.keys) & set(question.voters):
+        raise Conflict("You have already answered. This task is waiting for somebody else.")
+    if isinstance(question, Task):
+        check_free(question, person)
+
+
+def may_read(user: User, task: Task) -> bool:
+    """Its assignees, the workspace's admins, whoever started its run and whoever has acted on it."""
+    caller = caller_in(task.workspace_id, user)
+    return caller is not None and (
+        caller.role == Role.ADMIN
+        or is_assignee(user, task)
+        or user == claimant(task)
+        or Run.objects.filter(id=task.run_id, started_by=user.pk).exists()
+        or task.events.filter(is_user(user, "actor", "actor_key")).exists()
+    )
+
+
+def unanswerable(tasks: Sequence[Task]) -> list[Task]:
+    """The open tasks that have too few people left to decide them. A few queries for each workspace."""
+    by_workspace = defaultdict(list)
+    for task in tasks:
+        if task.is_open:
+            by_workspace[task.workspace_id].append(task)
+    stuck = []
+    for workspace, open_tasks in by_workspace.items():
+        names = {name for task in open_tasks for name in task.to}
+        inside, outside = members(workspace, names), set(outsiders(names))
+        for task in open_tasks:
+            keys = {key_of(user.pk) for name in task.to for user in inside[name]}
+            if kind_of(task).transferable:
+                keys.update(map(address_key, outside.intersection(task.to)))
+            if len(keys - {*task.barred, *task.voters}) < task.quorum - task.approvals:
+                stuck.append(task)
+    return stuck

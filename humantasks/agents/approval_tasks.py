@@ -1,0 +1,102 @@
+"""A proposal as a task in the inbox."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.template.loader import render_to_string
+from django.utils.html import format_html
+
+from humantasks.access.permissions import has_authority, may_answer
+from humantasks.agents.display import spelt
+from humantasks.agents.models import Proposal, Round
+from humantasks.agents.status import presented, show_proposal
+from humantasks.kinds import Reply, TaskKind
+from humantasks.models import Outcome, Task
+from humantasks.tasks.lifecycle import ANSWER, APPROVAL, Terms
+from recovery.auth.access import User
+from recovery.errors import Conflict, Invalid
+from recovery.models.runs import Closure
+from recovery.runs.extension import WaitKind
+
+TOOL_APPROVAL = WaitKind("tool_approval", Closure.WAITING_APPROVAL, APPROVAL.abandoned)
+_PRIORITIES = {"high": "high", "critical": "urgent"}
+
+
+class WrongHash(Conflict):
+    code = "wrong_hash"
+
+
+def check_hash(named: Any, plan_hash: str) -> None:
+    if not named:
+        raise Invalid("plan_hash", "name the hash of the proposal that you saw")
+    if str(named).strip().lower() != plan_hash:
+        raise WrongHash("That is not the hash of this proposal. Read the proposal again.")
+
+
+def _round(task: Task) -> Round:
+    return Round.objects.select_related("proposal").get(wait_id=task.wait_id)
+
+
+def _check(task: Task, user: User | None, reply: Reply) -> None:
+    named = reply.extra.get("plan_hash")
+    if named or reply.outcome == Outcome.APPROVED:  # saying no is safe without it
+        check_hash(named, _round(task).plan_hash)
+
+
+def _panel(task: Task, user: User) -> str:
+    round = _round(task)
+    editable = task.is_open and may_answer(user, task)
+    chain = [round.proposal, *Proposal.objects.filter(replaces=round.proposal).only("id")]
+    later = Task.objects.filter(wait__round__proposal__in=chain, id__gt=task.id)
+    successor = None if task.is_open else later.order_by("id").first()
+    context = presented(round.proposal)
+    context |= {"why": round.why, "editable": editable, "successor": successor and successor.id}
+    return render_to_string("bide/proposals/panel.html", context)
+
+
+def _detail(task: Task) -> dict[str, Any]:
+    round = _round(task)
+    return {"plan_hash": round.plan_hash, "proposal": show_proposal(round.proposal).model_dump(mode="json")}
+
+
+PROPOSAL = TaskKind(
+    "proposal",
+    panel=_panel,
+    inputs=lambda task, user: format_html(
+        '<input type="hidden" name="plan_hash" value="{}">', _round(task).plan_hash
+    ),
+    detail=_detail,
+    extra_fields=("plan_hash",),
+    check=_check,
+    always_projected=True,
+    one_click=False,
+    transferable=False,
+)
+
+
+def terms_for(proposal: Proposal) -> Terms:
+    seconds = proposal.terms["timeout"]
+    on = f" on {spelt(proposal.target[:80])}{'…' * (len(proposal.target) > 80)}" if proposal.target else ""
+    return Terms(
+        f"Run {spelt(proposal.tool)[:150]}{on}?",
+        proposal.approvers,
+        priority=_PRIORITIES.get(proposal.risk, "normal"),
+        timeout=None if seconds is None else timedelta(seconds=seconds),
+        quorum=proposal.quorum,
+        barred=proposal.terms["barred"],
+        kind=PROPOSAL,
+    )
+
+
+def approval_stands(round: Round) -> bool:
+    """Whether enough people approved this very hash, and each of them still may."""
+    task = Task.objects.filter(wait_id=round.wait_id, outcome=Outcome.APPROVED).first()
+    if task is None:
+        return False
+    standing = [
+        vote
+        for vote in round.wait.votes.filter(outcome=Outcome.APPROVED)
+        if str(ANSWER.decode(vote.answer, "answer").extra.get("plan_hash")).strip().lower() == round.plan_hash
+        and has_authority(task, vote.by)
+    ]
+    return len(standing) >= round.proposal.quorum

@@ -1,0 +1,25 @@
+"""What stands for a tool call's arguments in the history, where a short secret must not be guessable."""
+
+import hmac
+import secrets
+
+from humantasks.agents.models import DigestKey
+from recovery.runs.extension import FlowPass, Record
+from recovery.values import digest
+
+
+def keyed_if_secret(
+    flow: FlowPass, arguments: str, effect: Record | None, round: Record | None, secret: bool
+) -> str:
+    """The arguments or their HMAC. A call on record keeps its form, whatever is marked secret today."""
+    earlier = effect or round
+    if (earlier and earlier.digest == digest(arguments)) or not (effect or secret):
+        return arguments
+    key = flow.cached("digest key", lambda: _key(flow))
+    return hmac.new(key.encode(), arguments.encode(), "sha256").hexdigest()
+
+
+def _key(flow: FlowPass) -> str:
+    keys, fresh = DigestKey.objects, {"key": secrets.token_urlsafe(32)}
+    row: DigestKey = flow.query(keys.first) or flow.write(lambda: keys.get_or_create(fresh, id=1)[0])
+    return str(row.key)

@@ -1,0 +1,127 @@
+"""Tasks as the API and MCP take and show them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from django.db.models import Q
+from pydantic import BaseModel, Field
+
+from humantasks.access.permissions import may_read, unanswerable
+from humantasks.kinds import kind_of
+from humantasks.models import Action, Outcome, Task, TaskStatus, WorkState
+from humantasks.notifications import notices
+from humantasks.tasks import queries
+from humantasks.tasks.lifecycle import ending_of
+from humantasks.tasks.standalone import TaskIn as TaskIn
+from recovery.api.base import Page, Paging, Text, page
+from recovery.auth.access import Caller, User
+from recovery.values import shown
+
+
+class TaskItem(BaseModel, from_attributes=True):
+    id: UUID
+    run_id: UUID
+    wait_id: UUID
+    kind: str
+    title: str
+    to: list[str]
+    status: TaskStatus
+    work_state: WorkState
+    claimed_by: str
+    delegated_by: str
+    priority: Literal["low", "normal", "high", "urgent"]
+    quorum: int
+    approvals: int
+    outcome: str
+    answered_by: str
+    overdue: bool
+    unanswerable: bool = Field(description="Too few people are left who could decide it.")
+    delivery_failed: bool = Field(description="A notification of it did not arrive.")
+    created_at: datetime
+    due_at: datetime | None
+    expires_at: datetime | None
+    closed_at: datetime | None
+
+
+class EventOut(BaseModel, from_attributes=True):
+    action: Action
+    actor: str
+    detail: str
+    comment: str
+    at: datetime
+
+
+class VoteOut(BaseModel):
+    by: str
+    on_behalf_of: str
+    outcome: Outcome
+    comment: str
+    values: Any
+    at: datetime
+
+
+class TaskOut(TaskItem, extra="allow"):
+    """From `details` on, it is shown only to the people whom the task concerns. A kind may add fields."""
+
+    ending: str
+    details: str | None = None
+    form: dict[str, Any] | None = None
+    comment: str | None = None
+    values: Any = None
+    votes: list[VoteOut] | None = None
+    history: list[EventOut] | None = None
+
+
+class TaskFilter(Paging):
+    filter: Literal["open", "mine", "overdue", "done"] | None = Field(
+        None, description="`mine` is what waits for the caller, by name or through a group."
+    )
+    run: UUID | None = None
+    search: Text = ""
+
+
+def _items(tasks: Sequence[Task]) -> list[TaskItem]:
+    stuck, failed = set(unanswerable(tasks)), notices.undelivered(tasks)
+    items = []
+    for task in tasks:
+        derived = {
+            "priority": task.priority_name,
+            "unanswerable": task in stuck,
+            "delivery_failed": task.id in failed,
+        }
+        stored = {name: getattr(task, name) for name in TaskItem.model_fields if name not in derived}
+        items.append(TaskItem.model_validate(stored | derived))
+    return items
+
+
+def list_tasks(caller: Caller, query: TaskFilter) -> Page[TaskItem]:
+    wanted = {"open": queries.OPEN, "overdue": queries.overdue(), "done": ~queries.OPEN, None: Q()}
+    if query.filter == "mine":
+        wanted["mine"] = queries.awaiting(caller.user) & queries.addressed_to(caller.user)
+    tasks = queries.listed().filter(
+        wanted[query.filter], queries.matching(query.search), workspace_id=caller.workspace
+    )
+    found = page(tasks.filter(run_id=query.run) if query.run else tasks, query, lambda task: task)
+    return Page(items=_items(found.items), next=found.next)
+
+
+def show_task(task: Task, user: User) -> TaskOut:
+    public = {**dict(_items([task])[0]), "ending": ending_of(task)}
+    if not may_read(user, task):
+        return TaskOut(**public)
+    votes = [
+        VoteOut.model_validate({**shown(vote.answer), "on_behalf_of": vote.on_behalf_of, "at": vote.at})
+        for vote in task.wait.votes.all()
+    ]
+    return TaskOut(
+        **public,
+        **kind_of(task).detail(task),
+        details=task.details,
+        form=task.schema,
+        comment=task.comment,
+        values=votes[-1].values if votes and task.status == TaskStatus.COMPLETED else None,
+        votes=votes,
+        history=[EventOut.model_validate(event) for event in task.events.all()],
+    )

@@ -1,0 +1,222 @@
+from typing import Annotated, Any
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router, Status
+from pydantic import BaseModel, Field
+
+from humantasks.api import schemas
+from humantasks.api.schemas import TaskFilter, TaskIn, TaskItem, TaskOut, show_task
+from humantasks.models import BareWait, Outcome, Task
+from humantasks.tasks import assignment, completion, standalone
+from recovery.api.base import Body, Page, caller
+from recovery.auth.access import User
+from recovery.deadlines import pubsub
+from recovery.errors import BideError, Conflict, NotFound
+from recovery.models import Call, Role
+from recovery.models.runs import CallState
+
+router = Router(tags=["Tasks"])
+
+MOST_AT_ONCE = 100
+
+
+class AnswerIn(BaseModel, extra="allow"):
+    """A kind of task may add fields, such as a proposal's `plan_hash`. Any other is refused."""
+
+    outcome: Outcome
+    values: dict[str, Any] | None = None
+    comment: str | None = None
+
+    def give(self, asked: completion.Asked, user: User) -> completion.Asked:
+        return completion.complete(
+            asked, user, self.outcome.value, self.values, self.comment or "", extra=self.model_extra
+        )
+
+
+class BulkIn(Body):
+    ids: list[str] = Field(min_length=1, max_length=MOST_AT_ONCE)
+    outcome: Outcome
+    comment: str = ""
+
+
+class BulkItem(BaseModel):
+    id: str
+    status: int = Field(description="What the task's own route would have answered.")
+    detail: str
+
+
+class BulkOut(BaseModel):
+    items: list[BulkItem]
+
+
+class ReassignIn(Body):
+    to: str | list[str]
+    comment: str = ""
+
+
+class DelegateIn(Body):
+    to: str
+    comment: str = ""
+
+
+class CommentIn(Body):
+    comment: str
+
+
+class ChangeIn(Body):
+    priority: str = "normal"
+    due: str | float | None = None
+
+
+class DraftBody(Body):
+    values: dict[str, Any] = {}
+    comment: str = ""
+
+
+class ResolvedWait(BaseModel):
+    id: UUID
+    run_id: UUID
+    resolved: bool = Field(description="False while a quorum needs more answers.")
+    approvals: int
+    quorum: int
+
+
+def _acting(request: HttpRequest, id: str) -> tuple[Task, User]:
+    who = caller(request, Role.MEMBER)
+    return who.find(Task.objects.all(), id), who.user
+
+
+@router.get("/human-tasks", response=Page[TaskItem])
+def list_tasks(request: HttpRequest, query: Query[TaskFilter]) -> Page[TaskItem]:
+    """The workspace's tasks, newest first. No form values, comments or drafts are in it."""
+    return schemas.list_tasks(caller(request), query)
+
+
+@router.post("/human-tasks", response={200: TaskOut, 201: TaskOut})
+def create_task(request: HttpRequest, body: TaskIn) -> Status[TaskOut]:
+    """Ask a person, with no flow. A key that already has a task gives that task, with 200."""
+    who = caller(request, Role.MEMBER)
+    task, created = standalone.create_task(who, body)
+    return Status(201 if created else 200, show_task(task, who.user))
+
+
+@router.post("/human-tasks/complete", response=BulkOut)
+def complete_many(request: HttpRequest, body: BulkIn) -> BulkOut:
+    """Give several tasks the same answer. Each succeeds or fails by itself."""
+    who, items = caller(request, Role.MEMBER), []
+    for id in body.ids:
+        try:
+            task = completion.click(
+                who.find(Task.objects.all(), id), who.user, body.outcome.value, body.comment
+            )
+            items.append(BulkItem(id=id, status=200, detail=task.ending))
+        except BideError as error:
+            items.append(BulkItem(id=id, status=error.status, detail=str(error)))
+    return BulkOut(items=items)
+
+
+@router.get("/human-tasks/{id}", response=TaskOut)
+def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> TaskOut:
+    """With `wait`, it answers as soon as the task is over, or after that many seconds."""
+    who = caller(request)
+    task = who.find(Task.objects.all(), id)
+    if wait and task.is_open:
+        still_open = Task.objects.filter(id=task.id, closed_at=None)
+        pubsub.wait_until(lambda: not still_open.exists(), task.id, wait)
+        task = who.find(Task.objects.all(), id)
+    return show_task(task, who.user)
+
+
+@router.patch("/human-tasks/{id}", response=TaskOut)
+def change(request: HttpRequest, id: str, body: ChangeIn) -> TaskOut:
+    """Change the priority or the due date."""
+    task, user = _acting(request, id)
+    return show_task(assignment.change(task, user, body.model_dump(exclude_unset=True)), user)
+
+
+@router.post("/human-tasks/{id}/complete", response=TaskOut)
+def complete(request: HttpRequest, id: str, body: AnswerIn) -> TaskOut:
+    """Answer a task. A loser gets 409 (already decided) or 410 (expired or cancelled), with `winner`.
+
+    A 409 with the code `being_decided` leaves the task open: send the answer again.
+    """
+    task, user = _acting(request, id)
+    return show_task(body.give(task, user), user)
+
+
+@router.post("/human-tasks/{id}/claim", response=TaskOut)
+def claim(request: HttpRequest, id: str) -> TaskOut:
+    """Take the task, so that nobody else answers it."""
+    task, user = _acting(request, id)
+    return show_task(assignment.claim(task, user), user)
+
+
+@router.post("/human-tasks/{id}/start", response=TaskOut)
+def start_work(request: HttpRequest, id: str) -> TaskOut:
+    """Claim the task and mark it as in progress."""
+    task, user = _acting(request, id)
+    return show_task(assignment.start(task, user), user)
+
+
+@router.post("/human-tasks/{id}/release", response=TaskOut)
+def release(request: HttpRequest, id: str) -> TaskOut:
+    task, user = _acting(request, id)
+    return show_task(assignment.release(task, user), user)
+
+
+@router.post("/human-tasks/{id}/reassign", response=TaskOut)
+def reassign(request: HttpRequest, id: str, body: ReassignIn) -> TaskOut:
+    """Replace the assignees."""
+    task, user = _acting(request, id)
+    return show_task(assignment.reassign(task, user, body.to, body.comment), user)
+
+
+@router.post("/human-tasks/{id}/delegate", response=TaskOut)
+def delegate(request: HttpRequest, id: str, body: DelegateIn) -> TaskOut:
+    """Have one user answer in your place."""
+    task, user = _acting(request, id)
+    return show_task(assignment.delegate(task, user, body.to, body.comment), user)
+
+
+@router.post("/human-tasks/{id}/comments", response={201: TaskOut})
+def add_comment(request: HttpRequest, id: str, body: CommentIn) -> Status[TaskOut]:
+    task, user = _acting(request, id)
+    return Status(201, show_task(assignment.add_comment(task, user, body.comment), user))
+
+
+@router.get("/human-tasks/{id}/draft", response=DraftBody)
+def get_draft(request: HttpRequest, id: str) -> DraftBody:
+    """Your own draft."""
+    draft = assignment.read_draft(*_acting(request, id))
+    if draft is None:
+        raise NotFound("You have no draft of this task.")
+    return DraftBody(**draft)
+
+
+@router.put("/human-tasks/{id}/draft", response=DraftBody)
+def save_draft(request: HttpRequest, id: str, body: DraftBody) -> DraftBody:
+    assignment.save_draft(*_acting(request, id), body.values, body.comment)
+    return get_draft(request, id)
+
+
+@router.delete("/human-tasks/{id}/draft", response={204: None})
+def discard_draft(request: HttpRequest, id: str) -> Status[None]:
+    assignment.discard_draft(*_acting(request, id))
+    return Status(204, None)
+
+
+@router.post("/waits/{id}/resolve", response=ResolvedWait)
+def resolve_wait(request: HttpRequest, id: str, body: AnswerIn) -> ResolvedWait:
+    """Answer an `ask` by its wait token, under the same rules whether or not it has a task."""
+    who = caller(request, Role.MEMBER)
+    wait = who.find(Call.objects.all(), id)
+    asked: Any = Task.objects.filter(wait=wait).first() or BareWait.objects.filter(wait=wait).first()
+    if asked is None:
+        raise Conflict(f"Only an ask can be answered here, and this is a {wait.kind}.")
+    asked = body.give(asked, who.user)
+    wait.refresh_from_db()
+    resolved = wait.state != CallState.WAITING
+    return ResolvedWait(
+        id=wait.id, run_id=wait.run_id, resolved=resolved, approvals=asked.approvals, quorum=asked.quorum
+    )

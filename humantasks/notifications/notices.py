@@ -1,0 +1,114 @@
+"""Telling people of a task, through the outbox and in the commit that changed it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+from django.template.loader import render_to_string
+
+from engagement.channels import find_channel
+from engagement.models import Message, State
+from engagement.outbox.enqueue import queue
+from engagement.outbox.operations import cancel_unsent, messages_about
+from humantasks.access.assignees import address_of, members, outsiders
+from humantasks.access.links import issue_link
+from humantasks.access.permissions import address_key, key_of
+from humantasks.kinds import kind_of, task_ended, task_notified
+from humantasks.models import Action, Task, TaskStatus
+from humantasks.notifications import slack
+from recovery.errors import Invalid
+from recovery.values import shown
+
+HEADINGS = {
+    Action.OPENED: "Approval needed",
+    Action.REMINDED: "Reminder",
+    Action.ESCALATED: "Escalated to you",
+    Action.REASSIGNED: "Reassigned to you",
+    Action.DELEGATED: "Delegated to you",
+}
+_MOST_DETAILS = 10_000
+
+
+def tell(task: Task, reason: Action, assignees: Sequence[str]) -> None:
+    """Each person hears once, unless they are barred or have answered."""
+    passed, heading = {*task.barred, *task.voters}, HEADINGS[reason]
+    inside = members(task.workspace_id, assignees)
+    found = {key_of(user.pk): user for named in inside.values() for user in named}
+    users = [user for key, user in found.items() if key not in passed]
+    for address in dict.fromkeys(filter(None, map(address_of, users))):
+        with suppress(Invalid):  # one user's mistyped address must not silence the others
+            _mail(task, heading, address, task.url, secret=False)
+    for address in outsiders(assignees) if kind_of(task).transferable else ():
+        if address_key(address) not in passed:
+            _mail(task, heading, address, issue_link(task.run_id, task, address)[1], secret=True)
+    slack.announce(task, heading, users)
+    task_notified.send(Task, task=task, users=users, reason=reason.value)
+
+
+def _mail(task: Task, heading: str, address: str, url: str, secret: bool) -> None:
+    details = task.details if len(task.details) <= _MOST_DETAILS else ""
+    context = {"task": task, "heading": heading, "details": details, "url": url, "secret": secret}
+    queue(
+        "email",
+        address,
+        f"{heading}: {task.title[:200]}",
+        render_to_string("bide/mail/task.txt", context),
+        html=render_to_string("bide/mail/task.html", context),
+        workspace=task.workspace_id,
+        about=task.id,
+        run_id=task.run_id,
+        confidential=secret,
+    )
+
+
+def tell_ended(task: Task) -> None:
+    cancel_unsent(messages_about(task.id), "Its task was over before it was sent.")
+    slack.retire(task)
+    if task.callback_url:
+        _post_answer(task)
+    task_ended.send(Task, task=task)
+
+
+def _post_answer(task: Task) -> None:
+    vote = task.wait.votes.last() if task.status == TaskStatus.COMPLETED else None
+    data = {
+        "id": task.id,
+        "run_id": task.run_id,
+        "key": task.run.key,
+        "status": task.status,
+        "outcome": task.outcome or task.status,
+        "by": task.answered_by or None,
+        "comment": task.comment,
+        "values": shown(vote.answer)["values"] if vote else {},
+    }
+    queue(
+        "webhook",
+        task.callback_url,
+        payload={"type": f"human_task.{task.status}", "timestamp": task.closed_at, "data": data},
+        workspace=task.workspace_id,
+        about=task.id,
+        run_id=task.run_id,
+        confidential=True,
+    )
+
+
+def _troubled(tasks: Sequence[Task]) -> QuerySet[Message]:
+    retrying = Q(state=State.SCHEDULED) & ~Q(last_error="")
+    lost = Q(state__in=[State.FAILED, State.SUPPRESSED, State.UNKNOWN])
+    return messages_about(*(task.id for task in tasks)).filter(retrying | lost).defer("stored")
+
+
+def undelivered(tasks: Sequence[Task]) -> set[UUID]:
+    """The ids of those with a message that has not arrived, or may not have."""
+    return {UUID(about) for about in _troubled(tasks).values_list("about", flat=True)}
+
+
+def failures(task: Task) -> list[str]:
+    words = {State.SCHEDULED.value: "will be tried again", State.UNKNOWN.value: "may not have arrived"}
+    lines = []
+    for message in _troubled([task])[:100]:
+        channel, state = find_channel(message.channel), words.get(message.state, message.state)
+        reason = message.stop_reason or message.last_error
+        lines.append(f"{channel.label} to {channel.mask(message.recipient)}: {state}. {reason}")
+    return list(dict.fromkeys(lines))

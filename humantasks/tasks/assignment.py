@@ -1,0 +1,200 @@
+"""Working on a task without answering it. None of this touches its wait."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.utils import timezone
+
+from humantasks.access.assignees import find_user, outsiders, parse_assignees
+from humantasks.access.permissions import (
+    Person,
+    account_keys,
+    address_key,
+    authorised,
+    check_turn,
+    claimant,
+    delegator,
+    hand,
+    has_role,
+    is_eligible,
+    key_of,
+    may_answer,
+    may_read,
+    unanswerable,
+)
+from humantasks.forms.secrets import without_secrets
+from humantasks.kinds import kind_of
+from humantasks.models import Action, Draft, Task, WorkState
+from humantasks.notifications import notices
+from humantasks.tasks.audit import record
+from humantasks.tasks.completion import MAX_COMMENT, refusal
+from humantasks.tasks.lifecycle import parse_priority
+from humantasks.tasks.locks import lock_task
+from humantasks.tasks.schedules import Clock
+from recovery.auth.access import User
+from recovery.base.transactions import transition
+from recovery.errors import Forbidden, Gone, Invalid
+from recovery.models import Role
+from recovery.values import JSON, checked_text, shown
+
+
+def _open(task: Task) -> Task:
+    fresh = lock_task(task.id)
+    if fresh is None:
+        raise Gone("This task and its run have been deleted.")
+    if not fresh.is_open:
+        raise refusal(fresh)
+    return fresh
+
+
+def _taker(task: Task, user: User) -> Person:
+    """Someone who could answer right now."""
+    person = authorised(user, task)
+    check_turn(task, person)
+    return person
+
+
+def _hand(task: Task, to: Person | None, by: Person | None = None) -> None:
+    hand(task, to, by)
+    task.save()
+
+
+def _note(comment: str) -> str:
+    return checked_text(comment, "comment", MAX_COMMENT, blank=True).strip()
+
+
+def _check_transferable(task: Task) -> None:
+    if not kind_of(task).transferable:
+        raise Forbidden("Only the people whom this task names can answer it, so it cannot be handed on.")
+
+
+@transition
+def claim(task: Task, user: User) -> Task:
+    """While it is claimed, nobody else can answer."""
+    task = _open(task)
+    person = _taker(task, user)
+    if claimant(task) != person.user:
+        _hand(task, person)
+        record(task, Action.CLAIMED, person)
+    return task
+
+
+@transition
+def start(task: Task, user: User) -> Task:
+    task = claim(task, user)
+    if task.work_state != WorkState.IN_PROGRESS:
+        task.work_state = WorkState.IN_PROGRESS
+        task.save()
+        record(task, Action.STARTED, Person.of(user))
+    return task
+
+
+def may_release(user: User, task: Task) -> bool:
+    return user in (claimant(task), delegator(task)) or has_role(user, task, Role.ADMIN)
+
+
+@transition
+def release(task: Task, user: User) -> Task:
+    """A delegated task goes back to whoever delegated it."""
+    task = _open(task)
+    if task.claimed_by:
+        if not may_release(user, task):
+            raise Forbidden(f"Only {task.claimed_by} or an admin can release this task.")
+        back = Person.of(giver) if (giver := delegator(task)) else None
+        _hand(task, back)
+        record(task, Action.RELEASED, Person.of(user), f"back to {back.name}" if back else "")
+    return task
+
+
+@transition
+def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
+    """Have one colleague answer in the user's place, for as long as the user still could."""
+    task = _open(task)
+    _check_transferable(task)
+    person = _taker(task, user)
+    if person.on_behalf_of:
+        raise Forbidden(f"{person.on_behalf_of.name} delegated this task to you. Release it to give it back.")
+    name = checked_text(to, "to").strip().removeprefix("user:").strip()
+    other = find_user(name)
+    if other is None or not is_eligible(other, task):
+        raise Invalid("to", f"{name!r} is not a member of this workspace who may answer this task")
+    if key_of(other.pk) in (person.key, *task.voters):
+        raise Invalid("to", "choose somebody else, who has not answered yet")
+    _hand(task, Person.of(other), person)
+    record(task, Action.DELEGATED, person, f"to {name}", _note(comment))
+    notices.tell(task, Action.DELEGATED, [f"user:{name}"])
+    return task
+
+
+@transition
+def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "") -> Task:
+    """Replace the assignees. Whoever is barred from answering cannot choose who does."""
+    task, names = _open(task), parse_assignees(to)
+    _check_transferable(task)
+    admin = is_eligible(user, task) and has_role(user, task, Role.ADMIN)
+    # An outside address may be anyone's, and a quorum is not one assignee's to pick.
+    if not admin and (_taker(task, user).on_behalf_of or task.quorum > 1 or outsiders(names)):
+        raise Forbidden("Only an admin can reassign a delegated task, a quorum, or to an outside address.")
+    before, task.to = task.to, names
+    task.barred = sorted(set(task.barred) - set(map(address_key, names))) + account_keys(names)
+    if unanswerable([task]):
+        raise Invalid("to", "too few of these people can answer this task: check the names")
+    _hand(task, None)
+    detail = f"from {', '.join(before)} to {', '.join(names)}"
+    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment))
+    notices.tell(task, Action.REASSIGNED, names)
+    return task
+
+
+@transition
+def add_comment(task: Task, user: User, comment: str) -> Task:
+    """Also on a task that is over."""
+    if not (has_role(user, task, Role.MEMBER) and may_read(user, task)):
+        raise Forbidden("Only the people whom this task concerns can comment on it.")
+    text = checked_text(comment, "comment", MAX_COMMENT).strip()
+    record(task, Action.COMMENTED, Person.of(user), comment=text)
+    return task
+
+
+def may_change(user: User, task: Task) -> bool:
+    return may_answer(user, task) or has_role(user, task, Role.ADMIN)
+
+
+@transition
+def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
+    """Set `priority` or `due`, or both. The timeout belongs to the flow, and stays."""
+    task = _open(task)
+    if not may_change(user, task):
+        raise Forbidden("Only an assignee or an admin can change this task.")
+    if "priority" in changes and (priority := parse_priority(changes["priority"])) != task.priority:
+        task.priority = priority
+        record(task, Action.PRIORITY_CHANGED, Person.of(user), f"to {task.priority_name}")
+    if "due" in changes:
+        due = task.expires_at if changes["due"] is None else Clock(timezone.now()).at(changes["due"], "due")
+        if due != task.due_at:
+            task.due_at = due
+            detail = f"to {timezone.localtime(due):%d %b %Y, %H:%M %Z}" if due else "to none"
+            record(task, Action.DUE_CHANGED, Person.of(user), detail)
+    task.save()
+    return task
+
+
+@transition
+def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) -> None:
+    """Unchecked, since it is unfinished. It leaves no trace that anyone else can see."""
+    task = _open(task)
+    authorised(user, task)
+    content = JSON.encode({"values": without_secrets(values, task.schema), "comment": comment}, "draft")
+    Draft.objects.update_or_create(task=task, user_id=user.pk, defaults={"content": content})
+
+
+def read_draft(task: Task, user: User) -> dict[str, Any] | None:
+    draft = Draft.objects.filter(task=task, user_id=user.pk).first()
+    if draft is None:
+        return None
+    content: dict[str, Any] = shown(draft.content)
+    return content | {"values": without_secrets(content["values"], task.schema)}  # it may be an old draft
+
+
+def discard_draft(task: Task, user: User) -> None:
+    Draft.objects.filter(task=task, user_id=user.pk).delete()

@@ -1,0 +1,131 @@
+"""An answer counts only for what its task showed. This is what happens when a replay would show another."""
+
+import difflib
+import json
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from humantasks.forms.schemas import Form, saved_form
+from humantasks.models import Action, BareWait, Task
+from humantasks.tasks.audit import record as audit
+from recovery.claims.recovery_actions import ActionKind, add_evidence
+from recovery.errors import Invalid, storable
+from recovery.models import RecoveryAction, Run
+from recovery.models.runs import Origin
+from recovery.runs.extension import FAIL, Diverged, FlowPass, Record, replace_wait, retry_or_fail, set_shown
+from recovery.values import digest
+
+Wording = dict[str, str]  # each part of what a task shows, beyond the title that its call's digest covers
+
+MAX_DETAILS = 100_000
+_ANY = "any"  # in place of a digest: an operator has said that the wording does not matter
+_MOST_LINES = 40
+
+
+def wording_of(details: Any, form: Form | None) -> Wording:
+    """It never raises: opening the task is what refuses a bad form."""
+    try:
+        schema = _model_schema(form) if isinstance(form, type) else _comparable(saved_form(form)[0])
+    except Invalid as error:
+        schema = str(error)
+    return {"details": str(details), "form": schema}
+
+
+@lru_cache(maxsize=256)
+def _model_schema(model: type) -> str:
+    return _comparable(saved_form(model)[0])
+
+
+def _comparable(schema: str) -> str:
+    return schema and json.dumps(json.loads(schema), sort_keys=True, indent=1, ensure_ascii=False)
+
+
+def digest_of(wording: Wording) -> str:
+    return digest(json.dumps(wording))
+
+
+def check_wording(now: Wording, wait: Record) -> None:
+    """Block the run if the flow has drifted. If a deploy has reworded the task, record that and go on."""
+    if wait.shown == _ANY:
+        return
+    flow = FlowPass("A task")
+    asked = flow.query(lambda: _question(flow.lease.run_id, wait))
+    # With no task left to compare with, only the digest tells. The first release kept none.
+    then = _shown_by(asked) if asked else dict.fromkeys(now if wait.shown else (), "(no longer stored)")
+    changed = [part for part, text in then.items() if text != now[part]]
+    names = " and ".join(changed)
+    both = {
+        "changes": [line for part in changed for line in _diff(then[part], now[part])][:_MOST_LINES],
+        "the_task_showed": {part: then[part] for part in changed},
+        "the_flow_now_gives": {part: now[part] for part in changed},
+        "digest": digest_of(now),
+    }
+    if changed and (cause := flow.drift(wait)):
+        earlier = RecoveryAction.objects.filter(run_id=flow.lease.run_id, kind=CHANGED_QUESTION.name)
+        offered = [*_ALWAYS_OFFERED, *(["ignore_changes"] if flow.query(earlier.exists) else [])]
+        reason = f"On replay, the {names} of the {wait.kind} {wait} differed from what its task showed."
+        flow.block(Diverged(f"{reason} {cause}", CHANGED_QUESTION, wait.id, both, offered))
+
+    def keep_both() -> None:
+        if changed:
+            add_evidence(wait.id, CHANGED_QUESTION.name, both, workspace=flow.lease.workspace)
+        if changed and isinstance(asked, Task) and asked.wait_id == wait.id:
+            new = "\n\n".join(now[part] or f"(no {part})" for part in changed)
+            audit(asked, Action.REWORDED, detail=f"the {names} to:", comment=storable(new, 2 * MAX_DETAILS))
+
+    flow.accept_shown(wait, digest_of(now), keep_both)
+    if changed:
+        message = f"A deploy reworded the {names} of {wait} after its task opened. The task has both."
+        flow.warn("reworded", message)
+
+
+def _question(run_id: Any, wait: Record) -> Task | BareWait | None:
+    """A fork copies an answer without its task, which stays with the run that asked."""
+    same = {"wait__branch": wait.branch, "wait__name": wait.name, "wait__count": wait.count}
+    while run_id:
+        for model in (Task, BareWait):
+            if found := model.objects.filter(wait__run_id=run_id, **same).first():
+                return found
+        run_id = Run.objects.filter(id=run_id, origin=Origin.FORK).values_list("source_id", flat=True).first()
+    return None
+
+
+def _shown_by(asked: Task | BareWait) -> Wording:
+    details = {"details": asked.details} if isinstance(asked, Task) else {}
+    return details | {"form": _comparable(asked.form)}
+
+
+def _diff(then: str, now: str) -> list[str]:
+    lines = difflib.unified_diff(then.splitlines()[:2000], now.splitlines()[:2000], n=0, lineterm="")
+    return [line[:300] for line in list(lines)[2:] if not line.startswith("@@")]
+
+
+def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+    wait_id = UUID(action.subject)
+    if resolution == "ask_again":
+        replace_wait(wait_id, "asked again")
+    elif resolution == "go_on":  # only for the version that the operator has read
+        set_shown(wait_id, json.loads(action.evidence.latest("at").data)["digest"])
+    elif resolution == "ignore_changes":
+        set_shown(wait_id, _ANY)
+    for task in Task.objects.filter(wait_id=wait_id):
+        said = CHANGED_QUESTION.resolutions[resolution]
+        note = f"The flow came to other details or another form. {action.resolved_by} chose: {said}"
+        audit(task, Action.COMMENTED, comment=note)
+    retry_or_fail(action, resolution, result)
+
+
+CHANGED_QUESTION = ActionKind(
+    "changed_question",
+    {
+        "ask_again": "Ask again, with what the flow now gives. The earlier answer no longer counts.",
+        "go_on": "Go on: the answer counts for what the flow now gives too.",
+        "ignore_changes": "It changes at each replay. Go on, and let the answer count whatever it comes to.",
+        **FAIL,
+    },
+    _decide,
+    holds_run=True,
+    private_evidence=True,  # a task's details are not for every viewer
+)
+_ALWAYS_OFFERED = ["ask_again", "go_on", "fail"]

@@ -1,0 +1,235 @@
+"""Opening and closing a task, always in the commit that does the same to its wait."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+
+from humantasks.access.assignees import MOST, describe_assignees, digested_assignees, parse_assignees
+from humantasks.access.permissions import account_keys, key_of, starters
+from humantasks.answers import Answer
+from humantasks.forms.schemas import Form, saved_form
+from humantasks.forms.values import checked_values, typed_values
+from humantasks.hours import BusinessHours
+from humantasks.kinds import PLAIN, TaskKind
+from humantasks.models import Action, BareWait, Draft, Outcome, Priority, Task, TaskStatus
+from humantasks.notifications import notices
+from humantasks.tasks.audit import ENDED, age_bucket, record
+from humantasks.tasks.changed_questions import MAX_DETAILS, check_wording, digest_of, wording_of
+from humantasks.tasks.reminders import REMIND, arm_next
+from humantasks.tasks.schedules import Clock, Escalations, Reminders, Schedule, When
+from recovery.auth.feature_gates import Gate
+from recovery.deadlines import pubsub
+from recovery.deadlines.arm import disarm
+from recovery.errors import Invalid, TimedOut
+from recovery.models import Call, Run
+from recovery.models.runs import CallState, Closure
+from recovery.runs.extension import Lease, Record, WaitKind, race_winner, unmonitored, wait_for
+from recovery.values import Codec, checked_text, shown
+
+ANSWER = Codec(Answer)
+MAX_TITLE = 1000
+
+
+def parse_priority(name: Any) -> Priority:
+    try:
+        return Priority[str(name).strip().upper()]
+    except KeyError:
+        raise Invalid("priority", f"choose one of {', '.join(Priority.names).lower()}") from None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is asked, of whom and by when, as `ask` takes it. `barred` holds users' ids."""
+
+    title: str
+    to: str | Sequence[str]
+    details: str = ""
+    form: Form | None = None
+    priority: str = "normal"
+    due: When | None = None
+    remind: Reminders | None = None
+    escalate: Escalations | None = None
+    timeout: When | None = None
+    default: str | None = None
+    business_hours: BusinessHours | str | None = None
+    quorum: int = 1
+    self_approval: bool = True
+    barred: Sequence[Any] = ()
+    kind: TaskKind = PLAIN
+
+    def __post_init__(self) -> None:
+        checked_text(self.title, "title", MAX_TITLE)
+        if type(self.quorum) is not int or not 1 <= self.quorum <= MOST:
+            raise Invalid("quorum", f"it must be a whole number from 1 to {MOST}")
+        if self.default is not None and self.default not in Outcome.values:
+            raise Invalid("default", f"choose one of {', '.join(Outcome.values)}")
+        if self.default and self.timeout is None:
+            raise Invalid("default", "it is the outcome at the timeout, so give a timeout too")
+
+    @cached_property
+    def assignees(self) -> list[str]:
+        return parse_assignees(self.to)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What must match on replay. The rest is read once, so a deploy may change it."""
+        rules = {"quorum": self.quorum, "self_approval": self.self_approval, "default": self.default}
+        unusual = {name: value for name, value in rules.items() if value != getattr(Terms, name)}
+        return {"title": self.title, "to": digested_assignees(self.to), **unusual}
+
+    @property
+    def summary(self) -> str:
+        return f"{describe_assignees(self.to)} to answer “{self.title}”"
+
+    @cached_property
+    def clock(self) -> Clock:
+        hours = self.business_hours
+        given = isinstance(hours, BusinessHours) or hours is None
+        return Clock(timezone.now(), hours if given else BusinessHours(str(hours)))  # type: ignore[arg-type]
+
+    def expires_at(self) -> datetime | None:
+        return None if self.timeout is None else self.clock.at(self.timeout, "timeout")
+
+
+def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
+    """Project a new wait of the kind `APPROVAL`, due at `terms.expires_at()`. None with projection off."""
+    run = Run.objects.only("workspace", "started_by", "source_id", "parent_call_id").get(id=run_id)
+    barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
+    schedule = Schedule.plan(terms.clock, terms.remind, terms.escalate)
+    named = [*terms.assignees, *(name for _, to in schedule.escalations for name in to)]
+    form, form_model = saved_form(terms.form)
+    rules: dict[str, Any] = {
+        "workspace_id": run.workspace_id,
+        "wait_id": wait_id,
+        "to": terms.assignees,
+        "form": form,
+        "form_model": form_model,
+        "quorum": terms.quorum,
+        "barred": [key_of(user_id) for user_id in barred] + account_keys(named),
+    }
+    task = Task(
+        run_id=run_id,
+        kind=terms.kind.name,
+        title=terms.title,
+        details=checked_text(terms.details, "details", MAX_DETAILS, blank=True),
+        priority=parse_priority(terms.priority),
+        default=terms.default or "",
+        schedule=schedule.as_json(),
+        due_at=terms.expires_at() if terms.due is None else terms.clock.at(terms.due, "due"),
+        expires_at=terms.expires_at(),
+        **rules,
+        **fields,
+    )
+    if terms.default == Outcome.APPROVED:
+        try:
+            checked_values(task, {})
+        except Invalid as error:
+            raise Invalid("default", f"to approve by default, give {error.field} a default too") from None
+    if not (terms.kind.always_projected or Gate.HUMAN_TASK_PROJECTION.is_on):
+        BareWait.objects.create(**rules)
+        return None
+    task.save(force_insert=True)
+    record(task, Action.OPENED, detail=f"for {', '.join(task.to)}")
+    notices.tell(task, Action.OPENED, task.to)
+    arm_next(task)
+    return task
+
+
+def close_task(task: Task, status: TaskStatus) -> None:
+    """The caller holds the run's lock, and has ended the wait."""
+    had_schedule, task.schedule = bool(task.schedule), {}
+    task.status, task.closed_at = status, timezone.now()
+    task.save()
+    Draft.objects.filter(task=task).delete()
+    how = task.outcome if status == TaskStatus.COMPLETED else status.value
+    ENDED.add(how, age_bucket(task.closed_at - task.created_at))
+    notices.tell_ended(task)
+    if had_schedule:
+        disarm(REMIND, task.id)
+    pubsub.publish(task.id)
+
+
+def lost_to(wait: Call) -> dict[str, Any] | None:
+    """What won the race that this wait has lost, if it has. It has no title: that task may be private."""
+    if (won := race_winner(wait)) is None:
+        return None
+    if won.kind == APPROVAL.name and won.state == CallState.SUCCEEDED:
+        answer = shown(won.result)
+        how = f"another task was {answer['outcome']} by {answer['by']} first"
+        return {"kind": won.kind, "outcome": answer["outcome"], "by": answer["by"], "how": how}
+    phrases = {"timer": "a timer ran out", "signal": "a signal came"}
+    ended = phrases.get(won.kind, f"the {won.kind} {won.name} ended")
+    how = "another wait timed out" if won.state == CallState.EXPIRED else ended
+    return {"kind": won.kind, "outcome": None, "by": None, "how": f"{how} first"}
+
+
+def ending_of(task: Task) -> str:
+    """How the task ended, and whether its branch lost a race after it was decided."""
+    won = lost_to(task.wait) if task.status == TaskStatus.COMPLETED else None
+    return f"{task.ending} Its branch then lost a race, because {won['how']}." if won else task.ending
+
+
+def _abandon(wait_id: UUID, state: CallState) -> None:
+    status = TaskStatus.EXPIRED if state == CallState.EXPIRED else TaskStatus.CANCELLED
+    for task in Task.objects.filter(wait_id=wait_id, status=TaskStatus.OPEN):
+        task.outcome = task.default if status == TaskStatus.EXPIRED else ""
+        task.lost_to = lost_to(task.wait)
+        because = f"because {task.lost_to['how']}" if task.lost_to else ""
+        record(
+            task, Action(status.value), detail=f"and {task.outcome} by default" if task.outcome else because
+        )
+        close_task(task, status)
+
+
+APPROVAL = WaitKind("approval", Closure.WAITING_APPROVAL, _abandon)
+
+
+class _TypedAnswer(Codec):
+    """Values that no longer fit the form block the run, as any saved result that does not fit would."""
+
+    def __init__(self, form: Form | None) -> None:
+        self.form = form
+
+    def decode(self, text: str, field: str) -> Answer:
+        return self.typed(ANSWER.decode(text, field))
+
+    def typed(self, answer: Answer) -> Answer:
+        values = typed_values(self.form, answer.values) if answer.values or answer.approved else {}
+        return replace(answer, values=values, votes=tuple(map(self.typed, answer.votes)))
+
+
+@unmonitored
+def wait_for_answer(
+    terms: Terms, name: str, arguments: Any = None, opened: Callable[[Task], object] = lambda task: None
+) -> Answer:
+    """In a flow: open the task once, and park until it ends. `opened` runs in the commit that opens it."""
+
+    def project(lease: Lease, wait: Record) -> None:
+        if task := open_task(terms, lease.run_id, wait.id):
+            opened(task)
+
+    def reworded(wait: Record) -> None:
+        if wait.state != CallState.EXPIRED or terms.default:  # or else nothing was answered
+            check_wording(wording, wait)
+
+    codec, wording = _TypedAnswer(terms.form), wording_of(terms.details, terms.form)
+    try:
+        answer: Answer = wait_for(
+            APPROVAL,
+            name,
+            terms.arguments if arguments is None else arguments,
+            summary=terms.summary,
+            due_at=terms.expires_at,
+            opened=project,
+            codec=codec,
+            shown=digest_of(wording),
+            shown_differs=reworded,
+        )
+    except TimedOut:
+        return codec.typed(Answer(terms.default or "expired", timed_out=True))  # type: ignore[arg-type]
+    return answer

@@ -1,0 +1,16 @@
+"""Locking a task, which means locking its run."""
+
+from django.utils import timezone
+
+from humantasks.models import Task
+from recovery.runs.extension import expire_wait, lock_wait
+
+
+def lock_task(task_id: object) -> Task | None:
+    """A task whose time is up is expired first, although no worker has said so yet."""
+    tasks = Task.objects.filter(pk=str(task_id))
+    for wait_id, expires_at in tasks.values_list("wait_id", "expires_at"):
+        lock_wait(wait_id)
+        if expires_at and expires_at <= timezone.now():
+            expire_wait(wait_id)
+    return tasks.first()

@@ -1,0 +1,69 @@
+"""What `/metrics` and `bide doctor` say of tasks."""
+
+from collections.abc import Iterator
+
+from django.db.models import Count, Q, QuerySet
+
+from humantasks.access.permissions import unanswerable
+from humantasks.models import Task, WorkState
+from humantasks.tasks import queries
+from humantasks.tasks.reminders import REMIND
+from recovery.base.invariants import invariant
+from recovery.base.metrics import Gauge, Readings
+from recovery.deadlines.arm import has_deadline
+from recovery.models.runs import FINISHED, CallState
+
+_RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters"]
+
+
+def _stuck_groups() -> Iterator[tuple[Q, int]]:
+    """Tasks with the same rules are judged together, so the cost follows the variety and not the number."""
+    rows = Task.objects.filter(queries.OPEN).values(*_RULES).annotate(count=Count("*"))
+    samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}
+    for task in unanswerable(list(samples)):
+        yield Q(**{name: getattr(task, name) for name in _RULES}), samples[task]
+
+
+def stuck() -> Q:
+    """The open tasks that too few people can answer."""
+    return queries.OPEN & Q(Q(pk=None), *(rules for rules, _ in _stuck_groups()), _connector=Q.OR)
+
+
+def _open_tasks() -> Readings:
+    rows = Task.objects.filter(queries.OPEN).values_list("work_state").annotate(count=Count("*"))
+    return {(state,): count for state, count in rows}
+
+
+Gauge("bide_tasks_open", "Open tasks.", _open_tasks, work_state=WorkState.values)
+Gauge(
+    "bide_tasks_overdue",
+    "Open tasks that are past their due date.",
+    lambda: {(): Task.objects.filter(queries.overdue()).count()},
+)
+Gauge(
+    "bide_tasks_unanswerable",
+    "Open tasks that too few people can answer.",
+    lambda: {(): sum(count for _, count in _stuck_groups())},
+)
+
+
+@invariant(
+    "An open task whose run is not waiting for it",
+    "No answer to it can count. Read its run's page to see how the wait ended.",
+)
+def _lost_its_run() -> QuerySet[Task]:
+    # The run itself may be queued or running, for the sake of another branch.
+    return Task.objects.filter(queries.OPEN, ~Q(wait__state=CallState.WAITING) | Q(run__status__in=FINISHED))
+
+
+@invariant("A closed task whose run still waits for it", "Answer it at POST /api/v1/waits/{id}/resolve.")
+def _closed_early() -> QuerySet[Task]:
+    return Task.objects.filter(~queries.OPEN, wait__state=CallState.WAITING)
+
+
+@invariant(
+    "A task with a reminder or an escalation to come, and no deadline",
+    "It can still be answered, and will still expire. Reassign it to tell people now.",
+)
+def _forgotten() -> QuerySet[Task]:
+    return Task.objects.filter(queries.OPEN, ~has_deadline(REMIND)).exclude(schedule={})

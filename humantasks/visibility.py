@@ -1,0 +1,24 @@
+"""A task's values are also on its receipt, and on the run of one asked over HTTP. Its readers are theirs."""
+
+from humantasks.access.permissions import may_read
+from humantasks.agents.approval_tasks import TOOL_APPROVAL
+from humantasks.models import Task
+from humantasks.tasks.lifecycle import APPROVAL
+from humantasks.tasks.standalone import ask_a_person
+from recovery.auth import visibility
+from recovery.auth.access import User, workspaces
+from recovery.models import Call, Role, Run
+
+
+def _reads_answer(user: User, wait: Call) -> bool:
+    return all(may_read(user, task) for task in Task.objects.filter(wait=wait))
+
+
+def _reads_run(user: User, run: Run) -> bool:
+    if task := Task.objects.filter(run=run).first():
+        return may_read(user, task)
+    return run.workspace_id in workspaces(user, Role.ADMIN)  # a fork, which has not asked yet
+
+
+visibility.OF_ANSWERS.update(dict.fromkeys([APPROVAL.name, TOOL_APPROVAL.name], _reads_answer))
+visibility.OF_RUNS[ask_a_person.name] = _reads_run

@@ -1,0 +1,183 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.defaultfilters import filesizeformat
+
+from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin.pages import TONES, Facts, Section, Summary, Table, badge, link, outline, page_url
+from recovery.admin.restoration import UnrestoredAdmin
+from recovery.auth.access import Caller
+from recovery.errors import BideError
+from recovery.ids import new_id
+from recovery.models import Evidence, Role
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.transfers import review, start
+from recovery.transfers.conf import require_bot
+from recovery.transfers.models import Conversation, Publication
+from recovery.transfers.phases import Phase, PublicationState
+
+TONES.update(published="good", delivery_unknown="bad", awaiting_consent="warm", streaming="busy")
+
+_SENTENCES: dict[str, str] = {
+    PublicationState.PENDING: "The consent card is on its way to {}.",
+    PublicationState.AWAITING_CONSENT: "It is waiting for {} to allow the file.",
+    PublicationState.STREAMING: "{} has allowed the file, and it is on its way.",
+    PublicationState.PUBLISHED: "{} has the file.",
+}
+
+
+class SendForm(forms.Form):
+    workspace = forms.ChoiceField()
+    to = forms.CharField(help_text="user:NAME or an e-mail address. The person must have added the bot.")
+    file = forms.FileField()
+    description = forms.CharField(required=False, help_text="Shown on the card that asks for consent.")
+    key = forms.CharField(widget=forms.HiddenInput, initial=new_id)  # so that a double click sends once
+
+    def __init__(self, request: HttpRequest) -> None:
+        given: list[Any] = [request.POST, request.FILES] if request.method == "POST" else []
+        super().__init__(*given)
+        choices = [(name, name) for name in administered(request, Role.MEMBER)]
+        self.fields["workspace"] = forms.ChoiceField(choices=choices, initial=DEFAULT_WORKSPACE)
+
+
+class ReviewForm(forms.Form):
+    version = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1)
+    resolution = forms.ChoiceField()
+    note = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="How you know.")
+
+    def __init__(self, data: Any, row: Publication) -> None:
+        super().__init__(data, initial={"version": row.transfer.version})
+        meanings = review.UNKNOWN_TRANSFER.resolutions
+        # A stale page is refused for its version, which says more than "not a valid choice".
+        names = (
+            meanings if data and not review.resolutions(row.transfer) else review.resolutions(row.transfer)
+        )
+        choices = [(name, meanings[name]) for name in names]
+        self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
+
+
+def _review(request: HttpRequest, row: Publication, data: dict[str, Any]) -> None:
+    by = request.user.get_username()
+    review.review(row.id, data["resolution"], version=data["version"], by=by, note=data["note"])
+
+
+@admin.register(Publication)
+class PublicationAdmin(StateAdmin):
+    list_display = ["name", "recipient_name", "state_badge", "reason", "workspace_id", "created_at"]
+    list_filter = ["state"]
+    search_fields = ["name", "recipient_name"]
+    operations = [
+        Operation(
+            "review",
+            "Review",
+            "Ask the person what they can see in Teams first. Bide acts on your choice at once.",
+            _review,
+            offered=lambda row: bool(review.resolutions(row.transfer)) and not row.transfer.attempt_id,
+            form=ReviewForm,
+        ),
+        Operation(
+            "cancel",
+            "Cancel",
+            "Cancel this transfer? A call that is in flight ends first, and no other begins.",
+            lambda request, row, data: review.cancel(row.id, by=request.user.get_username()),
+            offered=lambda row: review.may_cancel(row.transfer),
+            danger=True,
+        ),
+    ]
+
+    @admin.display(description="State", ordering="state")
+    def state_badge(self, row: Publication) -> str:
+        return badge(row.state)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).select_related("transfer").defer("transfer__upload_info")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, role=Role.MEMBER)
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        try:
+            require_bot()
+        except BideError as error:
+            return self.page(request, "Send a file", sections=[Summary("not set up", str(error))])
+        form = SendForm(request)
+        if form.is_valid():
+            data = form.cleaned_data
+            try:
+                label = start.Label.checked(data["to"], data["file"].name, data["description"])
+                who = Caller(request.user, data["workspace"], Role.MEMBER)
+                return redirect(page_url(start.send(who, label, data["file"], data["key"])[0]))
+            except BideError as error:
+                form.add_error(None, str(error))
+        return self.page(request, "Send a file", form=form, submit="Send", back=self._list_url)
+
+    def sections(self, request: HttpRequest, row: Publication) -> list[Section]:
+        transfer, waiting = row.transfer, row.transfer.phase == Phase.AWAITING_CONSENT
+        file = {
+            "To": row.recipient_name,
+            "From": row.sender_name,
+            "Run": link(row.run),
+            "Description": row.description,
+            "Size": filesizeformat(row.size),
+            "SHA-256": row.digest,
+            "Workspace": row.workspace_id,
+            "Created": row.created_at,
+            "Finished": row.finished_at,
+        }
+        progress = {
+            "Phase": transfer.phase,
+            "Version": transfer.version,
+            "Uploaded": f"{transfer.uploaded:,} of {row.size:,} bytes",
+            "Call claimed until": transfer.claim_expires_at,
+            "Next attempt": transfer.next_call_at if review.may_cancel(transfer) else None,
+            "Consent expires": transfer.consent_expires_at if waiting else None,
+            "Cancel asked for": transfer.cancel_reason if row.finished_at is None else None,
+        }
+        summary = Summary(row.state, self._sentence(row), self.buttons(request, row))
+        return [summary, Facts("File", file), Facts("Transfer", progress), *self._evidence(request, row)]
+
+    def before_operation(self, request: HttpRequest, row: Publication) -> list[Section]:
+        return [Summary(row.state, self._sentence(row)), *self._evidence(request, row)]
+
+    def _sentence(self, row: Publication) -> str:
+        return row.reason or _SENTENCES.get(row.state, "").format(row.recipient_name)
+
+    def _evidence(self, request: HttpRequest, row: Publication) -> list[Table]:
+        if not self.may(request, row):
+            return []
+        found = Evidence.objects.filter(subject=str(row.id)).order_by("id")[:200]
+        rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in found]
+        return [Table("Evidence", ["When", "What", "Details"], rows, "No callback or late receipt.")]
+
+
+@admin.register(Conversation)
+class ConversationAdmin(UnrestoredAdmin):
+    """For superusers: whoever links a chat to a user can answer as that user, in every workspace."""
+
+    list_display = ["__str__", "email", "user", "installed", "trouble", "seen_at"]
+    list_select_related = ["user"]
+    search_fields = ["name", "email"]
+    readonly_fields = ["trouble", "name", "email", "object_id", "installed", "seen_at"]
+    fields = ["user", *readonly_fields]
+
+    @admin.display(description="Why it is not linked")
+    def trouble(self, row: Conversation) -> str:
+        return "" if row.user_id else row.stop_reason or "Teams has not yet said who this is."
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.save(update_fields=["user"])
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return bool(getattr(request.user, "is_superuser", False))
+
+    has_change_permission = has_delete_permission = has_module_permission = has_view_permission

@@ -1,0 +1,63 @@
+"""The bot's messaging endpoint. It only saves what it hears, so it answers at once."""
+
+from typing import Any
+
+import structlog
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+from pydantic import ValidationError
+
+from recovery.api.base import problem
+from recovery.errors import BideError, Forbidden, Invalid, TooLarge, problems, redact
+from recovery.transfers import consent, conversations
+from recovery.transfers.conf import require_bot
+from recovery.transfers.models import Conversation
+from recovery.transfers.teams.activities import INVOKES, Activity, Callback
+
+log = structlog.get_logger(__name__)
+
+MAX_ACTIVITY = 256 * 1024
+
+
+def _file_consent(conversation: Conversation, activity: Activity) -> dict[str, Any]:
+    consent.accept_callback(conversation, Callback.model_validate(activity.value), activity.reply_to_id)
+    return {}
+
+
+INVOKES["fileConsent/invoke"] = _file_consent
+
+
+@csrf_exempt
+@require_POST
+def messages(request: HttpRequest) -> HttpResponse:
+    try:
+        return JsonResponse(_hear(request))
+    except ValidationError as error:
+        refusal: BideError = Invalid(*problems(error, "activity")[0])
+    except BideError as error:
+        refusal = error
+    except (OperationalError, InterfaceError) as error:
+        log.error("an activity from Teams was not saved", error=redact(error))
+        return problem(503, "unavailable", "The database is busy or away. Send the activity again.")
+    log.warning("refused an activity from Teams", reason=str(refusal))
+    return problem(refusal.status, refusal.code, str(refusal))
+
+
+def _hear(request: HttpRequest) -> dict[str, Any]:
+    from recovery.transfers.teams.signatures import read_signature  # PyJWT is slow to import
+
+    require_bot()
+    signature = read_signature(request.headers.get("Authorization", ""))
+    body = request.read(MAX_ACTIVITY + 1)
+    if len(body) > MAX_ACTIVITY:
+        raise TooLarge("activity", "it can be at most 256 KiB")
+    activity = Activity.model_validate_json(body)
+    signature.check(activity)
+    conversation = conversations.learn(activity)
+    if activity.type != "invoke" or activity.name not in INVOKES:
+        return {}
+    if conversation is None:
+        raise Forbidden("The bot acts only in personal chats.")
+    return INVOKES[activity.name](conversation, activity)

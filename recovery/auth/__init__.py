@@ -1,0 +1,1 @@
+"""Who may do what: workspaces and roles, API keys, rate limits, encryption keys and feature gates."""

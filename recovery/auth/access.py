@@ -1,0 +1,111 @@
+"""Who is calling, in which workspace, and with what role."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+from django.utils import timezone
+
+from recovery.base.durations import Duration, parse_moment
+from recovery.errors import Forbidden, Invalid, NotFound
+from recovery.ids import parse_id
+from recovery.models import ApiKey, Membership, Role, Workspace
+from recovery.values import digest
+
+Row = TypeVar("Row", bound=Model)
+User = Any  # the project's own user model
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    workspace: str
+    role: Role
+    key: ApiKey | None = field(default=None, compare=False)
+
+    @property
+    def name(self) -> str:
+        return str(self.user.get_username())
+
+    def require(self, role: Role) -> "Caller":
+        if not self.role.covers(role):
+            raise Forbidden(f"This needs the {role} role in {self.workspace}, and yours is {self.role}.")
+        return self
+
+    def find(self, rows: QuerySet[Row], id: UUID | str) -> Row:
+        """Another workspace's row is as absent as one that never existed."""
+        noun = str(rows.model._meta.verbose_name)
+        row = rows.filter(workspace_id=self.workspace, pk=parse_id(id, noun)).first()
+        if row is None:
+            raise NotFound(f"There is no such {noun} in the workspace {self.workspace}.")
+        return row
+
+
+def roles(user: User) -> dict[str, Role]:
+    """The user's role in each workspace. A superuser is an admin of them all."""
+    if not user.is_active:
+        return {}
+    if user.is_superuser:
+        return dict.fromkeys(Workspace.names(), Role.ADMIN)
+    memberships = Membership.objects.filter(user=user).order_by("workspace_id")
+    return {name: Role(role) for name, role in memberships.values_list("workspace_id", "role")}
+
+
+def workspaces(user: User, at_least: Role = Role.VIEWER) -> list[str]:
+    return [name for name, role in roles(user).items() if role.covers(at_least)]
+
+
+def caller_in(workspace: str, user: User) -> Caller | None:
+    role = roles(user).get(workspace)
+    return Caller(user, workspace, role) if role else None
+
+
+def caller_for_key(secret: str) -> Caller | None:
+    """Read afresh for every request, so that a revocation holds at once in every process."""
+    key = ApiKey.objects.select_related("user").filter(digest=digest(secret)).first()
+    if key is None or key.state != "active":
+        return None
+    role = roles(key.user).get(key.workspace_id)
+    return Caller(key.user, key.workspace_id, role, key) if role else None
+
+
+def issue_key(
+    user: User,
+    workspace: str,
+    secret: str = "",
+    *,
+    expires: Duration | None = None,
+    rate_limit: int | None = None,
+) -> str:
+    """Only the digest is stored, so this is the one chance to show the key."""
+    if rate_limit is not None and not 0 < rate_limit < 2**31:
+        raise Invalid("rate_limit", "it must be between 1 and 2,147,483,647 requests a minute")
+    secret = secret or new_key()
+    prefix, hashed = stamp(secret)
+    ApiKey.objects.get_or_create(
+        digest=hashed,
+        defaults={
+            "user": user,
+            "workspace_id": workspace,
+            "prefix": prefix,
+            "expires_at": None if expires is None else parse_moment(expires, "expires"),
+            "rate_limit": rate_limit,
+        },
+    )
+    return secret
+
+
+def revoke_keys(keys: QuerySet[ApiKey]) -> int:
+    """The rows stay, as a record of who had a key and until when."""
+    return keys.filter(revoked_at=None).update(revoked_at=timezone.now())
+
+
+def new_key() -> str:
+    return f"bide_{secrets.token_urlsafe(32)}"
+
+
+def stamp(secret: str) -> tuple[str, str]:
+    """What is kept of a key: enough to recognise it, and its digest."""
+    return secret[:11], digest(secret)

@@ -1,0 +1,23 @@
+"""Finding users by e-mail address, however their accounts spell it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.db.models import Func, Q, TextField, Value
+from django.db.models.functions import Lower
+
+from recovery.base.addresses import normal_address
+
+
+def owners(addresses: Iterable[str]) -> dict[Any, str]:
+    """The id of each user, active or not, who has one of these normal addresses, and that address."""
+    wanted, model = set(addresses) - {""}, get_user_model()
+    if not wanted:
+        return {}
+    column = model.get_email_field_name()
+    # SQL knows no IDNA, so it narrows by the part before the @, and passes on any that is not plain.
+    local = Lower(Func(column, Value("@"), Value(1), function="split_part", output_field=TextField()))
+    likely = Q(local__in={one.rpartition("@")[0] for one in wanted}) | Q(local__regex=r"[^a-z0-9._+-]")
+    users = model._default_manager.alias(local=local).filter(likely).values_list("pk", column)
+    return {id: address for id, stored in users if (address := normal_address(stored)) in wanted}

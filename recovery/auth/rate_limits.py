@@ -1,0 +1,91 @@
+"""Limits on how fast a key may call, and how often a password may be guessed."""
+
+import math
+from datetime import timedelta
+
+from django.db.models import F
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+from pydantic import Field
+
+from recovery.auth.access import Caller
+from recovery.base.conf import Settings
+from recovery.base.redis_client import redis_client, try_redis
+from recovery.base.transactions import transition
+from recovery.errors import BideError
+from recovery.models.workspaces import LoginCount
+
+KEY_WINDOW_SECONDS = 60
+LOGIN_WINDOW = timedelta(minutes=15)
+# A name takes this many times more guesses from everywhere than from one address, so that one
+# stranger cannot lock its owner out.
+_ADDRESSES = 10
+
+
+class ThrottleSettings(Settings):
+    rate_limit: int = Field(60_000, ge=0)
+    login_attempts: int = Field(10, ge=1)
+
+
+class Throttled(BideError):
+    status = 429
+    code = "rate_limited"
+
+
+def count_request(caller: Caller) -> None:
+    """Counted in Redis, for all web processes together. While Redis is away, nothing is refused."""
+    if caller.key is None or not (limit := caller.key.rate_limit or ThrottleSettings.get().rate_limit):
+        return
+    window, elapsed = divmod(int(timezone.now().timestamp()), KEY_WINDOW_SECONDS)
+    name = f"bide:rate:{caller.key.id}:{window}"
+    replies: list[int] = []
+
+    def count() -> None:
+        pipeline = redis_client().pipeline()
+        pipeline.incr(name)
+        pipeline.expire(name, 2 * KEY_WINDOW_SECONDS)
+        replies.extend(pipeline.execute())
+
+    if try_redis(count) and replies[0] > limit:
+        wait = KEY_WINDOW_SECONDS - elapsed
+        raise Throttled(
+            f"This key may make {limit:,} requests a minute. Try again in {wait} s.", retry_after=wait
+        )
+
+
+def _subjects(name: str, address: str) -> list[str]:
+    name = name.strip().casefold()
+    return [
+        salted_hmac("bide.login", ascii(parts), algorithm="sha256").hexdigest()
+        for parts in ([name], [name, address])
+    ]
+
+
+@transition
+def count_login(name: str, address: str) -> None:
+    """Called before the password is checked, so that guesses sent together are each counted.
+
+    The counts are in PostgreSQL, since a flushed Redis must not give a guesser a fresh start.
+    """
+    now, allowed = timezone.now(), ThrottleSettings.get().login_attempts
+    lapsed = LoginCount.objects.filter(resets_at__lte=now).select_for_update(skip_locked=True)
+    LoginCount.objects.filter(pk__in=lapsed).delete()
+    for subject, limit in zip(_subjects(name, address), (allowed * _ADDRESSES, allowed), strict=True):
+        count, _ = LoginCount.objects.select_for_update().get_or_create(
+            subject=subject, defaults={"resets_at": now + LOGIN_WINDOW}
+        )
+        if count.attempts >= limit:  # raising rolls back the other count too
+            wait = math.ceil((count.resets_at - now).total_seconds())
+            raise Throttled(
+                f"Too many wrong passwords for this name. Try again in {math.ceil(wait / 60)} min.",
+                retry_after=wait,
+            )
+        count.attempts += 1
+        count.save()
+
+
+def forgive_login(name: str, address: str) -> None:
+    """The password was right. Guesses from other addresses stay counted."""
+    everywhere, here = _subjects(name, address)
+    LoginCount.objects.filter(subject=everywhere, attempts__gt=0).update(attempts=F("attempts") - 1)
+    LoginCount.objects.filter(subject=here).delete()

@@ -1,0 +1,19 @@
+"""Values that not every viewer of a workspace may read. The app that owns them says who may."""
+
+from collections.abc import Callable
+
+from recovery.auth.access import User
+from recovery.models import Call, Run
+
+OF_RUNS: dict[str, Callable[[User, Run], bool]] = {}  # by flow: the readers of its input and result
+OF_ANSWERS: dict[str, Callable[[User, Call], bool]] = {}  # by kind of wait: the readers of its receipt
+
+WITHHELD = "Only for the people whom it concerns."
+
+
+def may_read_values(user: User, run: Run) -> bool:
+    return run.flow not in OF_RUNS or OF_RUNS[run.flow](user, run)
+
+
+def may_read_answer(user: User, wait: Call | None) -> bool:
+    return wait is None or wait.kind not in OF_ANSWERS or OF_ANSWERS[wait.kind](user, wait)

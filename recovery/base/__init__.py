@@ -1,0 +1,1 @@
+"""Plumbing with no knowledge of runs: settings, durations, retry, transactions, SQL functions and HTTP."""

@@ -1,0 +1,165 @@
+"""Every use of a private or undocumented name of kombu, Celery or Django.
+
+`tests/recovery/test_compat.py` has a contract test for each, so an upgrade that breaks one fails there.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from queue import Empty
+from typing import Any
+
+import kombu
+import psycopg
+from celery import Celery
+from django.db import DEFAULT_DB_ALIAS, connection, connections
+from kombu.transport import redis as base
+
+# Celery's own start-up steps, which Bide's must follow.
+POOL_STEP = "celery.worker.components:Pool"
+CONSUMER_STEP = "celery.worker.consumer.tasks:Tasks"
+
+
+class QoS(base.QoS):
+    """On a closed connection kombu raises AttributeError in each of these, and the worker exits.
+
+    The messages stay in Redis's own list of unacknowledged ones, and the watch sends Bide's again anyway.
+    """
+
+    def _is_open(self) -> bool:
+        return self.channel.connection is not None and self.channel.connection.client is not None
+
+    def restore_unacked(self, client: Any = None) -> None:
+        if self._is_open():
+            super().restore_unacked(client)
+        elif self._delivered:
+            self._delivered.clear()
+
+    def ack(self, delivery_tag: Any) -> None:
+        if self._is_open():
+            super().ack(delivery_tag)
+
+    def reject(self, delivery_tag: Any, requeue: bool = False) -> None:
+        if self._is_open():
+            super().reject(delivery_tag, requeue)
+
+
+class Channel(base.Channel):
+    QoS = QoS
+    _shared: Any = None
+
+    @contextmanager
+    def conn_or_acquire(self, client: Any = None) -> Iterator[Any]:
+        # kombu builds a new client for every command, which costs more than the command.
+        if client is None and (self._shared is None or self._shared.connection_pool is not self.pool):
+            self._shared = self.Client(connection_pool=self.pool)
+        yield client or self._shared
+
+
+class Transport(base.Transport):
+    """kombu's Redis transport, changed to outlive a restart of Redis and to reuse its client."""
+
+    Channel = Channel
+
+
+def transport_for(url: str) -> str | None:
+    """None leaves kombu its own, which it needs for TLS."""
+    return f"{__name__}:Transport" if url.startswith("redis://") else None
+
+
+def redis_list(producer: kombu.Producer, queue: str) -> str:
+    """The key of the Redis list that holds a queue's messages."""
+    channel: Any = producer.channel
+    return f"{channel.global_keyprefix}{queue}"
+
+
+def on_poll(consumer: Any, polled: Callable[[], None]) -> None:
+    """Call `polled` whenever Redis answers a worker's request for a message, even with nothing."""
+    handlers = consumer.task_consumer.channel.handlers
+    read = handlers["BRPOP"]
+
+    def read_and_tell() -> None:
+        try:
+            read()
+        except Empty:
+            polled()
+            raise
+        polled()
+
+    handlers["BRPOP"] = read_and_tell
+
+
+def has_free_slot(consumer: Any) -> bool:
+    return bool(consumer.task_consumer.channel.qos.can_consume())
+
+
+def task_message(app: "Celery[Any]", task: str, arguments: list[Any], eta: datetime | None) -> dict[str, Any]:
+    """The arguments of `Producer.publish` for a task. `send_task` costs several times as much."""
+    headers, properties, body, _ = app.amqp.as_task_v2(
+        kombu.uuid(), task, tuple(arguments), {}, eta=eta, ignore_result=True, argsrepr="", kwargsrepr=""
+    )
+    return {"body": body, "headers": headers, **properties}
+
+
+def add_queue(app: "Celery[Any]", name: str) -> None:
+    """Have a worker serve this queue, unless `-Q` then names others."""
+    if name not in app.amqp.queues:
+        app.amqp.queues.select_add(kombu.Queue(name, kombu.Exchange(name), name))
+
+
+def served_queues(app: "Celery[Any]") -> list[str]:
+    return list(app.amqp.queues.consume_from)
+
+
+def may_hold_waiting_task() -> bool:
+    """Whether this worker has received a task that waits for a slot. A prefork child cannot tell."""
+    from celery.worker import state  # slow to import, and loaded already in a worker
+
+    return not state.active_requests or len(state.reserved_requests) > len(state.active_requests)
+
+
+@contextmanager
+def raw_cursor() -> Iterator[psycopg.RawCursor[Any]]:
+    """A cursor on Django's connection and in its transaction. Django's own would quote values in Python."""
+    database = connections[DEFAULT_DB_ALIAS]
+    database.close_if_health_check_failed()
+    database.ensure_connection()
+    database.validate_no_broken_transaction()
+    with database.wrap_database_errors, psycopg.RawCursor(database.connection) as cursor:
+        yield cursor
+
+
+def connection_options() -> dict[str, Any]:
+    """The arguments of `psycopg.connect` for Django's database."""
+    options: dict[str, Any] = connections[DEFAULT_DB_ALIAS].get_connection_params()
+    del options["cursor_factory"]
+    return options
+
+
+def connection_pool() -> Any:
+    """psycopg's pool, or None in a process that has none."""
+    return getattr(connection, "pool", None)
+
+
+def skip_health_check() -> None:
+    """Spare the next query Django's round trip to test the connection."""
+    connection.health_check_done = True  # type: ignore[attr-defined]
+
+
+def connection_had_errors() -> bool:
+    return bool(connection.errors_occurred)
+
+
+def transaction_depth() -> int:
+    return len(connection.atomic_blocks)
+
+
+@contextmanager
+def shared_connection() -> Iterator[Any]:
+    """This thread's connection, which other threads may use until the block ends."""
+    database = connections[DEFAULT_DB_ALIAS]
+    database.inc_thread_sharing()
+    try:
+        yield database
+    finally:
+        database.dec_thread_sharing()

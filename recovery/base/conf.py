@@ -1,0 +1,79 @@
+"""Typed BIDE_* settings, read from Django's settings or else from the environment."""
+
+from datetime import timedelta
+from functools import cache
+from typing import Annotated, Any, Self
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from pydantic import BeforeValidator, Field, HttpUrl, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from recovery.base.durations import Span
+from recovery.errors import problems
+
+APPS = ("recovery", "engagement", "humantasks", "sync")
+MAX_SKEW_SECONDS = 2  # how far a worker's clock may be from the database's
+
+
+def _split(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    """Each app subclasses this. Every subclass is checked when a process starts."""
+
+    model_config = SettingsConfigDict(env_prefix="BIDE_", env_ignore_empty=True, frozen=True)
+
+    @classmethod
+    @cache
+    def get(cls) -> Self:
+        names = {field: f"BIDE_{field.upper()}" for field in cls.model_fields}
+        return cls.read(
+            **{field: getattr(settings, name) for field, name in names.items() if hasattr(settings, name)}
+        )
+
+    @classmethod
+    def read(cls, **given: Any) -> Self:
+        """From the environment alone, for a settings module that is still being read."""
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise ImproperlyConfigured(
+                "; ".join(
+                    f"{f'BIDE_{field.upper()}: ' if field else ''}{text.removeprefix('Value error, ')}"
+                    for field, text in problems(error)
+                )
+            ) from None
+
+
+@receiver(setting_changed)
+def _forget(**_: Any) -> None:
+    Settings.get.cache_clear()
+
+
+class CoreSettings(Settings):
+    url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
+    flows: Names = []
+    lease: Span = Field(timedelta(seconds=15), ge=timedelta(seconds=1))
+    # Well below Redis's visibility timeout of an hour, past which a held ETA task is delivered again.
+    eta_horizon: Span = Field(timedelta(minutes=2), le=timedelta(minutes=30))
+    deploy_grace: Span = timedelta(minutes=1)
+    code_version: str = Field("", max_length=64)
+    strict: bool = False
+    allow_hosts: Names = []
+    encryption_keys: Names = Field([], repr=False)
+    watch_database_url: str = Field("", repr=False)
+
+
+def conf() -> CoreSettings:
+    return CoreSettings.get()
+
+
+def public_url(path: str) -> str:
+    return str(conf().url).rstrip("/") + path

@@ -1,0 +1,64 @@
+"""Counters and gauges. They live in PostgreSQL, so every process and host reports the same figures."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from recovery.base import sql_functions
+
+Readings = Mapping[tuple[str, ...], float]
+
+
+class Family:
+    """Each label lists its values. Any other becomes `other`, so users' text can never be one."""
+
+    def __init__(self, name: str, description: str, **labels: Iterable[str]) -> None:
+        self.name, self.description = name, description
+        self.labels = {label: [str(value) for value in values] for label, values in labels.items()}
+        FAMILIES[name] = self
+
+    def closed(self, values: Sequence[object]) -> tuple[str, ...]:
+        pairs = zip(values, self.labels.values(), strict=True)
+        return tuple(str(value) if str(value) in allowed else "other" for value, allowed in pairs)
+
+
+class Counter(Family):
+    def add(self, *labels: object, by: int = 1) -> None:
+        """Part of the current transaction, so what is rolled back is not counted."""
+        sql_functions.call("count", self.name, " ".join(self.closed(labels)), by)
+
+
+class Gauge(Family):
+    """`read` is asked at each scrape for the figure of each combination of labels."""
+
+    def __init__(
+        self, name: str, description: str, read: Callable[[], Readings], **labels: Iterable[str]
+    ) -> None:
+        super().__init__(name, description, **labels)
+        self.read = read
+
+
+FAMILIES: dict[str, Family] = {}
+
+
+class Everything(Collector):
+    def collect(self) -> Iterator[Metric]:
+        counts: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for name, labels, value in sql_functions.call("read_counts"):
+            counts[name][tuple(labels.split())] = value
+        for family in FAMILIES.values():
+            # Zeroes are shown too: a series that first appears at 1 has no increase to alert on.
+            totals: dict[tuple[str, ...], float] = defaultdict(float)
+            totals.update(dict.fromkeys(product(*family.labels.values()), 0))
+            for labels, value in (
+                family.read() if isinstance(family, Gauge) else counts[family.name]
+            ).items():
+                totals[family.closed(labels)] += value
+            kind = GaugeMetricFamily if isinstance(family, Gauge) else CounterMetricFamily
+            metric = kind(family.name, family.description, labels=list(family.labels))
+            for labels, value in totals.items():
+                metric.add_metric(labels, value)
+            yield metric

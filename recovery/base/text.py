@@ -1,0 +1,20 @@
+"""Checking text that is stored as it is."""
+
+from typing import Any
+
+from recovery.errors import Invalid
+
+MAX_NAME = 255
+
+
+def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool = False) -> str:
+    """Text that goes into a column as it is, such as a key or a title."""
+    if not isinstance(value, str):
+        raise Invalid(field, f"it must be text, not {type(value).__name__}")
+    if not blank and not value.strip():
+        raise Invalid(field, "it cannot be empty")
+    if len(value) > limit:
+        raise Invalid(field, f"it can be at most {limit:,} characters, not {len(value):,}")
+    if any(char == "\x00" or "\ud800" <= char <= "\udfff" for char in value):
+        raise Invalid(field, "it cannot hold NUL or a lone surrogate")
+    return value

@@ -1,0 +1,84 @@
+"""Transitions: short transactions whose lock waits are bounded."""
+
+import functools
+import random
+import time
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+
+from recovery.base.conf import conf
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CONTENDED = {"55P03", "40P01"}  # lock_not_available, deadlock_detected
+_CONTENDED_SECONDS = 12
+# The second bound makes PostgreSQL drop a frozen process that holds row locks.
+_BOUNDS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+
+
+def transition(function: Callable[P, T]) -> Callable[P, T]:
+    """Run in a transaction of its own, again after a lock timeout or a deadlock.
+
+    Inside the caller's transaction it joins that one, and the bounds and retries are the caller's.
+    """
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        if connection.in_atomic_block:
+            with transaction.atomic():
+                return function(*args, **kwargs)
+
+        def once() -> T:
+            with transaction.atomic():
+                with connection.cursor() as cursor:
+                    cursor.execute(_BOUNDS)
+                return function(*args, **kwargs)
+
+        return _again(once, _contended, _CONTENDED_SECONDS)
+
+    return run
+
+
+def one_statement(function: Callable[P, T]) -> Callable[P, T]:
+    """A transition that is one call of a bounded function, and so needs no transaction around it."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        if connection.in_atomic_block:
+            return transition(function)(*args, **kwargs)
+        return _again(lambda: function(*args, **kwargs), _contended, _CONTENDED_SECONDS)
+
+    return run
+
+
+def persistently(write: Callable[[], T]) -> T:
+    """Repeat a write that is safe to repeat, for as long as a lease lasts, while PostgreSQL is away."""
+    if connection.in_atomic_block:
+        return write()
+    return _again(write, lambda error: True, conf().lease.total_seconds())
+
+
+def lock_name(name: str) -> None:
+    """Lock something that has no row, until the transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
+def _contended(error: Exception) -> bool:
+    return getattr(error.__cause__, "sqlstate", None) in _CONTENDED
+
+
+def _again(write: Callable[[], T], passes: Callable[[Exception], bool], seconds: float) -> T:
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            return write()
+        except (OperationalError, InterfaceError, InternalError) as error:
+            if not passes(error) or time.monotonic() > give_up:
+                raise
+            if not _contended(error):
+                connection.close()
+            time.sleep(random.uniform(0.02, 0.2))

@@ -1,0 +1,1 @@
+"""Outside calls: the claim that covers each, and the recovery action for an unknown outcome."""

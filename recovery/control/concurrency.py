@@ -1,0 +1,169 @@
+"""Admission: the one check that new, resumed and recovered work all pass before they get a lease.
+
+A slot is taken in the commit that takes the lease, and is freed in the commit that ends it. A run that is
+refused stands in line with no deadline. Each change to a lane arms the lane's own, which calls the next.
+"""
+
+import json
+import threading
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import OperationalError
+from django.db.models import Min, Q, QuerySet
+from django.utils import timezone
+
+from recovery.base.transactions import lock_name, transition
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.dispatcher import record_failure
+from recovery.deadlines.registry import deadline
+from recovery.models import FlowControl, Run, Slot
+from recovery.models.runs import Status
+from recovery.runs import queries
+from recovery.runs.definitions import FLOWS
+from recovery.runs.leases import LEASES
+from recovery.runs.queries import DueRun
+from recovery.values import checked_text, digest, shown_text
+
+_UNLIMITED = 2**31 - 1
+_CALLED_AT_ONCE = 100
+_last = threading.local()  # the workspace that this thread served last
+
+
+@dataclass(frozen=True)
+class ConcurrencyKey:
+    name: str
+    about: str  # completes "It is held back because …"
+    size: int
+    keep: bool = False
+    period: timedelta | None = None
+
+
+def claim_next_run() -> DueRun | None:
+    """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
+    while turn := queries.claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
+        _last.workspace = turn.workspace
+        try:
+            if claimed := turn if turn.lease else _admit(turn):
+                return claimed
+        except OperationalError:
+            raise
+        except Exception as error:  # this run backs off, so that those behind it go ahead
+            record_failure(error, queries.WAKE.name, str(turn.run_id))
+            return turn
+    return None
+
+
+def _flow_lock(workspace: str, flow: str) -> str:
+    """One for all of a flow's lanes. It begins each lane's name, and comes before the run's lock."""
+    return digest(f"{workspace} {flow}")[:24]
+
+
+def _lane_name(workspace: str, flow: str, *parts: object) -> str:
+    return f"{_flow_lock(workspace, flow)}.{digest(json.dumps(parts, sort_keys=True, default=str))[:32]}"
+
+
+def _operators_lane(control: FlowControl) -> ConcurrencyKey:
+    name = _lane_name(control.workspace_id, control.flow)
+    if control.paused:
+        return ConcurrencyKey(name, f"the flow {control.flow} is paused", 0)
+    size = _UNLIMITED if control.concurrency is None else control.concurrency
+    return ConcurrencyKey(name, f"an operator has limited {control.flow} to {size} at once", size)
+
+
+def _lanes(run: Run) -> list[ConcurrencyKey]:
+    lanes = [
+        _operators_lane(row)
+        for row in FlowControl.objects.filter(workspace_id=run.workspace_id, flow=run.flow)
+    ]
+    for limit in FLOWS[run.flow].limits if run.flow in FLOWS else ():
+        if limit.period and run.attempts and not run.crashes:
+            continue  # a rate counts starts and takeovers, not resumes
+        value = None
+        if limit.per:
+            value = json.loads(shown_text(run.input)).get(
+                limit.per, FLOWS[run.flow].signature.parameters[limit.per].default
+            )
+        name = _lane_name(run.workspace_id, run.flow, str(limit.period), limit.keep, limit.per, value)
+        amount = limit.rate or f"{limit.size} at once"
+        about = f"{run.flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")
+        lanes.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
+    return [lane for lane in lanes if lane.size != _UNLIMITED]
+
+
+def _holding(lane: str) -> QuerySet[Slot]:
+    return Slot.objects.filter(lane=lane, held=True).exclude(expires_at__lte=timezone.now())
+
+
+def _has_room(lane: ConcurrencyKey, run: Run) -> bool:
+    if lane.keep and _holding(lane.name).filter(run=run).exists():
+        return True
+    free = lane.size - _holding(lane.name).count()
+    ahead = Slot.objects.filter(
+        Q(priority__gt=run.priority) | Q(priority=run.priority, run_id__lt=run.id), lane=lane.name, held=False
+    )
+    return free > 0 and ahead[:free].count() < free
+
+
+@transition
+def _admit(candidate: DueRun) -> DueRun | None:
+    """None if another worker had the same candidate, so that this turn is still to be used."""
+    lock_name(_flow_lock(candidate.workspace, candidate.flow))
+    run = queries.lock_run(candidate.run_id)
+    if run is None or run.status != Status.QUEUED:
+        return None
+    lanes = _lanes(run)
+    full = next((lane for lane in lanes if not _has_room(lane, run)), None)
+    changed = set(run.slots.filter(held=False).values_list("lane", flat=True))
+    run.slots.filter(held=False).delete()
+    kept = set(run.slots.filter(keep=True).values_list("lane", flat=True))
+    for lane in [full] if full else [lane for lane in lanes if lane.name not in kept]:
+        Slot.objects.create(
+            workspace_id=run.workspace_id,
+            run=run,
+            lane=lane.name,
+            about=lane.about,
+            size=lane.size,
+            priority=run.priority,
+            held=not full,
+            keep=lane.keep and not full,
+            expires_at=timezone.now() + lane.period if lane.period and not full else None,
+        )
+        if lane.period:
+            changed.add(lane.name)  # so that its deadline is set for when the next slot expires
+    if full:
+        # The size in the code that is running now holds for everyone in line.
+        if Slot.objects.filter(lane=full.name, held=False).exclude(size=full.size).update(size=full.size):
+            changed.add(full.name)
+        disarm(queries.WAKE, run.id)
+    claimed = None if full else queries.claim_run(LEASES.kind, admitted=run.id)
+    for name in sorted(changed):
+        arm(DEQUEUE, name, workspace=run.workspace_id)
+    return candidate._replace(lease=claimed.lease) if claimed else candidate
+
+
+@deadline("lane.call")
+def DEQUEUE(lane: str) -> None:
+    lock_name(lane.partition(".")[0])
+    slots = Slot.objects.filter(lane=lane)
+    slots.filter(expires_at__lte=timezone.now()).delete()
+    line = list(slots.filter(held=False).order_by("-priority", "run_id")[:_CALLED_AT_ONCE])
+    free = max(line[0].size - _holding(lane).count(), 0) if line else 0
+    called = [place for place in line[:free] if not place.called]
+    slots.filter(id__in=[place.id for place in called]).update(called=True)
+    for place in called:
+        arm(queries.WAKE, place.run_id, workspace=place.workspace_id)
+    soonest = slots.exclude(expires_at=None).values("workspace_id").annotate(at=Min("expires_at"))
+    for row in soonest:
+        arm(DEQUEUE, lane, row["at"], workspace=row["workspace_id"])
+
+
+@transition
+def control_flow(workspace: str, flow: str, **changes: object) -> FlowControl:
+    """Set `paused` or `concurrency`. Runs that are running now are bound from their next activation."""
+    lock_name(_flow_lock(workspace, checked_text(flow, "flow")))
+    control = FlowControl.objects.update_or_create(workspace_id=workspace, flow=flow, defaults=changes)[0]
+    lane = _operators_lane(control)
+    Slot.objects.filter(lane=lane.name, held=False).update(size=lane.size, about=lane.about)
+    arm(DEQUEUE, lane.name, workspace=workspace)
+    return control

@@ -1,0 +1,25 @@
+"""`patched`: changing a flow's code while runs that passed that point are parked."""
+
+from recovery.models.runs import CallState
+from recovery.runs.replay import current_branch
+
+
+def patched(name: str) -> bool:
+    """False in a run that had passed this point before the marker was deployed, and True in any other."""
+    branch = current_branch("bide.patched()")
+    marker = f"patch {name}"
+    branch.counts[marker] = 0  # one answer for the run, however often it asks
+    record = branch.visit("patch", marker, "")
+    if record.state is None:
+        passed = any(not _side_by_side(branch.path, other.branch) for other in branch.replay.ahead)
+        record.state, record.result = CallState.SUCCEEDED, "false" if passed else "true"
+        branch.replay.note(record)
+    return record.result == "true"
+
+
+def _side_by_side(path: str, other: str) -> bool:
+    """Whether two branches part at one gather or race, so that neither comes after the other."""
+    for ours, theirs in zip(path.split("/"), other.split("/"), strict=False):
+        if ours != theirs:
+            return ours.rpartition(".")[0] == theirs.rpartition(".")[0]
+    return False

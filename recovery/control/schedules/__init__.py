@@ -1,0 +1,1 @@
+"""Schedules, which start a flow by a cron line or at an interval."""

@@ -1,0 +1,124 @@
+"""Schedules are deadlines: each fire starts a run and arms the next."""
+
+import sys
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import uuid5
+
+from celery import signals
+from django.db import connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from recovery.base.durations import format_moment
+from recovery.base.invariants import invariant
+from recovery.base.transactions import lock_name, transition
+from recovery.control.schedules.declarations import DECLARED, SCHEDULED_AT, stored_fields
+from recovery.control.schedules.timetable import Timetable
+from recovery.deadlines.arm import arm, disarm, has_deadline
+from recovery.deadlines.registry import deadline
+from recovery.models import Schedule, Workspace
+from recovery.models.control import CatchUp, Overlap
+from recovery.models.runs import FINISHED, Status
+from recovery.runs import queries
+from recovery.runs.definitions import FLOWS
+from recovery.runs.lifecycle import end_run, lock_latest
+from recovery.values.moments import with_moment
+from recovery.values.saved import as_new
+
+MISSED_AFTER = timedelta(minutes=1)
+
+
+def _timetable(schedule: Schedule) -> Timetable:
+    return Timetable(schedule.cron, schedule.every, schedule.time_zone)
+
+
+@transition
+def save_schedule(workspace: str, name: str, **fields: Any) -> Schedule:
+    """A new timetable, or the end of a pause, counts from now. Any other change keeps the next time."""
+    lock_name(f"schedule {workspace} {name}")
+    rows = Schedule.objects.select_for_update().filter(workspace_id=workspace, name=name)
+    schedule = rows.first() or Schedule(workspace_id=workspace, name=name)
+    before = _timetable(schedule)
+    for field, value in fields.items():
+        setattr(schedule, field, value)
+    if schedule.paused:
+        schedule.next_at = None
+    elif schedule.next_at is None or _timetable(schedule) != before:
+        schedule.next_at = _timetable(schedule).after(timezone.now().replace(microsecond=0))
+    schedule.save()
+    if schedule.next_at:
+        arm(FIRE, schedule.id, schedule.next_at, workspace=workspace)
+    else:
+        disarm(FIRE, schedule.id)
+    return schedule
+
+
+@transition
+def delete_schedule(schedule: Schedule) -> None:
+    Schedule.objects.filter(id=schedule.id).delete()
+    disarm(FIRE, schedule.id)
+
+
+def save_declared() -> None:
+    """A schedule is deleted only by a process that has loaded its module and no longer finds it there."""
+    for (workspace, name), declared in DECLARED.items():
+        Workspace.objects.get_or_create(name=workspace)
+        save_schedule(workspace, name, module=declared.module, **stored_fields(declared.fields))
+    for schedule in Schedule.objects.exclude(module=""):
+        if schedule.module in sys.modules and (schedule.workspace_id, schedule.name) not in DECLARED:
+            delete_schedule(schedule)
+
+
+@signals.worker_ready.connect
+def _on_worker_ready(**_: Any) -> None:
+    try:
+        save_declared()
+    finally:
+        connection.close()
+
+
+@deadline("schedule.fire")
+def FIRE(key: str) -> None:
+    schedule, now = Schedule.objects.select_for_update().filter(id=key).first(), timezone.now()
+    if schedule is None or schedule.next_at is None:
+        return
+    if schedule.next_at <= now:
+        timetable = _timetable(schedule)
+        at = schedule.next_at if schedule.catch_up == CatchUp.ALL else timetable.latest(schedule.next_at, now)
+        schedule.last_outcome = f"{format_moment(at)}: {_start(schedule, at, now)}"
+        schedule.next_at = timetable.after(at)
+        schedule.save()
+    arm(FIRE, key, schedule.next_at, workspace=schedule.workspace_id)
+
+
+def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
+    if schedule.catch_up == CatchUp.NONE and now - at > MISSED_AFTER:
+        return "missed, and not caught up."
+    last = (
+        lock_latest(schedule.last_run_id)
+        if schedule.last_run_id and schedule.overlap != Overlap.ALLOW
+        else None
+    )
+    if last and last.status not in FINISHED:
+        if schedule.overlap == Overlap.SKIP:
+            return "skipped, because the last run was unfinished."
+        end_run(last, Status.CANCELLED, f"Cancelled by the next run of the schedule {schedule.name}.")
+    started = queries.start_run(
+        queries.NewRun(
+            workspace_id=schedule.workspace_id,
+            flow=schedule.flow,
+            input=as_new(with_moment(schedule.input, SCHEDULED_AT, at, schedule.time_zone)),
+            key=f"{schedule.name}@{at.isoformat()}",
+            key_seed=uuid5(schedule.id, at.isoformat()),  # a restore starts it again under another id
+            labels={"schedule": schedule.name},
+            priority=FLOWS[schedule.flow].priority if schedule.flow in FLOWS else 0,
+        )
+    )
+    schedule.last_run_id = started.id if started else None
+    return "started a run."
+
+
+@invariant("A schedule that is not paused has no deadline", "Open it in the admin and save it.")
+def _without_deadlines() -> QuerySet[Schedule]:
+    return Schedule.objects.filter(~has_deadline(FIRE), paused=False)

@@ -1,0 +1,83 @@
+"""Saving a deadline, and enqueueing it once that has committed."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+from django.db import transaction
+from django.db.models import CharField, Exists, OuterRef
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from recovery.base import sql_functions
+from recovery.base.conf import conf
+from recovery.deadlines import broker
+from recovery.deadlines.registry import DeadlineKind
+from recovery.models import Deadline
+from recovery.models.workspaces import DEFAULT_WORKSPACE
+
+GRACE = timedelta(seconds=2)  # how late an enqueued deadline may be before the watch sends it again
+LEAD = timedelta(seconds=5)  # how early the watch enqueues one that the commit hook did not
+
+
+@dataclass(frozen=True)
+class NewDeadline:
+    """A deadline about to be saved, by `arm` or inside a hot transition's own statement."""
+
+    kind: DeadlineKind
+    due_at: datetime
+    look_at: datetime
+    token: str
+    enqueued: bool
+
+    @classmethod
+    def of(cls, kind: DeadlineKind, at: datetime | None = None, *, lazy: bool = False) -> "NewDeadline":
+        """With no time it is due at once. A lazy one is left to the watch: it will seldom fire."""
+        now = timezone.now()
+        if at is None:
+            due = now - timedelta(microseconds=now.microsecond % 1000)
+        else:
+            due = at.astimezone(UTC) + timedelta(microseconds=-at.microsecond % 1000)
+        enqueued = not lazy and due - now <= conf().eta_horizon
+        return cls(kind, due, max(due, now) + GRACE if enqueued else due - LEAD, str(uuid4()), enqueued)
+
+    def as_json(self) -> str:
+        return json.dumps(
+            {
+                "kind": self.kind.name,
+                "queue": self.kind.queue,
+                "due_at": self.due_at.isoformat(),
+                "look_at": self.look_at.isoformat(),
+                "token": self.token,
+            }
+        )
+
+    def enqueue_on_commit(self, key: object) -> None:
+        if self.enqueued:
+            message = broker.Message(self.kind.name, str(key), self.token, self.kind.queue, self.due_at)
+            transaction.on_commit(lambda: broker.enqueue(message))
+
+
+def arm(
+    kind: DeadlineKind,
+    key: object,
+    at: datetime | None = None,
+    *,
+    workspace: str = DEFAULT_WORKSPACE,
+    lazy: bool = False,
+) -> None:
+    """Save or move a deadline in the current transaction. Deadlines are locked last."""
+    plan = NewDeadline.of(kind, at, lazy=lazy)
+    sql_functions.call("arm", plan.as_json(), str(key), workspace)
+    plan.enqueue_on_commit(key)
+
+
+def disarm(kind: DeadlineKind, *keys: object) -> None:
+    Deadline.objects.filter(kind=kind.name, key__in=[str(key) for key in keys]).delete()
+
+
+def has_deadline(*kinds: DeadlineKind) -> Exists:
+    """Whether a deadline of one of these kinds is keyed by the outer row."""
+    key = Cast(OuterRef("pk"), CharField())
+    return Exists(Deadline.objects.filter(kind__in=[kind.name for kind in kinds], key=key))

@@ -1,0 +1,144 @@
+"""The watch: one thread in each worker, asleep until some deadline should have been dealt with.
+
+The doorbell that wakes it is a trigger, made in the migration `0002_doorbell`.
+"""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import psycopg
+import structlog
+from django.utils import timezone
+
+from recovery.base import sql_functions
+from recovery.base.compat import connection_options
+from recovery.base.conf import conf
+from recovery.deadlines import broker
+from recovery.errors import redact
+
+log = structlog.get_logger(__name__)
+
+CHANNEL = "bide_deadlines"
+NOTIFY_LOCK = 0x62696465  # "bide"
+APPLICATION = "bide watch:"
+AWAKE_SECONDS = 5  # how long the trigger keeps a session quiet after it rings
+LOOK_SECONDS = 1
+RECHECK_SECONDS = 3
+SLOWEST_REARM_SECONDS = 30
+_KEEPALIVES = {"keepalives": 1, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+
+
+@dataclass
+class _Sent:
+    """The last rearm of a queue, until the table shows that it was answered."""
+
+    before: datetime
+    pause: float
+    at: float
+
+
+def connect(application_name: str) -> psycopg.Connection[Any]:
+    """A direct connection: a pooler drops LISTEN, and Django's would be shared with forked children."""
+    options: dict[str, Any] = {
+        **_KEEPALIVES,
+        "tcp_user_timeout": 15_000,
+        "connect_timeout": 5,
+        "application_name": application_name,
+    }
+    if not conf().watch_database_url:
+        options = connection_options() | options
+    return psycopg.connect(conf().watch_database_url, autocommit=True, **options)
+
+
+class Watcher(threading.Thread):
+    """Every watch minds every queue. `serves` only tells the admin which queues have a consumer."""
+
+    def __init__(self, serves: Iterable[str] = ()) -> None:
+        super().__init__(name="bide-watch", daemon=True)
+        self._application = APPLICATION + ",".join(sorted(serves))
+        self._stopping = threading.Event()
+        self._interrupted, self._interrupt = os.pipe()
+        self._sent: dict[str, _Sent] = {}
+
+    def stop(self) -> None:
+        self._stopping.set()
+        os.write(self._interrupt, b".")
+        self.join(10)
+        os.close(self._interrupt)
+        os.close(self._interrupted)
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                with connect(self._application) as connection:
+                    connection.execute(f"LISTEN {CHANNEL}")
+                    self._keep_watch(connection)
+            except Exception as error:
+                log.warning("the watch lost PostgreSQL and will reconnect", error=redact(error))
+                self._stopping.wait(LOOK_SECONDS)
+
+    def _keep_watch(self, connection: psycopg.Connection[Any]) -> None:
+        self._sent.clear()
+        awake_until = time.monotonic() + AWAKE_SECONDS
+        while not self._stopping.is_set():
+            # The lock comes before the read: once it is won, no silent writer is still open.
+            may_sleep = time.monotonic() >= awake_until and self._no_silent_writer(connection)
+            pause = self._look(connection)
+            if may_sleep:
+                rang = self._heard(connection) or self._sleep(connection, pause)
+            else:
+                self._stopping.wait(LOOK_SECONDS if pause is None else min(pause, LOOK_SECONDS))
+                rang = self._heard(connection)
+            if rang:
+                awake_until = time.monotonic() + AWAKE_SECONDS
+
+    def _no_silent_writer(self, connection: psycopg.Connection[Any]) -> bool:
+        row = connection.execute("SELECT pg_try_advisory_xact_lock(%s)", [NOTIFY_LOCK]).fetchone()
+        return bool(row and row[0])
+
+    def _heard(self, connection: psycopg.Connection[Any]) -> bool:
+        return bool(list(connection.notifies(timeout=0)))
+
+    def _sleep(self, connection: psycopg.Connection[Any], seconds: float | None) -> bool:
+        poll = select.poll()
+        poll.register(connection.fileno(), select.POLLIN)
+        poll.register(self._interrupted, select.POLLIN)
+        poll.poll(None if seconds is None else min(seconds, 86_400) * 1000 + 1)
+        return self._heard(connection)
+
+    def _look(self, connection: psycopg.Connection[Any]) -> float | None:
+        """Send the rearms that are due. Returns the seconds until the next look, if there is to be one."""
+        earliest = dict(
+            connection.execute(
+                f"SELECT o_queue, min(o_look_at) FROM {sql_functions.full_name('earliest')}() GROUP BY 1"
+            ).fetchall()
+        )
+        self._sent = {
+            queue: sent
+            for queue, sent in self._sent.items()
+            if queue in earliest and earliest[queue] <= sent.before
+        }
+        return min((self._mind(queue, look_at) for queue, look_at in earliest.items()), default=None)
+
+    def _mind(self, queue: str, look_at: datetime) -> float:
+        now, clock = timezone.now(), time.monotonic()
+        if look_at > now:
+            return (look_at - now).total_seconds()
+        last = self._sent.get(queue)
+        # Backing off keeps rearms from piling up. In an empty queue the last was taken, or else lost.
+        if last and clock >= last.at + LOOK_SECONDS and not broker.any_waiting([queue]):
+            last = None
+        if last and clock < last.at + last.pause:
+            return min(last.at + last.pause - clock, RECHECK_SECONDS)
+        if not broker.send_rearm(queue, now):
+            self._sent.pop(queue, None)  # nobody was asked, so there is nothing to back off from
+            return LOOK_SECONDS
+        pause = min(last.pause * 2, SLOWEST_REARM_SECONDS) if last else LOOK_SECONDS
+        self._sent[queue] = _Sent(now, pause, clock)
+        return min(pause, RECHECK_SECONDS)

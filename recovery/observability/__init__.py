@@ -1,0 +1,1 @@
+"""Logs, metrics, health probes and start-up checks."""

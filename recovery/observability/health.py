@@ -1,0 +1,38 @@
+"""Whether a process can work: the probes for a load balancer, and what a worker checks as it starts."""
+
+from django.db import Error, connection
+from django.db.migrations.loader import MigrationLoader
+from django.http import HttpRequest, JsonResponse
+
+from recovery.base import sql_functions
+from recovery.base.conf import APPS
+
+BEHIND = "The database is behind this release. Run `bide migrate`."
+
+
+class _State:
+    migrated = False  # reading the migrations is slow, and a database does not go back
+
+
+def is_migrated() -> bool:
+    """A database that is ahead passes, as it is for the old processes of a rolling deploy."""
+    if not sql_functions.installed():
+        return False
+    if not _State.migrated:
+        loader = MigrationLoader(connection)
+        latest = [node for node in loader.graph.leaf_nodes() if node[0] in APPS]
+        _State.migrated = all(node in loader.applied_migrations for node in latest)
+    return _State.migrated
+
+
+def healthz(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"status": "ok"})
+
+
+def readyz(request: HttpRequest) -> JsonResponse:
+    """Redis is not asked: without it, work is still accepted and kept."""
+    try:
+        trouble = "" if is_migrated() else BEHIND
+    except Error:
+        trouble = "PostgreSQL does not answer."
+    return JsonResponse({"status": trouble or "ok"}, status=503 if trouble else 200)

@@ -1,0 +1,34 @@
+"""Log formatting that keeps payloads out. A settings module may import this."""
+
+import sys
+from typing import Literal
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from recovery.base.conf import Settings
+from recovery.errors import frames, redact
+
+
+class LogSettings(Settings):
+    log_format: Literal["plain", "json"] = "plain"
+
+
+def renderer() -> Processor:
+    """The last structlog processor: lines for people, or one JSON object a line."""
+    if LogSettings.read().log_format == "json":
+        return structlog.processors.JSONRenderer(default=str)
+    return structlog.dev.ConsoleRenderer(colors=False)
+
+
+def redact_exceptions(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
+    """A structlog processor: keep an error's type and frames, and drop its message."""
+    info = event.pop("exc_info", None)
+    error = (
+        info
+        if isinstance(info, BaseException)
+        else (sys.exc_info() if info is True else info or [0, None])[1]
+    )
+    if error is not None:
+        event["exception"] = frames(error) + redact(error)
+    return event

@@ -1,0 +1,77 @@
+"""The core's counters and gauges, and a log line for each run that stops."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import structlog
+from django.db import transaction
+from django.db.models import Count
+from django.dispatch import receiver
+
+from recovery.base.metrics import Counter, Gauge, Readings
+from recovery.deadlines import queues
+from recovery.models import Deadline, Queue, RecoveryAction, Run, Workspace
+from recovery.models.actions import ActionState
+from recovery.models.runs import FINISHED, Closure, Status
+from recovery.runs.lifecycle import run_stopped
+
+log = structlog.get_logger(__name__)
+
+_LIVE = [status for status in Status if status not in FINISHED]
+
+# The hot transitions raise these two in their own statements.
+Counter("bide_segments", "Compute segments closed.", closure=Closure.values)
+FIRED = Counter(
+    "bide_deadlines_fired",
+    "Deadlines fired, by how late they were.",
+    queue=Queue.values,
+    late=["under_25ms", "under_250ms", "under_5s", "under_1m", "over_1m"],
+)
+
+
+def _live_runs() -> Readings:
+    # The index begins with the workspace, so they are all named.
+    live = Run.objects.filter(workspace__in=Workspace.names(), status__in=_LIVE)
+    rows = live.values_list("status").annotate(Count("id"))
+    return {(status,): count for status, count in rows}
+
+
+Gauge("bide_runs", "Unfinished runs.", _live_runs, status=_LIVE)
+Gauge(
+    "bide_recovery_actions_open",
+    "Recovery actions that wait for an operator.",
+    lambda: {(): RecoveryAction.objects.filter(state=ActionState.OPEN).count()},
+)
+Gauge(
+    "bide_deadlines_failing",
+    "Deadlines that have failed to fire and are being retried.",
+    lambda: {(): Deadline.objects.filter(failures__gt=0).count()},
+)
+
+
+def _queue_gauge(name: str, description: str, read: Callable[[queues.QueueHealth], float]) -> None:
+    Gauge(name, description, lambda: {(q.name,): read(q) for q in queues.health()}, queue=Queue.values)
+
+
+_queue_gauge("bide_queue_workers", "Workers that serve a queue.", lambda queue: queue.workers)
+_queue_gauge("bide_queue_paused", "1 while a queue is paused.", lambda queue: int(bool(queue.pause)))
+_queue_gauge("bide_queue_due", "Deadlines that are due and have not fired.", lambda queue: queue.due)
+_queue_gauge(
+    "bide_queue_late_seconds",
+    "How long ago the oldest of a queue's due deadlines was due.",
+    lambda queue: queue.late_by.total_seconds(),
+)
+_queue_gauge(
+    "bide_queue_unanswered_seconds",
+    "How long the oldest neglected deadline of a queue has been neglected.",
+    lambda queue: queue.unanswered_for.total_seconds(),
+)
+
+
+@receiver(run_stopped)
+def _log_stop(run: Run, **_: Any) -> None:
+    """Its reason may quote a payload, so that is left out."""
+    write = log.info if run.status == Status.CANCELLED else log.warning
+    about = {"run": str(run.id), "flow": run.flow, "workspace": run.workspace_id}
+    transaction.on_commit(partial(write, f"run {run.status}", **about))

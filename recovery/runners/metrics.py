@@ -1,0 +1,46 @@
+"""What /metrics and `bide doctor` say about launches."""
+
+from django.db.models import CharField, Count, Exists, OuterRef, QuerySet
+from django.db.models.functions import Cast
+
+from recovery.base import metrics
+from recovery.base.invariants import invariant
+from recovery.deadlines.arm import has_deadline
+from recovery.models import RecoveryAction
+from recovery.models.actions import ActionState
+from recovery.runners.claims import CLAIMS, RECONCILE
+from recovery.runners.models import OPEN, Launch, LaunchState
+
+
+def _open_launches() -> metrics.Readings:
+    counts = Launch.objects.filter(state__in=OPEN).values_list("state").annotate(count=Count("id"))
+    return {(state,): count for state, count in counts}
+
+
+metrics.Gauge("bide_launches", "Launches that have not ended.", _open_launches, state=OPEN)
+
+
+@invariant("A launch is under way with no deadline.", "Cancel its run, which also cleans the launch up.")
+def _adrift() -> QuerySet[Launch]:
+    going = Launch.objects.filter(state__in=OPEN).exclude(state=LaunchState.BLOCKED)
+    return going.exclude(has_deadline(RECONCILE, CLAIMS.kind))
+
+
+@invariant("A blocked launch has no open recovery action.", "Cancel its run.")
+def _blocked_for_good() -> QuerySet[Launch]:
+    asked = RecoveryAction.objects.filter(
+        subject=Cast(OuterRef("wait_id"), CharField()), state=ActionState.OPEN
+    )
+    return Launch.objects.filter(state=LaunchState.BLOCKED).exclude(Exists(asked))
+
+
+@invariant(
+    "A launch has ended, but could not be cleaned up. Its processes may be alive.",
+    "Make its sandbox reachable, then choose Clean up on the launch's page.",
+)
+def _left_behind() -> QuerySet[Launch]:
+    return (
+        Launch.objects.exclude(state__in=OPEN)
+        .filter(cleaned_at=None)
+        .exclude(has_deadline(RECONCILE, CLAIMS.kind))
+    )

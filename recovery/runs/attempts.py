@@ -1,0 +1,144 @@
+"""One attempt of a step, an effect or a check: calling the user's function within its timeout."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from contextvars import Context
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db import connection, connections
+from django.utils import timezone, translation
+
+from recovery.base.compat import shared_connection
+from recovery.base.shutdown import is_interrupt
+from recovery.base.threads import AbandonableThread
+from recovery.errors import Misuse, TimedOut
+from recovery.runs import spans, stragglers
+from recovery.runs.context import CURRENT_CALL, isolated_context
+from recovery.runs.history import Record
+from recovery.runs.monitor import unmonitored
+from recovery.runs.outside_reads import RunWarning
+from recovery.runs.replay import BRANCH, Replay
+from recovery.values import Codec
+
+_Ending = tuple[Any, BaseException | None]  # a value, or an error
+
+
+@dataclass(frozen=True)
+class AttemptResult:
+    result: str = "null"
+    error: BaseException | None = None
+    hopeless: bool = False  # another attempt would end the same way
+    left_running: bool = False  # it overran, and its thread goes on
+    warnings: Sequence[str] = ()  # how saving changed the result
+
+
+@unmonitored
+def invoke(
+    record: Record,
+    function: Callable[[], Any],
+    codec: Codec,
+    timeout: timedelta | None,
+    late: Callable[[AttemptResult], object] = lambda outcome: None,
+) -> AttemptResult:
+    """`late` gets the outcome of a call that ends after its timeout."""
+    branch, context = BRANCH.get(), isolated_context()
+    assert branch
+    context.run(CURRENT_CALL.set, record)
+    call = partial(_call, record, function, codec, timeout)
+    if timeout is None:
+        outcome = context.run(call)
+    else:
+        outcome = _on_a_thread(branch.replay, record, context, call, timeout, late)
+    for change in outcome.warnings:
+        branch.replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
+    return outcome
+
+
+def _on_a_thread(
+    replay: Replay,
+    record: Record,
+    context: Context,
+    call: Callable[[], AttemptResult],
+    timeout: timedelta,
+    late: Callable[[AttemptResult], object],
+) -> AttemptResult:
+    """Give the call a thread of its own, which is abandoned at the timeout."""
+    in_test = connection.in_atomic_block  # under bide.testing, the call must see the test's transaction
+
+    # Django keeps these two for one thread only, although it keeps them in the context.
+    zone, language = timezone.get_current_timezone(), translation.get_language()
+
+    def work() -> AttemptResult:
+        timezone.activate(zone)
+        if language:
+            translation.activate(language)
+        if shared:
+            connections["default"] = shared
+        try:
+            return context.run(call)
+        finally:
+            if shared:
+                del connections["default"]
+
+    thread = AbandonableThread(work, record.name, None if in_test else lambda ended: context.run(late, ended))
+    with shared_connection() if in_test else nullcontext() as shared:
+        thread.start()
+        thread.wait(timeout.total_seconds())
+    if not thread.abandon():
+        return thread.outcome.result()
+    if replay.may_be_compensated and not in_test:
+        about = f"the {record.kind} {record}, which timed out but is still running"
+        replay.write(lambda: stragglers.follow(replay.lease, about, thread.ended))
+    return AttemptResult(error=_overran(record, timeout), left_running=True)
+
+
+def _overran(record: Record, timeout: timedelta) -> TimedOut:
+    return TimedOut(f"{record.name} did not finish within {timeout.total_seconds():g} s.")
+
+
+def _call(
+    record: Record, function: Callable[[], Any], codec: Codec, timeout: timedelta | None
+) -> AttemptResult:
+    raised = None
+    try:
+        with spans.call(record):
+            value, raised = _attempt(record, function, timeout)
+            if raised is not None:
+                raise raised
+    except BaseException as escaped:
+        # contextlib writes to an error that passes through it, so a frozen one comes out as another.
+        error = escaped if raised is None else raised
+        if is_interrupt(error):
+            raise error from None
+        return AttemptResult(error=error, hopeless=isinstance(error, Misuse))
+    try:
+        result, changes = codec.encode_result(value)
+    except BaseException as error:  # a validator of the user's may raise anything
+        return AttemptResult(error=error, hopeless=True)
+    return AttemptResult(result, warnings=changes)
+
+
+def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | None) -> _Ending:
+    try:
+        value = function()
+        return async_to_sync(_await)(record, value, timeout) if inspect.isawaitable(value) else (value, None)
+    except BaseException as error:
+        return None, error
+
+
+async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _Ending:
+    """Returns the error, since a future takes one that is falsy for success."""
+    limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
+    try:
+        async with limit:
+            return await pending, None
+    except BaseException as error:
+        if timeout and limit.expired() and isinstance(error, TimeoutError):
+            return None, _overran(record, timeout)
+        return None, error

@@ -1,0 +1,143 @@
+"""The two ways to add a call to a flow: `wait_for` parks it, and `record_once` writes with its history."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from recovery.base.durations import Duration, parse_moment
+from recovery.deadlines.arm import disarm
+from recovery.errors import BideError, TimedOut, storable
+from recovery.models import Call
+from recovery.models.runs import WRITTEN, CallState
+from recovery.runs.code_manifest import save_manifest
+from recovery.runs.failures import Failure, was_refused
+from recovery.runs.halts import CodeMismatch
+from recovery.runs.history import Lease, Record
+from recovery.runs.monitor import unmonitored
+from recovery.runs.replay import Branch, Replay, current_branch
+from recovery.runs.waits import WAIT_DUE, WaitKind
+from recovery.values import JSON, Codec, canonical
+
+
+def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
+    """Return the call's saved result, raise its saved error, or park on it."""
+    match record.state:
+        case CallState.SUCCEEDED:
+            return branch.replay.read(record, codec)
+        case CallState.FAILED:
+            error = Failure.read(record.error).exception(record.id, branch.replay.lookups)
+            vars(error).update(json.loads(record.result) if was_refused(record) else {})
+            raise error
+        case CallState.EXPIRED:
+            raise TimedOut(f"{record} timed out.")
+        case CallState.WITHDRAWN:
+            branch.replay.abort(CodeMismatch(f"{record} was withdrawn, yet the code has reached it again."))
+    branch.park(record)
+
+
+def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
+    """A flow may catch a refusal, so it must meet it again on replay, whatever has changed since."""
+    record.state, record.error, record.due_at = CallState.FAILED, Failure.of(refusal).text, None
+    record.result = json.dumps(vars(refusal), default=str)
+    replay.note(record)
+
+
+@unmonitored
+def wait_for(
+    kind: WaitKind,
+    name: str,
+    arguments: Any,
+    *,
+    summary: str,
+    due_at: Callable[[], datetime | None] = lambda: None,
+    opened: Callable[[Lease, Record], str | None] | None = None,
+    codec: Codec = JSON,
+    acts: bool = False,
+    correlation: str | None = None,
+    lock: Callable[[Lease], None] = lambda lease: None,
+    parameters: Sequence[str] = (),
+    shown: str = "",
+    shown_differs: Callable[[Record], None] = lambda record: None,
+) -> Any:
+    """Open a wait the first time, and park until it ends. Raises `TimedOut` at `due_at`.
+
+    `arguments` must match on replay. `summary` completes "It is waiting for …". `opened` runs in the
+    transaction that saves the wait, and may return its result at once, as JSON text. A wait that `acts`
+    starts something outside, so like an effect it opens only after every earlier one has been revisited.
+    `lock` takes whatever comes before the run in the lock order. `parameters` names the parts of
+    `arguments`, unless that is a mapping. `shown` is a digest of whatever else people see of the wait, and
+    `shown_differs` is called on a replay that gives another.
+    """
+    branch = current_branch(f"The wait {name}")
+    replay = branch.replay
+    record = branch.visit(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
+    if record.state is not None and record.shown != shown and not was_refused(record):
+        shown_differs(record)
+    if record.state is None:
+        if acts:
+            branch.before_effect(record)
+        record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due_at()
+        record.shown, record.read_outside = shown, replay.warnings.first_read is not None
+
+        def open_wait() -> str | None:
+            record.code = save_manifest() if kind.brings_answer or kind.asks_people else ""
+            lock(replay.lease)
+            replay.save(record)
+            result = opened(replay.lease, record) if opened else None
+            if result is not None:
+                # Not resolve_wait: the run is awake, so its revision stays as it is.
+                Call.objects.filter(id=record.id).update(
+                    state=CallState.SUCCEEDED, result=result, settled_at=timezone.now()
+                )
+                disarm(WAIT_DUE, record.id)
+            return result
+
+        record.state = CallState.WAITING
+        try:
+            result = replay.checkpoint(open_wait) if opened else replay.write(open_wait)
+        except BideError as refusal:
+            _refuse(replay, record, refusal)
+        else:
+            if result is not None:
+                record.state, record.result = CallState.SUCCEEDED, result
+    return call_result(branch, record, codec)
+
+
+@unmonitored
+def record_once(
+    kind: str,
+    name: str,
+    arguments: Any,
+    write: Callable[[Lease], Any],
+    codec: Codec = JSON,
+    parameters: Sequence[str] = (),
+) -> Any:
+    """Run `write`, which touches only the database, in the commit that records it and its result.
+
+    With the kind "step", a deploy may drop the call. Any other kind must be revisited, as an effect must.
+    """
+    branch = current_branch(name)
+    replay = branch.replay
+    record = branch.visit(kind, name, canonical(arguments, f"the arguments of {name}"), parameters)
+    if record.state is None:
+        branch.before_new(record)
+
+        def write_and_record() -> None:
+            replay.fence()
+            record.result = codec.encode(write(replay.lease), "result")
+            record.state, record.attempts, record.summary = CallState.SUCCEEDED, 1, WRITTEN
+            replay.save(record)
+
+        try:
+            replay.checkpoint(write_and_record)
+        except BideError as refusal:
+            _refuse(replay, record, refusal)
+    return call_result(branch, record, codec)
+
+
+def timeout_at(timeout: Duration | datetime | None) -> Callable[[], datetime | None]:
+    """Read only when the wait opens, so a deploy may change a timeout without disturbing parked runs."""
+    return lambda: None if timeout is None else parse_moment(timeout, "timeout")

@@ -1,0 +1,53 @@
+"""`start_over`: a run finishes, and goes on as a new one with an empty history."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from recovery.base.transactions import transition
+from recovery.deadlines import pubsub
+from recovery.errors import Misuse
+from recovery.models import Run
+from recovery.models.runs import Closure, Origin, Status
+from recovery.runs import queries
+from recovery.runs.context import derived_seed
+from recovery.runs.definitions import FLOWS
+from recovery.runs.halts import StartOver
+from recovery.runs.history import Lease
+from recovery.runs.queries import NewRun
+from recovery.runs.replay import current_branch
+from recovery.runs.waits import withdraw_waits
+
+
+def start_over(input: Mapping[str, Any] | None = None) -> NoReturn:
+    """Finish this run, and go on as a new one with an empty history. It takes over the key and the parent."""
+    branch = current_branch("bide.start_over()")
+    if branch.path:
+        raise Misuse("bide.start_over() cannot be called in a branch. Call it after the gather or race.")
+    branch.count("start_over")  # halts here if the flow has swallowed an earlier halt
+    branch.replay.before_ending("started over")
+    branch.replay.abort(StartOver(FLOWS[branch.replay.lease.flow].encode_input(input)))
+
+
+@transition
+def continue_as_new(lease: Lease, input: str) -> None:
+    if (
+        queries.release_run(lease.run_id, lease.claim.attempt_id, Status.SUCCEEDED, Closure.COMPLETED)
+        != "saved"
+    ):
+        return
+    run = Run.objects.get(id=lease.run_id)
+    Run.objects.filter(id=run.id).update(key=None, parent_call_id=None)
+    withdraw_waits(run.calls.all())
+    first = run.source_id if run.origin == Origin.CONTINUATION else run.id
+    queries.start_run(
+        NewRun.like(
+            run,
+            input=input,
+            key=run.key,
+            parent_call_id=run.parent_call_id,
+            source_id=first,
+            origin=Origin.CONTINUATION,
+            key_seed=derived_seed(run.id, run.key_seed, Origin.CONTINUATION),
+        )
+    )
+    pubsub.publish(run.id)

@@ -1,0 +1,70 @@
+"""What an extension may do to the pass of the flow that is calling it."""
+
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from recovery.models import Call, Run
+from recovery.runs.code_manifest import save_manifest
+from recovery.runs.halts import CodeMismatch, Diverged, HistoryChanged
+from recovery.runs.history import Record
+from recovery.runs.outside_reads import RunWarning
+from recovery.runs.replay import current_branch
+
+T = TypeVar("T")
+
+
+class FlowPass:
+    """`what` names the caller in the error, if it is not in a flow's body."""
+
+    def __init__(self, what: str) -> None:
+        self._replay = current_branch(what).replay
+        self.lease = self._replay.lease
+
+    def query(self, read: Callable[[], T]) -> T:
+        """Read the database. If PostgreSQL is away the pass ends, and the flow sees no error."""
+        return self._replay.query(read)
+
+    def write(self, write: Callable[[], T]) -> T:
+        """As `query`, for something that a replay check must not do. It stops the check here."""
+        return self._replay.write(write)
+
+    def cached(self, key: str, compute: Callable[[], T]) -> T:
+        """Compute once for as long as this history stays loaded."""
+        if key not in self._replay.cache:
+            self._replay.cache[key] = compute()
+        value: T = self._replay.cache[key]
+        return value
+
+    def warn(self, kind: str, message: str) -> None:
+        self._replay.warnings.add(RunWarning(kind, message))
+
+    def drift(self, call: Record) -> str:
+        """Why a deploy cannot explain a change since this call opened. Empty if it can."""
+        return self._replay.drift(call)
+
+    def accept_shown(self, wait: Record, shown: str, also: Callable[[], object]) -> None:
+        """Let a wait's answer count for what the flow now shows. `also` runs in the same transaction."""
+
+        def save() -> None:
+            Call.objects.filter(id=wait.id).update(shown=shown, code=save_manifest())
+            also()
+
+        self._replay.annotate(save)
+        wait.shown = shown
+
+    def mismatch(self, reason: str) -> NoReturn:
+        """End the pass because the code no longer fits the history."""
+        self._replay.abort(CodeMismatch(reason))
+
+    def block(self, halt: Diverged) -> NoReturn:
+        """End the pass, and block the run on a recovery action."""
+        self._replay.abort(halt)
+
+    def reload(self) -> NoReturn:
+        """End the pass, and replay over the history as it is now."""
+        self._replay.abort(HistoryChanged())
+
+    def reload_if_woken(self) -> None:
+        """Call it in a transaction that holds the run's lock."""
+        if not Run.objects.filter(id=self.lease.run_id, revision=self._replay.revision).exists():
+            raise HistoryChanged

@@ -1,0 +1,122 @@
+"""An effect that may run only after a wait has let it, as a tool call runs only after its approval."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from recovery.errors import TimedOut, storable
+from recovery.models import Call
+from recovery.models.runs import CallState
+from recovery.runs import effects
+from recovery.runs.calls import call_result
+from recovery.runs.definitions import Effect
+from recovery.runs.external_calls import CallPosition
+from recovery.runs.halts import CodeMismatch, HistoryChanged
+from recovery.runs.history import Record
+from recovery.runs.replay import current_branch
+from recovery.runs.waits import WaitKind
+from recovery.values import Codec, shown
+
+# Given the effect and its last wait, where they are on record, it returns the arguments as canonical JSON.
+Arguments = Callable[[Record | None, Record | None], str]
+
+
+class GatedEffect:
+    """The calling flow's next effect of this name, with the waits before it.
+
+    The waits share a name, which `wait_name` makes from the effect's count, and only the last one counts.
+    Another process may add one with `add_wait`. Their counts may have gaps, since a fork copies none that
+    was withdrawn.
+    """
+
+    def __init__(
+        self, name: str, arguments: Arguments, kind: WaitKind, wait_name: Callable[[int], str]
+    ) -> None:
+        self._branch = branch = current_branch(f"The effect {name}")
+        self._replay = replay = branch.replay
+        count = branch.counts[name] + 1
+        self._wait_name = wait_name(count)
+        self.waits = self._waits_by_name(kind)[branch.path, self._wait_name]
+        given = arguments(replay.records.get((branch.path, name, count)), next(reversed(self.waits), None))
+        self.record = effects.visit_effect(branch, name, given)
+        for wait in self.waits:
+            replay.meet(wait)
+
+    def _waits_by_name(self, kind: WaitKind) -> dict[tuple[str, str], list[Record]]:
+        cache, key = self._replay.cache, f"waits of {kind.name}"
+        if key not in cache:
+            cache[key] = defaultdict(list)
+            for record in sorted(self._replay.records.values(), key=lambda record: record.count):
+                if record.kind == kind.name:
+                    cache[key][record.branch, record.name].append(record)
+        found: dict[tuple[str, str], list[Record]] = cache[key]
+        return found
+
+    @property
+    def is_due(self) -> bool:
+        return effects.is_due(self.record)
+
+    @property
+    def needs_check(self) -> bool:
+        return self.record.state == CallState.CHECKING
+
+    def add_wait(self, add: Callable[[CallPosition], Call]) -> None:
+        """Have `add` record the next wait, in a transaction that is fenced by the run's lease."""
+        self._branch.before_effect(self.record)
+        count = self.waits[-1].count + 1 if self.waits else 1
+        read_outside = self._replay.warnings.first_read is not None
+        position = CallPosition(self._branch.path, self._wait_name, count, self.record.digest, read_outside)
+
+        def save() -> Call:
+            self._fence()
+            return add(position)
+
+        self._follow(self._replay.checkpoint(save))
+
+    def answer(self) -> Any:
+        """The last wait's result, as JSON data. Parks while that is open, and raises `TimedOut`."""
+        wait = self.waits[-1]
+        if wait.state == CallState.WAITING:
+            self._branch.park(wait)
+        if wait.state == CallState.EXPIRED:
+            raise TimedOut(f"{wait} timed out.")
+        if wait.state != CallState.SUCCEEDED:
+            self._replay.abort(CodeMismatch(f"The {wait} was withdrawn, yet the code has reached it again."))
+        return shown(wait.result)
+
+    def attempt(
+        self, effect: Effect, function: Callable[[], Any], summary: str, gate: Callable[[], Call | None]
+    ) -> None:
+        """Claim the effect and run it, unless `gate` adds and returns a wait in the claim's transaction."""
+        added: Call | None = None
+
+        def guard() -> bool:
+            nonlocal added
+            self._fence()
+            added = gate()
+            return added is None
+
+        self.record.summary = storable(summary)
+        effects.attempt(self._branch, self.record, effect, function, guard)
+        if added:
+            self._follow(added)
+
+    def check(self, effect: Effect, check: Callable[[], Any] | None) -> None:
+        effects.check_outcome(self._replay, self.record, effect, check)
+
+    def result(self, codec: Codec) -> Any:
+        """Return the effect's saved result, raise its saved error, or park on it."""
+        return call_result(self._branch, self.record, codec)
+
+    def _fence(self) -> None:
+        self._replay.fence()
+        saved = Call.objects.filter(run_id=self._replay.lease.run_id, branch=self._branch.path)
+        if saved.filter(name=self._wait_name).count() != len(self.waits):
+            raise HistoryChanged
+
+    def _follow(self, wait: Call) -> None:
+        result = wait.result if wait.state == CallState.SUCCEEDED else "null"
+        identity = (wait.branch, wait.name, wait.count)
+        record = Record(wait.id, *identity, wait.kind, wait.digest, wait.state, result)
+        self._replay.records[identity] = record
+        self.waits.append(record)

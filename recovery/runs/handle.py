@@ -1,0 +1,61 @@
+"""The handle that `bide.start` returns, and waiting in the caller's process for a run to stop."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+from uuid import UUID
+
+from django.db import connection
+
+from recovery.base.durations import Duration, parse_duration
+from recovery.deadlines import pubsub
+from recovery.errors import Misuse, TimedOut
+from recovery.models import Run
+from recovery.models.runs import FINISHED, Status
+from recovery.runs.context import in_flow
+from recovery.runs.definitions import FLOWS
+from recovery.runs.lifecycle import failure_of, follow_continuations
+from recovery.values import JSON
+
+T = TypeVar("T")
+
+
+def await_stop(run_id: UUID, seconds: float, stops: Iterable[str] = (*FINISHED, Status.BLOCKED)) -> Run:
+    """The run or its latest continuation, once it has one of these statuses or the time has passed."""
+    give_up = time.monotonic() + seconds
+
+    def once_stopped(id: UUID) -> Run:
+        pubsub.wait_until(Run.objects.filter(id=id, status__in=stops).exists, id, give_up - time.monotonic())
+        return Run.objects.get(id=id)
+
+    return follow_continuations(run_id, once_stopped)
+
+
+@dataclass(frozen=True)
+class RunHandle(Generic[T]):
+    """A started run. `created` is False if the key already had one."""
+
+    id: UUID
+    created: bool = field(default=False, compare=False)
+
+    @property
+    def status(self) -> str:
+        if in_flow():
+            raise Misuse("A flow cannot watch another run. Use bide.child() to wait for one.")
+        runs = Run.objects.only("status", "source_id", "origin")
+        return follow_continuations(self.id, lambda id: runs.get(id=id)).status
+
+    def result(self, timeout: Duration | None = None) -> T:
+        """Wait for the run to finish. Raises `RunFailed`, or `TimedOut` while it goes on."""
+        seconds = math.inf if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+        if connection.in_atomic_block and self.status not in FINISHED:
+            raise Misuse("A run's result cannot be awaited inside a transaction. Commit first.")
+        run = await_stop(self.id, seconds, FINISHED)
+        if run.status not in FINISHED:
+            raise TimedOut(f"The run {self.id} is still {self.status}.")
+        if run.status != Status.SUCCEEDED:
+            raise failure_of(run)
+        result: T = (FLOWS[run.flow].result if run.flow in FLOWS else JSON).decode(run.result, "result")
+        return result

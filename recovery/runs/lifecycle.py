@@ -1,0 +1,174 @@
+"""Failing, cancelling and retrying a run. News crosses between a parent and its child by deadline."""
+
+from collections.abc import Callable
+from typing import TypeVar
+from uuid import UUID
+
+from django.db.models import Q
+from django.dispatch import Signal
+from django.utils import timezone
+
+from recovery.base import retry
+from recovery.base.transactions import transition
+from recovery.deadlines import pubsub
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import deadline
+from recovery.errors import Conflict, NotFound, RunFailed, storable
+from recovery.ids import parse_id
+from recovery.models import Call, Run
+from recovery.models.runs import COMPENSATION, FINISHED, CallState, Closure, Origin, Status
+from recovery.runs import queries, stragglers
+from recovery.runs.failures import was_refused
+from recovery.runs.waits import (
+    WAIT_DUE,
+    WaitKind,
+    excuse_calls_after,
+    fail_wait,
+    resolve_wait,
+    set_aside,
+    withdraw_waits,
+)
+
+R = TypeVar("R", Run, Run | None)
+
+# Sent with `run`, in the transaction in which it fails, is cancelled or is blocked.
+run_stopped = Signal()
+
+
+def end_run(run: Run, status: Status, reason: str, *, by_its_worker: bool = False, **details: object) -> None:
+    """Fail or cancel an unfinished run whose lock the caller holds."""
+    if run.attempt_id:
+        queries.release_run(run.id, run.attempt_id, status, Closure(status))
+        if not by_its_worker and (run.parent_call_id or run.calls.filter(kind=COMPENSATION).exists()):
+            stragglers.add(run.attempt_id, run.id, run.workspace_id, f"a step that {run.worker} was running")
+    Run.objects.filter(id=run.id).update(
+        status=status, stop_reason=storable(reason), finished_at=timezone.now(), **details
+    )
+    run.refresh_from_db()
+    withdraw_waits(run.calls.all())
+    run_stopped.send(Run, run=run)
+    queries.free_slots(run.id)
+    disarm(queries.WAKE, run.id)
+    if run.parent_call_id:
+        arm(REPORT, run.id, workspace=run.workspace_id)
+    pubsub.publish(run.id)
+
+
+def follow_continuations(run_id: UUID, load: Callable[[UUID], R]) -> R:
+    """Load a run, or the latest that continues it. It may start over again while `load` waits."""
+    run = load(run_id)
+    while run and run.status == Status.SUCCEEDED and (latest := run.latest_id) != run.id:
+        run = load(latest)
+    return run
+
+
+def lock_latest(run_id: UUID) -> Run | None:
+    """Lock the run, or the latest that continues it. The first of a chain may have been pruned."""
+    asked = Run.objects.only("source_id", "origin").filter(id=run_id).first() or Run(id=run_id)
+    return follow_continuations(asked.latest_id, queries.lock_run)
+
+
+def _found(run: Run | None, workspace: str | None) -> Run:
+    if run is None or workspace not in (None, run.workspace_id):
+        raise NotFound("There is no such run.")
+    return run
+
+
+@transition
+def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
+    """Cancelling twice is harmless. A run that has succeeded or failed has won already."""
+    run = _found(lock_latest(parse_id(run_id, "run")), workspace)
+    if run.status not in FINISHED:
+        end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
+    elif run.status != Status.CANCELLED:
+        raise Conflict(f"This run has already {run.status}.", winner={"status": run.status})
+
+
+@transition
+def retry_run(run_id: UUID | str) -> None:
+    """Resume a failed run or a stopped compensation. Only the call that failed it is made again."""
+    run = _found(queries.lock_run(parse_id(run_id, "run")), None)
+    if not run.can_be_retried:
+        failed = run.status == Status.FAILED
+        why = "was failed on purpose, compensated or forked" if failed else f"is {run.status}"
+        raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
+    _reopen_withdrawn(run)
+    for refused in filter(was_refused, run.calls.filter(Q(id=run.failed_call_id))):
+        excuse_calls_after(refused)
+        refused.delete()  # nothing came of it, so replay begins it anew
+    # A compensation goes on past each undoing that fails, so all of those failed it.
+    which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
+    for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):
+        excuse_calls_after(call)
+        retry.resume(call)
+        call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
+        call.due_at = None
+        call.save()
+        if call.kind == CHILD.name:
+            arm(RETRY_CHILD, call.id, workspace=call.workspace_id)
+    Run.objects.filter(id=run.id).update(
+        status=Status.WAITING, finished_at=None, traceback="", retryable=False, failed_call_id=None
+    )
+    queries.wake_run(run.id)
+
+
+def _reopen_withdrawn(run: Run) -> None:
+    """The failure withdrew what was open. A wait that had started work outside stays so, and blocks."""
+    withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
+    withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
+    for wait in withdrawn.filter(kind__in=["signal", "approval"]):
+        set_aside(wait, "withdrawn")
+    for timer in withdrawn.filter(kind="timer"):
+        withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None)
+        arm(WAIT_DUE, timer.id, timer.due_at, workspace=run.workspace_id)
+
+
+@deadline("run.report")
+def REPORT(key: str) -> None:
+    """Give a finished child's result to its parent. The child is only read."""
+    child = Run.objects.filter(id=key, status__in=FINISHED).first()
+    if child is None or child.parent_call_id is None:
+        return
+    if child.status == Status.SUCCEEDED:
+        resolve_wait(child.parent_call_id, child.result)
+    else:
+        fail_wait(child.parent_call_id, failure_of(child))
+
+
+def failure_of(run: Run) -> RunFailed:
+    verb = "failed" if run.status == Status.FAILED else "was cancelled"
+    return RunFailed(f"The run {run} {verb}. {run.stop_reason}", status=run.status)
+
+
+def _child_of(wait_id: str) -> Run | None:
+    child_id = Run.objects.filter(parent_call_id=wait_id).values_list("id", flat=True).first()
+    return lock_latest(child_id) if child_id else None
+
+
+@deadline("run.cancel_child")
+def CANCEL_CHILD(key: str) -> None:
+    child = _child_of(key)
+    if child and child.status not in FINISHED:
+        end_run(child, Status.CANCELLED, "Its parent no longer waits for it.")
+
+
+@deadline("run.retry_child")
+def RETRY_CHILD(key: str) -> None:
+    child = _child_of(key)
+    if not Call.objects.filter(id=key, state=CallState.WAITING).exists():
+        return
+    if child is None:
+        fail_wait(
+            UUID(key), RunFailed("Its child run was pruned, or belongs to the run that it was forked from.")
+        )
+    elif child.status == Status.FAILED and child.retryable:
+        retry_run(child.id)
+    elif child.status in FINISHED:
+        arm(REPORT, child.id, workspace=child.workspace_id)
+
+
+def _abandon_child(wait_id: UUID, state: CallState) -> None:
+    arm(CANCEL_CHILD, wait_id, workspace=Call.objects.only("workspace").get(id=wait_id).workspace_id)
+
+
+CHILD = WaitKind("child", abandoned=_abandon_child, brings_answer=True)

@@ -1,0 +1,208 @@
+"""The callers of `queries.sql`: one function for each transition that every run makes."""
+
+import json
+import os
+import socket
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any, Literal, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from recovery.base import sql_functions
+from recovery.base.conf import conf
+from recovery.claims.claim import Claim
+from recovery.deadlines import broker
+from recovery.deadlines.arm import NewDeadline
+from recovery.deadlines.registry import DeadlineKind
+from recovery.ids import new_id
+from recovery.models import Queue, Run
+from recovery.models.runs import CallState, Closure, Status
+from recovery.runs import spans, versions
+from recovery.runs.definitions import FLOWS
+from recovery.runs.history import Lease, Record
+
+# "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
+Written = Literal["saved", "lost", "changed"]
+
+_HOST = socket.gethostname()[:200]
+
+WAKE = DeadlineKind(broker.WAKE, Queue.RUNS)  # a queued run has one. `worker.run_loop` serves them.
+
+
+def lock_run(run_id: UUID | str) -> Run | None:
+    return Run.objects.select_for_update(no_key=True).defer("input", "result").filter(id=run_id).first()
+
+
+class Settled(NamedTuple):
+    run_id: UUID
+    kind: str
+    state: CallState
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRun:
+    workspace_id: str
+    flow: str
+    input: str
+    key: str | None = None
+    labels: dict[str, str] | None = None
+    priority: int = 0
+    started_by_id: Any = None
+    parent_call_id: UUID | None = None
+    source_id: UUID | None = None
+    origin: str = ""
+    revision: int = 0  # above 0 if it is born with a history
+    key_seed: UUID | None = None
+
+    @classmethod
+    def like(cls, run: Run, **changes: Any) -> "NewRun":
+        inherited = ("workspace_id", "flow", "labels", "priority", "started_by_id")
+        return cls(**{name: getattr(run, name) for name in inherited} | changes)
+
+
+class Started(NamedTuple):
+    id: UUID
+    flow: str
+    created: bool
+
+
+def _as_row(new: NewRun, run_id: UUID) -> str:
+    columns = {"id": run_id, "input": None, "created_at": timezone.now(), "trace": spans.parent(new.flow)}
+    return json.dumps(vars(new) | columns, default=str)
+
+
+def start_run(new: NewRun) -> Started | None:
+    """None if there is no such workspace."""
+    run_id, deadline = new_id(), NewDeadline.of(WAKE)
+    for found, flow in sql_functions.call("start_run", _as_row(new, run_id), new.input, deadline.as_json()):
+        if found == run_id:
+            deadline.enqueue_on_commit(run_id)
+        return Started(found, flow, found == run_id)
+    return None
+
+
+def start_runs(many: list[NewRun]) -> list[Started]:
+    """All in one workspace. Empty if there is no such workspace."""
+    ids, deadline = sorted(new_id() for _ in many), NewDeadline.of(WAKE)
+    rows = sql_functions.call(
+        "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], deadline.as_json()
+    )
+    started = [
+        Started(found, flow, found == run_id) for (found, flow), run_id in zip(rows, ids, strict=False)
+    ]
+    _wake_all(deadline, [run.id for run in started if run.created])
+    return started
+
+
+def _wake_all(deadline: NewDeadline, run_ids: list[UUID]) -> None:
+    """One message is enough: a worker that finds more runs due calls another."""
+    if run_ids:
+        deadline.enqueue_on_commit(run_ids[0])
+
+
+class DueRun(NamedTuple):
+    """The next run to activate. It has no lease yet if a limit applies to it."""
+
+    run_id: UUID
+    workspace: str
+    flow: str
+    lease: Lease | None
+    more: bool  # another is due
+
+
+def claim_run(expiry: DeadlineKind, *, admitted: UUID | None = None, after: str = "") -> DueRun | None:
+    now, lasts, lease_id = timezone.now(), conf().lease, new_id()
+    deadline = NewDeadline.of(expiry, now + lasts, lazy=True)
+    limited = json.dumps([name for name, flow in FLOWS.items() if flow.limits])
+    arguments = (admitted, after, limited, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}")
+    for run_id, workspace, flow, input, parent, revision, attempts, trace, seed, more in sql_functions.call(
+        "claim_run", *arguments, *versions.current(), deadline.as_json()
+    ):
+        claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
+        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, trace, seed)
+        return DueRun(run_id, workspace, flow, lease, bool(more))
+    return None
+
+
+def free_slots(run_id: UUID) -> None:
+    """For a run that ends while it is not running. `release_run` does this for the others."""
+    now = timezone.now()
+    _enqueue_dequeues(sql_functions.call("free_slots", run_id, True, now)[0][0], now)
+
+
+def _enqueue_dequeues(tokens: dict[str, str] | None, at: datetime) -> None:
+    for key, token in (tokens or {}).items():
+        message = broker.Message("lane.call", key, token, Queue.TIMERS, at)
+        transaction.on_commit(partial(broker.enqueue, message))
+
+
+def history(lease: Lease) -> tuple[int, list[Record]] | None:
+    rows = sql_functions.call("history", lease.run_id, lease.claim.attempt_id)
+    return (rows[0][0], [Record(*row[1:]) for row in rows if row[1]]) if rows else None
+
+
+def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
+    columns = json.dumps({**vars(record), "result": None}, default=str)
+    arguments = (lease.run_id, lease.claim.attempt_id, columns, record.result, due and due.as_json())
+    written: Written = sql_functions.call("save_call", *arguments)[0][0]
+    if due and written == "saved":
+        due.enqueue_on_commit(record.id)
+    return written
+
+
+def release_run(
+    run_id: UUID,
+    lease_id: UUID,
+    status: Status,
+    closure: Closure,
+    *,
+    revision: int | None = None,
+    result: str = "null",
+    at: datetime | None = None,
+    then: NewDeadline | None = None,
+) -> Written:
+    """End the lease and close its segment. `then` is a deadline keyed by the run."""
+    now = timezone.now()
+    arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or now, now)
+    (row,) = sql_functions.call("release_run", *arguments, then and then.as_json())
+    written: Written = row[0]
+    _enqueue_dequeues(row[1], now)
+    if then and written == "saved":
+        then.enqueue_on_commit(run_id)
+    return written
+
+
+def wake_run(run_id: UUID, *, unblock: bool = False) -> None:
+    deadline = NewDeadline.of(WAKE)
+    if sql_functions.call("wake_run", run_id, unblock, deadline.as_json())[0][0]:
+        deadline.enqueue_on_commit(run_id)
+
+
+def settle_wait(call_id: UUID, state: str | None, result: str, error: str | None) -> Settled | None:
+    return _settle("settle_wait", call_id, state, result, error)
+
+
+def fire_wait(key: str, token: str) -> bool:
+    return _settle("fire_wait", key, token) is not None
+
+
+def fire_waits(tokens: dict[str, str]) -> set[str]:
+    deadline = NewDeadline.of(WAKE)
+    rows = sql_functions.call("fire_waits", json.dumps(tokens), timezone.now(), deadline.as_json())
+    _wake_all(deadline, [run_id for _, run_id, woken in rows if woken])
+    return {str(call_id) for call_id, _, _ in rows}
+
+
+def _settle(statement: str, *arguments: Any) -> Settled | None:
+    deadline = NewDeadline.of(WAKE)
+    for run_id, kind, state, woken in sql_functions.call(
+        statement, *arguments, timezone.now(), deadline.as_json()
+    ):
+        if woken:
+            deadline.enqueue_on_commit(run_id)
+        return Settled(run_id, kind, CallState(state))
+    return None

@@ -1,0 +1,301 @@
+-- The transitions that every run makes. Each locks the run first and its deadlines last. See queries.py for the callers.
+
+CREATE OR REPLACE FUNCTION @start_run(p_run json, p_input text, p_wake json)
+RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+DECLARE
+    new bide_run := json_populate_record(NULL::bide_run, p_run);
+BEGIN
+    INSERT INTO bide_run (
+        id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
+        source_id, origin, revision, key_seed
+    )
+    SELECT new.id, name, new.flow, new.key, p_input, new.parent_call_id, new.started_by_id, new.created_at,
+           new.labels, new.priority, new.trace, new.source_id, new.origin, new.revision, new.key_seed
+    FROM bide_workspace WHERE name = new.workspace_id
+    ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING;
+    IF FOUND THEN
+        PERFORM @arm(p_wake, new.id::text, new.workspace_id);
+        RETURN QUERY SELECT new.id, new.flow::text;
+    ELSE
+        RETURN QUERY SELECT id, flow::text FROM bide_run WHERE workspace_id = new.workspace_id AND key = new.key;
+    END IF;
+END $$;
+
+-- One row for each run, in order. They share one wake-up token.
+CREATE OR REPLACE FUNCTION @start_runs(p_runs text[], p_inputs text[], p_wake json)
+RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
+DECLARE
+    new record;
+BEGIN
+    FOR new IN SELECT * FROM unnest(p_runs, p_inputs) AS given (run, input) LOOP
+        RETURN QUERY SELECT * FROM @start_run(new.run::json, new.input, p_wake);
+    END LOOP;
+END $$;
+
+-- Locks the next run: the most urgent of the first workspace after p_after that has one due.
+-- o_more says that another is due behind it.
+CREATE OR REPLACE FUNCTION @next_run(
+    p_after text, p_now timestamptz, OUT o_run uuid, OUT o_workspace text, OUT o_flow text, OUT o_more boolean
+) LANGUAGE plpgsql SET enable_sort = off AS $$
+DECLARE
+    candidates CURSOR FOR
+        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
+         ORDER BY workspace_id, priority DESC, due_at)
+        UNION ALL
+        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id <= p_after AND due_at <= p_now
+         ORDER BY workspace_id, priority DESC, due_at);
+BEGIN
+    FOR candidate IN candidates LOOP
+        o_more := o_run IS NOT NULL;
+        EXIT WHEN o_more;
+        -- One mistyped row must not stop every run.
+        CONTINUE WHEN translate(candidate.key, '123456789abcdef', '000000000000000')
+                      <> '00000000-0000-0000-0000-000000000000';
+        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow
+        FROM bide_run WHERE id = candidate.key::uuid AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
+    END LOOP;
+END $$;
+
+-- Leases p_run, which has been admitted. Without one it takes the next, unless a limit applies
+-- to that one: then o_input is null, and the caller must admit it first.
+CREATE OR REPLACE FUNCTION @claim_run(
+    p_run uuid, p_after text, p_limited jsonb, p_lease uuid, p_now timestamptz, p_expires timestamptz,
+    p_worker text, p_code text, p_policy text, p_expiry json
+) RETURNS TABLE (
+    o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
+    o_trace text, o_key_seed uuid, o_more boolean
+) LANGUAGE bounded AS $$
+DECLARE
+    due timestamptz;
+BEGIN
+    IF p_run IS NULL THEN
+        SELECT * INTO o_run, o_workspace, o_flow, o_more FROM @next_run(p_after, p_now)
+        WHERE NOT EXISTS (SELECT FROM bide_pause WHERE queue = 'runs');
+    ELSE
+        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow FROM bide_run WHERE id = p_run;
+    END IF;
+    IF o_run IS NULL THEN
+        RETURN;
+    ELSIF p_run IS NULL AND (
+        p_limited ? o_flow
+        OR EXISTS (SELECT FROM bide_slot WHERE run_id = o_run)
+        OR EXISTS (
+            SELECT FROM bide_flow_control
+            WHERE workspace_id = o_workspace AND flow = o_flow AND (paused OR concurrency IS NOT NULL)
+        )
+    ) THEN
+        RETURN NEXT;
+        RETURN;
+    END IF;
+    UPDATE bide_run
+    SET status = 'running', attempts = attempts + 1, attempt_id = p_lease, claim_expires_at = p_expires,
+        claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
+        policy_version = p_policy
+    WHERE id = o_run
+    RETURNING input, parent_call_id, revision, attempts, trace, key_seed
+    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace, o_key_seed;
+    -- The subquery keeps the planner off the index of all wake-ups, which looks cheap while it is empty.
+    DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
+    PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
+    RETURN NEXT;
+END $$;
+
+-- Gives up a run's slots, and arms the deadline that dequeues the next run of each concurrency key. Returns those deadlines.
+CREATE OR REPLACE FUNCTION @free_slots(p_run uuid, p_finished boolean, p_now timestamptz) RETURNS json
+LANGUAGE bounded AS $$
+DECLARE
+    armed json;
+BEGIN
+    IF EXISTS (SELECT FROM bide_slot WHERE run_id = p_run) THEN
+        WITH freed AS (
+            DELETE FROM bide_slot WHERE run_id = p_run AND expires_at IS NULL AND (p_finished OR NOT keep)
+            RETURNING lane, workspace_id
+        ), deadline AS (
+            INSERT INTO bide_deadline (kind, key, workspace_id, due_at, look_at)
+            SELECT DISTINCT 'lane.call', lane, workspace_id, p_now, p_now + interval '2 s' FROM freed ORDER BY 2
+            ON CONFLICT (kind, key) DO UPDATE
+            SET due_at = excluded.due_at, look_at = excluded.look_at, token = excluded.token
+            RETURNING key, token
+        )
+        SELECT json_object_agg(key, token) INTO armed FROM deadline;
+    END IF;
+    RETURN armed;
+END $$;
+
+-- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
+CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid) RETURNS TABLE (
+    o_revision int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar, o_digest varchar,
+    o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz,
+    o_number bigint, o_settled_number bigint, o_races text[], o_code varchar, o_read_outside boolean,
+    o_shown varchar, o_skippable boolean
+) LANGUAGE bounded AS $$
+BEGIN
+    RETURN QUERY
+    SELECT r.revision, c.id, c.branch, c.name, c.count, c.kind, c.digest,
+           c.state, c.result, c.error, c.attempts, c.stop_reason, c.settled_at,
+           c.number, c.settled_number, c.races, c.code, c.read_outside, c.shown, c.skippable
+    FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost
+    WHERE r.id = p_run AND r.attempt_id = p_lease;
+END $$;
+
+-- Records a call that is new, or due another attempt. 'changed' means that it is neither.
+CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_call json, p_result text, p_due json)
+RETURNS text LANGUAGE bounded AS $$
+DECLARE
+    workspace text;
+    call_id uuid;
+BEGIN
+    SELECT workspace_id INTO workspace FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN 'lost';
+    END IF;
+    INSERT INTO bide_call AS old (
+        id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
+        stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside, shown
+    )
+    SELECT c.id, p_run, workspace, c.branch, c.name, c.count, c.kind, c.digest, c.state, p_result, c.error,
+           c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at,
+           c.races, c.checksums, c.code, c.read_outside, c.shown
+    FROM json_populate_record(NULL::bide_call, p_call) c
+    ON CONFLICT (run_id, branch, name, count) DO UPDATE
+    SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
+        stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at
+    WHERE old.state = 'ready' AND old.attempts < excluded.attempts
+    RETURNING id INTO call_id;
+    IF NOT FOUND THEN
+        RETURN 'changed';
+    END IF;
+    IF p_due IS NOT NULL THEN
+        PERFORM @arm(p_due, call_id::text, workspace);
+    END IF;
+    RETURN 'saved';
+END $$;
+
+-- The one way out of 'running'. Given a revision it is a compare-and-set, and 'changed' is a miss.
+CREATE OR REPLACE FUNCTION @release_run(
+    p_run uuid, p_lease uuid, p_revision int, p_status text, p_closure text, p_result text,
+    p_at timestamptz, p_now timestamptz, p_next json, OUT o_written text, OUT o_lanes json
+) LANGUAGE bounded AS $$
+DECLARE
+    held record;
+    ended timestamptz;
+BEGIN
+    SELECT workspace_id, revision, claimed_at, worker, code_version, policy_version INTO held
+    FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
+    o_written := CASE WHEN NOT FOUND THEN 'lost' WHEN held.revision <> p_revision THEN 'changed' ELSE 'saved' END;
+    IF o_written <> 'saved' THEN
+        RETURN;
+    END IF;
+    ended := greatest(p_at, held.claimed_at);
+    UPDATE bide_run
+    SET status = p_status, result = p_result, attempt_id = NULL, claim_expires_at = NULL,
+        crashes = 0, misfit_since = NULL, stop_reason = '',
+        parked_number = CASE WHEN p_revision IS NULL THEN parked_number ELSE nextval('bide_number') END,
+        finished_at = CASE WHEN p_status IN ('succeeded', 'failed', 'cancelled') THEN ended END,
+        compute_ms = compute_ms + 1000 * extract(epoch FROM ended - held.claimed_at)
+    WHERE id = p_run;
+    INSERT INTO bide_segment (id, run_id, started_at, ended_at, closure, worker, code_version, policy_version)
+    VALUES (p_lease, p_run, held.claimed_at, ended, p_closure, held.worker, held.code_version, held.policy_version);
+    PERFORM @count('bide_segments', p_closure, 1);
+    DELETE FROM bide_deadline WHERE kind = 'run.lease' AND key = p_run::text;
+    IF p_next IS NOT NULL THEN
+        PERFORM @arm(p_next, p_run::text, held.workspace_id);
+    END IF;
+    o_lanes := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now);
+END $$;
+
+-- Raises the revision, so that a running worker cannot park past the change, and queues a parked run.
+CREATE OR REPLACE FUNCTION @wake_run(p_run uuid, p_unblock boolean, p_wake json) RETURNS boolean
+LANGUAGE bounded AS $$
+DECLARE
+    workspace text;
+    woken boolean;
+BEGIN
+    SELECT workspace_id, status = 'waiting' OR (p_unblock AND status = 'blocked') INTO workspace, woken
+    FROM bide_run WHERE id = p_run FOR NO KEY UPDATE;
+    UPDATE bide_run
+    SET revision = revision + 1,
+        status = CASE WHEN woken THEN 'queued' ELSE status END,
+        stop_reason = CASE WHEN woken THEN '' ELSE stop_reason END
+    WHERE id = p_run;
+    IF woken THEN
+        PERFORM @arm(p_wake, p_run::text, workspace);
+    END IF;
+    RETURN woken;
+END $$;
+
+-- The write of settle_wait, which holds the run's lock.
+CREATE OR REPLACE FUNCTION @end_wait(
+    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, OUT o_kind text, OUT o_state text
+) LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE bide_call
+    SET state = coalesce(
+            p_state, CASE WHEN kind = 'timer' THEN 'succeeded' WHEN kind IN ('step', 'effect') THEN 'ready'
+                          ELSE 'expired' END),
+        result = p_result, error = coalesce(p_error, error), settled_at = p_now
+    WHERE id = p_call
+    RETURNING kind, state INTO o_kind, o_state;
+    DELETE FROM bide_deadline WHERE kind = 'wait.due' AND key = p_call::text;
+END $$;
+
+-- The compare-and-set that answer and timeout race through. A cancel takes the same lock. No rows: lost.
+-- With no state given, the wait's time is up. With one, its time must not be up.
+CREATE OR REPLACE FUNCTION @settle_wait(
+    p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, p_wake json
+) RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    own record;
+    overdue uuid;
+BEGIN
+    SELECT id INTO o_run FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = p_call)
+    FOR NO KEY UPDATE;
+    SELECT due_at, coalesce(races <> '{}', branch <> '') AS racing INTO own FROM bide_call
+    WHERE id = p_call AND state = 'waiting' AND coalesce(due_at <= p_now, false) = (p_state IS NULL);
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    -- In a race, a timer that was due earlier settles first, however late its own deadline fires.
+    IF own.racing THEN
+        FOR overdue IN
+            SELECT id FROM bide_call
+            WHERE run_id = o_run AND state = 'waiting' AND kind IN ('timer', 'signal')
+              AND due_at < least(own.due_at, p_now)
+            ORDER BY due_at
+        LOOP
+            PERFORM @end_wait(overdue, NULL, 'null', NULL, p_now);
+        END LOOP;
+    END IF;
+    SELECT * INTO o_kind, o_state FROM @end_wait(p_call, p_state, p_result, p_error, p_now);
+    o_woken := @wake_run(o_run, false, p_wake);
+    RETURN NEXT;
+END $$;
+
+-- The whole fire of a wait's deadline, for the kinds of wait that have no hook to run.
+CREATE OR REPLACE FUNCTION @fire_wait(p_call uuid, p_token uuid, p_now timestamptz, p_wake json)
+RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    late interval := @lateness('wait.due', p_call::text, p_token, p_now);
+BEGIN
+    IF late IS NOT NULL
+       AND EXISTS (SELECT FROM bide_call WHERE id = p_call AND kind IN ('timer', 'step', 'effect', 'signal')) THEN
+        RETURN QUERY SELECT * FROM @settle_wait(p_call, NULL, 'null', NULL, p_now, p_wake);
+        IF FOUND THEN
+            PERFORM @count_fire('timers', late);
+        END IF;
+    END IF;
+END $$;
+
+-- The same for many. It is the one transition that locks several runs, so it waits for none.
+CREATE OR REPLACE FUNCTION @fire_waits(p_tokens json, p_now timestamptz, p_wake json)
+RETURNS TABLE (o_call uuid, o_run uuid, o_woken boolean) LANGUAGE bounded AS $$
+DECLARE
+    token uuid;
+BEGIN
+    FOR o_call, token IN SELECT * FROM json_each_text(p_tokens) LOOP
+        PERFORM FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = o_call)
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        RETURN QUERY SELECT o_call, fired.o_run, fired.o_woken FROM @fire_wait(o_call, token, p_now, p_wake) fired;
+    END LOOP;
+END $$;

@@ -1,0 +1,28 @@
+"""`bide.uuid` and `bide.random`: chance that comes out the same on every replay."""
+
+import secrets
+from random import Random
+from uuid import UUID
+
+from django.utils.crypto import salted_hmac
+
+from recovery.runs.context import idempotency_key, in_flow
+from recovery.runs.decorators import step
+
+
+def _draw() -> str:
+    """From the call's key, so that a run which is restored from a backup draws the same again."""
+    return salted_hmac("bide.entropy", idempotency_key(), algorithm="sha256").hexdigest()[:32]
+
+
+_UUID, _SEED = step(name="bide.uuid")(_draw), step(name="bide.random")(_draw)
+
+
+def uuid() -> UUID:
+    """A random UUID, the same on every replay of this call."""
+    return UUID(_UUID() if in_flow() else secrets.token_hex(16), version=4)
+
+
+def random() -> Random:
+    """A generator whose seed is recorded, so that it gives the same numbers on every replay."""
+    return Random(int(_SEED(), 16) if in_flow() else None)

@@ -1,0 +1,62 @@
+"""What logs and traces learn of a run. Neither gets an argument, a result or an error's message."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import structlog
+from pydantic import field_validator
+from structlog.contextvars import bound_contextvars
+
+from recovery.base.conf import Settings
+from recovery.errors import redact
+
+if TYPE_CHECKING:
+    from recovery.runs.history import Lease, Record
+
+log = structlog.get_logger(__name__)
+
+
+class TracingSettings(Settings):
+    tracing: bool = False
+
+    @field_validator("tracing")
+    @classmethod
+    def _is_installed(cls, on: bool) -> bool:
+        if on and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
+            raise ValueError("it needs OpenTelemetry: install Bide with its extra `otel`")
+        return on
+
+
+def _span(name: str, attributes: dict[str, Any], parent: str = "") -> AbstractContextManager[str]:
+    """Gives the span's traceparent. With tracing off, OpenTelemetry is not even imported."""
+    if not TracingSettings.get().tracing:
+        return nullcontext("")
+    from recovery.base import telemetry
+
+    return telemetry.span(name, {f"bide.{key}": value for key, value in attributes.items()}, parent)
+
+
+def parent(flow: str) -> str:
+    """The W3C traceparent to save with a new run. Every activation continues from it, on any worker."""
+    with _span(f"start {flow}", {"flow": flow}) as traceparent:
+        return traceparent
+
+
+@contextmanager
+def activation(lease: "Lease") -> Iterator[None]:
+    about = {"run": str(lease.run_id), "flow": lease.flow, "workspace": lease.workspace}
+    with bound_contextvars(**about), _span(f"run {lease.flow}", about, lease.trace):
+        yield
+
+
+@contextmanager
+def call(record: "Record") -> Iterator[None]:
+    """Around one attempt of a step, an effect or a check."""
+    with bound_contextvars(call=record.name), _span(f"{record.kind} {record.name}", {"call": str(record)}):
+        try:
+            yield
+        except BaseException as error:
+            log.warning("attempt failed", error=redact(error))
+            raise

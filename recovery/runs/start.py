@@ -1,0 +1,112 @@
+"""Starting one run or many: checking the input and the options, and saving them."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice, zip_longest
+from typing import Any, TypeVar
+from uuid import UUID, uuid5
+
+from recovery.base.transactions import transition
+from recovery.errors import Conflict, Invalid, TooLarge
+from recovery.runs import queries
+from recovery.runs.context import CURRENT_CALL, idempotency_key
+from recovery.runs.definitions import Flow, checked_priority, find_flow
+from recovery.runs.handle import RunHandle
+from recovery.runs.signals import RESERVED
+from recovery.values import checked_text
+
+T = TypeVar("T")
+Input = Mapping[str, Any] | None
+
+MAX_LABELS = 50
+MAX_BATCH = 10_000
+MAX_BATCH_SIZE = 100_000_000
+
+
+def checked_labels(labels: Any) -> dict[str, str] | None:
+    if not isinstance(labels, Mapping | None) or len(labels or {}) > MAX_LABELS:
+        raise Invalid("labels", f"give at most {MAX_LABELS} names, each with a text")
+    return {
+        checked_text(name, "labels"): checked_text(
+            str(text) if isinstance(text, int) else text, f"labels.{name}"
+        )
+        for name, text in (labels or {}).items()
+    } or None
+
+
+def start_run(
+    flow: Flow[..., T] | str, input: Mapping[str, Any] | None, *, key: str | None = None, **options: Any
+) -> RunHandle[T]:
+    """One statement, so it joins the caller's transaction if there is one. `_prepare` names the options."""
+    new = _prepare(find_flow(flow), input, key, **options)
+    return _handle(new, queries.start_run(new))
+
+
+def start_runs(
+    flow: Flow[..., T] | str, inputs: Iterable[Input], keys: Iterable[str | None] | None, **options: Any
+) -> list[RunHandle[T]]:
+    """All or none."""
+    found, many, size = find_flow(flow), [], 0
+    for n, (input, key) in enumerate(paired(inputs, keys)):
+        try:
+            many.append(_prepare(found, input, key, **options))
+        except Invalid as error:
+            raise type(error)(f"inputs.{n}", str(error)) from None
+        size += len(many[-1].input)
+        if size > MAX_BATCH_SIZE:
+            raise TooLarge("inputs", "together they are over the limit of 100 million characters")
+
+    @transition
+    def save() -> list[RunHandle[T]]:
+        return [_handle(*pair) for pair in zip_longest(many, queries.start_runs(many))]
+
+    return save() if many else []
+
+
+def paired(inputs: Iterable[Input], keys: Iterable[str | None] | None) -> list[tuple[Input, str | None]]:
+    for name, given in (("inputs", inputs), ("keys", () if keys is None else keys)):
+        if isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable):
+            raise Invalid(name, "give a list, with one item for each run")
+    listed = list(islice(inputs, MAX_BATCH + 1))
+    if len(listed) > MAX_BATCH:
+        raise TooLarge("inputs", f"one call can start at most {MAX_BATCH:,} runs")
+    names = [None] * len(listed) if keys is None else list(islice(keys, MAX_BATCH + 1))
+    if len(names) != len(listed):
+        raise Invalid("keys", f"give one for each of the {len(listed):,} inputs")
+    return list(zip(listed, names, strict=True))
+
+
+def _prepare(
+    flow: Flow[..., Any],
+    input: Input,
+    key: str | None,
+    *,
+    workspace: str,
+    started_by: Any = None,  # a user's id
+    parent_call_id: UUID | None = None,
+    labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
+    key_seed: UUID | None = None,
+) -> queries.NewRun:
+    if key is not None and checked_text(key, "key").startswith(RESERVED) and not flow.internal:
+        raise Invalid("key", f"those that begin with {RESERVED} are Bide's own")
+    if key is not None and CURRENT_CALL.get():  # after a restore, the step starts it again under another id
+        key_seed = uuid5(UUID(idempotency_key()), ascii([workspace, key]))
+    return queries.NewRun(
+        workspace_id=checked_text(workspace, "workspace"),
+        flow=flow.name,
+        input=flow.encode_input(input),
+        key=key,
+        labels=checked_labels(labels),
+        priority=flow.priority if priority is None else checked_priority(priority),
+        started_by_id=started_by,
+        parent_call_id=parent_call_id,
+        key_seed=key_seed,
+    )
+
+
+def _handle(new: queries.NewRun, started: queries.Started | None) -> RunHandle[Any]:
+    if started is None:
+        raise Invalid("workspace", f"there is no workspace named {new.workspace_id!r}")
+    if started.flow != new.flow:
+        raise Conflict(f"This key already belongs to a run of {started.flow}.", run_id=started.id)
+    return RunHandle(started.id, started.created)

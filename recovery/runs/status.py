@@ -1,0 +1,52 @@
+"""Why a run stands where it does, and what can be done about it."""
+
+from recovery.base.durations import format_moment
+from recovery.models import Call, Deadline, Pause, Queue, Run
+from recovery.models.actions import ActionState
+from recovery.models.numbers import IN_ORDER
+from recovery.models.runs import FINISHED, CallState, Origin, Status
+from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
+
+_MOST_WAITS = 5
+
+
+def reason(run: Run) -> str:
+    if run.status == Status.WAITING:
+        calls = run.calls.filter(state__in=[CallState.WAITING, CallState.RUNNING])
+        waits = [_waiting_for(call) for call in calls.defer("result").order_by(*IN_ORDER)[:_MOST_WAITS]]
+        more = calls.count() - _MOST_WAITS if len(waits) == _MOST_WAITS else 0
+        return f"It is waiting for {'; and for '.join(waits)}{f'; and for {more} more' if more else ''}."
+    if run.status == Status.QUEUED:
+        if Pause.objects.filter(queue=Queue.RUNS).exists():
+            return "It is ready, but the runs queue is paused."
+        for place in run.slots.filter(held=False):
+            return f"It is held back because {place.about}."
+        if run.misfit_since:
+            return f"It is being tried again in case a deploy is under way. {run.stop_reason}"
+        return "It is waiting for a worker."
+    if run.status == Status.RUNNING:
+        return f"It is running on {run.worker}."
+    if run.status == Status.SUCCEEDED and (latest := run.latest_id) != run.id:
+        return f"It started over, and goes on as {latest}."
+    undoing = Deadline.objects.filter(kind=UNDO_KIND, key=str(run.id))
+    if run.status in (Status.FAILED, Status.CANCELLED) and undoing.exists():
+        return f"{run.stop_reason} Its compensation waits for {unfinished_work(run.id) or 'a worker'}."
+    return run.stop_reason
+
+
+def _waiting_for(call: Call) -> str:
+    if call.state == CallState.RUNNING:
+        return f"the effect {call} to report"
+    if call.kind in ("step", "effect") and call.due_at:
+        return f"attempt {call.attempts + 1} of {call}, at {format_moment(call.due_at)}"
+    return call.summary + (f", until {format_moment(call.due_at)}" if call.due_at else "")
+
+
+def allowed_actions(run: Run) -> list[str]:
+    allowed = {
+        "resolve": run.actions.filter(state=ActionState.OPEN).exists(),
+        "retry": run.can_be_retried,
+        "fork": run.status in FINISHED and run.origin != Origin.COMPENSATION and run.calls.exists(),
+        "cancel": run.status not in FINISHED,
+    }
+    return [action for action, offered in allowed.items() if offered]

@@ -1,0 +1,105 @@
+"""An effect whose outcome is unknown: how it gets to review, and what the reviewer's choice does."""
+
+from typing import Any
+from uuid import UUID
+
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery.claims.claim import Claims
+from recovery.claims.recovery_actions import ActionKind, add_evidence
+from recovery.models import Call, RecoveryAction, Run
+from recovery.models.runs import FINISHED, CallState, Status
+from recovery.runs import queries
+from recovery.runs.blocks import unblock
+from recovery.runs.context import key_of
+from recovery.runs.definitions import EFFECT_STEPS, FLOWS
+from recovery.runs.lifecycle import end_run, run_stopped
+from recovery.runs.waits import lock_wait
+from recovery.values import JSON, Codec
+
+EXTERNAL_EFFECT = "redeemed call"  # the name of an effect that an outside agent makes, and no worker
+
+
+def mark_unknown(call: Call, why: str, error: str = "") -> None:
+    """The caller holds the run's lock, and has cleared the effect's claim."""
+    facts = {
+        "effect": str(call),
+        "arguments": call.summary,
+        "attempt": call.attempts,
+        "idempotency_key": key_of(call, call.run_id, call.run.key_seed),
+        "last_heartbeat": call.heartbeat_at,
+        "error": error or why,
+    }
+    add_evidence(call.id, "attempt", facts, workspace=call.workspace_id)
+    if call.has_check and call.run.status not in FINISHED:
+        call.state = CallState.CHECKING
+        call.save()
+    else:
+        send_to_review(call, why)
+
+
+def send_to_review(call: Call, why: str) -> None:
+    call.state, call.stop_reason = CallState.UNKNOWN, f"The outcome of the effect {call} is unknown. {why}"
+    call.save()
+    UNKNOWN_EFFECT.open(call.id, call.stop_reason, workspace=call.workspace_id, run_id=call.run_id)
+
+
+def _lapsed(call: Call, attempt_id: UUID) -> None:
+    outside = call.name == EXTERNAL_EFFECT
+    mark_unknown(call, "It was never reported." if outside else "Its worker stopped before it reported.")
+    queries.wake_run(call.run_id)
+
+
+EFFECTS = Claims(Call, "effect.claim", _lapsed, lock=lock_wait)
+
+
+@receiver(run_stopped)
+def _review_unchecked(run: Run, **_: Any) -> None:
+    if run.status in FINISHED:
+        for call in run.calls.filter(state=CallState.CHECKING):
+            send_to_review(call, "Its run ended before its check could ask.")
+
+
+def _result_codec(call: Call) -> Codec:
+    """A call has only its effect's name. Where modules share it, the flow's own module is meant."""
+    named = [step for step in EFFECT_STEPS.values() if step.name == call.name]
+    flow = FLOWS.get(call.run.flow)
+    own = [step for step in named if flow and step.function.__module__ == flow.function.__module__]
+    return (own or named)[0].result if len(own or named) == 1 else JSON
+
+
+def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+    call = Call.objects.select_related("run").get(id=action.subject)
+    over = call.run.status in FINISHED
+    if resolution == "fail":
+        if over:  # a retry would block on this effect, with no action left to resolve
+            Run.objects.filter(id=call.run_id).update(retryable=False)
+        else:
+            end_run(call.run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
+        return
+    if resolution == "happened":
+        call.state, call.result = CallState.SUCCEEDED, _result_codec(call).encode(result, "result")
+    else:
+        call.state = CallState.WITHDRAWN if over else CallState.READY
+    call.settled_at, call.stop_reason = timezone.now(), ""
+    call.save()
+    unblock(call.run_id)
+
+
+UNKNOWN_EFFECT = ActionKind(
+    "unknown_effect",
+    {
+        "happened": "It happened. Go on with the result given.",
+        "not_happened": "It did not happen. Run it again.",
+        "fail": "Fail the run.",
+    },
+    _decide,
+    takes_result=["happened"],
+)
+
+CONTRADICTION = ActionKind(
+    "contradicted_effect",
+    {"acknowledge": "It has been put right outside Bide. Change nothing here."},
+    lambda action, resolution, result: None,
+)

@@ -1,0 +1,178 @@
+"""The three calls of a transfer. Each is claimed, made once, and settled by its receipt or its deadline."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import structlog
+from django.dispatch import receiver
+from django.utils import timezone
+
+from recovery.base.retry import Retry
+from recovery.base.shutdown import draining
+from recovery.base.transactions import persistently, transition
+from recovery.claims.claim import Claim, Claims
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import FollowUp, deadline
+from recovery.errors import redact
+from recovery.models import Queue
+from recovery.transfers import consent, files, recipients
+from recovery.transfers.conf import has_bot, teams_conf
+from recovery.transfers.models import Transfer
+from recovery.transfers.phases import CONSENT, READY, SENDING, UPLOAD, Phase, Stage
+from recovery.transfers.teams import client
+from recovery.transfers.teams.activities import UploadInfo
+from recovery.transfers.teams.responses import CallResult, CallStatus
+from recovery.transfers.transitions import conflict, disagreement, lock, move, moved, note
+
+log = structlog.get_logger(__name__)
+
+# For one call, and spent only by attempts that provably never started.
+REQUEUE = Retry(attempts=12, first=timedelta(seconds=2), cap=timedelta(minutes=10))
+_LAPSED = "Its claim lapsed with no receipt."
+_CARD = "application/vnd.microsoft.teams.card.file"
+
+
+@deadline("transfer.send", Queue.IO)
+def SEND(key: str) -> FollowUp | None:
+    transfer = lock(key)
+    if transfer is None or transfer.phase not in READY:
+        return None
+    stage, now = READY[transfer.phase], timezone.now()
+    if draining():  # a claim taken now might not be settled, and would end in review
+        transfer.next_call_at = now + timedelta(seconds=1)
+    if transfer.next_call_at and transfer.next_call_at > now:
+        _arm(transfer)
+    elif reason := disagreement(transfer):
+        conflict(transfer, reason)
+    elif reason := recipients.objection(transfer):
+        move(transfer, Phase.CANCELLED, reason)
+    elif stage is UPLOAD and not transfer.uploaded and consent.is_overdue(transfer):
+        consent.expire(transfer)
+    else:
+        claim = CLAIMS.take(transfer, teams_conf().teams_claim, lazy=False)
+        transfer.next_call_at = None
+        if stage is CONSENT:
+            consent.start_hour(transfer)
+        move(transfer, stage.sending)
+        return lambda: _attempt(transfer, stage, claim)
+    return None
+
+
+def _arm(transfer: Transfer) -> None:
+    arm(SEND, transfer.pk, transfer.next_call_at, workspace=transfer.workspace_id)
+
+
+@receiver(moved)
+def _keep_deadline(transfer: Transfer, before: str, **_: Any) -> None:
+    if transfer.phase in READY:
+        _arm(transfer)
+    elif before in READY:
+        disarm(SEND, transfer.pk)
+
+
+def _attempt(transfer: Transfer, stage: Stage, claim: Claim) -> None:
+    end = min(transfer.uploaded + teams_conf().teams_chunk, transfer.publication.size)
+    try:
+        call = _prepare(transfer, stage, end)
+    except files.Altered as error:
+        outcome = CallResult(CallStatus.REFUSED, str(error))
+    except Exception as error:
+        log.error("could not prepare a call to Teams", transfer=str(transfer.pk), error=redact(error))
+        outcome = CallResult(
+            CallStatus.NOT_STARTED, f"The call could not be prepared ({type(error).__name__})."
+        )
+    else:
+        outcome = call()
+    persistently(lambda: settle(claim, stage, outcome, end))
+
+
+def _prepare(transfer: Transfer, stage: Stage, end: int) -> Callable[[], CallResult]:
+    """All that can fail before anything is sent. It returns the call itself."""
+    publication, chat, until = transfer.publication, transfer.conversation, transfer.claim_expires_at
+    if not has_bot() or chat is None:
+        return lambda: CallResult(CallStatus.NOT_STARTED, "This worker has no BIDE_TEAMS_APP_ID.")
+    card: dict[str, Any]
+    if stage is CONSENT:
+        files.verify(transfer)
+        context = {"transfer": str(transfer.pk)}
+        content = {
+            "description": publication.description or publication.name,
+            "sizeInBytes": publication.size,
+        }
+        content |= {"acceptContext": context, "declineContext": context}
+        card = {"contentType": f"{_CARD}.consent", "name": publication.name, "content": content}
+        return lambda: client.send_activity(chat, {"attachments": [card]}, until)
+    info = UploadInfo.model_validate_json(transfer.upload_info)
+    if stage is UPLOAD:
+        chunk = files.read(transfer, transfer.uploaded, end)
+        # The file appears in the person's drive only with its last chunk.
+        if transfer.uploaded == 0 or end == publication.size:
+            files.verify(transfer)
+        return lambda: client.put_chunk(info.upload_url, chunk, transfer.uploaded, publication.size, until)
+    card = {"contentType": f"{_CARD}.info", "name": info.name, "contentUrl": info.content_url}
+    card["content"] = {"uniqueId": info.unique_id, "fileType": info.file_type}
+    return lambda: client.send_activity(chat, {"attachments": [card]}, until)
+
+
+@transition
+def settle(claim: Claim, stage: Stage, outcome: CallResult, end: int = 0) -> None:
+    transfer = lock(claim.key)
+    if transfer is None:
+        return
+    # Not `CLAIMS.settle`: a conflict keeps its claim, so the phase must match as well.
+    if (transfer.attempt_id, transfer.phase) != (claim.attempt_id, stage.sending):
+        facts = {"call": stage.noun, "attempt": claim.attempt_id, "verdict": outcome.verdict}
+        return note(transfer, "late_receipt", facts | {"cause": outcome.cause, "card": outcome.activity_id})
+    CLAIMS.clear(transfer)
+    if outcome.verdict == CallStatus.CONFIRMED:
+        _confirm(transfer, stage, outcome, end)
+    elif outcome.verdict == CallStatus.UNKNOWN:
+        _mark_unknown(transfer, stage, outcome.cause)
+    elif stage is CONSENT and transfer.answer:
+        consent.contradict_refusal(transfer)
+    elif outcome.verdict == CallStatus.REFUSED:
+        move(transfer, Phase.FAILED, f"The {stage.noun} failed. {outcome.cause}")
+    else:
+        transfer.next_call_at = REQUEUE.after_failure(transfer, outcome.cause, outcome.retry_after)
+        if transfer.next_call_at:
+            move(transfer, stage.ready, f"The {stage.noun} will be tried again. {outcome.cause}")
+        else:
+            move(transfer, Phase.FAILED, f"The {stage.noun} failed. {transfer.stop_reason}")
+
+
+def _confirm(transfer: Transfer, stage: Stage, outcome: CallResult, end: int) -> None:
+    transfer.attempts = 0
+    if stage is CONSENT:
+        transfer.consent_card_id = outcome.activity_id
+        if transfer.answer:
+            consent.act_on_answer(transfer)
+        else:
+            move(transfer, Phase.AWAITING_CONSENT)
+    elif stage is UPLOAD:
+        transfer.uploaded = end
+        move(transfer, Phase.FILE_INFO_PENDING if end == transfer.publication.size else Phase.UPLOAD_PENDING)
+    else:
+        transfer.file_card_id = outcome.activity_id
+        move(transfer, Phase.DELIVERED)
+
+
+def _mark_unknown(transfer: Transfer, stage: Stage, cause: str) -> None:
+    mismatch = disagreement(transfer)
+    move(transfer, stage.unknown, stage.doubt(f"{cause} {mismatch}".strip()))
+    if stage is CONSENT and transfer.answer and not mismatch:
+        consent.act_on_answer(transfer)
+
+
+def _lapsed(transfer: Transfer, attempt_id: UUID) -> None:
+    """Calls no provider, and never concludes that nothing happened."""
+    if transfer.phase in SENDING:
+        _mark_unknown(transfer, SENDING[transfer.phase], _LAPSED)
+    else:
+        move(transfer, transfer.phase, transfer.stop_reason)
+        if mismatch := disagreement(transfer):
+            note(transfer, "mismatch", {"reason": mismatch})
+
+
+CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock)

@@ -1,0 +1,1 @@
+"""The Teams protocol: its messages, its signatures and the HTTP client."""

@@ -1,0 +1,110 @@
+"""What became of one call to Teams. These are pure functions of its answer or its error."""
+
+import json
+import re
+import socket
+import ssl
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+
+import requests
+from urllib3.exceptions import ConnectTimeoutError, ProxyError
+
+from recovery.base.http import PrivateAddress, parse_retry_after
+
+REFUSALS = {400, 401, 403, 404, 409, 413}
+# Each can be raised only before the first byte of a request. A refused connection is a ConnectTimeoutError.
+_BEFORE_SENDING = (
+    ConnectTimeoutError,
+    requests.ConnectTimeout,
+    socket.gaierror,
+    ssl.SSLCertVerificationError,
+    PrivateAddress,
+)
+
+
+class CallStatus(StrEnum):
+    CONFIRMED = "confirmed"
+    NOT_STARTED = "not_started"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """`cause` is safe to show and to log. `body` is not."""
+
+    verdict: CallStatus
+    cause: str = ""
+    status: int | None = None
+    body: dict[str, Any] = field(default_factory=dict, repr=False)
+    retry_after: timedelta = timedelta(0)
+    activity_id: str = ""
+
+
+def of_response(status: int, content: bytes, retry_after: str = "") -> CallResult:
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        body = None
+    body = body if isinstance(body, dict) else {}
+    cause = f"Teams answered {status}{error_code(body.get('error'))}."
+    if status in (200, 201, 202):
+        return CallResult(CallStatus.CONFIRMED, cause, status, body)
+    if status == 429:
+        return CallResult(CallStatus.NOT_STARTED, cause, status, retry_after=parse_retry_after(retry_after))
+    # A 5xx is unknown although Microsoft advises a retry: there is no idempotency key to make one safe.
+    return CallResult(CallStatus.REFUSED if status in REFUSALS else CallStatus.UNKNOWN, cause, status)
+
+
+def error_code(error: Any) -> str:
+    """Only a bare code is shown. The message beside it may quote the request."""
+    code = error.get("code") if isinstance(error, dict) else error
+    return f" ({code})" if isinstance(code, str) and re.fullmatch(r"\w{1,64}", code, re.ASCII) else ""
+
+
+def of_error(error: BaseException) -> CallResult:
+    """Only its type is kept: its message holds the URL, which for an upload is a secret."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, _BEFORE_SENDING):
+            return CallResult(CallStatus.NOT_STARTED, f"Teams could not be reached ({type(cause).__name__}).")
+        cause = _wrapped(cause)
+    return CallResult(CallStatus.UNKNOWN, f"Teams gave no answer ({type(error).__name__}).")
+
+
+def _wrapped(error: BaseException) -> BaseException | None:
+    """Never `__context__`, which may be some earlier error that was merely being handled."""
+    if isinstance(error, ProxyError):
+        return error.original_error
+    inner = (error.__cause__, getattr(error, "reason", None), *error.args)
+    return next((item for item in inner if isinstance(item, BaseException)), None)
+
+
+def of_activity(outcome: CallResult) -> CallResult:
+    """A message is confirmed by its id. A bare 200 could be any proxy's."""
+    if outcome.verdict != CallStatus.CONFIRMED:
+        return outcome
+    given = outcome.body.get("id")
+    if isinstance(given, str) and 0 < len(given) <= 512 and given.isprintable():
+        return CallResult(CallStatus.CONFIRMED, outcome.cause, outcome.status, activity_id=given)
+    return CallResult(
+        CallStatus.UNKNOWN, f"Teams answered {outcome.status} with no message id.", outcome.status
+    )
+
+
+def of_chunk(outcome: CallResult, end: int, size: int) -> CallResult:
+    """Confirmed only if the upload now stands exactly at `end`, so that no byte is ever sent again."""
+    if outcome.verdict != CallStatus.CONFIRMED:
+        return outcome
+    if end == size:
+        in_step = outcome.status != 202
+    else:
+        expected = outcome.body.get("nextExpectedRanges")
+        in_step = outcome.status == 202 and expected in ([f"{end}-"], [f"{end}-{size - 1}"])
+    if in_step:
+        return outcome
+    cause = f"Teams answered {outcome.status}, but does not say that it holds the {end:,} bytes sent."
+    return CallResult(CallStatus.UNKNOWN, cause, outcome.status)

@@ -1,0 +1,162 @@
+"""All the wiring of a Celery app. It can be imported before Django is set up."""
+
+import io
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from django.core.management import call_command
+from django.core.management.base import SystemCheckError
+from django.db import close_old_connections, connection
+from django.dispatch import Signal
+from django.utils import timezone
+
+from recovery.base import compat
+from recovery.base.conf import MAX_SKEW_SECONDS
+from recovery.base.redis_client import redis_state
+from recovery.base.shutdown import set_draining
+from recovery.deadlines import broker
+from recovery.observability import health
+from recovery.worker.liveness_step import LivenessStep
+
+PRUNE_TASK = "bide.prune"
+
+# Sent when Celery beat starts the nightly prune.
+prune_due = Signal()
+
+
+def install(app: "Celery[Any]") -> None:
+    """Add Bide's tasks, queues and watcher to a Celery app whose broker is Redis.
+
+    Call it after the app has its own configuration. What that sets is left as it is.
+    """
+    redis_state.app = app
+    # Without it, Celery's Django support reconnects for every task.
+    app.add_defaults(lambda: {"CELERY_DB_REUSE_MAX": 10**12})
+    app.task(name=broker.FIRE, **_TASK)(_fire)
+    app.task(name=broker.FORWARD, **_TASK)(_forward)
+    app.task(name=broker.REARM, **_TASK)(_rearm)
+    app.task(name=broker.CROWDED, **_TASK)(_crowded)
+    app.task(name=PRUNE_TASK, **_TASK)(_prune)
+    app.steps["worker"].add(_WatcherStep)
+    app.steps["consumer"].add(LivenessStep)
+    signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
+    signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
+
+
+# Acknowledged late, so that a worker holds no more messages than it has slots.
+_TASK: dict[str, Any] = {"acks_late": True, "ignore_result": True, "shared": False, "typing": False}
+
+
+def _configure(instance: Any, **_: Any) -> None:
+    app = instance.app
+    for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
+        compat.add_queue(app, name)
+    app.conf.broker_transport = app.conf.broker_transport or compat.transport_for(
+        str(app.conf.broker_read_url)
+    )
+
+
+def _drain(**_: Any) -> None:
+    set_draining()
+
+
+def _with_database(work: Callable[[], object]) -> None:
+    close_old_connections()
+    try:
+        work()
+    finally:
+        close_old_connections()
+
+
+def _fire(kind: str, key: str, token: str) -> None:
+    from recovery.deadlines.dispatcher import fire
+
+    _with_database(lambda: fire(kind, key, token))
+
+
+def _forward(kind: str, key: str, token: str, queue: str) -> None:
+    broker.enqueue(broker.Message(kind, key, token, queue, timezone.now()), insist=True)
+
+
+def _rearm(queue: str, before: str) -> None:
+    from recovery.deadlines.rearm import rearm
+
+    _with_database(lambda: rearm(queue, datetime.fromisoformat(before)))
+
+
+def _crowded(queue: str, end: str) -> None:
+    from recovery.deadlines.rearm import crowded
+
+    _with_database(lambda: crowded(queue, datetime.fromisoformat(end)))
+
+
+def _prune() -> None:
+    _with_database(lambda: prune_due.send(None))
+
+
+def clock_skew() -> float:
+    """Seconds by which the database's clock lies outside the time that it took to read it."""
+    with connection.cursor() as cursor:
+        before = timezone.now()
+        cursor.execute("SELECT clock_timestamp()")
+        theirs: datetime = cursor.fetchone()[0]
+    return max((before - theirs).total_seconds(), (theirs - timezone.now()).total_seconds(), 0)
+
+
+def _notifications_arrive() -> bool:
+    """Without them the watcher would sleep through deadlines, and nothing else would show it."""
+    from recovery.deadlines.watcher import connect
+
+    with connect("bide start-up") as listener, connection.cursor() as cursor:
+        listener.execute("LISTEN bide_start_up")
+        cursor.execute("NOTIFY bide_start_up")
+        return bool(list(listener.notifies(timeout=5, stop_after=1)))
+
+
+class _WatcherStep(bootsteps.StartStopStep):
+    # After the pool, so that no child is forked from a process with this thread running.
+    requires = (compat.POOL_STEP,)
+    _watcher: Any = None
+
+    def create(self, worker: Any) -> None:
+        from recovery.observability.key_check import missing_key, register_key
+
+        try:
+            call_command("check", stdout=io.StringIO())
+            if not str(worker.app.conf.broker_read_url).startswith(("redis://", "rediss://")):
+                raise SystemExit("Bide needs Celery's broker to be a redis:// or rediss:// address.")
+            if not health.is_migrated():
+                raise SystemExit(health.BEHIND)
+            if not _notifications_arrive():
+                raise SystemExit(
+                    "PostgreSQL's notifications do not reach this worker, as happens behind a pooler. "
+                    "Set BIDE_WATCH_DATABASE_URL to a direct address of the same database."
+                )
+            if (skew := clock_skew()) > MAX_SKEW_SECONDS:
+                raise SystemExit(
+                    f"This machine's clock is {skew:.1f} s from the database's, and the limit is "
+                    f"{MAX_SKEW_SECONDS} s. Synchronise the clocks, then start the worker again."
+                )
+            if problem := missing_key():
+                raise SystemExit(problem)
+            register_key()
+        except SystemCheckError as error:
+            raise SystemExit(str(error)) from None
+        finally:
+            connection.close()
+
+    def start(self, worker: Any) -> None:
+        from recovery.deadlines.watcher import Watcher
+
+        self._watcher = Watcher(set(compat.served_queues(worker.app)) & set(broker.QUEUES))
+        self._watcher.start()
+
+    def stop(self, worker: Any) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.stop()
+
+    def terminate(self, worker: Any) -> None:
+        self.stop(worker)

@@ -1,0 +1,79 @@
+"""The worker's run loop. A wake-up message only says that work exists, not which run is next.
+
+A thread claims due runs by workspace, then by priority. Celery spends more on a message than Bide on a short
+run, so while runs are due the thread goes from one to the next, and a few messages stand for the backlog.
+"""
+
+import time
+from functools import lru_cache
+
+import structlog
+from django.db import close_old_connections
+from django.utils import timezone
+
+from recovery.base import compat
+from recovery.base.redis_client import celery_app
+from recovery.base.shutdown import draining
+from recovery.base.transactions import persistently
+from recovery.control.concurrency import claim_next_run
+from recovery.deadlines import broker
+from recovery.deadlines.arm import arm
+from recovery.models.runs import Status
+from recovery.runs.executor import activate
+from recovery.runs.history import Lease
+from recovery.runs.queries import WAKE, lock_run
+
+log = structlog.get_logger(__name__)
+
+MAX_LOOP_SECONDS = 5
+_CHECKS_PER_SECOND = 20
+
+
+def run_due_runs() -> bool:
+    """Activate due runs until there are none, or other work needs the thread. False if none was due."""
+    compat.skip_health_check()  # if the claim fails, it is made again on a new connection
+    due, until = persistently(claim_next_run), time.monotonic() + MAX_LOOP_SECONDS
+    if due is None:
+        return False
+    if due.more:
+        _wake_another_thread()
+    while due:
+        if due.lease:
+            _activate(due.lease)
+        if not due.more:
+            break
+        if time.monotonic() > until or draining() or _other_work_waits():
+            _wake_another_thread()
+            break
+        if compat.connection_had_errors():
+            close_old_connections()
+        due = claim_next_run()
+    return True
+
+
+def keep_if_queued(key: str) -> None:
+    """Handle a wake-up whose run could not be claimed, as when it is locked. A stale one is dropped."""
+    run = lock_run(key)
+    if run and run.status == Status.QUEUED:
+        arm(WAKE, key, workspace=run.workspace_id)
+
+
+def _activate(lease: Lease) -> None:
+    try:
+        activate(lease)
+    except Exception as error:  # its lease lapses, which counts as a crash of this run and of no other
+        log.error("activation failed", run=str(lease.run_id), exc_info=error)
+
+
+def _wake_another_thread() -> None:
+    broker.enqueue(broker.Message(WAKE.name, broker.NO_ROW, broker.NO_ROW, WAKE.queue, timezone.now()))
+
+
+def _other_work_waits() -> bool:
+    """A backlog of runs must not starve the other queues of a worker that serves several."""
+    return compat.may_hold_waiting_task() or _other_queues_wait(int(time.monotonic() * _CHECKS_PER_SECOND))
+
+
+@lru_cache(maxsize=1)
+def _other_queues_wait(moment: int) -> bool:
+    return broker.any_waiting([queue for queue in compat.served_queues(celery_app()) if queue != WAKE.queue])

@@ -1,0 +1,99 @@
+"""Writing a repository's next edition. The caller holds the lock on the repository."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Count, QuerySet, Sum
+
+from sync.git.mirror import Entry
+from sync.index.passages import Passage, passages
+from sync.index.words import CONFIGURATION, words
+from sync.models import Commit, File, Repository
+from sync.models.index import Skip
+
+# As JSON, since psycopg escapes an array of texts character by character in Python.
+_INSERT_CHUNKS = f"""
+    INSERT INTO bide_chunk (repository_id, file_id, start_line, end_line, digest, text, words)
+    SELECT %s, file_id, start_line, end_line, digest, text, to_tsvector('{CONFIGURATION}', words)
+    FROM json_to_recordset(%s::json)
+        AS given(file_id bigint, start_line int, end_line int, digest uuid, text text, words text)
+"""
+
+
+@dataclass
+class Draft:
+    """A file made ready outside any transaction."""
+
+    entry: Entry
+    skipped: str = ""
+    chunks: list[tuple[Passage, str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, entry: Entry, content: bytes) -> "Draft":
+        text = content.decode(json.detect_encoding(content), "replace")
+        # Zero bytes are text only as part of faultless UTF-16 or UTF-32, which Windows tools write.
+        if b"\0" in content and ("\0" in text or "\ufffd" in text):
+            return cls(entry, Skip.BINARY)
+        if content.startswith(b"version https://git-lfs.github.com/spec/"):
+            return cls(entry, Skip.LINKED)
+        draft = cls(entry)
+        place = words(draft.shown_path[-500:])
+        draft.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
+        return draft
+
+    @property
+    def shown_path(self) -> str:
+        return self.entry.path.decode(errors="backslashreplace")
+
+
+def next_files(repository_id: UUID) -> QuerySet[File]:
+    """The files of the edition being written."""
+    return File.objects.filter(repository_id=repository_id, removed_in=None)
+
+
+def save_files(repository: Repository, drafts: Sequence[Draft]) -> None:
+    edition = repository.edition + 1
+    replaced = next_files(repository.id).filter(path_key__in=[draft.entry.key for draft in drafts])
+    replaced.update(removed_in=edition)
+    added = [draft for draft in drafts if draft.entry.version]
+    files = File.objects.bulk_create(
+        File(
+            repository_id=repository.id,
+            path=draft.shown_path,
+            path_key=draft.entry.key,
+            version=draft.entry.version,
+            skipped=draft.skipped,
+            chunk_count=len(draft.chunks),
+            added_in=edition,
+        )
+        for draft in added
+    )
+    rows = [
+        {"file_id": file.id, "digest": passage.digest.hex, "words": its_words, **vars(passage)}
+        for file, draft in zip(files, added, strict=True)
+        for passage, its_words in draft.chunks
+    ]
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.execute(_INSERT_CHUNKS, [repository.id, json.dumps(rows, ensure_ascii=False)])
+
+
+def save_history(repository: Repository, commits: list[str]) -> None:
+    Commit.objects.filter(repository=repository, edition__gt=repository.edition).delete()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO bide_commit (repository_id, edition, sha) SELECT %s, %s, unnest(%s::text[])",
+            [repository.id, repository.edition + 1, commits],
+        )
+
+
+def count(repository_id: UUID) -> dict[str, int]:
+    counts = dict.fromkeys(["files", "chunks", *Skip.values], 0)
+    kinds = next_files(repository_id).values_list("skipped").annotate(Count("id"), Sum("chunk_count"))
+    for skipped, files, chunks in kinds:
+        counts[skipped or "files"] = files
+        counts["chunks"] += chunks
+    return counts

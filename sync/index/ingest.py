@@ -1,0 +1,171 @@
+"""The work of a sync: fetch, index, embed.
+
+Nothing here keeps a cursor. Each slice compares the target with what is saved, and does what is left.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sync.conf import conf
+from sync.failures import SyncFailed, Unfinished
+from sync.git.command import GitError, GitTimeout
+from sync.git.mirror import Entry, Mirror, open_mirror
+from sync.git.remote import Remote
+from sync.index import editions
+from sync.index.editions import Draft
+from sync.index.slices import Slice
+from sync.index.vectors import embed_missing
+from sync.models import Repository, Space
+from sync.models.index import Skip
+from sync.models.repositories import Cause, Phase, Readiness
+
+MAX_FILES = 200_000
+MAX_HISTORY = 50_000
+BATCH_FILES = 200
+_BATCH_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """`counts` is None where the served edition is already the right one."""
+
+    space: Space | None
+    counts: dict[str, int] | None = None
+
+
+def ingest(work: Slice) -> Ingested:
+    """Raises `Unfinished` if another slice must follow."""
+    repository = work.repository
+    with open_mirror(repository.id) as mirror:
+        try:
+            _choose_target(work, mirror)
+            if repository.target_rev and repository.phase != Phase.EMBEDDING:
+                _index(work, mirror)
+        except (GitError, GitTimeout) as error:
+            mirror.discard()
+            if mirror.reused:  # a damaged cache is no failure
+                raise Unfinished from None
+            how = "timed out" if isinstance(error, GitTimeout) else f"exited with status {error.status}"
+            raise SyncFailed(
+                Cause.GIT, f"Git {how} while reading {repository.url}. Check it with `git fsck`."
+            ) from None
+    counts = editions.count(repository.id) if repository.target_rev else None
+    if counts and not counts["chunks"] and any(counts[kind] for kind in Skip.values):
+        skipped = ", ".join(f"{counts[kind]} {kind}" for kind in Skip.values if counts[kind])
+        raise SyncFailed(
+            Cause.GIT,
+            f"The branch {repository.tracked_branch} has no text to index. Skipped files: {skipped}.",
+        )
+    return Ingested(embed_missing(work), counts)
+
+
+def _choose_target(work: Slice, mirror: Mirror) -> None:
+    """A sync keeps its target from slice to slice, so that a busy branch cannot starve it."""
+    repository = work.repository
+    carrying_on = repository.phase != Phase.FETCHING
+    if repository.phase == Phase.EMBEDDING or (carrying_on and mirror.holds(repository.target_rev)):
+        return
+    base, unfinished = repository.last_ingested_rev, repository.target_rev
+    limit_changed = repository.max_file_bytes != conf().sync_max_file_bytes
+    head = _fetch(work, mirror, unless_at="" if unfinished or limit_changed else base)
+    if not head or (carrying_on and mirror.holds(unfinished)):
+        return
+    # What was saved for another target can be reused, but only a comparison of every path shows how.
+    retargeted = bool(unfinished) and (unfinished != head or repository.full_snapshot)
+    full = retargeted or limit_changed or not (base and mirror.descends(head, base))
+    if limit_changed:
+        stale = editions.next_files(repository.id).filter(skipped=Skip.OVERSIZED)
+        work.save(lambda: stale.update(version=""))
+    work.save(target_rev=head, full_snapshot=full, max_file_bytes=conf().sync_max_file_bytes, progress_done=0)
+
+
+def _fetch(work: Slice, mirror: Mirror, unless_at: str) -> str:
+    """The head of the branch. Empty if there is nothing new, or no commit at all yet."""
+    repository = work.repository
+    mirror.check()
+    remote = Remote(repository, mirror)
+    heads, default = remote.branches()
+    work.save(access_readiness=Readiness.READY, host_key=remote.host_key)
+    if not heads and not repository.last_ingested_rev and not repository.target_rev:
+        return ""
+    only = next(iter(heads)) if len(heads) == 1 else ""
+    branch = repository.branch or (default if default in heads else only)
+    if branch not in heads:
+        missing = f"The branch {branch!r} does not exist" if branch else "No default branch is set"
+        raise SyncFailed(
+            Cause.GIT,
+            f"{missing} at {repository.url}. Its branches: {', '.join(sorted(heads)[:10]) or 'none'}.",
+        )
+    work.save(tracked_branch=branch)
+    if heads[branch] == unless_at:
+        return ""
+    mirror.create(like=heads[branch])
+    return remote.fetch(branch)
+
+
+def _index(work: Slice, mirror: Mirror) -> None:
+    repository = work.repository
+    left = (
+        _snapshot_left(repository, mirror) if repository.full_snapshot else _changes_left(repository, mirror)
+    )
+    work.begin(Phase.INDEXING, len(left))
+    for entries, sizes in _batches(left, mirror):
+        work.before_batch()
+        drafts = _drafts(entries, sizes, mirror)
+        work.save_batch(partial(editions.save_files, repository, drafts), len(drafts))
+    since = "" if repository.full_snapshot else repository.last_ingested_rev
+    commits = mirror.history(repository.target_rev, since, MAX_HISTORY)
+    work.save(lambda: editions.save_history(repository, commits))
+
+
+def _check_size(files: int) -> None:
+    if files > MAX_FILES:
+        raise SyncFailed(Cause.GIT, f"The branch has {files:,} files, and the limit is {MAX_FILES:,}.")
+
+
+def _snapshot_left(repository: Repository, mirror: Mirror) -> list[Entry]:
+    tree = {entry.key: entry for entry in mirror.tree(repository.target_rev)}
+    _check_size(len(tree))
+    saved = dict(editions.next_files(repository.id).values_list("path_key", "version"))
+    gone = [Entry(key, b"", "") for key in saved.keys() - tree.keys()]
+    return gone + [entry for key, entry in tree.items() if saved.get(key) != entry.version]
+
+
+def _changes_left(repository: Repository, mirror: Mirror) -> list[Entry]:
+    changes = {
+        entry.key: entry for entry in mirror.changes(repository.last_ingested_rev, repository.target_rev)
+    }
+    files = editions.next_files(repository.id)
+    saved = dict(files.filter(path_key__in=changes).values_list("path_key", "version"))
+    left = [entry for key, entry in changes.items() if saved.get(key, "") != entry.version]
+    _check_size(files.count() + sum((entry.key not in saved) - (not entry.version) for entry in left))
+    return left
+
+
+def _batches(entries: Sequence[Entry], mirror: Mirror) -> Iterator[tuple[list[Entry], dict[str, int]]]:
+    """Bounded in files and in bytes, and so in memory. Each comes with the sizes of what is to be read."""
+    limit = conf().sync_max_file_bytes
+    for start in range(0, len(entries), BATCH_FILES):
+        some = entries[start : start + BATCH_FILES]
+        measured = mirror.sizes([entry.blob for entry in some if entry.is_file])
+        sizes = {blob: size for blob, size in measured.items() if size <= limit}
+        batch: list[Entry] = []
+        held = 0
+        for entry in some:
+            if held >= _BATCH_BYTES:
+                yield batch, sizes
+                batch, held = [], 0
+            batch.append(entry)
+            held += sizes.get(entry.blob, 0)
+        yield batch, sizes
+
+
+def _drafts(entries: list[Entry], sizes: dict[str, int], mirror: Mirror) -> list[Draft]:
+    contents = mirror.contents([entry.blob for entry in entries if entry.is_file and entry.blob in sizes])
+    return [
+        Draft.of(entry, contents[entry.blob])
+        if entry.is_file and entry.blob in contents
+        else Draft(entry, Skip.OVERSIZED if entry.is_file else Skip.LINKED)
+        for entry in entries
+    ]

@@ -1,0 +1,53 @@
+"""Cutting a file into passages. Their ends depend on the text nearby, so an edit changes few of them."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from uuid import UUID
+
+from sync.git.mirror import key_of
+
+MAX_CHARACTERS = 1200  # about the 512 tokens that small models read
+_MIN_CHARACTERS = 400
+_PIECE = re.compile(rf".{{{_MIN_CHARACTERS},{MAX_CHARACTERS - 1}}}[ ,;]|.{{1,{MAX_CHARACTERS}}}", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Passage:
+    start_line: int
+    end_line: int
+    text: str
+
+    @property
+    def digest(self) -> UUID:
+        return key_of(self.text.encode())
+
+
+def passages(text: str) -> Iterator[Passage]:
+    held: list[str] = []
+    start = size = 0
+    for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
+        if held and (size + len(line) > MAX_CHARACTERS or _is_seam(size, held[-1], line)):
+            yield _passage(start, held)
+            held, size = [], 0
+        if len(line) > MAX_CHARACTERS:
+            yield from (Passage(number, number, piece) for piece in _PIECE.findall(line) if piece.strip())
+        elif held or line.strip():
+            start = start if held else number
+            held.append(line)
+            size += len(line) + 1
+    if held:
+        yield _passage(start, held)
+
+
+def _is_seam(size: int, before: str, line: str) -> bool:
+    """The line's own hash decides, and favours the start of a paragraph."""
+    if size < _MIN_CHARACTERS or not line.strip():
+        return False
+    return zlib.crc32(line.encode()) % (24 if before.strip() else 2) == 0
+
+
+def _passage(start: int, lines: list[str]) -> Passage:
+    text = "\n".join(lines).rstrip()
+    return Passage(start, start + text.count("\n"), text)

@@ -1,0 +1,147 @@
+"""The OpenAI-compatible embeddings endpoint. Its own messages can quote a key or a file, so none is kept."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import requests
+import urllib3
+
+from recovery.base.http import parse_retry_after
+from sync.conf import conf
+from sync.failures import ProviderFailed
+
+TIMEOUT = 30.0
+_MAX_ANSWER_BYTES = 64 * 1024 * 1024
+_SHORTEST_INPUT = 100
+_LONGEST_WAIT = timedelta(minutes=10)
+_NO_CREDIT = re.compile(r"insufficient_quota|credit_balance|billing_|(usage|spend)_limit_exceeded")
+_ADVICE = {
+    401: "check BIDE_EMBEDDINGS_KEY",
+    403: "check BIDE_EMBEDDINGS_KEY",
+    404: "check BIDE_EMBEDDINGS_URL and BIDE_EMBEDDINGS_MODEL",
+}
+
+Vector = list[float]
+
+
+class _InputRefused(ProviderFailed):
+    """Perhaps for its size."""
+
+
+def embed(texts: Sequence[str], dimensions: int | None, timeout: float = TIMEOUT) -> list[Vector]:
+    """A vector of length 1 for each text. `dimensions` is that of the stored vectors, if there are any."""
+    vectors = _embed(texts, time.monotonic() + timeout)
+    expected = dimensions or conf().embeddings_dimensions or len(vectors[0])
+    for vector in vectors:
+        if len(vector) != expected:
+            raise ProviderFailed(
+                f"answered with {len(vector)} dimensions where {expected} were expected: "
+                "restore the model, or name the new one in BIDE_EMBEDDINGS_MODEL"
+            )
+    return vectors
+
+
+def _embed(texts: Sequence[str], give_up: float) -> list[Vector]:
+    """One oversized input fails its whole batch, so halve the batch, and then that input."""
+    try:
+        return _ask(texts, give_up)
+    except _InputRefused:
+        if len(texts) > 1:
+            return _embed(texts[: len(texts) // 2], give_up) + _embed(texts[len(texts) // 2 :], give_up)
+        if len(text := texts[0].strip()) > _SHORTEST_INPUT:
+            return _embed([text[: len(text) // 2]], give_up)
+        raise
+
+
+def endpoint(url: str) -> str:
+    """The server's address, its base URL and the full one all work."""
+    parts = urllib3.util.parse_url(url)
+    base = (parts.path or "").rstrip("/") or "/v1"
+    return parts._replace(path=base.removesuffix("/embeddings") + "/embeddings").url
+
+
+def _ask(texts: Sequence[str], give_up: float) -> list[Vector]:
+    settings = conf()
+    request = {"model": settings.embeddings_model, "input": texts, "encoding_format": "float"}
+    sized = {"dimensions": settings.embeddings_dimensions} if settings.embeddings_dimensions else {}
+    try:
+        # The operator's own setting, and often a private address, so it is not filtered.
+        with requests.post(
+            endpoint(str(settings.embeddings_url)),
+            json=request | sized,
+            headers={"Authorization": f"Bearer {key}"} if (key := settings.embeddings_key.strip()) else {},
+            timeout=max(give_up - time.monotonic(), 0.001),
+            allow_redirects=False,
+            stream=True,
+        ) as response:
+            body = _read(response, give_up)
+    except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+        raise ProviderFailed("did not answer in time") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise ProviderFailed(f"could not be reached ({type(error).__name__})") from None
+    if response.status_code != 200:
+        raise _refusal(response, body)
+    return _vectors(body, len(texts))
+
+
+def _read(response: requests.Response, give_up: float) -> bytes:
+    """The timeout of `requests` is for each read, and would let a trickle go on for ever."""
+    body = bytearray()
+    while part := response.raw.read1(65_536, decode_content=True):
+        body += part
+        if time.monotonic() > give_up:
+            raise requests.Timeout
+        if len(body) > _MAX_ANSWER_BYTES:
+            raise ProviderFailed("answered with more than 64 MiB")
+    return bytes(body)
+
+
+def _refusal(response: requests.Response, body: bytes) -> ProviderFailed:
+    status, codes = response.status_code, _codes(body)
+    said = f"answered {status}" + (f" ({codes[0]})" if codes else "")
+    if any(_NO_CREDIT.search(code) for code in codes):
+        return ProviderFailed(f"{said}: the account is out of quota or credit")
+    if status in (400, 413, 422) or (status == 500 and b"too large to process" in body):
+        return _InputRefused(f"{said} even to one short input: check BIDE_EMBEDDINGS_MODEL")
+    advice = f": {_ADVICE[status]}" if status in _ADVICE else ""
+    return ProviderFailed(said + advice, retry_after=_retry_after(response), busy=status == 429)
+
+
+def _codes(body: bytes) -> list[str]:
+    with suppress(ValueError, AttributeError, RecursionError):
+        answer = json.loads(body)
+        error = answer.get("error", answer)  # text-embeddings-inference has no wrapper
+        named = [error.get("code"), error.get("type")]
+        return [code for code in named if isinstance(code, str) and re.fullmatch(r"[a-z_]{1,60}", code)]
+    return []
+
+
+def _retry_after(response: requests.Response) -> timedelta:
+    headers = response.headers
+    wait = parse_retry_after(headers.get("retry-after-ms")) / 1000 or parse_retry_after(
+        headers.get("Retry-After")
+    )
+    return min(wait, _LONGEST_WAIT)
+
+
+def _vectors(body: bytes, count: int) -> list[Vector]:
+    try:
+        items: list[Any] = sorted(json.loads(body)["data"], key=lambda item: item["index"])
+        if [item["index"] for item in items] != list(range(count)):
+            raise ProviderFailed(f"did not answer with one vector for each of {count} inputs")
+        return [_unit(item["embedding"]) for item in items]
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        raise ProviderFailed("did not answer with embeddings: check BIDE_EMBEDDINGS_URL") from None
+
+
+def _unit(vector: Vector) -> Vector:
+    length = math.hypot(*vector)
+    if not 0 < length < math.inf:
+        raise ProviderFailed("answered with a vector that is empty, zero or not a number")
+    return [round(value / length, 9) for value in vector]  # PostgreSQL refuses what underflows a `real`

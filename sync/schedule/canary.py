@@ -1,0 +1,167 @@
+"""One canary for the deployment. It paces its own probes, and tells the schedule only that one has passed."""
+
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from recovery.base import retry
+from recovery.base.metrics import Counter
+from recovery.base.transactions import persistently, transition
+from recovery.claims.claim import Claim, Claims
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import FollowUp, deadline
+from recovery.errors import Conflict, redact
+from recovery.models import Queue
+from sync.conf import conf
+from sync.failures import ProviderFailed
+from sync.index import provider, spaces
+from sync.index.passages import MAX_CHARACTERS
+from sync.models import Episode, Repository
+from sync.schedule.deadlines import DUE
+from sync.schedule.locks import lock_schedule
+
+PROBES = Counter("bide_sync_probes", "Probes of the embedding provider.", outcome=["healthy", "failed"])
+GRANTS = Counter("bide_sync_grants", "Due-bypasses granted after a healthy probe.")
+
+MOST_PROBES = 20
+_CLAIM = timedelta(seconds=provider.TIMEOUT + 15)
+_SAMPLE = "def settle(order): return ledger.post(order.total)  # A refund is paid within thirty days.\n"
+
+
+def _pacing() -> retry.Retry:
+    """The first interval passes before the first probe, so the first failure is followed by two."""
+    return retry.Retry(MOST_PROBES, first=2 * conf().sync_probe_interval, cap=timedelta(minutes=10))
+
+
+def open_episode() -> Episode | None:
+    return Episode.objects.filter(closed_at=None).first()
+
+
+def _lock(key: Any) -> Episode | None:
+    lock_schedule()
+    return Episode.objects.filter(id=key, closed_at=None).first()
+
+
+def _in_need(episode: Episode) -> QuerySet[Repository]:
+    return Repository.objects.filter(episode=episode, bypass_at=None)
+
+
+def _plan_probe(episode: Episode, at: datetime | None) -> None:
+    episode.next_probe_at = at
+    episode.save()
+    if at:
+        arm(PROBE, episode.id, at)
+    else:
+        disarm(PROBE, episode.id)
+
+
+def join(repository: Repository) -> None:
+    """After an embedding failure. Probes that are under way keep their pace, and resting ones start again."""
+    repository.episode = open_episode() or Episode()
+    _keep_probing(repository.episode)
+
+
+def _keep_probing(episode: Episode) -> None:
+    if episode.next_probe_at is None and episode.attempt_id is None:
+        retry.resume(episode)
+        _plan_probe(episode, timezone.now() + conf().sync_probe_interval)
+
+
+def leave(repository: Repository, *, synced: bool = False) -> None:
+    """The caller saves the repository. The last one to leave closes the episode."""
+    episode_id, repository.episode, repository.bypass_at = repository.episode_id, None, None
+    repository.granted_generation = 0
+    episode = _lock(episode_id) if episode_id else None
+    if episode is None:
+        return
+    if _in_need(episode).exclude(id=repository.id).exists():
+        if synced:  # the provider may be back, and resting probes would not tell the others
+            _keep_probing(episode)
+        return
+    if not episode.repositories.exclude(id=repository.id).exists():
+        episode.closed_at = timezone.now()
+    PROBE_CLAIMS.clear(episode)
+    _plan_probe(episode, None)
+
+
+@transition
+def probe_now() -> None:
+    """For an operator who has just repaired the provider. The gap between grants still holds."""
+    lock_schedule()
+    episode = open_episode()
+    if episode is None or not _in_need(episode).exists():
+        raise Conflict("No repository is waiting for a probe.")
+    if episode.stop_reason:
+        retry.resume(episode)
+    if episode.attempt_id is None:
+        _plan_probe(episode, timezone.now())
+
+
+@deadline("sync.probe", Queue.IO)
+def PROBE(key: str) -> FollowUp | None:
+    episode = _lock(key)
+    if episode is None or episode.next_probe_at is None:
+        return None
+    if episode.next_probe_at > timezone.now():
+        _plan_probe(episode, episode.next_probe_at)
+        return None
+    claim = PROBE_CLAIMS.take(episode, _CLAIM)
+    _plan_probe(episode, None)
+    return lambda: _probe(claim)
+
+
+def _probe(claim: Claim) -> None:
+    """A full batch of full-length texts: a provider that is short of memory still answers a small one."""
+    text = _SAMPLE * (MAX_CHARACTERS // len(_SAMPLE))
+    # No two are alike, so that no cache in front of the provider can answer.
+    batch = [f"{claim.attempt_id.hex[-8:]} {number} {text}" for number in range(conf().embeddings_batch)]
+    failure = None
+    try:
+        if spaces.model_name():  # without a provider, nothing stands in a sync's way
+            space = spaces.current_space()
+            provider.embed(batch, space.dimensions if space else None)
+    except ProviderFailed as error:
+        failure = error
+    except Exception as error:
+        failure = ProviderFailed(f"could not be probed: {redact(error)}")
+    persistently(lambda: _settle(claim, failure))
+
+
+@transition
+def _settle(claim: Claim, failure: ProviderFailed | None) -> None:
+    if episode := PROBE_CLAIMS.settle(claim):
+        _failed(episode, failure) if failure else _passed(episode)
+
+
+def _failed(episode: Episode, failure: ProviderFailed) -> None:
+    episode.probed_at, episode.probe_error = timezone.now(), str(failure)
+    _plan_probe(episode, _pacing().after_failure(episode, str(failure), failure.retry_after))
+    PROBES.add("failed")
+
+
+def _passed(episode: Episode) -> None:
+    """One in the middle of a sync gets no grant: it succeeds, or its failure starts the probes again."""
+    now = episode.probed_at = timezone.now()
+    episode.probe_error = ""
+    episode.generation += 1
+    retry.resume(episode)
+    granted = list(_in_need(episode).filter(phase="").select_for_update(no_key=True))
+    for repository in granted:
+        repository.granted_generation = episode.generation
+        repository.bypass_at = max(now, (repository.bypassed_at or now) + repository.grant_gap)
+        repository.save()
+    for repository in granted:
+        arm(DUE, repository.id, repository.next_due_at, workspace=repository.workspace_id)
+    _plan_probe(episode, None)
+    PROBES.add("healthy")
+    GRANTS.add(by=len(granted))
+
+
+def _lapsed(episode: Episode, attempt_id: UUID) -> None:
+    _failed(episode, ProviderFailed("was being probed by a worker that stopped"))
+
+
+PROBE_CLAIMS = Claims(Episode, "sync.probe.claim", _lapsed, lock=_lock)
