@@ -1,7 +1,7 @@
 from django.db.models import Exists, OuterRef, QuerySet
 
 from engagement.models import Event, Message, State
-from engagement.outbox.dispatch import CLAIMS, LINE, SEND
+from engagement.outbox.dispatch import CLAIMS, DEQUEUE, SEND
 from engagement.rules.events import APPLY_RULES
 from recovery.base.invariants import invariant
 from recovery.deadlines.arm import has_deadline
@@ -9,14 +9,14 @@ from recovery.models import Deadline
 
 
 @invariant(
-    "A scheduled message has no deadline, and nothing is working through its server's line.",
+    "A scheduled message has no deadline, and nothing is working through its server's queue.",
     f"Insert a deadline of the kind {SEND.name} on the queue io, keyed by its id.",
 )
 def _forgotten() -> QuerySet[Message]:
     return Message.objects.filter(
         ~has_deadline(SEND),
         ~Exists(Message.objects.filter(server=OuterRef("server"), state=State.SENDING)),
-        ~Exists(Deadline.objects.filter(kind=LINE.name, key=OuterRef("server"))),
+        ~Exists(Deadline.objects.filter(kind=DEQUEUE.name, key=OuterRef("server"))),
         state=State.SCHEDULED,
     )
 

@@ -11,10 +11,14 @@ class HumanTasksConfig(AppConfig):
         import humantasks.agents.admin
         import humantasks.agents.flows
         import humantasks.flows
-        import humantasks.pages.teams
+        import humantasks.notifications.teams
         import humantasks.tasks.metrics
-        import humantasks.tasks.standalone
-        import humantasks.visibility  # noqa: F401
+        import humantasks.tasks.standalone  # noqa: F401
+        from humantasks import visibility
         from humantasks.access.links import keep_secrets_out_of_logs
+        from humantasks.pages.teams import answer_click
+        from recovery.transfers.teams.activities import INVOKES
 
+        INVOKES["adaptiveCard/action"] = answer_click
+        visibility.register()
         keep_secrets_out_of_logs()

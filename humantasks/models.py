@@ -15,6 +15,8 @@ from recovery.ids import new_id
 from recovery.models import Call, Run
 from recovery.models.workspaces import InWorkspace
 
+MAX_COMMENT = 10_000
+
 
 class TaskStatus(models.TextChoices):
     OPEN = "open"

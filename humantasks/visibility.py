@@ -1,4 +1,4 @@
-"""A task's values are also on its receipt, and on the run of one asked over HTTP. Its readers are theirs."""
+"""Only a task's readers may see its values on its receipt, or on the run of a task asked over HTTP."""
 
 from humantasks.access.permissions import may_read
 from humantasks.agents.approval_tasks import TOOL_APPROVAL
@@ -20,5 +20,6 @@ def _reads_run(user: User, run: Run) -> bool:
     return run.workspace_id in workspaces(user, Role.ADMIN)  # a fork, which has not asked yet
 
 
-visibility.OF_ANSWERS.update(dict.fromkeys([APPROVAL.name, TOOL_APPROVAL.name], _reads_answer))
-visibility.OF_RUNS[ask_a_person.name] = _reads_run
+def register() -> None:
+    visibility.OF_ANSWERS.update(dict.fromkeys([APPROVAL.name, TOOL_APPROVAL.name], _reads_answer))
+    visibility.OF_RUNS[ask_a_person.name] = _reads_run

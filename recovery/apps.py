@@ -30,10 +30,13 @@ class RecoveryConfig(AppConfig):
         from recovery.runners.claims import RECONCILE
         from recovery.runners.reconciler import begin_reconcile
         from recovery.runs.queries import WAKE
+        from recovery.transfers import consent
+        from recovery.transfers.teams.activities import INVOKES
         from recovery.worker.run_loop import keep_if_queued, run_due_runs
 
         register(Handler(WAKE, keep_if_queued, consumer=run_due_runs))
         register(Handler(RECONCILE, begin_reconcile))
+        INVOKES["fileConsent/invoke"] = consent.handle_invoke
         post_migrate.connect(_after_migrate, sender=self)
         load_flows()
 

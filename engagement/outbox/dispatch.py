@@ -17,9 +17,9 @@ from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channel
 from engagement.conf import conf
 from engagement.models import Message, Reason, State
 from engagement.models.outbox import UNSENT
-from engagement.outbox import concurrency, queries
-from engagement.outbox.concurrency import Line
+from engagement.outbox import queries
 from engagement.outbox.lifecycle import end, save
+from engagement.outbox.server_queue import ServerQueue
 from engagement.suppressions import store
 from recovery.base.conf import conf as core
 from recovery.base.shutdown import draining
@@ -35,8 +35,8 @@ from recovery.models import Queue
 log = structlog.get_logger(__name__)
 
 UNKNOWN_SEND = "unknown_send"  # the kind of its recovery action
-# How long a thread may go on sending to one server before it gives other work a turn.
-TURN_SECONDS = 1.0
+# How long a thread may go on sending to one server before it lets other work in.
+BATCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Attempt:
     checked: bool = True  # for reasons not to send it
 
 
-@deadline("outbox.send", Queue.IO, fast_path=queries.stand_in_line)
+@deadline("outbox.send", Queue.IO, fast_path=queries.wait_in_queue)
 def SEND(key: str) -> FollowUp | None:
     message = CLAIMS.lock(key)
     if message is None or message.state != State.SCHEDULED:
@@ -54,38 +54,36 @@ def SEND(key: str) -> FollowUp | None:
     if message.due_at > timezone.now() + timedelta(milliseconds=1):
         arm(SEND, key, message.due_at, workspace=message.workspace_id)
         return None
-    concurrency.lock(message.server)
-    line = Line.of(message.server)
-    if not line.has_room_for(message):
+    queue = ServerQueue(message.server)
+    if not queue.limiter.has_room_for(message):
         return None
     attempt = _claim(message)
     if attempt is None:
-        _call_next(line)  # somebody may have passed over this locked row, and left the line to it
-    return partial(_take_turn, attempt) if attempt else None
+        _arm_dequeue(queue)  # somebody may have passed over this locked row, and left the queue to it
+    return partial(_send_batch, attempt) if attempt else None
 
 
 @deadline("outbox.line", Queue.IO)
-def LINE(server: str) -> FollowUp | None:
-    concurrency.lock(server)
-    line = Line.of(server)
-    attempt = _claim_next(line) if line.next_due() else None
-    return partial(_take_turn, attempt) if attempt else None
+def DEQUEUE(server: str) -> FollowUp | None:
+    queue = ServerQueue(server)
+    attempt = _claim_next(queue) if queue.next_due() else None
+    return partial(_send_batch, attempt) if attempt else None
 
 
-def _call_next(line: Line, pause: timedelta = timedelta(0)) -> None:
-    if due := line.next_due():
+def _arm_dequeue(queue: ServerQueue, pause: timedelta = timedelta(0)) -> None:
+    if due := queue.next_due():
         at = max(due, timezone.now() + pause)
-        arm(LINE, line.server, at if at > timezone.now() else None)
+        arm(DEQUEUE, queue.server, at if at > timezone.now() else None)
 
 
-def _claim_next(line: Line) -> Attempt | None:
-    message = line.first()
+def _claim_next(queue: ServerQueue) -> Attempt | None:
+    message = queue.first()
     attempt = _claim(message) if message else None
     if attempt:
-        line.in_flight.append(attempt.message.address_hash)
+        queue.limiter.add(attempt.message)
         disarm(SEND, attempt.message.id)
     # With none to take, one may be held by a transaction that will roll back, so look again shortly.
-    _call_next(line, timedelta(seconds=0 if message else 1))
+    _arm_dequeue(queue, timedelta(seconds=0 if message else 1))
     return attempt
 
 
@@ -116,12 +114,11 @@ def _claim(message: Message) -> Attempt | None:
 
 @transition
 def _give_back(attempt: Attempt) -> Attempt | None:
-    """Undo the claim on a message that must not be sent, and go on with the line, which it now heads."""
+    """Undo the claim on a message that must not be sent, and go on with the queue, which it now heads."""
     if message := CLAIMS.settle(attempt.claim):
         message.state, message.attempts = State.SCHEDULED, message.attempts - 1
         save(message)
-    concurrency.lock(attempt.message.server)
-    return _claim_next(Line.of(attempt.message.server))
+    return _claim_next(ServerQueue(attempt.message.server))
 
 
 def schedule(message: Message, at: datetime) -> None:
@@ -130,9 +127,9 @@ def schedule(message: Message, at: datetime) -> None:
     arm(SEND, message.id, at, workspace=message.workspace_id)
 
 
-def _take_turn(attempt: Attempt | None) -> None:
+def _send_batch(attempt: Attempt | None) -> None:
     channel = channels().get(attempt.message.channel) if attempt else None
-    over_at = time.monotonic() + TURN_SECONDS
+    over_at = time.monotonic() + BATCH_SECONDS
     try:
         while attempt:
             with CLAIMS.renewed(attempt.claim):
@@ -163,28 +160,27 @@ def _send(message: Message) -> Result:
 def _finish(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
     if go_on and isinstance(result, Sent):
         attempt.message.receipt = result.receipt
-        if following := queries.hand_over(attempt.message, attempt.claim, CLAIMS.kind):
+        if following := queries.settle_and_claim_next(attempt.message, attempt.claim, CLAIMS.kind):
             message, claim, has_room = following
             if has_room:
                 with suppress(DatabaseError):  # only for speed, and the claim just taken must be used
-                    arm(LINE, message.server)
+                    arm(DEQUEUE, message.server)
             return Attempt(message, claim, checked=False)
     return _settle(attempt, result, go_on)
 
 
 @transition
 def _settle(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
-    """Save the result, and in the same commit claim the next message in line."""
+    """Save the result, and in the same commit claim the next message of its queue."""
     message = CLAIMS.settle(attempt.claim)
     if message is None:
         _keep_as_evidence(attempt, result)
         return None
     _conclude(message, result)
-    concurrency.lock(message.server)
-    line = Line.of(message.server)
-    if go_on and line.next_due():
-        return _claim_next(line)
-    _call_next(line)
+    queue = ServerQueue(message.server)
+    if go_on and queue.next_due():
+        return _claim_next(queue)
+    _arm_dequeue(queue)
     return None
 
 
@@ -235,8 +231,7 @@ def _try_again(message: Message, result: NotSent | Unknown) -> None:
 def _lapsed(message: Message, attempt_id: UUID) -> None:
     # Through the same budget as any failure, or a message that kills its worker would cycle for ever.
     _conclude(message, Unknown("Its worker stopped during the attempt."))
-    concurrency.lock(message.server)
-    _call_next(Line.of(message.server))
+    _arm_dequeue(ServerQueue(message.server))
 
 
 CLAIMS: Claims[Message] = Claims(Message, "outbox.claim", _lapsed)

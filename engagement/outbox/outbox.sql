@@ -1,6 +1,10 @@
--- The two things that a backlog repeats for every message, as one round trip each. See hot.py.
--- Both are shortcuts: whatever is out of the ordinary they decline, and dispatch.py does it.
--- Bitmap scans are off so that a plan made for a short line does not sort a backlog.
+-- The two things that a backlog repeats for every message, as one round trip each. See queries.py.
+-- Both are fast paths: whatever is out of the ordinary they decline, and dispatch.py does it.
+-- Bitmap scans are off so that a plan made for a short queue does not sort a backlog.
+
+CREATE OR REPLACE FUNCTION @outbox_lock_queue(p_server text) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtextextended('bide line ' || p_server, 0));
+$$;
 
 -- The recipients of a server's sends in flight, but for one message.
 CREATE OR REPLACE FUNCTION @outbox_in_flight(p_server text, p_except uuid) RETURNS text[] LANGUAGE bounded AS $$
@@ -15,8 +19,8 @@ BEGIN
     RETURN NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.send' AND key = p_id::text AND token = p_token);
 END $$;
 
--- True if the deadline needs no handler: it is stale, or its message has no room and now waits in line.
-CREATE OR REPLACE FUNCTION @outbox_stand_in_line(
+-- True if the deadline needs no handler: it is stale, or its message has no room and now waits in the queue.
+CREATE OR REPLACE FUNCTION @outbox_wait_in_queue(
     p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_per_recipient int
 ) RETURNS boolean LANGUAGE bounded SET enable_bitmapscan = off AS $$
 DECLARE
@@ -31,8 +35,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    PERFORM pg_advisory_xact_lock(hashtextextended('bide line ' || m.server, 0));
-    IF @outbox_is_stale(p_id, p_token) THEN  -- whoever had the lock may have put it in line
+    PERFORM @outbox_lock_queue(m.server);
+    IF @outbox_is_stale(p_id, p_token) THEN  -- whoever had the lock may have queued it
         RETURN true;
     END IF;
     flying := @outbox_in_flight(m.server, p_id);
@@ -58,25 +62,25 @@ BEGIN
     RETURN true;
 END $$;
 
--- Saves that a message was sent, and claims the next in line. With no row, nothing has changed.
+-- Saves that a message was sent, and claims the next of its queue. With no row, nothing has changed.
 -- It does not ask whether there is a reason not to send that one: the caller does.
-CREATE OR REPLACE FUNCTION @outbox_hand_over(
+CREATE OR REPLACE FUNCTION @outbox_settle_and_claim_next(
     p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
     p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
 ) RETURNS TABLE (o_message text, o_room boolean)
 LANGUAGE bounded SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    line text;
+    own_server text;
     flying text[];
     following record;
 BEGIN
-    SELECT server INTO line FROM engagement_outbox WHERE id = p_id AND attempt_id = p_attempt FOR NO KEY UPDATE;
+    SELECT server INTO own_server FROM engagement_outbox WHERE id = p_id AND attempt_id = p_attempt FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    flying := @outbox_in_flight(line, p_id);
+    flying := @outbox_in_flight(own_server, p_id);
     SELECT id, workspace_id, address_hash INTO following FROM engagement_outbox
-    WHERE server = line AND state = 'scheduled' AND due_at <= p_now
+    WHERE server = own_server AND state = 'scheduled' AND due_at <= p_now
       AND cardinality(array_positions(flying, address_hash::text)) < p_per_recipient
     ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
@@ -101,9 +105,9 @@ BEGIN
         o_room := EXISTS (
             SELECT FROM (
                 SELECT address_hash FROM engagement_outbox
-                WHERE server = line AND state = 'scheduled' AND due_at <= p_now ORDER BY due_at LIMIT 100
+                WHERE server = own_server AND state = 'scheduled' AND due_at <= p_now ORDER BY due_at LIMIT 100
             ) ahead WHERE cardinality(array_positions(flying, ahead.address_hash::text)) < p_per_recipient
-        ) AND NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.line' AND key = line AND due_at <= p_now);
+        ) AND NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.line' AND key = own_server AND due_at <= p_now);
     END IF;
     RETURN NEXT;
 END $$;

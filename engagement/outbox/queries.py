@@ -20,12 +20,14 @@ def _limits() -> list[int]:
     return [conf().sends_per_server, conf().sends_per_recipient]
 
 
-def stand_in_line(key: str, token: str) -> bool:
-    return bool(sql_functions.call("outbox_stand_in_line", key, token, timezone.now(), *_limits())[0][0])
+def wait_in_queue(key: str, token: str) -> bool:
+    return bool(sql_functions.call("outbox_wait_in_queue", key, token, timezone.now(), *_limits())[0][0])
 
 
-def hand_over(sent: Message, claim: Claim, expiry: DeadlineKind) -> tuple[Message, Claim, bool] | None:
-    """The next message with its claim, and whether the line has room and work for another thread."""
+def settle_and_claim_next(
+    sent: Message, claim: Claim, expiry: DeadlineKind
+) -> tuple[Message, Claim, bool] | None:
+    """The next message with its claim, and whether the queue has room and work for another thread."""
     now, attempt_id = timezone.now(), new_id()
     expires = now + claim.lasts
     arguments = [
@@ -33,13 +35,13 @@ def hand_over(sent: Message, claim: Claim, expiry: DeadlineKind) -> tuple[Messag
         " ".join(metrics.ENDED.closed([sent.channel, State.SENT])),
         *(now, attempt_id, expires, NewDeadline.of(expiry, expires, lazy=True).as_json(), *_limits()),
     ]
-    for saved, has_room in sql_functions.call("outbox_hand_over", *arguments):
+    for saved, has_room in sql_functions.call("outbox_settle_and_claim_next", *arguments):
         message = _message(json.loads(saved))
         return message, Claim(message.id, attempt_id, message.workspace_id, claim.lasts), has_room
     return None
 
 
 def _message(row: dict[str, Any]) -> Message:
-    """A raw queryset would do this too, at the cost of sending a mail."""
+    """The row as a model. A raw queryset would take as long as sending the message."""
     values = {field.attname: field.to_python(row[field.attname]) for field in Message._meta.fields}
     return Message.from_db(DEFAULT_DB_ALIAS, list(values), list(values.values()))

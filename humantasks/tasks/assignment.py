@@ -24,10 +24,10 @@ from humantasks.access.permissions import (
 )
 from humantasks.forms.secrets import without_secrets
 from humantasks.kinds import kind_of
-from humantasks.models import Action, Draft, Task, WorkState
+from humantasks.models import MAX_COMMENT, Action, Draft, Task, WorkState
 from humantasks.notifications import notices
 from humantasks.tasks.audit import record
-from humantasks.tasks.completion import MAX_COMMENT, refusal
+from humantasks.tasks.completion import refusal
 from humantasks.tasks.lifecycle import parse_priority
 from humantasks.tasks.locks import lock_task
 from humantasks.tasks.schedules import Clock

@@ -11,7 +11,7 @@ from humantasks.access.permissions import UNCHECKED, Person, authorised, check_t
 from humantasks.answers import Answer
 from humantasks.forms.values import checked_values
 from humantasks.kinds import PLAIN, Reply, is_one_click, kind_of
-from humantasks.models import Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
+from humantasks.models import MAX_COMMENT, Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
 from humantasks.tasks.audit import REFUSED, record
 from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
 from recovery.auth.access import User
@@ -32,7 +32,6 @@ from recovery.values import checked_text, same_saved
 
 Asked = TypeVar("Asked", Task, BareWait)
 
-MAX_COMMENT = 10_000
 DECISION_SECONDS = 2  # how long an answer waits for its race to be decided; Slack allows three
 
 

@@ -1,4 +1,4 @@
-"""The bot's messaging endpoint. It only saves what it hears, so it answers at once."""
+"""The bot's messaging endpoint. It only saves what it receives, so it answers at once."""
 
 from typing import Any
 
@@ -11,29 +11,20 @@ from pydantic import ValidationError
 
 from recovery.api.base import problem
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge, problems, redact
-from recovery.transfers import consent, conversations
+from recovery.transfers import conversations
 from recovery.transfers.conf import require_bot
-from recovery.transfers.models import Conversation
-from recovery.transfers.teams.activities import INVOKES, Activity, Callback
+from recovery.transfers.teams.activities import INVOKES, Activity
 
 log = structlog.get_logger(__name__)
 
 MAX_ACTIVITY = 256 * 1024
 
 
-def _file_consent(conversation: Conversation, activity: Activity) -> dict[str, Any]:
-    consent.accept_callback(conversation, Callback.model_validate(activity.value), activity.reply_to_id)
-    return {}
-
-
-INVOKES["fileConsent/invoke"] = _file_consent
-
-
 @csrf_exempt
 @require_POST
 def messages(request: HttpRequest) -> HttpResponse:
     try:
-        return JsonResponse(_hear(request))
+        return JsonResponse(_receive(request))
     except ValidationError as error:
         refusal: BideError = Invalid(*problems(error, "activity")[0])
     except BideError as error:
@@ -45,7 +36,7 @@ def messages(request: HttpRequest) -> HttpResponse:
     return problem(refusal.status, refusal.code, str(refusal))
 
 
-def _hear(request: HttpRequest) -> dict[str, Any]:
+def _receive(request: HttpRequest) -> dict[str, Any]:
     from recovery.transfers.teams.signatures import read_signature  # PyJWT is slow to import
 
     require_bot()

@@ -1,7 +1,7 @@
 """Admission: the one check that new, resumed and recovered work all pass before they get a lease.
 
 A slot is taken in the commit that takes the lease, and is freed in the commit that ends it. A run that is
-refused stands in line with no deadline. Each change to a lane arms the lane's own, which calls the next.
+refused is queued with no deadline. Each change to a concurrency key's slots arms that key's `DEQUEUE`.
 """
 
 import json
@@ -14,6 +14,7 @@ from django.db.models import Min, Q, QuerySet
 from django.utils import timezone
 
 from recovery.base.transactions import lock_name, transition
+from recovery.claims.limiter import Limiter
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.dispatcher import record_failure
 from recovery.deadlines.registry import deadline
@@ -26,7 +27,7 @@ from recovery.runs.queries import DueRun
 from recovery.values import checked_text, digest, shown_text
 
 _UNLIMITED = 2**31 - 1
-_CALLED_AT_ONCE = 100
+_WOKEN_AT_ONCE = 100
 _last = threading.local()  # the workspace that this thread served last
 
 
@@ -41,39 +42,39 @@ class ConcurrencyKey:
 
 def claim_next_run() -> DueRun | None:
     """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
-    while turn := queries.claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
-        _last.workspace = turn.workspace
+    while due := queries.claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
+        _last.workspace = due.workspace
         try:
-            if claimed := turn if turn.lease else _admit(turn):
+            if claimed := due if due.lease else _admit(due):
                 return claimed
         except OperationalError:
             raise
         except Exception as error:  # this run backs off, so that those behind it go ahead
-            record_failure(error, queries.WAKE.name, str(turn.run_id))
-            return turn
+            record_failure(error, queries.WAKE.name, str(due.run_id))
+            return due
     return None
 
 
 def _flow_lock(workspace: str, flow: str) -> str:
-    """One for all of a flow's lanes. It begins each lane's name, and comes before the run's lock."""
+    """The lock on all of a flow's concurrency keys. It begins their names, and is taken before a run's."""
     return digest(f"{workspace} {flow}")[:24]
 
 
-def _lane_name(workspace: str, flow: str, *parts: object) -> str:
+def _key_name(workspace: str, flow: str, *parts: object) -> str:
     return f"{_flow_lock(workspace, flow)}.{digest(json.dumps(parts, sort_keys=True, default=str))[:32]}"
 
 
-def _operators_lane(control: FlowControl) -> ConcurrencyKey:
-    name = _lane_name(control.workspace_id, control.flow)
+def _operators_key(control: FlowControl) -> ConcurrencyKey:
+    name = _key_name(control.workspace_id, control.flow)
     if control.paused:
         return ConcurrencyKey(name, f"the flow {control.flow} is paused", 0)
     size = _UNLIMITED if control.concurrency is None else control.concurrency
     return ConcurrencyKey(name, f"an operator has limited {control.flow} to {size} at once", size)
 
 
-def _lanes(run: Run) -> list[ConcurrencyKey]:
-    lanes = [
-        _operators_lane(row)
+def _keys_of(run: Run) -> list[ConcurrencyKey]:
+    keys = [
+        _operators_key(row)
         for row in FlowControl.objects.filter(workspace_id=run.workspace_id, flow=run.flow)
     ]
     for limit in FLOWS[run.flow].limits if run.flow in FLOWS else ():
@@ -84,55 +85,55 @@ def _lanes(run: Run) -> list[ConcurrencyKey]:
             value = json.loads(shown_text(run.input)).get(
                 limit.per, FLOWS[run.flow].signature.parameters[limit.per].default
             )
-        name = _lane_name(run.workspace_id, run.flow, str(limit.period), limit.keep, limit.per, value)
+        name = _key_name(run.workspace_id, run.flow, str(limit.period), limit.keep, limit.per, value)
         amount = limit.rate or f"{limit.size} at once"
         about = f"{run.flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")
-        lanes.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
-    return [lane for lane in lanes if lane.size != _UNLIMITED]
+        keys.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
+    return [key for key in keys if key.size != _UNLIMITED]
 
 
-def _holding(lane: str) -> QuerySet[Slot]:
-    return Slot.objects.filter(lane=lane, held=True).exclude(expires_at__lte=timezone.now())
+def _holding(key: str) -> QuerySet[Slot]:
+    return Slot.objects.filter(lane=key, held=True).exclude(expires_at__lte=timezone.now())
 
 
-def _has_room(lane: ConcurrencyKey, run: Run) -> bool:
-    if lane.keep and _holding(lane.name).filter(run=run).exists():
+def _has_room(key: ConcurrencyKey, run: Run) -> bool:
+    if key.keep and _holding(key.name).filter(run=run).exists():
         return True
-    free = lane.size - _holding(lane.name).count()
+    free = Limiter(_holding(key.name), key.size).free
     ahead = Slot.objects.filter(
-        Q(priority__gt=run.priority) | Q(priority=run.priority, run_id__lt=run.id), lane=lane.name, held=False
+        Q(priority__gt=run.priority) | Q(priority=run.priority, run_id__lt=run.id), lane=key.name, held=False
     )
     return free > 0 and ahead[:free].count() < free
 
 
 @transition
 def _admit(candidate: DueRun) -> DueRun | None:
-    """None if another worker had the same candidate, so that this turn is still to be used."""
+    """Take the run's slots and its lease, or queue it. None if another worker had the same candidate."""
     lock_name(_flow_lock(candidate.workspace, candidate.flow))
     run = queries.lock_run(candidate.run_id)
     if run is None or run.status != Status.QUEUED:
         return None
-    lanes = _lanes(run)
-    full = next((lane for lane in lanes if not _has_room(lane, run)), None)
+    keys = _keys_of(run)
+    full = next((key for key in keys if not _has_room(key, run)), None)
     changed = set(run.slots.filter(held=False).values_list("lane", flat=True))
     run.slots.filter(held=False).delete()
     kept = set(run.slots.filter(keep=True).values_list("lane", flat=True))
-    for lane in [full] if full else [lane for lane in lanes if lane.name not in kept]:
+    for key in [full] if full else [key for key in keys if key.name not in kept]:
         Slot.objects.create(
             workspace_id=run.workspace_id,
             run=run,
-            lane=lane.name,
-            about=lane.about,
-            size=lane.size,
+            lane=key.name,
+            about=key.about,
+            size=key.size,
             priority=run.priority,
             held=not full,
-            keep=lane.keep and not full,
-            expires_at=timezone.now() + lane.period if lane.period and not full else None,
+            keep=key.keep and not full,
+            expires_at=timezone.now() + key.period if key.period and not full else None,
         )
-        if lane.period:
-            changed.add(lane.name)  # so that its deadline is set for when the next slot expires
+        if key.period:
+            changed.add(key.name)  # so that its deadline is set for when the next slot expires
     if full:
-        # The size in the code that is running now holds for everyone in line.
+        # The size in the code that is running now holds for every queued run.
         if Slot.objects.filter(lane=full.name, held=False).exclude(size=full.size).update(size=full.size):
             changed.add(full.name)
         disarm(queries.WAKE, run.id)
@@ -143,19 +144,19 @@ def _admit(candidate: DueRun) -> DueRun | None:
 
 
 @deadline("lane.call")
-def DEQUEUE(lane: str) -> None:
-    lock_name(lane.partition(".")[0])
-    slots = Slot.objects.filter(lane=lane)
+def DEQUEUE(key: str) -> None:
+    lock_name(key.partition(".")[0])
+    slots = Slot.objects.filter(lane=key)
     slots.filter(expires_at__lte=timezone.now()).delete()
-    line = list(slots.filter(held=False).order_by("-priority", "run_id")[:_CALLED_AT_ONCE])
-    free = max(line[0].size - _holding(lane).count(), 0) if line else 0
-    called = [place for place in line[:free] if not place.called]
-    slots.filter(id__in=[place.id for place in called]).update(called=True)
-    for place in called:
-        arm(queries.WAKE, place.run_id, workspace=place.workspace_id)
+    queued = list(slots.filter(held=False).order_by("-priority", "run_id")[:_WOKEN_AT_ONCE])
+    free = max(Limiter(_holding(key), queued[0].size).free, 0) if queued else 0
+    woken = [slot for slot in queued[:free] if not slot.called]
+    slots.filter(id__in=[slot.id for slot in woken]).update(called=True)
+    for slot in woken:
+        arm(queries.WAKE, slot.run_id, workspace=slot.workspace_id)
     soonest = slots.exclude(expires_at=None).values("workspace_id").annotate(at=Min("expires_at"))
     for row in soonest:
-        arm(DEQUEUE, lane, row["at"], workspace=row["workspace_id"])
+        arm(DEQUEUE, key, row["at"], workspace=row["workspace_id"])
 
 
 @transition
@@ -163,7 +164,7 @@ def control_flow(workspace: str, flow: str, **changes: object) -> FlowControl:
     """Set `paused` or `concurrency`. Runs that are running now are bound from their next activation."""
     lock_name(_flow_lock(workspace, checked_text(flow, "flow")))
     control = FlowControl.objects.update_or_create(workspace_id=workspace, flow=flow, defaults=changes)[0]
-    lane = _operators_lane(control)
-    Slot.objects.filter(lane=lane.name, held=False).update(size=lane.size, about=lane.about)
-    arm(DEQUEUE, lane.name, workspace=workspace)
+    key = _operators_key(control)
+    Slot.objects.filter(lane=key.name, held=False).update(size=key.size, about=key.about)
+    arm(DEQUEUE, key.name, workspace=workspace)
     return control

@@ -12,7 +12,7 @@ from recovery.errors import Forbidden, NotFound
 from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation, Transfer
 from recovery.transfers.phases import SETTLED, Phase
-from recovery.transfers.teams.activities import Callback
+from recovery.transfers.teams.activities import Activity, Callback
 from recovery.transfers.transitions import conflict, lock, move, moved, note
 from recovery.values import digest
 
@@ -98,3 +98,8 @@ def _keep_deadline(transfer: Transfer, before: str, **_: Any) -> None:
         _arm(transfer)
     elif before == Phase.AWAITING_CONSENT:
         disarm(EXPIRY, transfer.pk)
+
+
+def handle_invoke(conversation: Conversation, activity: Activity) -> dict[str, Any]:
+    accept_callback(conversation, Callback.model_validate(activity.value), activity.reply_to_id)
+    return {}

@@ -1,17 +1,18 @@
-"""A sync's transitions: from due, through its slices, to success or a longer streak."""
+"""A sync's transitions: from due, through its slices, to success or failure."""
 
 import random
 from datetime import timedelta
 from uuid import UUID
 
 import structlog
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.utils import timezone
 
 from recovery.base import conf as core
 from recovery.base.metrics import Counter
 from recovery.base.transactions import persistently, transition
 from recovery.claims.claim import Claim, Claims
+from recovery.claims.limiter import Limiter
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import FollowUp
 from sync.conf import conf
@@ -31,7 +32,7 @@ log = structlog.get_logger(__name__)
 SYNCS = Counter("bide_syncs", "Syncs that ended.", outcome=["succeeded", *Cause.values])
 
 _MOST_LAPSES = 3
-_HOST_TURN = timedelta(seconds=1)  # even an attempt that fails at once holds its host's slot this long
+_HOST_SLOT = timedelta(seconds=1)  # even an attempt that fails at once holds its host's slot this long
 
 
 def save_schedule(repository: Repository) -> None:
@@ -51,7 +52,7 @@ def begin_sync(key: str) -> FollowUp | None:
     if repository.next_due_at > now:
         save_schedule(repository)
         return None
-    if pause := _wait_for_a_turn(repository):
+    if pause := _pause_for_room(repository):
         arm(DUE, key, now + pause, workspace=repository.workspace_id)
         return None
     if repository.bypass_at:  # consumed in the commit of the claim, so no crash can spend it twice
@@ -64,20 +65,18 @@ def begin_sync(key: str) -> FollowUp | None:
     return lambda: _work(Slice(repository, claim))
 
 
-def _wait_for_a_turn(repository: Repository) -> timedelta | None:
-    """The longer the line, the wider its members spread, so that they do not all ask again together."""
-    now, settings = timezone.now(), conf()
-    busy, here = Q(attempt_id__isnull=False), Q(host=repository.host)
-    due = Q(enabled=True) & (Q(scheduled_at__lte=now) | Q(bypass_at__lte=now))
-    others = Repository.objects.exclude(id=repository.id).aggregate(
-        busy=Count("id", filter=busy),
-        here=Count("id", filter=here & (busy | Q(heartbeat_at__gt=now - _HOST_TURN))),
-        due=Count("id", filter=due),
-    )
-    host_is_full = repository.host and others["here"] >= settings.sync_per_host
-    if not host_is_full and others["busy"] < settings.sync_concurrency:
+def _pause_for_room(repository: Repository) -> timedelta | None:
+    """How long to wait if a limit is full. The more are due, the wider their next tries are spread."""
+    now, settings, others = timezone.now(), conf(), Repository.objects.exclude(id=repository.id)
+    busy = Q(attempt_id__isnull=False)
+    limiters = [Limiter(others.filter(busy), settings.sync_concurrency)]
+    if repository.host:
+        on_host = others.filter(busy | Q(heartbeat_at__gt=now - _HOST_SLOT), host=repository.host)
+        limiters.append(Limiter(on_host, settings.sync_per_host))
+    if all(limiter.has_room_for(repository) for limiter in limiters):
         return None
-    return _HOST_TURN * random.uniform(1, 2 + min(others["due"] / settings.sync_per_host, 120))
+    due = others.filter(Q(scheduled_at__lte=now) | Q(bypass_at__lte=now), enabled=True).count()
+    return _HOST_SLOT * random.uniform(1, 2 + min(due / settings.sync_per_host, 120))
 
 
 def _work(work: Slice) -> None:

@@ -8,7 +8,7 @@ from sync.models import Repository
 
 
 def lock_schedule() -> None:
-    """Starts, endings and probes take turns, so that each sees the others' claims and grants."""
+    """Serialise the starts and ends of syncs and probes, so that each sees the others' claims and grants."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended('bide:sync', 1))")
 
@@ -18,6 +18,6 @@ def lock_row(repository_id: UUID | str) -> Repository | None:
 
 
 def lock_repository(repository_id: UUID | str) -> Repository | None:
-    """For a change to its schedule."""
+    """Lock a repository for a change to its schedule."""
     lock_schedule()
     return lock_row(repository_id)

@@ -98,7 +98,7 @@ def test_one_workspaces_flood_does_not_starve_another(flows, job, order):
 
 
 def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order, monkeypatch):
-    monkeypatch.setattr("recovery.control.concurrency._CALLED_AT_ONCE", 3)
+    monkeypatch.setattr("recovery.control.concurrency._WOKEN_AT_ONCE", 3)
     flow = job()
     parked = flows.start(flow, {"name": "old"})
     control_flow("default", "job", paused=True)

@@ -60,7 +60,7 @@ class Activity(Part):
         return (self.channel_data.tenant.id or self.conversation.tenant_id).lower()
 
 
-# By the name of an invoke: what handles it, and gives the body of the answer. Higher apps add their own.
+# By the name of an invoke: its handler, which gives the body of the answer. Apps add theirs in `ready()`.
 INVOKES: dict[str, Callable[[Conversation, Activity], dict[str, Any]]] = {}
 
 
