@@ -1,3 +1,6 @@
+import io
+
+from django.core import checks
 from django.core.management import call_command
 
 import bide
@@ -5,8 +8,12 @@ from bide import _names
 
 
 def test_no_migration_is_missing(db):
-    call_command("makemigrations", check=True, dry_run=True)  # exits if one is
-    call_command("check", fail_level="WARNING")
+    call_command("makemigrations", dry_run=True, interactive=False, stdout=(printed := io.StringIO()))
+    assert printed.getvalue() == "No changes detected\n"
+
+
+def test_no_system_check_warns(db):
+    assert [found for found in checks.run_checks() if found.is_serious(checks.WARNING)] == []
 
 
 def test_type_checkers_see_the_names_that_are_exported():

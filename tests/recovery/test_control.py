@@ -349,14 +349,14 @@ def test_nobody_can_take_the_key_of_a_compensation(flows, trip):
 def test_a_child_that_starts_over_as_it_is_cancelled_is_still_cancelled(flows, counter, monkeypatch):
     parent = flows.start(as_flow(lambda: bide.child(counter)))
     bide.signal("add", 1)
-    lock_run = lifecycle.hot.lock_run
+    lock_run = lifecycle.queries.lock_run
 
     def start_over_first(run_id):
-        monkeypatch.setattr(lifecycle.hot, "lock_run", lock_run)
+        monkeypatch.setattr(lifecycle.queries, "lock_run", lock_run)
         flows.settle()
         return lock_run(run_id)
 
-    monkeypatch.setattr(lifecycle.hot, "lock_run", start_over_first)
+    monkeypatch.setattr(lifecycle.queries, "lock_run", start_over_first)
     lifecycle.CANCEL_CHILD.handle(str(parent.row.calls.get().id))
     assert Run.objects.get(origin="continuation").status == "cancelled"
 

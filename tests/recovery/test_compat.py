@@ -1,0 +1,183 @@
+"""What Bide assumes of the private names of kombu, Celery and Django. Widen a bound only if these pass."""
+
+import threading
+from contextlib import suppress
+from datetime import UTC, datetime
+from queue import Empty
+from types import SimpleNamespace
+
+import kombu
+import psycopg
+import pytest
+import redis
+from celery import Celery, bootsteps
+from celery.worker import WorkController, state
+from celery.worker.consumer import Consumer
+from django.db import DatabaseError, DataError, InterfaceError, connection, connections, transaction
+from kombu.utils.imports import symbol_by_name
+from psycopg_pool import ConnectionPool
+
+from recovery.base import compat
+
+
+@pytest.fixture
+def broker(redis_server):
+    options = {"global_keyprefix": "compat:"}
+    transport = compat.transport_for(redis_server.url)
+    with kombu.Connection(redis_server.url, transport=transport, transport_options=options) as opened:
+        yield opened
+
+
+@pytest.fixture
+def app(redis_server):
+    with Celery("compat", broker=redis_server.url, set_as_current=False, fixups=[]) as made:
+        yield made
+
+
+@pytest.mark.parametrize(
+    ("step", "owner"), [(compat.POOL_STEP, WorkController), (compat.CONSUMER_STEP, Consumer)]
+)
+def test_celery_starts_the_steps_that_bides_own_follow(step, owner):
+    assert step in owner.Blueprint.default_steps
+    assert issubclass(symbol_by_name(step), bootsteps.StartStopStep)
+
+
+@pytest.mark.parametrize("ending", ["ack", "reject", "requeue"])
+def test_a_task_that_outlives_its_connection_to_redis_does_not_end_the_worker(broker, ending):
+    queue = broker.SimpleQueue(f"outlived-{ending}")
+    queue.put("work")
+    message = queue.get(timeout=60)
+    broker.close()  # as Celery does before it connects again
+    message.channel._disconnect_pools()  # as kombu does on each error while Redis is unavailable
+    getattr(message, ending)()
+    assert message.acknowledged
+
+
+def test_a_channel_reuses_its_client_until_its_pool_is_replaced(broker):
+    def client():
+        with broker.default_channel.conn_or_acquire() as acquired:
+            return acquired
+
+    first = client()
+    assert client() is first
+    broker.default_channel._disconnect_pools()
+    assert client() is not first and client().ping()
+
+
+def test_a_queues_messages_are_in_the_named_list(broker, redis_server):
+    queue = broker.SimpleQueue("listed")
+    queue.put("work")
+    with redis.Redis.from_url(redis_server.url) as client:
+        assert client.llen(compat.redis_list(queue.producer, "listed")) == 1
+
+
+def test_polls_and_free_slots_can_be_seen(broker):
+    queue, polls = broker.SimpleQueue("polled"), []
+    consumer = SimpleNamespace(task_consumer=queue.consumer)
+    queue.consumer.qos(prefetch_count=1)
+    compat.on_poll(consumer, lambda: polls.append(1))
+    while not polls:  # Redis answers with nothing after a second
+        with suppress(Empty):
+            queue.get(timeout=0.2)
+    assert compat.has_free_slot(consumer)
+    polls.clear()
+    queue.put("work")
+    message = queue.get(timeout=60)
+    assert polls and not compat.has_free_slot(consumer)
+    message.ack()
+
+
+def test_a_task_message_is_what_celery_would_send(app):
+    eta = datetime(2031, 1, 2, tzinfo=UTC)
+    with app.connection_for_write() as opened:
+        queue = opened.SimpleQueue("compared")
+        app.send_task("t", [1], eta=eta, ignore_result=True, queue="compared")
+        queue.producer.publish(routing_key="compared", **compat.task_message(app, "t", [1], eta))
+        theirs, ours = queue.get(timeout=60), queue.get(timeout=60)
+        theirs.ack(), ours.ack()
+    assert ours.payload == theirs.payload
+    for name in ("task", "eta", "lang", "ignore_result", "retries"):
+        assert ours.headers[name] == theirs.headers[name]
+
+
+def test_an_added_queue_is_served_unless_others_are_selected(app):
+    compat.add_queue(app, "runs")
+    assert set(compat.served_queues(app)) == {"celery", "runs"}
+    app.amqp.queues.select(["io"])
+    assert compat.served_queues(app) == ["io"]
+
+
+def test_a_task_that_is_reserved_but_not_started_counts_as_waiting():
+    class Request:
+        name = "t"
+
+        def __init__(self, id):
+            self.id = id
+
+    running, waiting = Request("a"), Request("b")
+    try:
+        state.task_reserved(running), state.task_accepted(running)
+        assert not compat.may_hold_waiting_task()
+        state.task_reserved(waiting)
+        assert compat.may_hold_waiting_task()
+    finally:
+        state.reset_state()
+
+
+def test_the_raw_cursor_shares_djangos_transaction_and_errors(db):
+    depth = compat.transaction_depth()
+    with pytest.raises(DataError), transaction.atomic(), compat.raw_cursor() as raw:
+        assert compat.transaction_depth() == depth + 1
+        connection.cursor().execute("SET LOCAL application_name = 'shared'")
+        assert raw.execute("SELECT current_setting($1)", ["application_name"]).fetchone() == ("shared",)
+        raw.execute("SELECT 1 / 0")
+
+
+def test_a_direct_connection_reaches_djangos_database(db):
+    with psycopg.connect(**compat.connection_options()) as direct:
+        assert direct.info.dbname == connection.settings_dict["NAME"]
+
+
+@pytest.fixture
+def fresh(db):
+    """Puts a new connection, outside the test's transaction, in the place of Django's."""
+    own, made = connections["default"], []
+
+    def connect(**settings):
+        made.append(own.copy())
+        made[-1].settings_dict |= settings
+        connections["default"] = made[-1]
+        return made[-1]
+
+    yield connect
+    connections["default"] = own
+    for one in made:
+        one.close()
+        one.close_pool()
+
+
+def test_the_health_check_can_be_skipped_and_an_error_is_remembered(fresh):
+    database = fresh(CONN_HEALTH_CHECKS=True, CONN_MAX_AGE=None)
+    database.ensure_connection()
+    database.close_if_unusable_or_obsolete()  # as before each task
+    database.connection.close()
+    assert not compat.connection_had_errors()
+    compat.skip_health_check()
+    with pytest.raises((DatabaseError, InterfaceError)):  # a health check would have connected again
+        database.cursor().execute("SELECT 1")
+    assert compat.connection_had_errors()
+
+
+def test_the_pool_is_found_if_there_is_one(fresh):
+    assert compat.connection_pool() is None
+    fresh(CONN_MAX_AGE=0, OPTIONS={"pool": True})
+    assert isinstance(compat.connection_pool(), ConnectionPool)
+
+
+def test_another_thread_can_use_a_shared_connection(db):
+    got = []
+    with compat.shared_connection() as shared:
+        thread = threading.Thread(target=lambda: got.append(shared.cursor().execute("SELECT 1").fetchone()))
+        thread.start()
+        thread.join()
+    assert got == [(1,)] and not shared.allow_thread_sharing
