@@ -17,5 +17,5 @@ def test_no_system_check_warns(db):
 
 
 def test_type_checkers_see_the_names_that_are_exported():
-    declared = {name: value for name, value in vars(_names).items() if not name.startswith("_")}
+    declared = {name: value for name, value in vars(_names).items() if name[0].isalpha()}
     assert declared == {name: getattr(bide, name) for name in bide.__all__}

@@ -81,12 +81,13 @@ def _on_a_thread(
         if shared:
             connections["default"] = shared
         try:
-            return context.run(call)
+            return call()
         finally:
             if shared:
                 del connections["default"]
 
-    thread = AbandonableThread(work, record.name, None if in_test else lambda ended: context.run(late, ended))
+    on_late = None if in_test else partial(context.run, late)
+    thread = AbandonableThread(partial(context.run, work), record.name, on_late)
     with shared_connection() if in_test else nullcontext() as shared:
         thread.start()
         thread.wait(timeout.total_seconds())

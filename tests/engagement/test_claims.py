@@ -55,7 +55,7 @@ def test_racing_senders_leave_nobody_in_line(committed, smtp, settings):
 def test_a_message_that_kills_its_worker_is_failed_at_the_limit(flows, endpoint, settings, monkeypatch):
     settings.BIDE_SEND_ATTEMPTS = 3
     begun = []
-    monkeypatch.setattr(dispatch, "_take_turn", begun.append)
+    monkeypatch.setattr(dispatch, "_send_batch", begun.append)
     message = queue("webhook", "erp", "Poison")
     flows.advance("6h")
     assert (fresh(message).state, len(begun)) == ("failed", 3)

@@ -88,8 +88,8 @@ def test_a_run_joins_the_trace_of_the_request_that_starts_it(api, settings, monk
 def test_with_tracing_off_opentelemetry_need_not_be_installed():
     script = (
         "import django, sys; sys.modules['opentelemetry'] = None; django.setup()\n"
-        "from recovery.runs import tracing\n"
-        "print(repr(tracing.parent('f')))"
+        "from recovery.runs import spans\n"
+        "print(repr(spans.parent('f')))"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.stdout == "''\n", ran.stderr

@@ -100,7 +100,7 @@ def test_a_backlog_of_runs_does_not_hold_up_the_timers_of_the_same_worker(cluste
 def sent(flows, monkeypatch):
     """What would go to Redis."""
     messages = []
-    monkeypatch.setattr(broker, "attempt", lambda send, insist=False: send() or True)
+    monkeypatch.setattr(broker, "try_redis", lambda send, insist=False: send() or True)
     monkeypatch.setattr(broker, "_publish", lambda *message: messages.append(message))
     monkeypatch.setattr(broker, "ENOUGH_WAKES", 10**6)
     return messages
