@@ -32,7 +32,7 @@ from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import CHILD, cancel_run
 from recovery.runs.randomness import random, uuid
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
-from recovery.runs.start import paired, start_run, start_runs
+from recovery.runs.start import pair_with_keys, start_run, start_runs
 from recovery.runs.waits import TIMER
 
 __all__ = [
@@ -168,7 +168,7 @@ def start_many(
     """Start a run for each input, all or none, in one commit. The handles are in the inputs' order."""
     options = {"workspace": current_workspace(workspace), "labels": labels, "priority": priority}
     if in_flow():
-        started = _start_many(find_flow(flow).name, paired(inputs, keys), started_by, options)
+        started = _start_many(find_flow(flow).name, pair_with_keys(inputs, keys), started_by, options)
         return [RunHandle(*run) for run in started]
     return start_runs(flow, inputs, keys, started_by=_user_id(started_by), **options)
 

@@ -93,7 +93,7 @@ def _forget_what_a_test_defined():
     ]
     before = [dict(registry) for registry in registries]
     DECLARED.clear()  # the demo's
-    redis_state.away_until = 0
+    redis_state.unavailable_until = 0
     broker._due_within.cache_clear()
     yield
     for registry, contents in zip(registries, before, strict=True):

@@ -5,7 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from recovery.api.base import problem
 from recovery.auth.access import caller_for_key, workspaces
-from recovery.base.metrics import Everything
+from recovery.base.metrics import MetricsCollector
 from recovery.models import Role
 
 
@@ -18,5 +18,5 @@ def metrics(request: HttpRequest) -> HttpResponse:
     if not (caller.role == Role.ADMIN if caller else workspaces(request.user, Role.ADMIN)):
         return problem(403, "forbidden", "This needs the admin role.")
     registry = CollectorRegistry()
-    registry.register(Everything())
+    registry.register(MetricsCollector())
     return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

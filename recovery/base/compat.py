@@ -44,7 +44,7 @@ class QoS(base.QoS):
             super().reject(delivery_tag, requeue)
 
 
-class Channel(base.Channel):
+class RedisChannel(base.Channel):
     QoS = QoS
     _shared: Any = None
 
@@ -59,7 +59,7 @@ class Channel(base.Channel):
 class Transport(base.Transport):
     """kombu's Redis transport, changed to outlive a restart of Redis and to reuse its client."""
 
-    Channel = Channel
+    Channel = RedisChannel
 
 
 def transport_for(url: str) -> str | None:
@@ -78,7 +78,7 @@ def on_poll(consumer: Any, polled: Callable[[], None]) -> None:
     handlers = consumer.task_consumer.channel.handlers
     read = handlers["BRPOP"]
 
-    def read_and_tell() -> None:
+    def read_and_report() -> None:
         try:
             read()
         except Empty:
@@ -86,7 +86,7 @@ def on_poll(consumer: Any, polled: Callable[[], None]) -> None:
             raise
         polled()
 
-    handlers["BRPOP"] = read_and_tell
+    handlers["BRPOP"] = read_and_report
 
 
 def has_free_slot(consumer: Any) -> bool:

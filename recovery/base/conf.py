@@ -53,7 +53,7 @@ class Settings(BaseSettings):
 
 
 @receiver(setting_changed)
-def _forget(**_: Any) -> None:
+def _clear_cache(**_: Any) -> None:
     Settings.get.cache_clear()
 
 

@@ -20,7 +20,7 @@ class Family:
         self.labels = {label: [str(value) for value in values] for label, values in labels.items()}
         FAMILIES[name] = self
 
-    def closed(self, values: Sequence[object]) -> tuple[str, ...]:
+    def allowed_labels(self, values: Sequence[object]) -> tuple[str, ...]:
         pairs = zip(values, self.labels.values(), strict=True)
         return tuple(str(value) if str(value) in allowed else "other" for value, allowed in pairs)
 
@@ -28,7 +28,7 @@ class Family:
 class Counter(Family):
     def add(self, *labels: object, by: int = 1) -> None:
         """Part of the current transaction, so what is rolled back is not counted."""
-        sql_functions.call("count", self.name, " ".join(self.closed(labels)), by)
+        sql_functions.call("count", self.name, " ".join(self.allowed_labels(labels)), by)
 
 
 class Gauge(Family):
@@ -44,7 +44,7 @@ class Gauge(Family):
 FAMILIES: dict[str, Family] = {}
 
 
-class Everything(Collector):
+class MetricsCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         counts: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
         for name, labels, value in sql_functions.call("read_counts"):
@@ -56,7 +56,7 @@ class Everything(Collector):
             for labels, value in (
                 family.read() if isinstance(family, Gauge) else counts[family.name]
             ).items():
-                totals[family.closed(labels)] += value
+                totals[family.allowed_labels(labels)] += value
             kind = GaugeMetricFamily if isinstance(family, Gauge) else CounterMetricFamily
             metric = kind(family.name, family.description, labels=list(family.labels))
             for labels, value in totals.items():

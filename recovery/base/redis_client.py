@@ -13,17 +13,17 @@ from recovery.errors import redact
 
 log = structlog.get_logger(__name__)
 
-AWAY_SECONDS = 5
+UNAVAILABLE_SECONDS = 5
 TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 
 
-class _State:
+class _RedisState:
     app: "celery.Celery[Any] | None" = None  # the one given to `bide.install`
-    away_until = 0.0
+    unavailable_until = 0.0
     muted = False  # bide.testing fires deadlines itself
 
 
-redis_state = _State()
+redis_state = _RedisState()
 
 
 def celery_app() -> "celery.Celery[Any]":
@@ -41,14 +41,14 @@ def redis_client() -> redis.Redis:
 
 def try_redis(send: Callable[[], object], *, insist: bool = False) -> bool:
     """Whether `send` succeeded. After a failure Redis is skipped for a while, unless the caller insists."""
-    if redis_state.muted or (not insist and time.monotonic() < redis_state.away_until):
+    if redis_state.muted or (not insist and time.monotonic() < redis_state.unavailable_until):
         return False
     try:
         send()
     except Exception as error:
-        if time.monotonic() > redis_state.away_until:
+        if time.monotonic() > redis_state.unavailable_until:
             log.warning("Redis is away; the watcher will send what is due", error=redact(error))
-        redis_state.away_until = time.monotonic() + AWAY_SECONDS
+        redis_state.unavailable_until = time.monotonic() + UNAVAILABLE_SECONDS
         return False
-    redis_state.away_until = 0.0
+    redis_state.unavailable_until = 0.0
     return True

@@ -37,7 +37,7 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
                     cursor.execute(_BOUNDS)
                 return function(*args, **kwargs)
 
-        return _again(once, _contended, _CONTENDED_SECONDS)
+        return _retry(once, _contended, _CONTENDED_SECONDS)
 
     return run
 
@@ -49,7 +49,7 @@ def one_statement(function: Callable[P, T]) -> Callable[P, T]:
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         if connection.in_atomic_block:
             return transition(function)(*args, **kwargs)
-        return _again(lambda: function(*args, **kwargs), _contended, _CONTENDED_SECONDS)
+        return _retry(lambda: function(*args, **kwargs), _contended, _CONTENDED_SECONDS)
 
     return run
 
@@ -58,7 +58,7 @@ def persistently(write: Callable[[], T]) -> T:
     """Repeat a write that is safe to repeat, for as long as a lease lasts, while PostgreSQL is away."""
     if connection.in_atomic_block:
         return write()
-    return _again(write, lambda error: True, conf().lease.total_seconds())
+    return _retry(write, lambda error: True, conf().lease.total_seconds())
 
 
 def lock_name(name: str) -> None:
@@ -71,13 +71,13 @@ def _contended(error: Exception) -> bool:
     return getattr(error.__cause__, "sqlstate", None) in _CONTENDED
 
 
-def _again(write: Callable[[], T], passes: Callable[[Exception], bool], seconds: float) -> T:
+def _retry(write: Callable[[], T], is_transient: Callable[[Exception], bool], seconds: float) -> T:
     give_up = time.monotonic() + seconds
     while True:
         try:
             return write()
         except (OperationalError, InterfaceError, InternalError) as error:
-            if not passes(error) or time.monotonic() > give_up:
+            if not is_transient(error) or time.monotonic() > give_up:
                 raise
             if not _contended(error):
                 connection.close()

@@ -17,7 +17,7 @@ log = structlog.get_logger(__name__)
 
 
 @dataclass(eq=False)
-class _Held:
+class _Renewal:
     renew: Callable[[], bool]
     period: float
     next_at: float
@@ -27,7 +27,7 @@ class _Renewer(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="bide-renewal", daemon=True)
         self.changed = threading.Condition()
-        self.held: set[_Held] = set()
+        self.held: set[_Renewal] = set()
         self.wakes_at = float("inf")
 
     def run(self) -> None:
@@ -42,7 +42,7 @@ class _Renewer(threading.Thread):
                     held.next_at = time.monotonic() + held.period / 5
                     connection.close()
 
-    def _wait_for_due(self) -> list[_Held]:
+    def _wait_for_due(self) -> list[_Renewal]:
         with self.changed:
             while not (due := [held for held in self.held if held.next_at <= time.monotonic()]):
                 self.wakes_at = min((held.next_at for held in self.held), default=float("inf"))
@@ -62,7 +62,7 @@ def _renewer(pid: int) -> _Renewer:
 def every(seconds: float, renew: Callable[[], bool]) -> Iterator[None]:
     """Call `renew` while the block runs, until it returns False."""
     renewer = _renewer(os.getpid())
-    held = _Held(renew, seconds, time.monotonic() + seconds)
+    held = _Renewal(renew, seconds, time.monotonic() + seconds)
     with renewer.changed:
         renewer.held.add(held)
         if held.next_at < renewer.wakes_at:

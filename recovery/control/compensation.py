@@ -25,7 +25,7 @@ from recovery.runs.lifecycle import run_stopped
 from recovery.runs.replay import current_branch
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
-_PATIENCE = timedelta(minutes=10)  # with unfinished work, before an operator is asked
+_ASK_OPERATOR_AFTER = timedelta(minutes=10)  # with unfinished work, before an operator is asked
 
 
 def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -34,11 +34,11 @@ def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     step = next((step for step, function in STEPS.values() if function is undo), None)
     if step is None:
         raise Invalid("undo", "give a function marked with @bide.step or @bide.effect, then its arguments")
-    record = branch.visit(COMPENSATION, f"undo with {step.name}", step.arguments(args, kwargs))
+    record = branch.match_call(COMPENSATION, f"undo with {step.name}", step.arguments(args, kwargs))
     if record.state is None:
         input = step.encode_input(_by_name(step, args, kwargs))
         record.state, record.result = CallState.SUCCEEDED, json.dumps([step.full_name, input])
-        branch.replay.note(record)
+        branch.replay.save_marker(record)
 
 
 def _by_name(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _by_name(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
 @flow(name="bide.compensation")
 def _undo_all(undos: list[tuple[str, str]]) -> None:
     # The input fixes these calls, so none was renamed, and a retried one need not wait for the later ones.
-    current_branch("A compensation").replay.unvisited.clear()
+    current_branch("A compensation").replay.must_match.clear()
     failures = []
     for name, input in undos:
         if name not in STEPS:
@@ -93,10 +93,10 @@ def UNDO(key: str) -> None:
     if work := unfinished_work(run.id):
         now = timezone.now()
         waited = now - (run.finished_at or now)
-        if waited >= _PATIENCE:
+        if waited >= _ASK_OPERATOR_AFTER:
             reason = f"The compensation of {run} has not begun, because it waits for {work}."
             DELAYED.open(run.id, reason, workspace=run.workspace_id, run_id=run.id)
-        pause = min(max(waited / 10, timedelta(seconds=1)), _PATIENCE)
+        pause = min(max(waited / 10, timedelta(seconds=1)), _ASK_OPERATOR_AFTER)
         arm(UNDO, key, now + pause, workspace=run.workspace_id)
         return
     DELAYED.close(run.id, "ended")

@@ -9,15 +9,15 @@ def patched(name: str) -> bool:
     branch = current_branch("bide.patched()")
     marker = f"patch {name}"
     branch.counts[marker] = 0  # one answer for the run, however often it asks
-    record = branch.visit("patch", marker, "")
+    record = branch.match_call("patch", marker, "")
     if record.state is None:
-        passed = any(not _side_by_side(branch.path, other.branch) for other in branch.replay.ahead)
+        passed = any(not _are_siblings(branch.path, other.branch) for other in branch.replay.unmatched)
         record.state, record.result = CallState.SUCCEEDED, "false" if passed else "true"
-        branch.replay.note(record)
+        branch.replay.save_marker(record)
     return record.result == "true"
 
 
-def _side_by_side(path: str, other: str) -> bool:
+def _are_siblings(path: str, other: str) -> bool:
     """Whether two branches part at one gather or race, so that neither comes after the other."""
     for ours, theirs in zip(path.split("/"), other.split("/"), strict=False):
         if ours != theirs:

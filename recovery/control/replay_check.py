@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from recovery.claims.claim import Claim
 from recovery.errors import describe
 from recovery.models import Run
-from recovery.runs.executor import play
+from recovery.runs.executor import run_pass
 from recovery.runs.halts import CodeMismatch, Diverged, Fatal, Parked, StartOver
 from recovery.runs.history import Lease, Record, position
 from recovery.runs.outside_reads import RunWarning
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReplayProblem:
     verdict: Literal["blocks", "fails", "unsure"]
     reason: str
 
@@ -37,14 +37,16 @@ class _ReadOnlyReplay(Replay):
         self.before_work()
         raise Parked
 
-    def note(self, record: Record) -> None:
+    def save_marker(self, record: Record) -> None:
         pass
 
-    def annotate(self, write: Callable[[], object]) -> None:
+    def write_metadata(self, write: Callable[[], object]) -> None:
         pass
 
 
-def check_replay(run: Run, warn: Callable[[list[RunWarning]], object] = lambda found: None) -> Finding | None:
+def check_replay(
+    run: Run, warn: Callable[[list[RunWarning]], object] = lambda found: None
+) -> ReplayProblem | None:
     """None if the code fits the run's history. `warn` gets the warnings of the pass."""
     with transaction.atomic():
         with connection.cursor() as cursor:
@@ -62,34 +64,36 @@ def check_replay(run: Run, warn: Callable[[list[RunWarning]], object] = lambda f
             transaction.set_rollback(True)
 
 
-def _judge(replay: Replay, saved: list[Record]) -> Finding | None:
+def _judge(replay: Replay, saved: list[Record]) -> ReplayProblem | None:
     try:
-        body, _, error = play(replay)
+        body, _, error = run_pass(replay)
     except StartOver:
         return None
     except CodeMismatch as halt:
         # A new step in one branch may be all that kept this pass from the rest.
-        if not (replay.deferred and _new_work(replay, saved)):
-            return Finding("blocks", str(halt))
+        if not (replay.deferred_effect and _new_work(replay, saved)):
+            return ReplayProblem("blocks", str(halt))
         body, error = None, None
     except Diverged as halt:
-        return Finding("blocks", str(halt))
+        return ReplayProblem("blocks", str(halt))
     except Fatal as halt:
-        return Finding("fails", str(halt))
+        return ReplayProblem("fails", str(halt))
     if type(error) is KeyboardInterrupt:
         raise error
     if error is not None and body and not body.parked:
-        return Finding("fails", describe(error))
-    if not replay.unvisited:
+        return ReplayProblem("fails", describe(error))
+    if not replay.must_match:
         return None
-    missed = min(replay.unvisited, key=position)
+    missed = min(replay.must_match, key=position)
     if new := _new_work(replay, saved):
-        return Finding(
+        return ReplayProblem(
             "unsure", f"It cannot be replayed past the new {new[0].kind} {new[0]} without running it."
         )
     if body and not body.parked:
-        return Finding("unsure", f"It would finish without revisiting the recorded {missed.kind} {missed}.")
-    return Finding("blocks", f"The code no longer reaches the recorded {missed.kind} {missed}.")
+        return ReplayProblem(
+            "unsure", f"It would finish without revisiting the recorded {missed.kind} {missed}."
+        )
+    return ReplayProblem("blocks", f"The code no longer reaches the recorded {missed.kind} {missed}.")
 
 
 def _new_work(replay: Replay, saved: list[Record]) -> list[Record]:

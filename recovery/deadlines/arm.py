@@ -55,7 +55,7 @@ class NewDeadline:
 
     def enqueue_on_commit(self, key: object) -> None:
         if self.enqueued:
-            message = broker.Message(self.kind.name, str(key), self.token, self.kind.queue, self.due_at)
+            message = broker.FireMessage(self.kind.name, str(key), self.token, self.kind.queue, self.due_at)
             transaction.on_commit(lambda: broker.enqueue(message))
 
 
@@ -68,9 +68,9 @@ def arm(
     lazy: bool = False,
 ) -> None:
     """Save or move a deadline in the current transaction. Deadlines are locked last."""
-    plan = NewDeadline.of(kind, at, lazy=lazy)
-    sql_functions.call("arm", plan.as_json(), str(key), workspace)
-    plan.enqueue_on_commit(key)
+    deadline = NewDeadline.of(kind, at, lazy=lazy)
+    sql_functions.call("arm", deadline.as_json(), str(key), workspace)
+    deadline.enqueue_on_commit(key)
 
 
 def disarm(kind: DeadlineKind, *keys: object) -> None:

@@ -26,12 +26,12 @@ ENOUGH_WAKES = 8
 NO_ROW = str(UUID(int=0))  # the key and the token of such a message, if it is sent for no row
 # An ETA task lives in a worker's memory. So of those due in one window, a process sends only so many.
 WINDOW = timedelta(milliseconds=100)
-CROWD = 16
+MAX_ETA_PER_WINDOW = 16
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TIMERS = "timers"
 
 
-class Message(NamedTuple):
+class FireMessage(NamedTuple):
     kind: str
     key: str
     token: str
@@ -54,34 +54,34 @@ def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None =
     _producer(app, os.getpid()).publish(routing_key=queue, serializer="json", retry=False, **message)
 
 
-def _list(queue: str) -> str:
+def _redis_key(queue: str) -> str:
     return compat.redis_list(_producer(celery_app(), os.getpid()), queue)
 
 
-def _send_now(message: Message) -> None:
-    if message.kind != WAKE or redis_client().llen(_list(message.queue)) < ENOUGH_WAKES:
+def _send_now(message: FireMessage) -> None:
+    if message.kind != WAKE or redis_client().llen(_redis_key(message.queue)) < ENOUGH_WAKES:
         _publish(FIRE, [message.kind, message.key, message.token], message.queue)
 
 
 @lru_cache(maxsize=4096)
-def _due_within(queue: str, window: datetime) -> Iterator[int]:
+def _window_counter(queue: str, window: datetime) -> Iterator[int]:
     return itertools.count()
 
 
-def _send_later(message: Message) -> None:
+def _send_later(message: FireMessage) -> None:
     """A busy worker sits on the ETA tasks that it holds, so only `timers` holds any."""
     arguments = [message.kind, message.key, message.token]
     end = message.due_at + (_EPOCH - message.due_at) % WINDOW
-    earlier = next(_due_within(message.queue, end))
-    if earlier == CROWD:
+    earlier = next(_window_counter(message.queue, end))
+    if earlier == MAX_ETA_PER_WINDOW:
         _publish(CROWDED, [message.queue, end.isoformat()], _TIMERS, end)
-    elif earlier < CROWD and message.queue == _TIMERS:
+    elif earlier < MAX_ETA_PER_WINDOW and message.queue == _TIMERS:
         _publish(FIRE, arguments, _TIMERS, message.due_at)
-    elif earlier < CROWD:
+    elif earlier < MAX_ETA_PER_WINDOW:
         _publish(FORWARD, [*arguments, message.queue], _TIMERS, message.due_at)
 
 
-def enqueue(message: Message, *, insist: bool = False) -> bool:
+def enqueue(message: FireMessage, *, insist: bool = False) -> bool:
     send = _send_now if message.due_at <= timezone.now() else _send_later
     return try_redis(lambda: send(message), insist=insist)
 
@@ -98,5 +98,5 @@ def any_waiting(queues: list[str]) -> bool:
     """Whether a message waits in one of these. False if Redis is away."""
     found: list[Any] = []
     if queues:
-        try_redis(lambda: found.append(redis_client().exists(*map(_list, queues))))
+        try_redis(lambda: found.append(redis_client().exists(*map(_redis_key, queues))))
     return any(found)

@@ -64,7 +64,7 @@ def _handle(fired: QuerySet[Deadline]) -> FollowUp | None:
         return None
     late = timezone.now() - row.due_at
     if late < timedelta(0):  # this clock is behind the sender's
-        broker.enqueue(broker.Message(row.kind, row.key, str(row.token), row.queue, row.due_at))
+        broker.enqueue(broker.FireMessage(row.kind, row.key, str(row.token), row.queue, row.due_at))
         return None
     if row.kind not in HANDLERS:
         raise UnknownKind

@@ -13,7 +13,7 @@ from recovery.base.transactions import transition
 from recovery.deadlines.watcher import APPLICATION, CHANNEL
 from recovery.models import Deadline, Pause, Queue, Workspace
 
-_SILENCE = timedelta(seconds=30)
+_UNANSWERED_LIMIT = timedelta(seconds=30)
 _SOON = timedelta(minutes=1)
 
 
@@ -63,7 +63,7 @@ class QueueHealth:
             return "It is paused."
         if not self.workers:
             return "It has no consumer."
-        if self.unanswered_for > _SILENCE:
+        if self.unanswered_for > _UNANSWERED_LIMIT:
             return "It is not answering: its workers are all busy, stuck, or cut off from Redis."
         return ""
 

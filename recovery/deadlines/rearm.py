@@ -23,32 +23,32 @@ PAGE = 100
 
 def rearm(queue: str, before: datetime) -> None:
     """The watch sends this task through the queue concerned."""
-    if _round(queue, before, None):
+    if _rearm_workspaces(queue, before, None):
         broker.send_rearm(queue, before)
 
 
 def crowded(queue: str, end: datetime) -> None:
     """One ETA task stands for all that came due in the window that ends now."""
-    if _round(queue, end + GRACE, end - broker.WINDOW):
+    if _rearm_workspaces(queue, end + GRACE, end - broker.WINDOW):
         broker.send_crowded(queue, end)
 
 
-def _round(queue: str, before: datetime, due_after: datetime | None) -> bool:
+def _rearm_workspaces(queue: str, before: datetime, due_after: datetime | None) -> bool:
     """Says whether there may be more."""
     more = False
     for name, workspace, look_at in sql_functions.call("earliest"):
         if name == queue and look_at <= before:
-            more |= _page(queue, workspace, before, due_after)
+            more |= _rearm_page(queue, workspace, before, due_after)
     return more
 
 
-def _page(queue: str, workspace: str, before: datetime, due_after: datetime | None) -> bool:
+def _rearm_page(queue: str, workspace: str, before: datetime, due_after: datetime | None) -> bool:
     now = timezone.now()
     horizon = max(now, before) + max(conf().eta_horizon, LEAD)
     rows = sql_functions.call(
         "rearm_page", queue, workspace, before, due_after, PAGE, now, horizon, GRACE, LEAD
     )
-    page = [broker.Message(kind, key, str(token), queue, due_at) for kind, key, token, due_at in rows]
+    page = [broker.FireMessage(kind, key, str(token), queue, due_at) for kind, key, token, due_at in rows]
     fired = _fire_batches([message for message in page if message.due_at <= now])
     wakes = [message for message in page if message.kind == broker.WAKE and message.due_at <= now]
     spared = fired | {(message.kind, message.key) for message in wakes[broker.ENOUGH_WAKES :]}
@@ -61,7 +61,7 @@ def _page(queue: str, workspace: str, before: datetime, due_after: datetime | No
     return sent and len(page) == PAGE > len(wakes)
 
 
-def _fire_batches(due: list[broker.Message]) -> set[tuple[str, str]]:
+def _fire_batches(due: list[broker.FireMessage]) -> set[tuple[str, str]]:
     tokens: dict[str, dict[str, str]] = defaultdict(dict)
     for message in due:
         tokens[message.kind][message.key] = message.token

@@ -28,14 +28,14 @@ CHANNEL = "bide_deadlines"
 NOTIFY_LOCK = 0x62696465  # "bide"
 APPLICATION = "bide watch:"
 AWAKE_SECONDS = 5  # how long the trigger keeps a session quiet after it rings
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 RECHECK_SECONDS = 3
 SLOWEST_REARM_SECONDS = 30
 _KEEPALIVES = {"keepalives": 1, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
 
 
 @dataclass
-class _Sent:
+class _SentRearm:
     """The last rearm of a queue, until the table shows that it was answered."""
 
     before: datetime
@@ -64,7 +64,7 @@ class Watcher(threading.Thread):
         self._application = APPLICATION + ",".join(sorted(serves))
         self._stopping = threading.Event()
         self._interrupted, self._interrupt = os.pipe()
-        self._sent: dict[str, _Sent] = {}
+        self._sent: dict[str, _SentRearm] = {}
 
     def stop(self) -> None:
         self._stopping.set()
@@ -78,31 +78,31 @@ class Watcher(threading.Thread):
             try:
                 with connect(self._application) as connection:
                     connection.execute(f"LISTEN {CHANNEL}")
-                    self._keep_watch(connection)
+                    self._watch(connection)
             except Exception as error:
                 log.warning("the watch lost PostgreSQL and will reconnect", error=redact(error))
-                self._stopping.wait(LOOK_SECONDS)
+                self._stopping.wait(POLL_SECONDS)
 
-    def _keep_watch(self, connection: psycopg.Connection[Any]) -> None:
+    def _watch(self, connection: psycopg.Connection[Any]) -> None:
         self._sent.clear()
         awake_until = time.monotonic() + AWAKE_SECONDS
         while not self._stopping.is_set():
             # The lock comes before the read: once it is won, no silent writer is still open.
             may_sleep = time.monotonic() >= awake_until and self._no_silent_writer(connection)
-            pause = self._look(connection)
+            pause = self._check_queues(connection)
             if may_sleep:
-                rang = self._heard(connection) or self._sleep(connection, pause)
+                notified = self._was_notified(connection) or self._sleep(connection, pause)
             else:
-                self._stopping.wait(LOOK_SECONDS if pause is None else min(pause, LOOK_SECONDS))
-                rang = self._heard(connection)
-            if rang:
+                self._stopping.wait(POLL_SECONDS if pause is None else min(pause, POLL_SECONDS))
+                notified = self._was_notified(connection)
+            if notified:
                 awake_until = time.monotonic() + AWAKE_SECONDS
 
     def _no_silent_writer(self, connection: psycopg.Connection[Any]) -> bool:
         row = connection.execute("SELECT pg_try_advisory_xact_lock(%s)", [NOTIFY_LOCK]).fetchone()
         return bool(row and row[0])
 
-    def _heard(self, connection: psycopg.Connection[Any]) -> bool:
+    def _was_notified(self, connection: psycopg.Connection[Any]) -> bool:
         return bool(list(connection.notifies(timeout=0)))
 
     def _sleep(self, connection: psycopg.Connection[Any], seconds: float | None) -> bool:
@@ -110,9 +110,9 @@ class Watcher(threading.Thread):
         poll.register(connection.fileno(), select.POLLIN)
         poll.register(self._interrupted, select.POLLIN)
         poll.poll(None if seconds is None else min(seconds, 86_400) * 1000 + 1)
-        return self._heard(connection)
+        return self._was_notified(connection)
 
-    def _look(self, connection: psycopg.Connection[Any]) -> float | None:
+    def _check_queues(self, connection: psycopg.Connection[Any]) -> float | None:
         """Send the rearms that are due. Returns the seconds until the next look, if there is to be one."""
         earliest = dict(
             connection.execute(
@@ -124,21 +124,21 @@ class Watcher(threading.Thread):
             for queue, sent in self._sent.items()
             if queue in earliest and earliest[queue] <= sent.before
         }
-        return min((self._mind(queue, look_at) for queue, look_at in earliest.items()), default=None)
+        return min((self._rearm_if_due(queue, look_at) for queue, look_at in earliest.items()), default=None)
 
-    def _mind(self, queue: str, look_at: datetime) -> float:
+    def _rearm_if_due(self, queue: str, look_at: datetime) -> float:
         now, clock = timezone.now(), time.monotonic()
         if look_at > now:
             return (look_at - now).total_seconds()
         last = self._sent.get(queue)
         # Backing off keeps rearms from piling up. In an empty queue the last was taken, or else lost.
-        if last and clock >= last.at + LOOK_SECONDS and not broker.any_waiting([queue]):
+        if last and clock >= last.at + POLL_SECONDS and not broker.any_waiting([queue]):
             last = None
         if last and clock < last.at + last.pause:
             return min(last.at + last.pause - clock, RECHECK_SECONDS)
         if not broker.send_rearm(queue, now):
             self._sent.pop(queue, None)  # nobody was asked, so there is nothing to back off from
-            return LOOK_SECONDS
-        pause = min(last.pause * 2, SLOWEST_REARM_SECONDS) if last else LOOK_SECONDS
-        self._sent[queue] = _Sent(now, pause, clock)
+            return POLL_SECONDS
+        pause = min(last.pause * 2, SLOWEST_REARM_SECONDS) if last else POLL_SECONDS
+        self._sent[queue] = _SentRearm(now, pause, clock)
         return min(pause, RECHECK_SECONDS)

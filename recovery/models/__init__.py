@@ -1,7 +1,7 @@
 from recovery.models.actions import Evidence, RecoveryAction
 from recovery.models.control import FlowControl, Schedule, Slot
 from recovery.models.deadlines import Deadline, Pause, Queue
-from recovery.models.operation import CodeManifest, Count, KeyCheck, Switch
+from recovery.models.deployment import CodeManifest, Count, KeyCheck, Switch
 from recovery.models.runs import Call, Receipt, Run, Segment, Straggler
 from recovery.models.workspaces import ApiKey, Membership, Role, Workspace
 

@@ -12,7 +12,7 @@ from recovery.errors import Invalid, Misuse
 from recovery.values import Codec, Saved, checked_text
 
 
-class Annotated:
+class AnnotatedFunction:
     """A function whose values are saved through its annotations, which are read at first use."""
 
     final = False  # whether its result ends a run, so that refusing it would fail work that is done

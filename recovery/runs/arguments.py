@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 
-_MOST = 50
+_MAX_ARGUMENTS = 50
 
 
 def checksums(arguments: str, parameters: Sequence[str]) -> dict[str, int]:
@@ -16,7 +16,7 @@ def checksums(arguments: str, parameters: Sequence[str]) -> dict[str, int]:
     # Sixteen bits tell two values apart, and are too few to find a secret one by.
     return {
         ascii(name[:100])[1:-1]: zlib.crc32(json.dumps(value).encode()) & 0xFFFF
-        for name, value in list(named.items())[:_MOST]
+        for name, value in list(named.items())[:_MAX_ARGUMENTS]
     }
 
 

@@ -26,14 +26,14 @@ from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import BRANCH, Replay
 from recovery.values import Codec
 
-_Ending = tuple[Any, BaseException | None]  # a value, or an error
+_ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
 
 
 @dataclass(frozen=True)
 class AttemptResult:
     result: str = "null"
     error: BaseException | None = None
-    hopeless: bool = False  # another attempt would end the same way
+    non_retryable: bool = False  # another attempt would end the same way
     left_running: bool = False  # it overran, and its thread goes on
     warnings: Sequence[str] = ()  # how saving changed the result
 
@@ -54,13 +54,13 @@ def invoke(
     if timeout is None:
         outcome = context.run(call)
     else:
-        outcome = _on_a_thread(branch.replay, record, context, call, timeout, late)
+        outcome = _call_with_timeout(branch.replay, record, context, call, timeout, late)
     for change in outcome.warnings:
         branch.replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
     return outcome
 
 
-def _on_a_thread(
+def _call_with_timeout(
     replay: Replay,
     record: Record,
     context: Context,
@@ -95,11 +95,11 @@ def _on_a_thread(
         return thread.outcome.result()
     if replay.may_be_compensated and not in_test:
         about = f"the {record.kind} {record}, which timed out but is still running"
-        replay.write(lambda: stragglers.follow(replay.lease, about, thread.ended))
-    return AttemptResult(error=_overran(record, timeout), left_running=True)
+        replay.write(lambda: stragglers.claim_until_done(replay.lease, about, thread.ended))
+    return AttemptResult(error=_timeout_error(record, timeout), left_running=True)
 
 
-def _overran(record: Record, timeout: timedelta) -> TimedOut:
+def _timeout_error(record: Record, timeout: timedelta) -> TimedOut:
     return TimedOut(f"{record.name} did not finish within {timeout.total_seconds():g} s.")
 
 
@@ -117,15 +117,15 @@ def _call(
         error = escaped if raised is None else raised
         if is_interrupt(error):
             raise error from None
-        return AttemptResult(error=error, hopeless=isinstance(error, Misuse))
+        return AttemptResult(error=error, non_retryable=isinstance(error, Misuse))
     try:
         result, changes = codec.encode_result(value)
     except BaseException as error:  # a validator of the user's may raise anything
-        return AttemptResult(error=error, hopeless=True)
+        return AttemptResult(error=error, non_retryable=True)
     return AttemptResult(result, warnings=changes)
 
 
-def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | None) -> _Ending:
+def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | None) -> _ValueOrError:
     try:
         value = function()
         return async_to_sync(_await)(record, value, timeout) if inspect.isawaitable(value) else (value, None)
@@ -133,7 +133,7 @@ def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | N
         return None, error
 
 
-async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _Ending:
+async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
     """Returns the error, since a future takes one that is falsy for success."""
     limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
     try:
@@ -141,5 +141,5 @@ async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | N
             return await pending, None
     except BaseException as error:
         if timeout and limit.expired() and isinstance(error, TimeoutError):
-            return None, _overran(record, timeout)
+            return None, _timeout_error(record, timeout)
         return None, error

@@ -13,7 +13,7 @@ from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.races import fork_path, is_rival, rivals_of
 from recovery.runs.replay import Branch, Replay, current_branch
-from recovery.runs.signals import give_back
+from recovery.runs.signals import rebuffer_signals
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 
 MAX_PATH = 1000  # a branch's path is part of an index key
@@ -27,7 +27,7 @@ def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, 
         raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
     paths = [f"{stem}.{index + 1}" for index in range(len(callables))]
     for path in paths:
-        parent.replay.unmet.postpone(path)
+        parent.replay.unmatched_answers.postpone(path)
     return [Branch(parent.replay, path, [*parent.races, path] if racing else parent.races) for path in paths]
 
 
@@ -53,11 +53,11 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
     if not callables:
         raise Invalid(name, "give it at least one callable")
     replay = parent.replay
-    record = parent.visit("race", name, str(len(callables)), ["the number of branches"])
+    record = parent.match_call("race", name, str(len(callables)), ["the number of branches"])
     branches = _fork(parent, name, record.count, callables, racing=True)
     if record.state is None:
         # If several waits ended before this pass, the branch that was ready first is asked first.
-        order = sorted(range(len(branches)), key=lambda i: replay.standings.rank(branches[i].path))
+        order = sorted(range(len(branches)), key=lambda i: replay.branch_ranks.rank(branches[i].path))
         replay.raced = True
     else:
         order = [json.loads(record.result)]
@@ -67,7 +67,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
         if branches[index].parked:
             continue
         if record.state is None:
-            _decide(replay, record, index, branches[index].path)
+            _record_winner(replay, record, index, branches[index].path)
             del replay.parked_on[parked_before:]
         if error is not None:
             raise error
@@ -76,7 +76,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
 
 
 @unmonitored
-def _decide(replay: Replay, record: Record, winner: int, won: str) -> None:
+def _record_winner(replay: Replay, record: Record, winner: int, won: str) -> None:
     record.state, record.result, record.attempts = CallState.SUCCEEDED, json.dumps(winner), 1
 
     def save() -> None:
@@ -91,8 +91,8 @@ def _decide(replay: Replay, record: Record, winner: int, won: str) -> None:
             losers = Call.objects.filter(id__in=[rival.id for rival in rivals])
             losers.update(lost=True)
             withdraw_waits(losers)
-            give_back(losers)
+            rebuffer_signals(losers)
             pubsub.publish(replay.lease.run_id)
 
-    replay.annotate(save)
-    replay.forget({call for call in replay.records.values() if is_rival(call.branch, won)})
+    replay.write_metadata(save)
+    replay.drop_losers({call for call in replay.records.values() if is_rival(call.branch, won)})

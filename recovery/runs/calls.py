@@ -26,7 +26,7 @@ def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
     """Return the call's saved result, raise its saved error, or park on it."""
     match record.state:
         case CallState.SUCCEEDED:
-            return branch.replay.read(record, codec)
+            return branch.replay.decode_result(record, codec)
         case CallState.FAILED:
             error = Failure.read(record.error).exception(record.id, branch.replay.lookups)
             vars(error).update(json.loads(record.result) if was_refused(record) else {})
@@ -42,7 +42,7 @@ def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
     """A flow may catch a refusal, so it must meet it again on replay, whatever has changed since."""
     record.state, record.error, record.due_at = CallState.FAILED, Failure.of(refusal).text, None
     record.result = json.dumps(vars(refusal), default=str)
-    replay.note(record)
+    replay.save_marker(record)
 
 
 @unmonitored
@@ -73,7 +73,7 @@ def wait_for(
     """
     branch = current_branch(f"The wait {name}")
     replay = branch.replay
-    record = branch.visit(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
+    record = branch.match_call(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
     if record.state is not None and record.shown != shown and not was_refused(record):
         shown_differs(record)
     if record.state is None:
@@ -121,7 +121,7 @@ def record_once(
     """
     branch = current_branch(name)
     replay = branch.replay
-    record = branch.visit(kind, name, canonical(arguments, f"the arguments of {name}"), parameters)
+    record = branch.match_call(kind, name, canonical(arguments, f"the arguments of {name}"), parameters)
     if record.state is None:
         branch.before_new(record)
 

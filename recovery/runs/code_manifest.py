@@ -24,7 +24,7 @@ _MODULES: dict[str, tuple[Any, str]] = {}
 
 def read_modules() -> dict[str, str]:
     """The project's modules and Bide's. Call it at start-up too, while the files hold what was loaded."""
-    for name in _counted(len(sys.modules)):
+    for name in _project_modules(len(sys.modules)):
         members = _members(sys.modules.get(name))
         if members and (name not in _MODULES or _MODULES[name][0] is not members.get("__spec__")):
             _MODULES[name] = members.get("__spec__"), _file_digest(members.get("__file__", ""))
@@ -32,7 +32,7 @@ def read_modules() -> dict[str, str]:
 
 
 @lru_cache(maxsize=1)
-def _counted(module_count: int) -> list[str]:
+def _project_modules(module_count: int) -> list[str]:
     """Not `__main__`, which is whichever program started this process."""
     files = {name: _members(module).get("__file__") for name, module in sys.modules.copy().items()}
     return [

@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from recovery.base.durations import Duration, parse_duration
 from recovery.base.retry import Retry
 from recovery.errors import Invalid, Misuse
-from recovery.runs.annotations import Annotated
+from recovery.runs.annotations import AnnotatedFunction
 from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
 from recovery.values import canonical
@@ -26,7 +26,7 @@ STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}  # with the function th
 EFFECT_STEPS: dict[str, "Effect"] = {}
 
 
-class Flow(Annotated, Generic[P, T]):
+class Flow(AnnotatedFunction, Generic[P, T]):
     """A function that can be started as a run. Called directly, it runs inline."""
 
     final = True
@@ -97,7 +97,7 @@ class Policy:
         )
 
 
-class Step(Annotated):
+class Step(AnnotatedFunction):
     def __init__(self, function: Callable[..., Any], name: str | None, policy: Policy) -> None:
         super().__init__(function, name)
         self.policy = policy

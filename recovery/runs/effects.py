@@ -26,7 +26,7 @@ from recovery.runs.halts import HistoryChanged
 from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.replay import Branch, Replay, current_branch
-from recovery.runs.steps import conclude, notice_mutation
+from recovery.runs.steps import apply_outcome, report_mutation
 from recovery.runs.unknown_effects import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import shown
@@ -35,20 +35,20 @@ from recovery.values import shown
 @unmonitored
 def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     branch, arguments = current_branch(f"The effect {step.name}"), step.arguments(args, kwargs)
-    record = visit_effect(branch, step.name, arguments)
+    record = match_effect(branch, step.name, arguments)
     if is_due(record):
         record.summary = storable(json.dumps(json.loads(arguments), ensure_ascii=False))
         attempt(branch, record, step, partial(step.function, *args, **kwargs))
-        notice_mutation(branch, step, arguments, args, kwargs)
+        report_mutation(branch, step, arguments, args, kwargs)
     if record.state == CallState.CHECKING:
         check_outcome(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
     return call_result(branch, record, step.result)
 
 
-def visit_effect(branch: Branch, name: str, arguments: str) -> Record:
+def match_effect(branch: Branch, name: str, arguments: str) -> Record:
     if branch.races:
         raise Misuse(f"The effect {name} cannot be called in a race: a loser could not take it back.")
-    return branch.visit("effect", name, arguments)
+    return branch.match_call("effect", name, arguments)
 
 
 def is_due(effect: Record | Call) -> bool:
@@ -125,8 +125,8 @@ def settle_effect(
         _keep_as_evidence(claim, number, ended)
         return None
     if ended.error is None or isinstance(ended.error, NotApplied):
-        _conclude(call, ended, retry)
-    elif ended.hopeless:
+        _save_outcome(call, ended, retry)
+    elif ended.non_retryable:
         mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
     else:
         if ended.left_running and call.has_check:
@@ -138,8 +138,8 @@ def settle_effect(
     return None
 
 
-def _conclude(call: Call, ended: AttemptResult, retry: Retry) -> None:
-    conclude(call, ended, retry)
+def _save_outcome(call: Call, ended: AttemptResult, retry: Retry) -> None:
+    apply_outcome(call, ended, retry)
     if call.state == CallState.WAITING and call.run.status in FINISHED:
         call.state = CallState.WITHDRAWN
     call.settled_at = timezone.now()
@@ -188,7 +188,7 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])
         if ended.error is None or (isinstance(ended.error, NotApplied) and not doubts.exists()):
-            _conclude(call, ended, step.policy.retry)
+            _save_outcome(call, ended, step.policy.retry)
         else:
             send_to_review(call, "Its check could not settle the matter.")
         return call

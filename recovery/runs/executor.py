@@ -58,12 +58,12 @@ def activate(lease: Lease) -> None:
         spans.activation(lease),
     ):
         try:
-            _drive(lease)
+            _replay_until_saved(lease)
         except Halt as halt:
-            persistently(partial(_halted, lease, halt))
+            persistently(partial(_handle_halt, lease, halt))
 
 
-def _halted(lease: Lease, halt: Halt) -> None:
+def _handle_halt(lease: Lease, halt: Halt) -> None:
     match halt:
         case LeaseLost():
             log.info("the run was cancelled or taken over, so this worker leaves it")
@@ -80,32 +80,32 @@ def _halted(lease: Lease, halt: Halt) -> None:
             continue_as_new(lease, str(halt))
 
 
-def _drive(lease: Lease) -> None:
+def _replay_until_saved(lease: Lease) -> None:
     replay = Replay(lease, lease.revision, []) if lease.first else Replay.load(lease)
     while True:
         try:
-            if _run_pass(replay):
+            if _run_and_save_pass(replay):
                 return
         except HistoryChanged:
             replay = Replay.load(lease)
 
 
-def play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
+def run_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     """One pass from the top: the flow's body, and its result or its error."""
     while True:
         with suppress(LateClass):
-            return isolated_context().run(_play, replay)
+            return isolated_context().run(_try_pass, replay)
 
 
-def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
+def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     lease = replay.lease
     flow = FLOWS.get(lease.flow)
     if flow is None:
         raise CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
     try:
         arguments, codec = flow.input.decode(lease.input, "input"), flow.result
-    except WrongKey as trouble:
-        raise WorkerError(str(trouble)) from None
+    except WrongKey as error:
+        raise WorkerError(str(error)) from None
     except (Invalid, Misuse) as refusal:
         raise CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
 
@@ -124,23 +124,23 @@ def _play(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
         raise error
     if not body.parked:
         replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
-    if replay.deferred and replay.unvisited:
-        missed = min(replay.unvisited, key=position)
+    if replay.deferred_effect and replay.must_match:
+        missed = min(replay.must_match, key=position)
         raise CodeMismatch(
-            f"The code reached {replay.deferred} without revisiting the recorded {missed.kind} {missed}. "
+            f"The code reached {replay.deferred_effect} without revisiting the recorded {missed.kind} {missed}. "
             "If that was renamed, pin its old name with name=."
         )
     return body, result, error
 
 
-def _run_pass(replay: Replay) -> bool:
+def _run_and_save_pass(replay: Replay) -> bool:
     """Says whether the activation is over."""
     try:
-        body, result, error = play(replay)
+        body, result, error = run_pass(replay)
     finally:
         if warnings := replay.warnings.all():
             replay.write(lambda: save_warnings(replay.lease, warnings))
-    if replay.deferred:
+    if replay.deferred_effect:
         return False
     if body.parked:
         replay.write(lambda: _park(replay))
@@ -170,7 +170,7 @@ def _release(
     return written == "saved"
 
 
-def parks_as(waits: list[Record]) -> Closure:
+def _closure_for(waits: list[Record]) -> Closure:
     closures = {
         WAIT_KINDS[wait.kind].parks_as if wait.state == CallState.WAITING else Closure.WAITING_EVENT
         for wait in waits
@@ -184,7 +184,7 @@ def _park(replay: Replay) -> None:
     if unknown:
         _block(replay, unknown)
     else:
-        _release(replay.lease, Status.WAITING, parks_as(replay.parked_on), revision=replay.revision)
+        _release(replay.lease, Status.WAITING, _closure_for(replay.parked_on), revision=replay.revision)
         if replay.raced:
             pubsub.publish(replay.lease.run_id)
 

@@ -12,7 +12,7 @@ import structlog
 
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import StepFailed, frames, message, redact, type_name
-from recovery.runs.saved_errors.classes import Lookups, is_stand_in, name_of, short_name
+from recovery.runs.saved_errors.classes import ClassLookups, is_stand_in, name_of, short_name
 from recovery.runs.saved_errors.snapshots import Snapshot, snapshot_of
 from recovery.runs.saved_errors.stand_ins import rebuild
 
@@ -64,10 +64,10 @@ class Failure:
     def __str__(self) -> str:
         return f"{self.type_name}: {self.message}".removesuffix(": ")
 
-    def exception(self, call_id: UUID, lookups: Lookups | None = None) -> Exception:
+    def exception(self, call_id: UUID, lookups: ClassLookups | None = None) -> Exception:
         """A `StepFailed` that is also of the original type. Raises `WrongKey` if it cannot be decrypted."""
         if self.sealed:
-            return rebuild(_unseal(self.sealed), call_id, lookups or Lookups())
+            return rebuild(_unseal(self.sealed), call_id, lookups or ClassLookups())
         # Exactly as the first release made it, since a parked flow has already acted on that.
         kind = next(filter(None, (_stand_in(_loaded(name)) for name in self.types)), StepFailed)
         error = kind.__new__(kind)

@@ -49,7 +49,7 @@ class FlowPass:
             Call.objects.filter(id=wait.id).update(shown=shown, code=save_manifest())
             also()
 
-        self._replay.annotate(save)
+        self._replay.write_metadata(save)
         wait.shown = shown
 
     def mismatch(self, reason: str) -> NoReturn:

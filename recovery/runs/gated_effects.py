@@ -38,9 +38,9 @@ class GatedEffect:
         self._wait_name = wait_name(count)
         self.waits = self._waits_by_name(kind)[branch.path, self._wait_name]
         given = arguments(replay.records.get((branch.path, name, count)), next(reversed(self.waits), None))
-        self.record = effects.visit_effect(branch, name, given)
+        self.record = effects.match_effect(branch, name, given)
         for wait in self.waits:
-            replay.meet(wait)
+            replay.mark_matched(wait)
 
     def _waits_by_name(self, kind: WaitKind) -> dict[tuple[str, str], list[Record]]:
         cache, key = self._replay.cache, f"waits of {kind.name}"
@@ -71,7 +71,7 @@ class GatedEffect:
             self._fence()
             return add(position)
 
-        self._follow(self._replay.checkpoint(save))
+        self._track_wait(self._replay.checkpoint(save))
 
     def answer(self) -> Any:
         """The last wait's result, as JSON data. Parks while that is open, and raises `TimedOut`."""
@@ -99,7 +99,7 @@ class GatedEffect:
         self.record.summary = storable(summary)
         effects.attempt(self._branch, self.record, effect, function, guard)
         if added:
-            self._follow(added)
+            self._track_wait(added)
 
     def check(self, effect: Effect, check: Callable[[], Any] | None) -> None:
         effects.check_outcome(self._replay, self.record, effect, check)
@@ -114,7 +114,7 @@ class GatedEffect:
         if saved.filter(name=self._wait_name).count() != len(self.waits):
             raise HistoryChanged
 
-    def _follow(self, wait: Call) -> None:
+    def _track_wait(self, wait: Call) -> None:
         result = wait.result if wait.state == CallState.SUCCEEDED else "null"
         identity = (wait.branch, wait.name, wait.count)
         record = Record(wait.id, *identity, wait.kind, wait.digest, wait.state, result)

@@ -15,15 +15,15 @@ _CANCEL = "Cancel the run and start it again, then report how it came about."
 
 
 @invariant("A run that is not running holds a lease", _CANCEL)
-def _leases() -> QuerySet[Run]:
+def _stale_leases() -> QuerySet[Run]:
     return Run.objects.exclude(status=Status.RUNNING).filter(attempt_id__isnull=False)
 
 
 @invariant("A queued or running run has no deadline", _REARM)
 def _runs_without_deadlines() -> QuerySet[Run]:
-    in_line = Slot.objects.filter(run=OuterRef("pk"), held=False)
+    queued_on_key = Slot.objects.filter(run=OuterRef("pk"), held=False)
     return Run.objects.filter(
-        (Q(status=Status.QUEUED) & ~has_deadline(WAKE) & ~Exists(in_line))
+        (Q(status=Status.QUEUED) & ~has_deadline(WAKE) & ~Exists(queued_on_key))
         | (Q(status=Status.RUNNING) & ~has_deadline(LEASES.kind))
     )
 

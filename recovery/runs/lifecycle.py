@@ -22,10 +22,10 @@ from recovery.runs.failures import was_refused
 from recovery.runs.waits import (
     WAIT_DUE,
     WaitKind,
-    excuse_calls_after,
     fail_wait,
+    make_later_calls_skippable,
+    remove_from_history,
     resolve_wait,
-    set_aside,
     withdraw_waits,
 )
 
@@ -94,12 +94,12 @@ def retry_run(run_id: UUID | str) -> None:
         raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
     _reopen_withdrawn(run)
     for refused in filter(was_refused, run.calls.filter(Q(id=run.failed_call_id))):
-        excuse_calls_after(refused)
+        make_later_calls_skippable(refused)
         refused.delete()  # nothing came of it, so replay begins it anew
     # A compensation goes on past each undoing that fails, so all of those failed it.
     which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
     for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):
-        excuse_calls_after(call)
+        make_later_calls_skippable(call)
         retry.resume(call)
         call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
         call.due_at = None
@@ -117,7 +117,7 @@ def _reopen_withdrawn(run: Run) -> None:
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
     withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
-        set_aside(wait, "withdrawn")
+        remove_from_history(wait, "withdrawn")
     for timer in withdrawn.filter(kind="timer"):
         withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None)
         arm(WAIT_DUE, timer.id, timer.due_at, workspace=run.workspace_id)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from recovery.base.durations import parse_duration
 from recovery.errors import Invalid
 
-MOST = 100_000
+MAX_SIZE = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +28,8 @@ class Limit:
             raise Invalid("limit", "give either concurrency or rate; for both, give the flow two limits")
         if self.keep and self.rate:
             raise Invalid("keep", "it applies to concurrency, not to a rate")
-        if not isinstance(self.size, int) or not 1 <= self.size <= MOST:
-            raise Invalid("rate" if self.rate else "concurrency", f"it must be from 1 to {MOST:,}")
+        if not isinstance(self.size, int) or not 1 <= self.size <= MAX_SIZE:
+            raise Invalid("rate" if self.rate else "concurrency", f"it must be from 1 to {MAX_SIZE:,}")
         if self.rate and not self.period:
             raise Invalid("rate", "its period must be above zero")
 

@@ -148,7 +148,7 @@ def _report(read: OutsideRead, frame: FrameType | None) -> None:
             return
         place, frame = place or (frame if _is_projects(frame) else None), frame.f_back
     if place and branch and CURRENT_CALL.get() is None:
-        branch.replay.notice(read, place.f_code.co_filename, place.f_lineno, place.f_lasti)
+        branch.replay.report_outside_read(read, place.f_code.co_filename, place.f_lineno, place.f_lasti)
 
 
 def _module(frame: FrameType) -> str:

@@ -64,7 +64,7 @@ class NewRun:
         return cls(**{name: getattr(run, name) for name in inherited} | changes)
 
 
-class Started(NamedTuple):
+class StartResult(NamedTuple):
     id: UUID
     flow: str
     created: bool
@@ -75,24 +75,24 @@ def _as_row(new: NewRun, run_id: UUID) -> str:
     return json.dumps(vars(new) | columns, default=str)
 
 
-def start_run(new: NewRun) -> Started | None:
+def start_run(new: NewRun) -> StartResult | None:
     """None if there is no such workspace."""
     run_id, deadline = new_id(), NewDeadline.of(WAKE)
     for found, flow in sql_functions.call("start_run", _as_row(new, run_id), new.input, deadline.as_json()):
         if found == run_id:
             deadline.enqueue_on_commit(run_id)
-        return Started(found, flow, found == run_id)
+        return StartResult(found, flow, found == run_id)
     return None
 
 
-def start_runs(many: list[NewRun]) -> list[Started]:
+def start_runs(many: list[NewRun]) -> list[StartResult]:
     """All in one workspace. Empty if there is no such workspace."""
     ids, deadline = sorted(new_id() for _ in many), NewDeadline.of(WAKE)
     rows = sql_functions.call(
         "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], deadline.as_json()
     )
     started = [
-        Started(found, flow, found == run_id) for (found, flow), run_id in zip(rows, ids, strict=False)
+        StartResult(found, flow, found == run_id) for (found, flow), run_id in zip(rows, ids, strict=False)
     ]
     _wake_all(deadline, [run.id for run in started if run.created])
     return started
@@ -136,7 +136,7 @@ def free_slots(run_id: UUID) -> None:
 
 def _enqueue_dequeues(tokens: dict[str, str] | None, at: datetime) -> None:
     for key, token in (tokens or {}).items():
-        message = broker.Message("lane.call", key, token, Queue.TIMERS, at)
+        message = broker.FireMessage("lane.call", key, token, Queue.TIMERS, at)
         transaction.on_commit(partial(broker.enqueue, message))
 
 

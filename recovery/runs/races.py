@@ -52,7 +52,7 @@ def _waited(call: Record | Call) -> bool:
     return call.kind in WAIT_KINDS
 
 
-class Standings:
+class BranchRanks:
     """When each branch of each race in a history was ready to finish."""
 
     def __init__(self, records: Sequence[Record]) -> None:
@@ -121,16 +121,16 @@ def is_being_decided(wait: Call) -> bool:
         rivals = rivals_of(call.run_id, races)
         overdue = rivals.filter(state=CallState.WAITING, due_at__lte=timezone.now())
         if (
-            _child_has_news(rivals)
+            _child_may_have_won(rivals)
             or (call is not wait and overdue.exists())
-            or _unplayed(call.run_id, rivals).exists()
+            or _not_yet_replayed(call.run_id, rivals).exists()
             or (call is not wait and Call.objects.filter(id=call.id, lost=True).exists())
         ):
             return True
     return False
 
 
-def _unplayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
+def _not_yet_replayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
     """Those of a run's calls that have ended since its flow last parked."""
     status, parked = Run.objects.values_list("status", "parked_number").get(id=str(run_id))
     if status in (Status.WAITING, *FINISHED):
@@ -140,14 +140,14 @@ def _unplayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
     return ended.alias(rank=rank).filter(rank__gt=parked or 0)
 
 
-def _child_has_news(calls: QuerySet[Call]) -> bool:
+def _child_may_have_won(calls: QuerySet[Call]) -> bool:
     """Whether a child that one of these waits for has finished, or has yet to play a person's answer."""
     people = [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
     asked_below = Exists(Call.objects.filter(run__parent_call_id=OuterRef("id"), kind__in=people))
     awaited = calls.filter(kind="child", state=CallState.WAITING).values("id")
     return any(
-        _child_has_news(child.calls.all())
-        or _unplayed(child.id, child.calls.filter(Q(kind__in=people) | asked_below)).exists()
+        _child_may_have_won(child.calls.all())
+        or _not_yet_replayed(child.id, child.calls.filter(Q(kind__in=people) | asked_below)).exists()
         or Run.objects.filter(id=child.id, status__in=FINISHED).exists()
         for child in Run.objects.filter(parent_call_id__in=awaited).only("id")
     )

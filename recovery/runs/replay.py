@@ -40,9 +40,9 @@ from recovery.runs.halts import (
 )
 from recovery.runs.history import Lease, Record, position
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
-from recovery.runs.races import Standings
-from recovery.runs.saved_errors.classes import Lookups
-from recovery.runs.skipped_answers import UnmetAnswers, dropped, skipped
+from recovery.runs.races import BranchRanks
+from recovery.runs.saved_errors.classes import ClassLookups
+from recovery.runs.skipped_answers import UnmatchedAnswers, dropped_answer_warning, skipped_answer_halt
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import Codec, checked_text, digest
 
@@ -55,7 +55,7 @@ MAX_CALLS = 20_000
 DISPOSABLE = {"step", "timer", "race", "patch", COMPENSATION}
 
 
-def _must_revisit(record: Record) -> bool:
+def _must_be_matched(record: Record) -> bool:
     excused = record.skippable and record.kind in ("approval", "signal")
     return record.kind not in DISPOSABLE and record.state != CallState.WITHDRAWN and not excused
 
@@ -67,10 +67,10 @@ class Replay:
         self.lease = lease
         self.revision = revision
         self.records = {(record.branch, record.name, record.count): record for record in records}
-        self.unvisited = set(filter(_must_revisit, records))
-        self.ahead = set(records)  # every record that no pass has met yet
+        self.must_match = set(filter(_must_be_matched, records))
+        self.unmatched = set(records)  # every record that no pass has met yet
         self.raced = False  # whether an answer may be waiting to hear how a race ends
-        self.lookups = Lookups()
+        self.lookups = ClassLookups()
         self.cache: dict[str, Any] = {}  # for what is worked out once in an activation
         self._loaded = records
         self._code_has_changed: dict[str, bool] = {}
@@ -85,14 +85,14 @@ class Replay:
         return cls(lease, *found)
 
     @cached_property
-    def standings(self) -> Standings:
-        return Standings(self._loaded)
+    def branch_ranks(self) -> BranchRanks:
+        return BranchRanks(self._loaded)
 
     def begin_pass(self) -> None:
         self.aborted: Halt | None = None
         self.parked_on: list[Record] = []
-        self.deferred: Record | None = None
-        self.unmet = UnmetAnswers(self.records.values())
+        self.deferred_effect: Record | None = None
+        self.unmatched_answers = UnmatchedAnswers(self.records.values())
         self.warnings = PassWarnings()
 
     def abort(self, halt: Halt) -> NoReturn:
@@ -100,20 +100,20 @@ class Replay:
         self.aborted = self.aborted or halt
         raise self.aborted
 
-    def go_on(self) -> None:
+    def raise_if_aborted(self) -> None:
         """Halt if the pass is over, whatever the flow has caught."""
         if not self.aborted and self.lookups.outdated():
             self.aborted = LateClass()
         if self.aborted:
             raise self.aborted
 
-    def meet(self, record: Record) -> None:
+    def mark_matched(self, record: Record) -> None:
         """The pass has reached this call, or need not."""
-        self.unvisited.discard(record)
-        self.ahead.discard(record)
-        self.unmet.discard(record)
+        self.must_match.discard(record)
+        self.unmatched.discard(record)
+        self.unmatched_answers.discard(record)
 
-    def notice(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
+    def report_outside_read(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
         """The body has done what belongs in a step."""
         self.warnings.add_read(read, file, line, instruction)
         strict = FLOWS[self.lease.flow].strict
@@ -132,16 +132,16 @@ class Replay:
             return ""
         return "Its code has not changed, so it depends on something outside its steps, such as a global."
 
-    def check_answers(self, unmet: Iterable[Record], instead: str) -> None:
+    def check_answers(self, answers: Iterable[Record], instead: str) -> None:
         """Halt if the pass has drifted past one of these answers. `instead` says what it was about to do."""
-        for answer in sorted(unmet, key=position):
+        for answer in sorted(answers, key=position):
             if cause := self.drift(answer):
-                self.abort(skipped(answer, instead, cause))
+                self.abort(skipped_answer_halt(answer, instead, cause))
 
     def before_ending(self, how: str) -> None:
-        self.check_answers(self.unmet.all, how)
-        for answer in sorted(self.unmet.all, key=position):
-            self.warnings.add(dropped(answer, how))
+        self.check_answers(self.unmatched_answers.all, how)
+        for answer in sorted(self.unmatched_answers.all, key=position):
+            self.warnings.add(dropped_answer_warning(answer, how))
 
     def before_work(self) -> None:
         """Called before any of the user's steps or effects runs."""
@@ -168,7 +168,7 @@ class Replay:
         """Write in one transaction. `write` begins with `fence` or `save`, after any correlation lock."""
         return self.write(transition(write))
 
-    def annotate(self, write: Callable[[], object]) -> None:
+    def write_metadata(self, write: Callable[[], object]) -> None:
         """A fenced write that does no work, so a replay check can leave it out and go on."""
 
         def fenced() -> None:
@@ -193,21 +193,21 @@ class Replay:
         if written != "saved":
             raise LeaseLost if written == "lost" else HistoryChanged
 
-    def note(self, record: Record) -> None:
+    def save_marker(self, record: Record) -> None:
         """Record a call that did no work, so a replay check can pass it."""
         self.write(lambda: self.save(record))
 
-    def read(self, record: Record, codec: Codec) -> Any:
+    def decode_result(self, record: Record, codec: Codec) -> Any:
         try:
             return codec.decode(record.result, "result")
         except Invalid as error:
             self.abort(CodeMismatch(f"The saved result of {record} no longer fits its annotation ({error})."))
 
-    def forget(self, lost: set[Record]) -> None:
+    def drop_losers(self, lost: set[Record]) -> None:
         """Drop the calls of branches that lost a race."""
         for record in lost:
             del self.records[record.branch, record.name, record.count]
-            self.meet(record)
+            self.mark_matched(record)
 
     @property
     def may_be_compensated(self) -> bool:
@@ -239,7 +239,7 @@ class Branch:
         """Its value or its error. Neither counts if it has `parked`, whatever it did on the way out."""
         outer_branch, outer_run = BRANCH.set(self), CURRENT_RUN.set(self.replay.lease)
         value, error = None, None
-        self.replay.unmet.enter(self.path)
+        self.replay.unmatched_answers.enter(self.path)
         try:
             value = function()
         except Halt:
@@ -249,11 +249,11 @@ class Branch:
         finally:
             BRANCH.reset(outer_branch)
             CURRENT_RUN.reset(outer_run)
-        self.replay.go_on()
+        self.replay.raise_if_aborted()
         return value, error
 
     def count(self, name: str) -> int:
-        self.replay.go_on()
+        self.replay.raise_if_aborted()
         if self.parked:
             raise Parked
         if not self.replay.outside_transactions():
@@ -261,7 +261,7 @@ class Branch:
         self.counts[checked_text(name, "name", 200)] += 1
         return self.counts[name]
 
-    def visit(self, kind: str, name: str, arguments: str, parameters: Sequence[str] = ()) -> Record:
+    def match_call(self, kind: str, name: str, arguments: str, parameters: Sequence[str] = ()) -> Record:
         """The record of the next call of this name, or a blank one if it is new.
 
         `parameters` names the parts of `arguments`, where that is not an object.
@@ -291,7 +291,7 @@ class Branch:
                 CodeMismatch(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip())
             )
         record.created_at = record.created_at or timezone.now()
-        replay.meet(record)
+        replay.mark_matched(record)
         return record
 
     def park(self, *on: Record) -> NoReturn:
@@ -304,13 +304,15 @@ class Branch:
 
     def before_new(self, record: Record) -> None:
         """No new work is done by a pass that has drifted past an answer."""
-        self.replay.check_answers(self.replay.unmet.overdue, f"reached the new {record.kind} {record}")
+        self.replay.check_answers(
+            self.replay.unmatched_answers.overdue, f"reached the new {record.kind} {record}"
+        )
 
     def before_effect(self, record: Record) -> None:
         """Nothing new may happen outside until the pass has met everything that already has."""
         self.before_new(record)
-        if self.replay.unvisited:
-            self.replay.deferred = record
+        if self.replay.must_match:
+            self.replay.deferred_effect = record
             self.park()
 
 

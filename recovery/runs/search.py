@@ -21,7 +21,7 @@ from recovery.models import Run, Workspace
 from recovery.models.runs import Status
 from recovery.values import checked_text
 
-_MOMENT = timedelta(minutes=1)
+_ID_SKEW = timedelta(minutes=1)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _NEXT_LABEL = re.compile(r"[\s,]+(?=[^\s,=]+\s*=)")
 
@@ -95,9 +95,9 @@ class RunSearch:
             runs = runs.filter(labels__isnull=False, labels__contains={name: text})
         # `created_at` has no index. The id has, and is made a moment before or after it.
         if self.since:
-            runs = runs.filter(created_at__gte=self.since, id__gte=first_id(self.since, -_MOMENT))
+            runs = runs.filter(created_at__gte=self.since, id__gte=first_id(self.since, -_ID_SKEW))
         if self.before:
-            runs = runs.filter(created_at__lt=self.before, id__lt=first_id(self.before, _MOMENT))
+            runs = runs.filter(created_at__lt=self.before, id__lt=first_id(self.before, _ID_SKEW))
         return runs
 
     def newest(self, workspaces: Sequence[str], count: int, below: UUID | None = None) -> list[UUID]:

@@ -71,10 +71,10 @@ def accept_signal(
     }
     if connection.in_atomic_block:
         _lock(workspace, correlation)  # for as long as the caller's transaction is willing to wait
-    receipt_id, state, saved_digest = _offering("accept_signal", json.dumps(receipt), text)
+    receipt_id, state, saved_digest = _call_and_enqueue("accept_signal", json.dumps(receipt), text)
     if receipt_id is None:
         raise Invalid("workspace", f"there is no workspace named {workspace!r}")
-    if saved_digest != receipt["digest"] or (receipt_id != new and _hides_another(receipt_id, text)):
+    if saved_digest != receipt["digest"] or (receipt_id != new and _differs_in_a_secret(receipt_id, text)):
         raise Conflict(
             "A signal with this idempotency key was already accepted with another payload.",
             receipt_id=receipt_id,
@@ -82,22 +82,22 @@ def accept_signal(
     return Accepted(receipt_id, state, duplicate=receipt_id != new)
 
 
-def _hides_another(receipt_id: UUID, payload: str) -> bool:
+def _differs_in_a_secret(receipt_id: UUID, payload: str) -> bool:
     """The digest covers only what is shown, so two payloads that differ in a secret share it."""
     if MASK not in payload and shown_text(payload) == payload:
         return False
     return not same_saved(Receipt.objects.values_list("payload", flat=True).get(id=receipt_id), payload)
 
 
-def _offering(statement: str, *arguments: str) -> list[Any]:
+def _call_and_enqueue(statement: str, *arguments: str) -> list[Any]:
     """Call a function of signals.sql, and enqueue what it armed."""
     wake, offer = NewDeadline.of(WAKE), NewDeadline.of(OFFER)
     ((*found, woken, deferred),) = sql_functions.call(
         statement, *arguments, timezone.now(), wake.as_json(), offer.as_json()
     )
-    for plan, key in ((wake, woken), (offer, deferred)):
+    for armed, key in ((wake, woken), (offer, deferred)):
         if key:
-            plan.enqueue_on_commit(key)
+            armed.enqueue_on_commit(key)
     return found
 
 
@@ -110,7 +110,7 @@ def _oldest_receipt(workspace: str, correlation: str) -> Receipt | None:
 def OFFER(key: str) -> None:
     for workspace, correlation in Receipt.objects.filter(id=key).values_list("workspace", "correlation"):
         _lock(workspace, correlation)
-        (consumed,) = _offering("offer_signal", workspace, correlation)
+        (consumed,) = _call_and_enqueue("offer_signal", workspace, correlation)
         if consumed and (following := _oldest_receipt(workspace, correlation)):
             arm(OFFER, following.id, workspace=workspace)
 
@@ -137,7 +137,7 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
     )
 
 
-def give_back(losers: QuerySet[Call]) -> None:
+def rebuffer_signals(losers: QuerySet[Call]) -> None:
     """A signal that was the last thing that a losing branch got was never used, so it is buffered again."""
     last = losers.order_by("branch", *LATEST_FIRST).distinct("branch").values("id")
     for receipt in Receipt.objects.filter(wait__in=last, wait__kind=SIGNAL.name).defer("payload"):

@@ -28,7 +28,7 @@ def _is_answer(record: Record) -> bool:
     return kind.brings_answer and record.state in _ENDED
 
 
-class UnmetAnswers:
+class UnmatchedAnswers:
     """The recorded answers that one pass has yet to meet.
 
     It should have met the `overdue` ones by now: they are all but those of branches that are yet to run.
@@ -64,17 +64,17 @@ def _described(answer: Record) -> str:
     return f"{answer.kind} {answer} ({said})"
 
 
-def skipped(answer: Record, instead: str, cause: str) -> Diverged:
+def skipped_answer_halt(answer: Record, instead: str, cause: str) -> Diverged:
     reason = f"On replay the flow passed over the recorded {_described(answer)}, and {instead}. {cause}"
     facts = {"passed_over": _described(answer), "instead": instead, "cause": cause}
     return Diverged(reason, SKIPPED_ANSWER, answer.id, facts)
 
 
-def dropped(answer: Record, how: str) -> RunWarning:
+def dropped_answer_warning(answer: Record, how: str) -> RunWarning:
     return RunWarning("dropped", f"After a deploy, the flow {how} without the recorded {_described(answer)}.")
 
 
-def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> None:
     if resolution == "go_on":
         Call.objects.filter(id=action.subject).update(skippable=True)
     retry_or_fail(action, resolution, result)
@@ -87,6 +87,6 @@ SKIPPED_ANSWER = ActionKind(
         "go_on": "Go on, even if the flow never uses this answer.",
         **FAIL,
     },
-    _decide,
+    _apply_resolution,
     holds_run=True,
 )

@@ -46,7 +46,7 @@ def start_runs(
 ) -> list[RunHandle[T]]:
     """All or none."""
     found, many, size = find_flow(flow), [], 0
-    for n, (input, key) in enumerate(paired(inputs, keys)):
+    for n, (input, key) in enumerate(pair_with_keys(inputs, keys)):
         try:
             many.append(_prepare(found, input, key, **options))
         except Invalid as error:
@@ -62,7 +62,9 @@ def start_runs(
     return save() if many else []
 
 
-def paired(inputs: Iterable[Input], keys: Iterable[str | None] | None) -> list[tuple[Input, str | None]]:
+def pair_with_keys(
+    inputs: Iterable[Input], keys: Iterable[str | None] | None
+) -> list[tuple[Input, str | None]]:
     for name, given in (("inputs", inputs), ("keys", () if keys is None else keys)):
         if isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable):
             raise Invalid(name, "give a list, with one item for each run")
@@ -104,7 +106,7 @@ def _prepare(
     )
 
 
-def _handle(new: queries.NewRun, started: queries.Started | None) -> RunHandle[Any]:
+def _handle(new: queries.NewRun, started: queries.StartResult | None) -> RunHandle[Any]:
     if started is None:
         raise Invalid("workspace", f"there is no workspace named {new.workspace_id!r}")
     if started.flow != new.flow:

@@ -7,14 +7,14 @@ from recovery.models.numbers import IN_ORDER
 from recovery.models.runs import FINISHED, CallState, Origin, Status
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
-_MOST_WAITS = 5
+_MAX_WAITS = 5
 
 
 def reason(run: Run) -> str:
     if run.status == Status.WAITING:
         calls = run.calls.filter(state__in=[CallState.WAITING, CallState.RUNNING])
-        waits = [_waiting_for(call) for call in calls.defer("result").order_by(*IN_ORDER)[:_MOST_WAITS]]
-        more = calls.count() - _MOST_WAITS if len(waits) == _MOST_WAITS else 0
+        waits = [_waiting_for(call) for call in calls.defer("result").order_by(*IN_ORDER)[:_MAX_WAITS]]
+        more = calls.count() - _MAX_WAITS if len(waits) == _MAX_WAITS else 0
         return f"It is waiting for {'; and for '.join(waits)}{f'; and for {more} more' if more else ''}."
     if run.status == Status.QUEUED:
         if Pause.objects.filter(queue=Queue.RUNS).exists():

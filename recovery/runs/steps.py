@@ -25,20 +25,20 @@ from recovery.values.parts import SCALARS
 def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     branch, codec = current_branch(step.name), step.result
     arguments = step.arguments(args, kwargs)
-    record = branch.visit("step", step.name, arguments)
+    record = branch.match_call("step", step.name, arguments)
     if record.state is None:
         branch.before_new(record)
     if record.state in (None, CallState.READY):
         branch.before_work()
         record.attempts += 1
         ended = invoke(record, lambda: step.function(*args, **kwargs), codec, step.policy.timeout)
-        conclude(record, ended, step.policy.retry)
+        apply_outcome(record, ended, step.policy.retry)
         branch.replay.write(lambda: branch.replay.save(record))
-        notice_mutation(branch, step, arguments, args, kwargs)
+        report_mutation(branch, step, arguments, args, kwargs)
     return call_result(branch, record, codec)
 
 
-def notice_mutation(
+def report_mutation(
     branch: Branch, step: Step, before: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
     """Warn if an attempt has changed its arguments, which were `before`. Call it once that is saved."""
@@ -49,10 +49,10 @@ def notice_mutation(
             return
     code = getattr(inspect.unwrap(step.function), "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else (step.full_name, 0)
-    branch.replay.notice(OutsideRead.MUTATION, file, line, 0)
+    branch.replay.report_outside_read(OutsideRead.MUTATION, file, line, 0)
 
 
-def conclude(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
+def apply_outcome(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
     """Set the state that follows an attempt whose outcome is known."""
     call.result, call.due_at = ended.result, None
     if ended.error is None:
@@ -60,7 +60,7 @@ def conclude(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
         return
     failure = Failure.of(ended.error)
     call.error = failure.text
-    call.due_at = (Retry(attempts=1) if ended.hopeless else retry).after_failure(call, str(failure))
+    call.due_at = (Retry(attempts=1) if ended.non_retryable else retry).after_failure(call, str(failure))
     call.state = CallState.WAITING if call.due_at else CallState.FAILED
 
 
@@ -75,20 +75,20 @@ class PreparatoryStep:
     def __init__(self, label: str, before: str) -> None:
         self._branch = branch = current_branch(before)
         self._name = f"{label} {before!s:.150} {branch.counts[before] + 1}"
-        self._record = self._visit() if (branch.path, self._name, 1) in branch.replay.records else None
+        self._record = self._match_call() if (branch.path, self._name, 1) in branch.replay.records else None
         if self._record and self._record.state == CallState.FAILED:
             branch.count(before)  # as the pass that failed did
             call_result(branch, self._record, JSON)
 
-    def _visit(self) -> Record:
-        return self._branch.visit("step", self._name, "{}")
+    def _match_call(self) -> Record:
+        return self._branch.match_call("step", self._name, "{}")
 
     def run(self, function: Callable[[], None]) -> None:
-        record, replay = self._record or self._visit(), self._branch.replay
+        record, replay = self._record or self._match_call(), self._branch.replay
         ended = invoke(record, function, JSON, None)
         if record.state == CallState.READY or (record.state is None and ended.error):
             record.attempts += 1
-            conclude(record, ended, Retry(attempts=1))
+            apply_outcome(record, ended, Retry(attempts=1))
             replay.write(lambda: replay.save(record))
             call_result(self._branch, record, JSON)
         elif ended.error:

@@ -44,7 +44,7 @@ def remove(id: UUID) -> None:
             disarm(STRAGGLERS.kind, id)
 
 
-def follow(lease: Lease, description: str, ended: Future[None]) -> None:
+def claim_until_done(lease: Lease, description: str, ended: Future[None]) -> None:
     """Hold a claim until `ended` is done."""
     id, holding = new_id(), ExitStack()
     add(id, lease.run_id, lease.workspace, description)

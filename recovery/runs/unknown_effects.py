@@ -69,7 +69,7 @@ def _result_codec(call: Call) -> Codec:
     return (own or named)[0].result if len(own or named) == 1 else JSON
 
 
-def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> None:
     call = Call.objects.select_related("run").get(id=action.subject)
     over = call.run.status in FINISHED
     if resolution == "fail":
@@ -94,7 +94,7 @@ UNKNOWN_EFFECT = ActionKind(
         "not_happened": "It did not happen. Run it again.",
         "fail": "Fail the run.",
     },
-    _decide,
+    _apply_resolution,
     takes_result=["happened"],
 )
 

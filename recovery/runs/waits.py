@@ -105,8 +105,8 @@ def replace_wait(wait_id: UUID, why: str) -> None:
     """Discard a wait and its answer, so that replay opens a new one. The caller holds the run's lock."""
     withdraw_wait(wait_id)
     wait = Call.objects.get(id=wait_id)
-    excuse_calls_after(wait)
-    set_aside(wait, why)
+    make_later_calls_skippable(wait)
+    remove_from_history(wait, why)
 
 
 def set_shown(wait_id: UUID, shown: str) -> None:
@@ -114,12 +114,12 @@ def set_shown(wait_id: UUID, shown: str) -> None:
     Call.objects.filter(id=wait_id).update(shown=shown)
 
 
-def set_aside(wait: Call, why: str) -> None:
+def remove_from_history(wait: Call, why: str) -> None:
     """Take an ended wait out of the history, so that replay opens a new one. The caller holds the lock."""
     Call.objects.filter(id=wait.id).update(lost=True, name=f"{wait.name} ({why} {wait.id.hex[-8:]})")
 
 
-def excuse_calls_after(call: Call) -> None:
+def make_later_calls_skippable(call: Call) -> None:
     """An operator is having this call made again, so the flow need not lead to the later answers again."""
     later = Q(number__gt=call.number) if call.number else Q(number__isnull=False) | Q(id__gt=call.id)
     Call.objects.filter(later, run_id=call.run_id).update(skippable=True)

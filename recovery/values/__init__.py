@@ -9,7 +9,7 @@ from recovery.values.codec import JSON, Codec
 from recovery.values.digests import canonical, digest
 from recovery.values.limits import MAX_BYTES, MAX_DEPTH, check_depth
 from recovery.values.numbers import parse_json
-from recovery.values.saved import Saved, same_saved, shown, shown_text
+from recovery.values.saved_text import Saved, same_saved, shown, shown_text
 
 __all__ = [
     "JSON",

@@ -11,17 +11,17 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from recovery.errors import Invalid, TooLarge, message
-from recovery.values.corrections import Writer, corrected
+from recovery.values.corrections import CorrectionWriter, corrected
 from recovery.values.differences import Difference, differences, same
 from recovery.values.digests import unwritable
-from recovery.values.dropped import dropped_keys
+from recovery.values.dropped_keys import dropped_keys
 from recovery.values.leaves import Unkeepable
 from recovery.values.limits import MAX_BYTES, MAX_CORRECTIONS, MAX_DEPTH, check_depth
 from recovery.values.numbers import with_plain_floats
 from recovery.values.parts import is_plain
-from recovery.values.plain import as_json, written
+from recovery.values.plain_json import as_json, written
 from recovery.values.records import is_invalid, with_converted_fields
-from recovery.values.saved import SORTED, Saved
+from recovery.values.saved_text import SORTED, Saved
 from recovery.values.schemas import Schema
 from recovery.values.sets import with_sorted_sets
 
@@ -63,7 +63,7 @@ class Codec:
 
     def prepare_whole(self, value: Any, field: str) -> Saved:
         """As `prepare`, for a value that has passed its validators. They cannot refuse it when it is read."""
-        saved, writer = self.prepare(value, field), Writer(self._schema.classes)
+        saved, writer = self.prepare(value, field), CorrectionWriter(self._schema.classes)
         try:
             whole = ["like", writer.whole(value)] if self.runs_users_code else writer.whole(value)
         except Unkeepable:
@@ -162,7 +162,7 @@ class Codec:
         """With the value that it reads as now, if the user's code could make something else of it later."""
         if not self.runs_users_code:
             return saved
-        writer = Writer(self._schema.classes)
+        writer = CorrectionWriter(self._schema.classes)
         try:
             notes = {"fits": self._schema.fits(value), "pin": writer.pin(value)}
         except Unkeepable:
@@ -175,7 +175,7 @@ class Codec:
     def _with_corrections(
         self, value: Any, plain: str, back: Any, error: Exception | None, field: str
     ) -> tuple[Saved, list[Difference]]:
-        writer = Writer(self._schema.classes)
+        writer = CorrectionWriter(self._schema.classes)
         unread = {"unread": _places(error)} if error else {}
         saved = Saved(plain, _compact(unread) if error else "")  # with no correction, it is plain data
         try:

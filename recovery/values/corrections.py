@@ -32,7 +32,7 @@ from recovery.values.sets import kind
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(maxsize=256)(TypeAdapter)
 
 
-class Writer:
+class CorrectionWriter:
     """Writes the corrections for one value. It leaves out what it cannot write, and keeps the `causes`."""
 
     def __init__(self, classes: Classes) -> None:

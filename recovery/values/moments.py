@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from recovery.values.leaves import FORMS
-from recovery.values.saved import Saved
+from recovery.values.saved_text import Saved
 
 
 def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:

@@ -1,4 +1,4 @@
-"""Numbers in JSON that a user sent. Until its annotation is known, one may be a float or a `Decimal`."""
+"""Numbers in JSON that a user kept. Until its annotation is known, one may be a float or a `Decimal`."""
 
 import json
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from recovery.values.parts import replaced
 
 
-class _Sent(float):
+class _FloatWithDigits(float):
     """A float that remembers its digits. pydantic makes a `Decimal` from a float's `str`."""
 
     __slots__ = ("digits",)
@@ -19,9 +19,9 @@ class _Sent(float):
 def _number(digits: str) -> float:
     if repr(number := float(digits)) == digits:
         return number
-    sent = _Sent(number)
-    sent.digits = digits
-    return sent
+    kept = _FloatWithDigits(number)
+    kept.digits = digits
+    return kept
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -31,4 +31,4 @@ def parse_json(text: str | bytes) -> Any:
 
 def with_plain_floats(value: Any) -> Any:
     """The value with a built-in float for each number that no annotation made a `Decimal`."""
-    return replaced(value, lambda item: float(item) if type(item) is _Sent else item)
+    return replaced(value, lambda item: float(item) if type(item) is _FloatWithDigits else item)

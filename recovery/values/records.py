@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from recovery.values.differences import same
 from recovery.values.parts import SCALARS, UNSET, assembled, copied, is_record, parts, walk
-from recovery.values.plain import adapter_for
+from recovery.values.plain_json import adapter_for
 from recovery.values.schemas import Schema
 
 # Aliases and subclasses cause these in a sound value.

@@ -17,7 +17,7 @@ from pydantic_core import (
 from recovery.values.classes import Classes
 from recovery.values.differences import same
 from recovery.values.parts import walk
-from recovery.values.plain import adapter_for, plain_data
+from recovery.values.plain_json import adapter_for, plain_data
 
 Node = dict[str, Any]
 

@@ -77,7 +77,7 @@ def _fire(kind: str, key: str, token: str) -> None:
 
 
 def _forward(kind: str, key: str, token: str, queue: str) -> None:
-    broker.enqueue(broker.Message(kind, key, token, queue, timezone.now()), insist=True)
+    broker.enqueue(broker.FireMessage(kind, key, token, queue, timezone.now()), insist=True)
 
 
 def _rearm(queue: str, before: str) -> None:

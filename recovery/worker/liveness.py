@@ -58,7 +58,7 @@ def folder() -> Path:
     return Path(tempfile.gettempdir()) / f"bide-workers-{os.getuid()}"
 
 
-def living() -> list[WorkerLiveness]:
+def live_workers() -> list[WorkerLiveness]:
     """Of this user's workers on this machine. The files of dead ones are cleared away."""
     found = []
     for file in sorted(folder().glob("*.json")):

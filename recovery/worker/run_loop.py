@@ -66,7 +66,7 @@ def _activate(lease: Lease) -> None:
 
 
 def _wake_another_thread() -> None:
-    broker.enqueue(broker.Message(WAKE.name, broker.NO_ROW, broker.NO_ROW, WAKE.queue, timezone.now()))
+    broker.enqueue(broker.FireMessage(WAKE.name, broker.NO_ROW, broker.NO_ROW, WAKE.queue, timezone.now()))
 
 
 def _other_work_waits() -> bool:

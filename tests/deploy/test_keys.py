@@ -69,7 +69,7 @@ def test_no_key_is_refused_while_redis_is_away(cluster, settings, clock):
     assert [ann.get("/runs").status_code for _ in range(2)] == [200, 429]
     cluster.redis.kill()
     assert [ann.get("/runs").status_code for _ in range(3)] == [200] * 3
-    assert redis_state.away_until
+    assert redis_state.unavailable_until
 
 
 def guess(password, address="10.0.0.1", name="ann", page="/inbox/login/"):

@@ -2,7 +2,7 @@ from functools import partial
 
 from engagement.models import Message, Rule
 from recovery.base.invariants import INVARIANTS
-from recovery.base.metrics import Everything
+from recovery.base.metrics import MetricsCollector
 from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
 
@@ -12,7 +12,7 @@ def fresh(message):
 
 
 def counted(name, **labels):
-    samples = [sample for metric in Everything().collect() for sample in metric.samples]
+    samples = [sample for metric in MetricsCollector().collect() for sample in metric.samples]
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 

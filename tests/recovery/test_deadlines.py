@@ -103,14 +103,14 @@ def test_a_rearm_takes_turns_between_workspaces_and_sends_nothing_twice(db, sent
 
 
 def test_rearms_back_off_while_a_queue_does_not_answer_until_it_is_emptied(cluster, monkeypatch):
-    clock, minder, times = [0.0], watcher.Watcher(), []
+    clock, thread, times = [0.0], watcher.Watcher(), []
     monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def until_the_next_rearm():
         waiting = cluster.redis_client().llen("io")
         while cluster.redis_client().llen("io") == waiting:
             now = clock[0]
-            clock[0] += minder._mind("io", timezone.now() - timedelta(hours=1))
+            clock[0] += thread._rearm_if_due("io", timezone.now() - timedelta(hours=1))
         times.append(now)
 
     for _ in range(8):

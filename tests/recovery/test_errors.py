@@ -29,7 +29,7 @@ from recovery.errors import describe, frames, message, redact
 from recovery.models import Call
 from recovery.runs.failures import Failure
 from recovery.runs.lifecycle import retry_run
-from recovery.runs.saved_errors.classes import Lookups
+from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.saved_errors.snapshots import MAX_BYTES
 from tests.recovery.error_samples import (
     SAMPLES,
@@ -400,7 +400,7 @@ def test_a_class_that_is_not_loaded_reads_the_same_and_is_not_imported(vendor):
 
 
 def test_a_class_that_is_loaded_late_outdates_the_pass_once(vendor):
-    text, lookups = saved(vendor().Bounced()), Lookups()
+    text, lookups = saved(vendor().Bounced()), ClassLookups()
     vendor.forget()
     met(text, lookups)
     assert not lookups.outdated()
@@ -413,7 +413,7 @@ def test_a_class_that_is_loaded_late_outdates_the_pass_once(vendor):
 def test_a_base_and_then_its_subclass_may_each_be_loaded_late():
     base = type("LateBase", (Exception,), {})
     kind = type("Late", (base,), {})
-    text, lookups = saved(kind()), Lookups()
+    text, lookups = saved(kind()), ClassLookups()
     base.__module__ = kind.__module__ = "forgotten"
     loaded = [Exception]
     for name in ("LateBase", "Late"):

@@ -114,7 +114,7 @@ def test_duplicate_messages_change_nothing(cluster, ledger):
     row = Deadline.objects.get()
     for _ in range(10):
         for at in (timezone.now(), row.due_at):  # some too early, and some all at once
-            broker.enqueue(broker.Message(row.kind, row.key, str(row.token), row.queue, at))
+            broker.enqueue(broker.FireMessage(row.kind, row.key, str(row.token), row.queue, at))
     assert_resumed_once(run, ledger)
     assert Run.objects.get().finished_at >= row.due_at
 

@@ -116,7 +116,7 @@ def test_timers_that_crowd_a_moment_share_an_eta_task_and_fire_in_batches(flows,
         rearm("timers", timezone.now())
     held = [(task, eta) for task, _, _, *eta in sent if eta]
     end = at + timedelta(milliseconds=50)
-    assert held == [(broker.FIRE, [at])] * broker.CROWD + [(broker.CROWDED, [end])]
+    assert held == [(broker.FIRE, [at])] * broker.MAX_ETA_PER_WINDOW + [(broker.CROWDED, [end])]
 
     flows.jump("5s")
     sent.clear()

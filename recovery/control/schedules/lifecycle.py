@@ -24,7 +24,7 @@ from recovery.runs import queries
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import end_run, lock_latest
 from recovery.values.moments import with_moment
-from recovery.values.saved import as_new
+from recovery.values.saved_text import as_new
 
 MISSED_AFTER = timedelta(minutes=1)
 

@@ -26,7 +26,9 @@ class Command(BideCommand):
             parse_duration(given, option).total_seconds()
             for option, given in (("--within", within), ("--busy-for", busy_for))
         ]
-        workers = [one for one in liveness.living() if name in (None, one.name, one.name.partition("@")[0])]
+        workers = [
+            one for one in liveness.live_workers() if name in (None, one.name, one.name.partition("@")[0])
+        ]
         if not workers:
             raise CommandError(f"No worker{f' named {name}' if name else ''} of this user is running here.")
         troubles = [

@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 from django.utils.functional import Promise
 from pydantic import BaseModel, SecretStr
 
-from recovery.runs.saved_errors.classes import Lineage, Lookups, short_name
+from recovery.runs.saved_errors.classes import ClassLookups, Lineage, short_name
 
 MAX_DEPTH = 32
 
@@ -70,7 +70,7 @@ class Oversize(Exception):
     """A value needs more room than it was given."""
 
 
-class Writer:
+class AttributeWriter:
     """Writes one value in about `room` bytes. `refer` gives the number of an error that it holds."""
 
     def __init__(self, room: int, refer: Callable[[BaseException], int], lineage: Callable[[type], int]):
@@ -164,7 +164,7 @@ def _fields(value: Any) -> list[tuple[str, Any]] | None:
     return None
 
 
-class _Sorted:
+class _SortedByRepr:
     """A set's own order differs between processes."""
 
     def __iter__(self) -> Iterator[Any]:
@@ -177,18 +177,18 @@ class _Sorted:
 _COLLECTIONS: dict[str, type] = {
     "list": list,
     "tuple": tuple,
-    "set": type("set", (_Sorted, set), {}),
-    "frozenset": type("frozenset", (_Sorted, frozenset), {}),
+    "set": type("set", (_SortedByRepr, set), {}),
+    "frozenset": type("frozenset", (_SortedByRepr, frozenset), {}),
 }
 
 
 @dataclasses.dataclass
-class Reader:
-    """Reads what `Writer` wrote. A class that is not loaded gives way to one with the same name and data."""
+class AttributeReader:
+    """Reads what `AttributeWriter` wrote. A class that is not loaded gives way to one with the same name and data."""
 
     errors: dict[int, BaseException]
     lineages: list[Lineage]
-    lookups: Lookups
+    lookups: ClassLookups
 
     def read(self, data: Any) -> Any:
         match data:

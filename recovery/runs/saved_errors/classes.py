@@ -7,9 +7,9 @@ from itertools import chain
 from types import ModuleType
 from typing import Any, NotRequired, TypedDict
 
-_MOST_ALIASES = 10
-_MOST_TRAITS = 20
-_MOST_LOOK_ALIKES = 100
+_MAX_ALIASES = 10
+_MAX_TRAITS = 20
+_MAX_SAME_NAME = 100
 
 
 class Reference(TypedDict):
@@ -33,17 +33,17 @@ def short_name(name: str) -> str:
 
 def lineages_of(kinds: list[type]) -> list[Lineage]:
     lines = [[base for base in kind.__mro__[:-1] if not is_stand_in(base)] for kind in kinds]
-    aliases = _aliases([kind for line in lines for kind in line if _at(name_of(kind)) is not kind])
+    aliases = _aliases([kind for line in lines for kind in line if _find_by_name(name_of(kind)) is not kind])
 
     def reference(kind: type) -> Reference:
         if id(kind) not in aliases:
             return {"name": name_of(kind)}
-        return {"name": name_of(kind), "aliases": aliases[id(kind)][:_MOST_ALIASES], "traits": _traits(kind)}
+        return {"name": name_of(kind), "aliases": aliases[id(kind)][:_MAX_ALIASES], "traits": _traits(kind)}
 
     return [list(map(reference, line)) for line in lines]
 
 
-def _at(name: str) -> Any:
+def _find_by_name(name: str) -> Any:
     """Reads statically, since a module's `__getattr__` may import."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
@@ -69,7 +69,7 @@ def _traits(kind: type) -> dict[str, str]:
         for name, value in [("__name__", kind.__name__), *vars(kind).items()]
         if type(value) in (str, int, bool) and (name == "__name__" or not name.startswith("_"))
     ]
-    return dict(constants[:_MOST_TRAITS])
+    return dict(constants[:_MAX_TRAITS])
 
 
 def _find(lineage: Lineage, root: type) -> list[list[type]]:
@@ -77,16 +77,16 @@ def _find(lineage: Lineage, root: type) -> list[list[type]]:
     found: list[list[type]] = []
     for reference in reversed(lineage):
         bases = [root, *(kind for kinds in found for kind in kinds)]
-        found.append(_named(reference, root) or _look_alikes(reference, bases))
+        found.append(_named(reference, root) or _same_name_classes(reference, bases))
     return found[::-1]
 
 
 def _named(reference: Reference, root: type) -> list[type]:
-    held = map(_at, reference.get("aliases", [reference["name"]]))
+    held = map(_find_by_name, reference.get("aliases", [reference["name"]]))
     return [kind for kind in held if isinstance(kind, type) and issubclass(kind, root)][:1]
 
 
-def _look_alikes(reference: Reference, bases: list[type]) -> list[type]:
+def _same_name_classes(reference: Reference, bases: list[type]) -> list[type]:
     """A function makes its class anew at each call, and any of them may be the one that a flow names."""
     if reference.get("aliases"):
         return []
@@ -100,7 +100,7 @@ def _look_alikes(reference: Reference, bases: list[type]) -> list[type]:
     }
     kinds = list(alike.values())
     # The oldest were made at import and the newest by this pass. Those between mostly await collection.
-    del kinds[_MOST_LOOK_ALIKES // 2 : -_MOST_LOOK_ALIKES // 2]
+    del kinds[_MAX_SAME_NAME // 2 : -_MAX_SAME_NAME // 2]
     return kinds
 
 
@@ -109,7 +109,7 @@ def is_stand_in(kind: type) -> bool:
     return "_bide_stand_in" in vars(kind)
 
 
-class Lookups:
+class ClassLookups:
     """The classes that a pass has looked for.
 
     A flow may load a class only after its error was raised, as `except client.exceptions.NoSuchKey` does.

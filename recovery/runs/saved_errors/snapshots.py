@@ -8,12 +8,12 @@ from typing import Any, TypedDict
 import pydantic
 
 from recovery.errors import MESSAGE_LIMIT, message
-from recovery.runs.saved_errors.attributes import Oversize, Unfit, Writer
+from recovery.runs.saved_errors.attributes import AttributeWriter, Oversize, Unfit
 from recovery.runs.saved_errors.classes import Lineage, is_stand_in, lineages_of
 
 MAX_BYTES = 512 * 1024
 MAX_ERRORS = 2000
-_MOST_ARGS = 100
+_MAX_ARGS = 100
 _EFFORT = 4 * MAX_BYTES  # with what was written and then dropped, so that it bounds the time
 
 _BUILT_IN = (object, BaseException, BaseExceptionGroup)
@@ -97,7 +97,7 @@ class _Recorder:
 
     def _write(self, read: Callable[[], Any], *, whole: bool = False) -> Any:
         """One value may take half of the room that is left, so that a large one cannot crowd out the rest."""
-        writer = Writer(max(min(self._room // 2, self._effort), 100), self._refer, self._lineage)
+        writer = AttributeWriter(max(min(self._room // 2, self._effort), 100), self._refer, self._lineage)
         known = len(self._errors)
         try:
             data = writer.write(read())
@@ -167,7 +167,7 @@ class _Recorder:
         node["complete"] = True
 
     def _args(self, node: Node, args: tuple[Any, ...]) -> None:
-        if len(args) <= _MOST_ARGS:
+        if len(args) <= _MAX_ARGS:
             node["args"] = ["tuple", *map(self._item, args)]
             return
         try:

@@ -17,8 +17,8 @@ import pydantic
 import pydantic_core
 
 from recovery.errors import StepFailed
-from recovery.runs.saved_errors.attributes import Reader, not_kept
-from recovery.runs.saved_errors.classes import Lineage, Lookups
+from recovery.runs.saved_errors.attributes import AttributeReader, not_kept
+from recovery.runs.saved_errors.classes import ClassLookups, Lineage
 from recovery.runs.saved_errors.snapshots import Node, Snapshot
 
 _NO_ROOM = "the error was too large"
@@ -141,7 +141,7 @@ class _Validation(_StandIn):
         return pydantic_core.to_json(self.errors(**options), indent=indent, fallback=spell).decode()
 
 
-def rebuild(snapshot: Snapshot, call_id: UUID, lookups: Lookups) -> Exception:
+def rebuild(snapshot: Snapshot, call_id: UUID, lookups: ClassLookups) -> Exception:
     """Every error is made before any is filled in, since they may hold each other."""
     nodes, lineages = snapshot["nodes"], snapshot["lineages"]
     members = {number: node["group"][1] if "group" in node else [] for number, node in enumerate(nodes)}
@@ -151,7 +151,7 @@ def rebuild(snapshot: Snapshot, call_id: UUID, lookups: Lookups) -> Exception:
         node = nodes[number]
         inner = [errors[member] for member in members[number]]
         errors[number] = _blank(node, lineages[node["lineage"]], loaded[node["lineage"]], inner)
-    reader = Reader(errors, lineages, lookups)
+    reader = AttributeReader(errors, lineages, lookups)
     for number, node in enumerate(nodes):
         _fill(errors[number], node, reader)
         errors[number].bide_call_id = call_id
@@ -199,7 +199,7 @@ def _allocate(kind: Any, node: Node, members: list[Exception]) -> Any:
     return native.__new__(kind)
 
 
-def _fill(error: Any, node: Node, reader: Reader) -> None:
+def _fill(error: Any, node: Node, reader: AttributeReader) -> None:
     missing = dict(node.get("missing", {}))
 
     def read(saved: dict[str, Any]) -> dict[str, Any]:

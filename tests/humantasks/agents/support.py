@@ -1,7 +1,7 @@
 from humantasks.agents.models import GuardrailProfile
 from humantasks.agents.profiles import save_profile
 from humantasks.agents.rules import Rules
-from recovery.base.metrics import Everything
+from recovery.base.metrics import MetricsCollector
 
 
 def detail(client, task):
@@ -27,5 +27,5 @@ def profile(*rules, name="standard", applies_to=(), **options):
 
 
 def decisions():
-    family = next(one for one in Everything().collect() if one.name == "bide_guardrail_decisions")
+    family = next(one for one in MetricsCollector().collect() if one.name == "bide_guardrail_decisions")
     return {sample.labels["code"]: sample.value for sample in family.samples if sample.value}

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 import bide
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
-from recovery.base.metrics import Everything
+from recovery.base.metrics import MetricsCollector
 from recovery.models import Call
 from recovery.runs import queries
 from recovery.values import canonical, digest
@@ -153,7 +153,7 @@ def test_prompts_and_arguments_reach_no_log_or_metric_and_secrets_no_history(flo
     run = flows.start(world.flow, {"prompt": "MARKER-prompt"})
     flows.approve(run.task, comment="MARKER-comment")
     assert run.result == "sent to MARKER-to"
-    assert "MARKER" not in caplog.text + repr(list(Everything().collect()))
+    assert "MARKER" not in caplog.text + repr(list(MetricsCollector().collect()))
     assert "HIDDEN" not in repr(list(Call.objects.values()))
     guess = Proposal.objects.get().plan.arguments
     unkeyed = [digest(canonical(one, "guess")) for one in (guess, Arguments(guess.values))]
