@@ -106,7 +106,7 @@ def problems(error: pydantic.ValidationError, root: str = "") -> list[tuple[str,
 
 
 def _or_else(read: Callable[[], str], default: str) -> str:
-    """Reading an error runs its own code, which may raise anything. It must be reported all the same."""
+    """`read()`, or the default if it raises. Reading an error runs its own code, which may raise anything."""
     try:
         return read()
     except BaseException:
@@ -138,7 +138,7 @@ def message(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """For the people who may read the run. Never log it: use `redact`."""
+    """An error's type and message, for people who may read the run. Never log it: use `redact`."""
     return f"{type_name(error)}: {message(error)}".removesuffix(": ")
 
 

@@ -19,7 +19,7 @@ def new_id() -> UUID:
 
 
 def first_id(at: datetime, shift: timedelta = timedelta(0)) -> UUID:
-    """The rows made from `at + shift` onwards are those from this id onwards."""
+    """The lowest id that a row made at `at + shift` or later can have."""
     milliseconds, rest = divmod(max(at - _EPOCH + shift, timedelta(0)) // timedelta(microseconds=1), 1000)
     return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1000 << 64)
 

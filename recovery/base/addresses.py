@@ -102,7 +102,7 @@ def _outline(text: str) -> str:
 
 
 def _bare(text: str, field: str) -> str:
-    """Without comments or a scheme."""
+    """The address without its comments, or a `mailto:` or `smtp:` scheme."""
     text = _OPAQUE.sub(lambda found: found[0] if found.lastgroup else "", text).strip()
     scheme, colon, rest = text.partition(":")
     if colon and scheme.lower() == "mailto":

@@ -23,7 +23,7 @@ CONSUMER_STEP = "celery.worker.consumer.tasks:Tasks"
 class QoS(base.QoS):
     """On a closed connection kombu raises AttributeError in each of these, and the worker exits.
 
-    The messages stay in Redis's own list of unacknowledged ones, and the watch sends Bide's again anyway.
+    The messages stay in Redis's list of unacknowledged ones, and the watcher sends Bide's again anyway.
     """
 
     def _is_open(self) -> bool:
@@ -63,7 +63,7 @@ class Transport(base.Transport):
 
 
 def transport_for(url: str) -> str | None:
-    """None leaves kombu its own, which it needs for TLS."""
+    """The transport for a broker URL. None selects kombu's own, which it needs for TLS."""
     return f"{__name__}:Transport" if url.startswith("redis://") else None
 
 

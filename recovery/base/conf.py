@@ -26,7 +26,7 @@ Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
-    """Each app subclasses this. Every subclass is checked when a process starts."""
+    """A group of BIDE_* settings. Each app subclasses it, and every subclass is checked at start-up."""
 
     model_config = SettingsConfigDict(env_prefix="BIDE_", env_ignore_empty=True, frozen=True)
 
@@ -40,7 +40,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def read(cls, **given: Any) -> Self:
-        """From the environment alone, for a settings module that is still being read."""
+        """Read and validate without Django's settings, so that a settings module can call it."""
         try:
             return cls(**given)
         except ValidationError as error:

@@ -72,7 +72,7 @@ def _read(text: str) -> timedelta:
 
 
 def parse_moment(value: Duration | datetime, field: str) -> datetime:
-    """A time as given, or a duration from now."""
+    """An aware time as given, or the time that is a duration from now."""
     if not isinstance(value, datetime):
         return timezone.now() + parse_duration(value, field)
     if timezone.is_naive(value):

@@ -25,7 +25,7 @@ def is_allowed(host: str, port: int | None = None) -> bool:
 
 
 def session_for(url: str, timeout: float) -> requests.Session:
-    """For this URL's host alone. It follows no redirect, and connects to the address that it checked."""
+    """A session for this URL's host. It follows no redirect, and connects to the address that it checked."""
     parts = parse_url(url)  # the parser that will make the connection
     port = parts.port or (443 if parts.scheme == "https" else 80)
     config = Config(

@@ -20,7 +20,7 @@ INVARIANTS: list[Invariant] = []
 
 
 def invariant(breach: str, remedy: str) -> Callable[[Breaches], Breaches]:
-    """The function returns the rows in breach. It is one query, so work under way is never one of them."""
+    """Register a query for the rows that break an invariant. As one snapshot, it sees no half-done work."""
 
     def register(rows: Breaches) -> Breaches:
         INVARIANTS.append(Invariant(breach, remedy, rows))

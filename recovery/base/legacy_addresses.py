@@ -14,7 +14,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def legacy_address(text: str) -> str:
-    """What that release made of this text, in lower case. Empty if it refused it. This must never change."""
+    """The address as release 0.1 parsed it, in lower case, or empty if refused. This must never change."""
     text = text.translate(_INVISIBLE).strip()
     if "<" in text and text.count("@") == 1 and text.isprintable():
         text = getaddresses([text])[-1][1]
@@ -28,7 +28,7 @@ def legacy_address(text: str) -> str:
 
 
 def look_alike(address: str) -> str:
-    """The other address that that release took this normal one for. Empty for nearly all."""
+    """The different address that release 0.1 confused with this normal one. Empty for nearly all."""
     local, _, domain = address.lower().rpartition("@")
     other = legacy_address(f"{local}@{unicode_domain(domain)}") if "xn--" in domain else ""
     return "" if other == address.lower() else other

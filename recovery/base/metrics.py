@@ -13,7 +13,7 @@ Readings = Mapping[tuple[str, ...], float]
 
 
 class Family:
-    """Each label lists its values. Any other becomes `other`, so users' text can never be one."""
+    """A metric whose labels list their values. Any other becomes `other`, so users' text is never one."""
 
     def __init__(self, name: str, description: str, **labels: Iterable[str]) -> None:
         self.name, self.description = name, description
@@ -27,12 +27,12 @@ class Family:
 
 class Counter(Family):
     def add(self, *labels: object, by: int = 1) -> None:
-        """Part of the current transaction, so what is rolled back is not counted."""
+        """Count in the current transaction, so what is rolled back is not counted."""
         sql_functions.call("count", self.name, " ".join(self.allowed_labels(labels)), by)
 
 
 class Gauge(Family):
-    """`read` is asked at each scrape for the figure of each combination of labels."""
+    """A metric whose `read` is called at each scrape, and gives a value for each combination of labels."""
 
     def __init__(
         self, name: str, description: str, read: Callable[[], Readings], **labels: Iterable[str]

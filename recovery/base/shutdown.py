@@ -1,4 +1,4 @@
-"""Whether this worker has been told to stop. Long work asks between its parts, and hands itself back."""
+"""Whether this worker has been told to stop. Long work checks between its parts, and requeues itself."""
 
 import mmap
 import threading
@@ -17,7 +17,7 @@ INTERRUPTS: list[Callable[[BaseException], bool]] = []
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether it is meant to stop this process, not a run. Signals reach only the main thread."""
+    """Whether the error is meant to stop this process, not a run. Signals reach only the main thread."""
     if threading.current_thread() is not threading.main_thread():
         return False
     shutdown = isinstance(error, SystemExit | KeyboardInterrupt) and draining()

@@ -39,7 +39,7 @@ def _otlp_provider() -> trace.TracerProvider:
 
 @contextmanager
 def continuing(headers: Mapping[str, str]) -> Iterator[None]:
-    """Inside the caller's trace, unless a project's own instrumentation has opened a span already."""
+    """Continue the trace that the headers name, unless the project's instrumentation has opened a span."""
     within = trace.get_current_span().get_span_context().is_valid
     token = context.attach(context.get_current() if within else _W3C.extract(headers))
     try:
@@ -50,7 +50,7 @@ def continuing(headers: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def span(name: str, attributes: dict[str, Any], parent: str) -> Iterator[str]:
-    """A child of the traceparent `parent`, or else of the current span. Gives its own traceparent."""
+    """Open a span under the traceparent `parent`, or else the current span, and yield its traceparent."""
     under = _W3C.extract({"traceparent": parent}) if parent else None
     # OpenTelemetry would record an error's message, which may quote a payload.
     with _tracer().start_as_current_span(

@@ -8,7 +8,7 @@ MAX_NAME = 255
 
 
 def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool = False) -> str:
-    """Text that goes into a column as it is, such as a key or a title."""
+    """Validate text that goes into a column as it is, such as a key or a title."""
     if not isinstance(value, str):
         raise Invalid(field, f"it must be text, not {type(value).__name__}")
     if not blank and not value.strip():

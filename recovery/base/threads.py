@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class AbandonableThread(threading.Thread, Generic[T]):
-    """`late` gets the value of work that returns after it was abandoned."""
+    """Runs `work`. If that returns after it was abandoned, `late` gets its value."""
 
     def __init__(self, work: Callable[[], T], name: str, late: Callable[[T], object] | None = None) -> None:
         super().__init__(name=name, daemon=True)
@@ -44,5 +44,5 @@ class AbandonableThread(threading.Thread, Generic[T]):
         return bool(wait([self.outcome], min(seconds, threading.TIMEOUT_MAX)).done)
 
     def abandon(self) -> bool:
-        """False if the work has ended already."""
+        """Stop waiting for the outcome. False if the work has ended already."""
         return self.outcome.cancel()

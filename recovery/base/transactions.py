@@ -43,7 +43,7 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def one_statement(function: Callable[P, T]) -> Callable[P, T]:
-    """A transition that is one call of a bounded function, and so needs no transaction around it."""
+    """Like `transition`, for one call of an SQL function, which has its own lock timeout and needs no BEGIN."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -55,7 +55,7 @@ def one_statement(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def persistently(write: Callable[[], T]) -> T:
-    """Repeat a write that is safe to repeat, for as long as a lease lasts, while PostgreSQL is away."""
+    """Retry an idempotent write while PostgreSQL is unavailable, for as long as a lease lasts."""
     if connection.in_atomic_block:
         return write()
     return _retry(write, lambda error: True, conf().lease.total_seconds())

@@ -1,7 +1,7 @@
 """Claims: the one way to touch the outside.
 
 Commit an attempt id and an expiry, make the call outside any transaction, then settle only if the attempt
-id still matches. What a lapsed claim means is its owner's business.
+id still matches. The model that owns the claim decides what a lapse means.
 """
 
 from collections.abc import Callable
@@ -57,7 +57,7 @@ class Claims(Generic[Row]):
         self.kind = deadline(kind, queue)(self.lapse)
 
     def take(self, row: Row, lasts: timedelta, *, lazy: bool = True, attempt_id: UUID | None = None) -> Claim:
-        """Spend an attempt now, so that one which kills its worker is counted too."""
+        """Claim the row. The attempt is counted now, so that one which kills its worker counts too."""
         row.attempts += 1
         row.attempt_id = attempt_id or new_id()
         row.heartbeat_at = timezone.now()

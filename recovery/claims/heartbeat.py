@@ -52,7 +52,7 @@ class _Renewer(threading.Thread):
 
 @cache
 def _renewer(pid: int) -> _Renewer:
-    """By process id, since a forked child inherits no thread."""
+    """This process's renewal thread. It is cached by process id, since a forked child inherits no thread."""
     renewer = _Renewer()
     renewer.start()
     return renewer

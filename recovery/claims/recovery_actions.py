@@ -52,7 +52,7 @@ class ActionKind:
         run_id: UUID | None = None,
         only: Iterable[str] | None = None,
     ) -> RecoveryAction:
-        """At most one is open for a subject, and it keeps its first reason."""
+        """Open an action for the subject. If one of this kind is open already, it keeps its first reason."""
         return RecoveryAction.objects.get_or_create(
             kind=self.name,
             subject=str(subject),
@@ -66,7 +66,7 @@ class ActionKind:
         )[0]
 
     def close(self, subject: object, resolution: str) -> None:
-        """The question has gone away, as when its run is cancelled."""
+        """Close the subject's action without applying it, because it is moot, as when its run is cancelled."""
         _resolve(_open(subject).filter(kind=self.name), resolution, "", "")
 
 
@@ -77,7 +77,7 @@ def evidence_for(action: RecoveryAction, *, admin: bool) -> QuerySet[Evidence]:
 
 
 def add_evidence(subject: object, kind: str, data: Mapping[str, Any], *, workspace: str) -> None:
-    """An open action's version rises, so that nobody resolves it without having seen this."""
+    """Save evidence. An open action's version rises, so that nobody resolves it without having seen this."""
     Evidence.objects.create(
         workspace_id=workspace, subject=str(subject), kind=kind, data=json.dumps(data, default=str)
     )

@@ -1,4 +1,4 @@
-"""Undoing what a run did, when it fails or is cancelled. The undoing is a run of its own."""
+"""Compensation: undoing what a run did when it fails or is cancelled. It is a run of its own."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A new run that keeps a finished one's history up to a call, and goes on from there."""
+"""Forks: a new run that copies a finished one's history up to a call, and goes on from there."""
 
 from typing import Any, Literal
 from uuid import UUID
@@ -35,7 +35,7 @@ def _may_have_happened(call: Call) -> bool:
 
 @transition
 def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, started_by: Any = None) -> UUID:
-    """`effects` is needed if any came at or after that call: `reuse` their results, or `repeat` them."""
+    """Fork a run at a call. If effects came at or after it, `effects` says to `reuse` or `repeat` them."""
     run = queries.lock_run(run_id)
     if (
         run is None

@@ -18,7 +18,7 @@ def patched(name: str) -> bool:
 
 
 def _are_siblings(path: str, other: str) -> bool:
-    """Whether two branches part at one gather or race, so that neither comes after the other."""
+    """Whether two branches split at the same gather or race, so that neither comes after the other."""
     for ours, theirs in zip(path.split("/"), other.split("/"), strict=False):
         if ours != theirs:
             return ours.rpartition(".")[0] == theirs.rpartition(".")[0]

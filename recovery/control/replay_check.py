@@ -1,4 +1,4 @@
-"""Replaying a parked run against this process's code, while running and saving nothing."""
+"""The replay check: replay a parked run against this process's code, running and saving nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -26,7 +26,7 @@ class ReplayProblem:
 
 
 class _ReadOnlyReplay(Replay):
-    """Wherever a real pass would work or write, the branch parks instead."""
+    """A replay whose branches park wherever a real pass would do work or write."""
 
     def before_work(self) -> None:
         if branch := BRANCH.get():
@@ -47,7 +47,7 @@ class _ReadOnlyReplay(Replay):
 def check_replay(
     run: Run, warn: Callable[[list[RunWarning]], object] = lambda found: None
 ) -> ReplayProblem | None:
-    """None if the code fits the run's history. `warn` gets the warnings of the pass."""
+    """Why the code does not fit the run's history, or None if it does. `warn` gets the pass's warnings."""
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL transaction_read_only = on")

@@ -17,13 +17,13 @@ from recovery.deadlines.registry import DeadlineKind
 from recovery.models import Deadline
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 
-GRACE = timedelta(seconds=2)  # how late an enqueued deadline may be before the watch sends it again
-LEAD = timedelta(seconds=5)  # how early the watch enqueues one that the commit hook did not
+GRACE = timedelta(seconds=2)  # how late an enqueued deadline may be before the watcher sends it again
+LEAD = timedelta(seconds=5)  # how early the watcher enqueues one that the commit hook did not
 
 
 @dataclass(frozen=True)
 class NewDeadline:
-    """A deadline about to be saved, by `arm` or inside a hot transition's own statement."""
+    """A deadline about to be saved, by `arm` or by an SQL function that gets it as JSON."""
 
     kind: DeadlineKind
     due_at: datetime
@@ -33,7 +33,7 @@ class NewDeadline:
 
     @classmethod
     def of(cls, kind: DeadlineKind, at: datetime | None = None, *, lazy: bool = False) -> "NewDeadline":
-        """With no time it is due at once. A lazy one is left to the watch: it will seldom fire."""
+        """A deadline due `at`, or now. A `lazy` one seldom fires, so only the watcher enqueues it."""
         now = timezone.now()
         if at is None:
             due = now - timedelta(microseconds=now.microsecond % 1000)

@@ -41,7 +41,7 @@ class FireMessage(NamedTuple):
 
 @cache
 def _producer(app: "celery.Celery[Any]", pid: int) -> kombu.Producer:
-    """Bide's own, so these timeouts never touch the host project's. Threads can share it."""
+    """Bide's own producer, so that its timeouts never affect the host project's. Threads can share it."""
     url = app.conf.broker_write_url
     options = {**app.conf.broker_transport_options, **TIMEOUTS, "max_retries": 0}
     connection = app.connection_for_write(url, transport=compat.transport_for(url), transport_options=options)
@@ -69,7 +69,7 @@ def _window_counter(queue: str, window: datetime) -> Iterator[int]:
 
 
 def _send_later(message: FireMessage) -> None:
-    """A busy worker sits on the ETA tasks that it holds, so only `timers` holds any."""
+    """Send an ETA task through `timers`, since a busy worker delays the ETA tasks that it holds."""
     arguments = [message.kind, message.key, message.token]
     end = message.due_at + (_EPOCH - message.due_at) % WINDOW
     earlier = next(_window_counter(message.queue, end))
@@ -95,7 +95,7 @@ def send_crowded(queue: str, end: datetime) -> bool:
 
 
 def any_waiting(queues: list[str]) -> bool:
-    """Whether a message waits in one of these. False if Redis is away."""
+    """Whether a message waits in one of these queues. False if Redis is unavailable."""
     found: list[Any] = []
     if queues:
         try_redis(lambda: found.append(redis_client().exists(*map(_redis_key, queues))))

@@ -1,4 +1,4 @@
-"""Waiting in a caller's process for a row to change, told by Redis instead of polling PostgreSQL."""
+"""Waiting in a caller's process for a row to change, woken by Redis pub/sub instead of polling."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from recovery.base.compat import connection_pool
 from recovery.base.redis_client import redis_client, try_redis
 
-# A hint can be lost, so the row is read again this often regardless.
+# A pub/sub message can be lost, so the row is read again this often regardless.
 _RECHECK_SECONDS = 5.0
 
 
@@ -23,7 +23,7 @@ def wait_until(done: Callable[[], bool], subject: object, seconds: float) -> boo
         return True
     give_up = time.monotonic() + seconds
     with closing(redis_client().pubsub()) as listener:
-        # The confirmation is the first message, so the row is read again once the hint cannot be missed.
+        # The subscription's confirmation is a message too, so the row is reread once none can be missed.
         listening = try_redis(lambda: listener.subscribe(f"bide:{subject}"))
         while (left := give_up - time.monotonic()) > 0:
             pause = min(left, _RECHECK_SECONDS)

@@ -19,7 +19,7 @@ _SOON = timedelta(minutes=1)
 
 @transition
 def pause(queues: Iterable[str] = Queue.values, by: str = "") -> None:
-    """Work in hand finishes. Deadlines stay in the table, and fire after `resume`."""
+    """Pause queues. Running work finishes. Deadlines stay in the table, and fire after `resume`."""
     Pause.objects.bulk_create([Pause(queue=queue, by=by) for queue in queues], ignore_conflicts=True)
 
 
@@ -38,7 +38,7 @@ class Worker:
 
 
 def workers() -> list[Worker]:
-    """Each worker's watch names its queues in its connection, so idle workers need write nothing."""
+    """The connected workers. Each watcher's `application_name` lists its queues, so none need write a row."""
     with connection.cursor() as cursor:
         cursor.execute(
             "SELECT host(client_addr), application_name, backend_start FROM pg_stat_activity"
@@ -69,12 +69,12 @@ class QueueHealth:
 
 
 def due_by(now: datetime) -> Q:
-    """What is due is always about to be looked at. Saying so lets the index skip all that is parked."""
+    """A filter for due deadlines. Their `look_at` is always near, and saying so lets the index be used."""
     return Q(queue__in=Queue.values, look_at__lte=now + _SOON, due_at__lte=now)
 
 
 def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
-    """`due` and `late_by` count only these workspaces, if any are named. The rest is the deployment's."""
+    """Each queue's health. Given `workspaces`, `due` and `late_by` count only those."""
     now = timezone.now()
     served = [queue for worker in workers() for queue in worker.queues]
     earliest = sql_functions.call("earliest")

@@ -1,6 +1,7 @@
-"""Enqueueing what a queue should have had by now: a page from each workspace, so that none holds up another.
+"""Rearming: enqueueing the deadlines whose message is missing or late, one page from each workspace in turn.
 
-A task that leaves more goes to the back of its queue, so a flood is sent no faster than it is worked off.
+So no workspace holds up another. A task that leaves more requeues itself at the back, so a backlog is sent
+no faster than it is worked off.
 """
 
 from collections import defaultdict
@@ -22,19 +23,19 @@ PAGE = 100
 
 
 def rearm(queue: str, before: datetime) -> None:
-    """The watch sends this task through the queue concerned."""
+    """Enqueue the deadlines whose `look_at` has come. The watcher sends this task through their own queue."""
     if _rearm_workspaces(queue, before, None):
         broker.send_rearm(queue, before)
 
 
 def crowded(queue: str, end: datetime) -> None:
-    """One ETA task stands for all that came due in the window that ends now."""
+    """Enqueue what came due in the window up to `end`, which had too many deadlines for an ETA task each."""
     if _rearm_workspaces(queue, end + GRACE, end - broker.WINDOW):
         broker.send_crowded(queue, end)
 
 
 def _rearm_workspaces(queue: str, before: datetime, due_after: datetime | None) -> bool:
-    """Says whether there may be more."""
+    """Rearm one page for each workspace, and return whether there may be more."""
     more = False
     for name, workspace, look_at in sql_functions.call("earliest"):
         if name == queue and look_at <= before:

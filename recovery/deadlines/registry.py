@@ -14,7 +14,7 @@ Batch = Callable[[dict[str, str]], set[str]]
 
 @dataclass(frozen=True)
 class DeadlineKind:
-    """The name is stored, so it is kept for good."""
+    """A kind of deadline and its queue. The name is stored, so it must never change."""
 
     name: str
     queue: Queue = Queue.TIMERS
@@ -47,7 +47,7 @@ HANDLERS: dict[str, Handler] = {}
 
 
 def register(handler: Handler) -> None:
-    """For a handler that is in a layer above its kind. Call it in the app's `ready()`."""
+    """Register a handler that is in a layer above its kind. Call it in the app's `ready()`."""
     HANDLERS[handler.kind.name] = handler
 
 

@@ -1,6 +1,6 @@
-"""The watch: one thread in each worker, asleep until some deadline should have been dealt with.
+"""The watcher: a thread in each worker that sleeps until some deadline's `look_at`, then sends a rearm.
 
-The doorbell that wakes it is a trigger, made in the migration `0002_doorbell`.
+A trigger wakes it with NOTIFY when a deadline is saved. The migration `0002_doorbell` creates that.
 """
 
 import os
@@ -27,7 +27,7 @@ log = structlog.get_logger(__name__)
 CHANNEL = "bide_deadlines"
 NOTIFY_LOCK = 0x62696465  # "bide"
 APPLICATION = "bide watch:"
-AWAKE_SECONDS = 5  # how long the trigger keeps a session quiet after it rings
+AWAKE_SECONDS = 5  # after a session's NOTIFY, the trigger sends no other for this long
 POLL_SECONDS = 1
 RECHECK_SECONDS = 3
 SLOWEST_REARM_SECONDS = 30
@@ -57,7 +57,7 @@ def connect(application_name: str) -> psycopg.Connection[Any]:
 
 
 class Watcher(threading.Thread):
-    """Every watch minds every queue. `serves` only tells the admin which queues have a consumer."""
+    """Every watcher covers every queue. `serves` only tells the admin which queues have a consumer."""
 
     def __init__(self, serves: Iterable[str] = ()) -> None:
         super().__init__(name="bide-watch", daemon=True)
@@ -87,7 +87,7 @@ class Watcher(threading.Thread):
         self._sent.clear()
         awake_until = time.monotonic() + AWAKE_SECONDS
         while not self._stopping.is_set():
-            # The lock comes before the read: once it is won, no silent writer is still open.
+            # The lock comes before the read: once it is won, no writer that skipped NOTIFY is still open.
             may_sleep = time.monotonic() >= awake_until and self._no_silent_writer(connection)
             pause = self._check_queues(connection)
             if may_sleep:
@@ -113,7 +113,7 @@ class Watcher(threading.Thread):
         return self._was_notified(connection)
 
     def _check_queues(self, connection: psycopg.Connection[Any]) -> float | None:
-        """Send the rearms that are due. Returns the seconds until the next look, if there is to be one."""
+        """Send the rearms that are due. Returns the seconds until the next check, or None if none is needed."""
         earliest = dict(
             connection.execute(
                 f"SELECT o_queue, min(o_look_at) FROM {sql_functions.full_name('earliest')}() GROUP BY 1"

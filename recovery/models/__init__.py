@@ -1,3 +1,5 @@
+"""The engine's tables."""
+
 from recovery.models.actions import Evidence, RecoveryAction
 from recovery.models.control import FlowControl, Schedule, Slot
 from recovery.models.deadlines import Deadline, Pause, Queue

@@ -1,3 +1,5 @@
+"""Operators' limits on flows, the slots of concurrency keys, and schedules."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -27,7 +29,7 @@ class FlowControl(InWorkspace):
 
 
 class Slot(InWorkspace):
-    """A run's place in a lane, which is one limit for one key: a slot that is `held`, or a place in line."""
+    """A run's slot under a concurrency key (`lane`) if it is `held`, or else its place in that key's queue."""
 
     id = models.BigAutoField(primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="slots")
@@ -40,7 +42,9 @@ class Slot(InWorkspace):
     expires_at = models.DateTimeField(
         null=True
     )  # a rate's slot is held for the period, whatever its run does
-    called = models.BooleanField(default=False)  # in line, and its run has been woken to take its turn
+    called = models.BooleanField(
+        default=False
+    )  # it is queued, and its run has been woken to take a free slot
 
     class Meta:
         db_table = "bide_slot"

@@ -1,4 +1,4 @@
-"""What belongs to the deployment rather than to a workspace."""
+"""Rows that belong to the deployment rather than to a workspace."""
 
 from django.db import models
 

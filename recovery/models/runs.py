@@ -43,7 +43,7 @@ RETRYABLE = Q(status=Status.FAILED, retryable=True) | Q(
 
 
 class Run(Claimable, Numbered):
-    """Its claim is the lease. While it runs, `worker`, `claimed_at` and the versions are its open segment."""
+    """One execution of a flow. Its claim is its lease. The `worker` columns describe its open segment."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     flow = models.CharField(max_length=255)
@@ -57,7 +57,7 @@ class Run(Claimable, Numbered):
     source_id = models.UUIDField(null=True, blank=True)
     origin = models.CharField(max_length=16, choices=Origin, blank=True, db_default="")
     revision = models.PositiveIntegerField(db_default=0)
-    # Drawn from the calls' numbers as it parks: the flow has seen whatever has a lower one.
+    # Taken from the calls' sequence when the run parks: the flow has seen every lower number.
     parked_number = models.BigIntegerField(null=True, editable=False)
     # What its idempotency keys derive from, if another run started it. Otherwise that is its id.
     key_seed = models.UUIDField(null=True, editable=False)
@@ -130,7 +130,7 @@ class Run(Claimable, Numbered):
 
     @property
     def can_be_retried(self) -> bool:
-        """As `RETRYABLE`."""
+        """The `RETRYABLE` filter, for a loaded row."""
         if self.origin == Origin.COMPENSATION:
             return self.status in (Status.FAILED, Status.CANCELLED)
         return self.status == Status.FAILED and self.retryable
@@ -141,7 +141,7 @@ class Run(Claimable, Numbered):
 
 
 COMPENSATION = "compensation"  # the kind of call that registers an undoing
-WRITTEN = "written with the checkpoint"  # the summary of a `once`, by which a fork tells it from a step
+WRITTEN = "written with the checkpoint"  # the summary of a `record_once`, by which a fork knows it
 
 
 class CallState(models.TextChoices):
@@ -172,7 +172,7 @@ class Call(Claimable, Numbered):
     summary = models.TextField(blank=True, db_default="")
     correlation = models.CharField(max_length=255, null=True, blank=True)
     has_check = models.BooleanField(db_default=False)
-    lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay never meets it
+    lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay does not load it
     # The paths of the races' branches that it is in, outermost first. The first release left it null.
     races = ArrayField(models.TextField(), null=True, default=list, editable=False)
     # A checksum of each argument, to name one that differs. The first release left it null.
@@ -182,7 +182,7 @@ class Call(Claimable, Numbered):
     read_outside = models.BooleanField(db_default=False)
     shown = models.CharField(max_length=64, blank=True, db_default="")  # a digest of what its task shows
     skippable = models.BooleanField(db_default=False)  # an operator has sent the run another way
-    settled_number = models.BigIntegerField(null=True, editable=False)  # a trigger draws it at each new state
+    settled_number = models.BigIntegerField(null=True, editable=False)  # a trigger sets it at each new state
     due_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     settled_at = models.DateTimeField(null=True, blank=True)

@@ -64,7 +64,7 @@ class Membership(models.Model):
 
 
 class ApiKey(models.Model):
-    """Acts as its user in one workspace, with whatever role the user has there at the time."""
+    """A key that acts as its user in one workspace, with whatever role the user has there at the time."""
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     workspace = models.ForeignKey(Workspace, models.CASCADE)

@@ -46,7 +46,7 @@ def invoke(
     timeout: timedelta | None,
     late: Callable[[AttemptResult], object] = lambda outcome: None,
 ) -> AttemptResult:
-    """`late` gets the outcome of a call that ends after its timeout."""
+    """Make one attempt, in a context of its own. `late` gets the outcome if it ends after its timeout."""
     branch, context = BRANCH.get(), isolated_context()
     assert branch
     context.run(CURRENT_CALL.set, record)
@@ -134,7 +134,7 @@ def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | N
 
 
 async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
-    """Returns the error, since a future takes one that is falsy for success."""
+    """Await within the timeout. An error is returned, not raised: a future takes a falsy one for success."""
     limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
     try:
         async with limit:

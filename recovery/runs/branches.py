@@ -1,4 +1,4 @@
-"""`gather` and `race`. Branches take turns on one thread: it is their waits that overlap."""
+"""`gather` and `race`. Their branches run one after another on one thread, and only their waits overlap."""
 
 import json
 from collections.abc import Callable

@@ -39,7 +39,7 @@ def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
 
 
 def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
-    """A flow may catch a refusal, so it must meet it again on replay, whatever has changed since."""
+    """Record that the call was refused. The flow may catch the error, so each replay must raise it again."""
     record.state, record.error, record.due_at = CallState.FAILED, Failure.of(refusal).text, None
     record.result = json.dumps(vars(refusal), default=str)
     replay.save_marker(record)
@@ -139,5 +139,5 @@ def record_once(
 
 
 def timeout_at(timeout: Duration | datetime | None) -> Callable[[], datetime | None]:
-    """Read only when the wait opens, so a deploy may change a timeout without disturbing parked runs."""
+    """A `due_at` for `wait_for`. It is read only as the wait opens, so a deploy may change a timeout."""
     return lambda: None if timeout is None else parse_moment(timeout, "timeout")

@@ -23,7 +23,7 @@ _MODULES: dict[str, tuple[Any, str]] = {}
 
 
 def read_modules() -> dict[str, str]:
-    """The project's modules and Bide's. Call it at start-up too, while the files hold what was loaded."""
+    """Digests of the project's modules and Bide's. Call it at start-up too, before the files can change."""
     for name in _project_modules(len(sys.modules)):
         members = _members(sys.modules.get(name))
         if members and (name not in _MODULES or _MODULES[name][0] is not members.get("__spec__")):
@@ -33,7 +33,7 @@ def read_modules() -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _project_modules(module_count: int) -> list[str]:
-    """Not `__main__`, which is whichever program started this process."""
+    """The loaded modules that are not libraries, except `__main__`, which differs between processes."""
     files = {name: _members(module).get("__file__") for name, module in sys.modules.copy().items()}
     return [
         name
@@ -43,7 +43,7 @@ def _project_modules(module_count: int) -> list[str]:
 
 
 def _members(module: object) -> dict[str, Any]:
-    """Not through getattr, which makes a lazy module load."""
+    """A module's `__dict__`, read without getattr, which makes a lazy module load."""
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
@@ -55,7 +55,7 @@ def _file_digest(file: str) -> str:
 
 @cache
 def _libraries() -> dict[str, str]:
-    """Their versions, from the names of their folders. An upgrade of pydantic can reword every form."""
+    """The libraries' versions, from their folders' names. An upgrade of pydantic can reword every form."""
     found = [path.stem.partition("-") for site in SITE_FOLDERS for path in Path(site).glob("*.dist-info")]
     return {f"library {name}": version for name, _, version in found}
 
@@ -80,6 +80,6 @@ def _digest(parts: frozenset[tuple[str, str]]) -> str:
 
 
 def code_has_changed(since: str) -> bool:
-    """True too if that manifest is unknown, as it is for a call that the first release recorded."""
+    """Whether the code differs from that manifest. True if it is unknown, as for the first release's calls."""
     then, now = CodeManifest.objects.filter(digest=since).first(), _manifest()
     return then is None or any(now.get(name, part) != part for name, part in then.parts.items())

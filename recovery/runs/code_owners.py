@@ -18,7 +18,7 @@ def is_bides(file: str) -> bool:
 
 
 def is_library(module: str, file: str) -> bool:
-    """A package that defines a flow is the project's, even if it is installed as libraries are."""
+    """Whether a module is a library's. An installed package that defines a flow counts as the project's."""
     installed = file.startswith(_INSTALLED) or "/site-packages/" in file
     return installed and module.partition(".")[0] not in _packages_with_flows(len(FLOWS))
 

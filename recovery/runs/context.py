@@ -66,5 +66,5 @@ def key_of(call: "Record | Call", run: UUID, seed: UUID | None) -> UUID:
 
 
 def derived_seed(run: UUID, seed: UUID | None, purpose: str) -> UUID:
-    """The key seed of a run that follows from this one. Its id is new after a restore, but this is not."""
+    """The key seed of a run that follows from this one. Unlike that run's id, it survives a restore."""
     return uuid5(seed or run, purpose)

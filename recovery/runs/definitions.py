@@ -104,12 +104,12 @@ class Step(AnnotatedFunction):
         self.full_name = f"{function.__module__}.{self.name}"
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        """By name and without defaults, so that a deploy may add a parameter."""
+        """A call's arguments as canonical JSON, by name and without defaults, so a deploy may add a parameter."""
         return canonical(self.signature.bind(*args, **kwargs).arguments, f"the arguments of {self.name}")
 
 
 class Effect(Step):
-    """Making one registers it, so that a result which a reviewer gives can be checked."""
+    """A step that runs at most once. It registers itself, so that an operator's result can be validated."""
 
     def __init__(
         self, function: Callable[..., Any], name: str | None, policy: Policy, check: Callable[..., Any] | None

@@ -52,7 +52,7 @@ def match_effect(branch: Branch, name: str, arguments: str) -> Record:
 
 
 def is_due(effect: Record | Call) -> bool:
-    """It has not been tried, or is known not to have happened and may be tried again."""
+    """Whether the effect is untried, or is known not to have happened and may be tried again."""
     return effect.state in (None, CallState.READY)
 
 
@@ -116,9 +116,9 @@ def _claim(
 def settle_effect(
     lease: Lease | None, claim: Claim, number: int, retry: Retry, ended: AttemptResult
 ) -> Call | None:
-    """By the effect's own claim, whatever has become of the lease. Returns the call if both still stand.
+    """Save an attempt's outcome under the effect's own claim, whatever has become of the run's lease.
 
-    An effect made outside any worker has no lease.
+    Returns the call if both are still held. An effect made outside any worker has no lease.
     """
     call = EFFECTS.settle(claim)
     if call is None:
@@ -169,7 +169,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
 
 
 def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
-    """Asking is safe to repeat, so the run's own lease is claim enough."""
+    """Run the effect's check and save its answer. A check is safe to repeat, so it needs no claim of its own."""
     ended = AttemptResult(error=Misuse("The effect no longer has a check."))
     if check:
         replay.before_work()

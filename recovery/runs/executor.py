@@ -48,7 +48,7 @@ log = structlog.get_logger(__name__)
 
 
 def activate(lease: Lease) -> None:
-    # If the run is cancelled meanwhile, its lease gives way to a straggler's claim.
+    # If the run is cancelled meanwhile, a straggler's claim replaces its lease and is renewed instead.
     straggling = stragglers.claim_of(lease.claim.attempt_id, lease.workspace)
     with (
         heartbeat.every(
@@ -91,7 +91,7 @@ def _replay_until_saved(lease: Lease) -> None:
 
 
 def run_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
-    """One pass from the top: the flow's body, and its result or its error."""
+    """Run the flow once from the top. Returns its body's branch, and its result or its error."""
     while True:
         with suppress(LateClass):
             return isolated_context().run(_try_pass, replay)
@@ -134,7 +134,7 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
 
 
 def _run_and_save_pass(replay: Replay) -> bool:
-    """Says whether the activation is over."""
+    """Run a pass, then park or finish the run. False if an effect was deferred, and needs another pass."""
     try:
         body, result, error = run_pass(replay)
     finally:
@@ -222,7 +222,7 @@ def _succeed(replay: Replay, result: str) -> None:
 
 
 def _call_of(error: BaseException | None) -> Any:
-    """The id of the call that it is the failure of. Another error's `__getattr__` may do anything."""
+    """The id of the call that raised this error, if any. Another error's `__getattr__` may do anything."""
     return getattr(error, "bide_call_id", None) if isinstance(error, StepFailed) else None
 
 

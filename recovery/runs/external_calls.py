@@ -34,7 +34,7 @@ class CallPosition:
 
     @classmethod
     def first(cls, name: str, arguments: str) -> "CallPosition":
-        """That of the first call of this name in a flow's body. `arguments` is canonical JSON."""
+        """The position of the first call of this name in a flow's body. `arguments` is canonical JSON."""
         return cls("", name, 1, digest(arguments))
 
     @classmethod

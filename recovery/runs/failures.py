@@ -1,4 +1,4 @@
-"""A saved error, which a flow meets in the same form on the first pass and on every replay."""
+"""A saved error, which a flow gets in the same form on the first pass and on every replay."""
 
 import base64
 import json
@@ -25,7 +25,7 @@ _SEALED = "sealed snapshot:"
 
 @dataclass(frozen=True)
 class Failure:
-    """`types`, `message` and `traceback` may be shown to whoever can read the run. `sealed` is the flow's."""
+    """A call's error. Whoever can read the run may see all but `sealed`, which is only for the flow."""
 
     types: list[str]  # "module:name", from the error's own class to the most general
     message: str
@@ -34,7 +34,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        """Never raises. An error that cannot be examined is saved by its name and its message."""
+        """Capture an error, and never raise. One that cannot be examined keeps only its name and message."""
         names, sealed = [f":{type_name(error)}"], ""
         try:
             general = (Exception, BaseException, object)
@@ -77,7 +77,7 @@ class Failure:
 
 
 def was_refused(call: Any) -> bool:
-    """Bide refused to begin it. Its result holds the error's attributes, which no other failure has."""
+    """Whether the call failed before it started. Only then does its result hold the error's attributes."""
     return bool(call.state == "failed" and call.result != "null")
 
 
@@ -92,7 +92,7 @@ def _unseal(sealed: str) -> Snapshot:
 
 
 def _loaded(name: str) -> type[Exception] | None:
-    """Never imports: a flow can only name a type whose module is loaded."""
+    """The exception class of this name. Never imports: a flow can only name a type whose module is loaded."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):

@@ -10,7 +10,7 @@ _DEPTH = 5
 
 
 def fingerprint(function: Any) -> str:
-    """It covers the code, and the functions and constants that the code closes over."""
+    """A digest of the function's code, and of the functions and constants that it closes over."""
     return digest(repr(_parts(function, _DEPTH)))[:12]
 
 

@@ -14,14 +14,14 @@ T = TypeVar("T")
 
 
 class FlowPass:
-    """`what` names the caller in the error, if it is not in a flow's body."""
+    """The calling flow's current pass. `what` names the caller in the error, if it is not in a flow's body."""
 
     def __init__(self, what: str) -> None:
         self._replay = current_branch(what).replay
         self.lease = self._replay.lease
 
     def query(self, read: Callable[[], T]) -> T:
-        """Read the database. If PostgreSQL is away the pass ends, and the flow sees no error."""
+        """Read the database. If PostgreSQL is unavailable the pass ends, and the flow sees no error."""
         return self._replay.query(read)
 
     def write(self, write: Callable[[], T]) -> T:
@@ -65,6 +65,6 @@ class FlowPass:
         self._replay.abort(HistoryChanged())
 
     def reload_if_woken(self) -> None:
-        """Call it in a transaction that holds the run's lock."""
+        """Replay again if the run's revision has risen. Call it in a transaction that holds the run's lock."""
         if not Run.objects.filter(id=self.lease.run_id, revision=self._replay.revision).exists():
             raise HistoryChanged

@@ -1,4 +1,4 @@
-"""An effect that may run only after a wait has let it, as a tool call runs only after its approval."""
+"""An effect that may run only after a wait allows it, as a tool call runs only after its approval."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The ways in which a pass of a flow ends early."""
+"""Halts: the control-flow exceptions that end a pass of a flow early."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from recovery.claims.recovery_actions import ActionKind
 
 
 class Halt(BaseException):
-    """Unwinds a flow. It is no Exception, and swallowing it gets a flow no further."""
+    """Unwinds a flow. `except Exception` misses it, and a flow that swallows it halts again at its next call."""
 
 
 class Parked(Halt):
@@ -23,11 +23,11 @@ class HistoryChanged(Halt):
 
 
 class LateClass(Halt):
-    """The flow has loaded the class of an error that it met earlier in this pass: begin the pass again."""
+    """The flow has loaded the class of an error that was raised earlier in this pass: restart the pass."""
 
 
 class Drain(Halt):
-    """The worker is stopping: hand the run back."""
+    """The worker is stopping: requeue the run."""
 
 
 class CodeMismatch(Halt):
@@ -63,7 +63,7 @@ class Fatal(Halt):
 
 
 class HistoryFull(Fatal):
-    """The history is full."""
+    """The run has recorded the most calls that it may."""
 
 
 class StrictViolation(Fatal):

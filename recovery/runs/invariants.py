@@ -1,3 +1,5 @@
+"""The invariants of runs, calls and receipts that `bide doctor` checks."""
+
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from recovery.base.invariants import invariant

@@ -1,4 +1,4 @@
-"""What becomes of a run when its lease lapses, or when its worker cannot replay it and hands it back."""
+"""Requeuing or blocking a run whose lease has lapsed, or whose worker's code cannot replay it."""
 
 import random
 from datetime import timedelta
@@ -47,7 +47,7 @@ LEASES = Claims(Run, "run.lease", _lease_lapsed, lock=queries.lock_run)
 
 @transition
 def hand_back_mismatch(lease: Lease, halt: CodeMismatch) -> None:
-    """During a rolling deploy another worker may have the code or the key, so it is tried for a while."""
+    """Requeue the run until the deploy grace ends, then block it. Another worker may have the code or key."""
     run, now, reason = queries.lock_run(lease.run_id), timezone.now(), str(halt)
     if run is None or run.attempt_id != lease.claim.attempt_id:
         return

@@ -1,4 +1,4 @@
-"""Failing, cancelling and retrying a run. News crosses between a parent and its child by deadline."""
+"""Failing, cancelling and retrying a run. A parent and its child affect each other only through deadlines."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -76,7 +76,7 @@ def _found(run: Run | None, workspace: str | None) -> Run:
 
 @transition
 def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
-    """Cancelling twice is harmless. A run that has succeeded or failed has won already."""
+    """Cancel a run. Doing so twice is harmless. Raises `Conflict` if it has succeeded or failed."""
     run = _found(lock_latest(parse_id(run_id, "run")), workspace)
     if run.status not in FINISHED:
         end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
@@ -113,7 +113,7 @@ def retry_run(run_id: UUID | str) -> None:
 
 
 def _reopen_withdrawn(run: Run) -> None:
-    """The failure withdrew what was open. A wait that had started work outside stays so, and blocks."""
+    """Reopen the calls that the failure withdrew. A wait that began outside work stays withdrawn, and blocks."""
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
     withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):

@@ -1,4 +1,4 @@
-"""Noticing a flow's body as it reads outside a step.
+"""Detecting non-determinism: a flow's body that reads the clock, a file or the database outside a step.
 
 A profile function sees each call that the body makes, of built-ins too, and under any imported name. So
 nothing is patched, and steps and other threads run at full speed. It cannot see a call that C code makes.
@@ -101,7 +101,7 @@ def monitored() -> Iterator[None]:
 
 
 def unmonitored(function: Callable[P, T]) -> Callable[P, T]:
-    """For the engine's own functions that a body calls, which would only be slowed down."""
+    """Suspend monitoring in an engine function that a flow's body calls, which it would only slow down."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -141,7 +141,7 @@ def _python_read(frame: FrameType) -> OutsideRead | None:
 
 
 def _report(read: OutsideRead, frame: FrameType | None) -> None:
-    """Blame the innermost line of the project's, unless Bide or a harmless library made the call."""
+    """Report a read at the project's innermost line, unless Bide or a harmless library made the call."""
     branch, place = BRANCH.get(), None
     while frame and not is_bides(frame.f_code.co_filename):
         if f"{_module(frame)}.".startswith(_HARMLESS):

@@ -25,7 +25,7 @@ _STEP = "Move it into a @bide.step."
 
 
 class OutsideRead(Enum):
-    """Where one call makes several, as an HTTP request does, the first of these names them all."""
+    """The kinds of read. A call that makes several, as an HTTP request does, is named by the first listed."""
 
     SQL = ("runs SQL", _STEP)
     SOCKET = ("uses a socket", _STEP)

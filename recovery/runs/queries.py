@@ -76,7 +76,7 @@ def _as_row(new: NewRun, run_id: UUID) -> str:
 
 
 def start_run(new: NewRun) -> StartResult | None:
-    """None if there is no such workspace."""
+    """Insert a run, or find the one that has its key. None if there is no such workspace."""
     run_id, deadline = new_id(), NewDeadline.of(WAKE)
     for found, flow in sql_functions.call("start_run", _as_row(new, run_id), new.input, deadline.as_json()):
         if found == run_id:
@@ -86,7 +86,7 @@ def start_run(new: NewRun) -> StartResult | None:
 
 
 def start_runs(many: list[NewRun]) -> list[StartResult]:
-    """All in one workspace. Empty if there is no such workspace."""
+    """As `start_run`, for many runs of one workspace. Empty if there is no such workspace."""
     ids, deadline = sorted(new_id() for _ in many), NewDeadline.of(WAKE)
     rows = sql_functions.call(
         "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], deadline.as_json()
@@ -99,7 +99,7 @@ def start_runs(many: list[NewRun]) -> list[StartResult]:
 
 
 def _wake_all(deadline: NewDeadline, run_ids: list[UUID]) -> None:
-    """One message is enough: a worker that finds more runs due calls another."""
+    """Enqueue one wake-up for all these runs: a worker that finds more of them due wakes another."""
     if run_ids:
         deadline.enqueue_on_commit(run_ids[0])
 
@@ -129,7 +129,7 @@ def claim_run(expiry: DeadlineKind, *, admitted: UUID | None = None, after: str 
 
 
 def free_slots(run_id: UUID) -> None:
-    """For a run that ends while it is not running. `release_run` does this for the others."""
+    """Free the slots of a run that ends while it is not running. `release_run` does it for a running one."""
     now = timezone.now()
     _enqueue_dequeues(sql_functions.call("free_slots", run_id, True, now)[0][0], now)
 

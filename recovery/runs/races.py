@@ -1,4 +1,4 @@
-"""Who is ahead in a race, by the numbers of its calls: for replay, and for whoever answers one of them."""
+"""Which branch of a race is ahead, by its calls' numbers. Both replay and answering a task ask this."""
 
 import math
 from collections import defaultdict
@@ -23,7 +23,7 @@ _NEVER: Rank = (math.inf, datetime.max.replace(tzinfo=UTC))
 
 
 def races_of(call: Record | Call) -> Sequence[str]:
-    """The first release did not record them, so there any fork may be a race unless its name says not."""
+    """The racing branches that hold a call. For the first release's calls, they are guessed from the path."""
     if call.races is not None:
         return call.races
     paths = list(accumulate(call.branch.split("/"), lambda path, part: f"{path}/{part}"))[1:]
@@ -66,7 +66,7 @@ class BranchRanks:
                 self._own[races[-1]].append(record)
 
     def rank(self, branch: str) -> Rank:
-        """The steps that follow its last wait do not put a branch back: no other can run meanwhile."""
+        """When the branch's last wait ended. Later steps do not count, since no rival can run meanwhile."""
         waits = [_rank(record) for record in self._own[branch] if _waited(record)]
         waits += [min(map(self.rank, race)) for race in self._inner[branch].values()]
         return max(waits or map(_rank, self._own[branch]), default=_NEVER)
@@ -86,7 +86,7 @@ def rivals_of(run_id: object, races: Sequence[str]) -> QuerySet[Call]:
 
 
 def expire_rivals(wait: Call) -> None:
-    """End those whose time is up, although no worker has said so yet. The caller holds the run's lock."""
+    """Expire a wait's overdue rivals, whose deadlines have yet to fire. The caller holds the run's lock."""
     if races := races_of(wait):
         overdue = rivals_of(wait.run_id, races).filter(state=CallState.WAITING, due_at__lte=timezone.now())
         for rival in overdue.order_by("due_at").values_list("id", flat=True):
@@ -114,7 +114,7 @@ def lock_races(wait_id: object) -> None:
 
 def is_being_decided(wait: Call) -> bool:
     """Whether a rival may have won already, in the wait's own run or in one that it is a child of."""
-    # Read in the order in which the news travels, since the other runs are not locked.
+    # Read in the order in which a result travels, since the other runs are not locked.
     for call in reversed(_with_parents(wait)):
         if not (races := races_of(call)):
             continue
@@ -141,7 +141,7 @@ def _not_yet_replayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def _child_may_have_won(calls: QuerySet[Call]) -> bool:
-    """Whether a child that one of these waits for has finished, or has yet to play a person's answer."""
+    """Whether a child that one of these waits for has finished, or has yet to replay a person's answer."""
     people = [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
     asked_below = Exists(Call.objects.filter(run__parent_call_id=OuterRef("id"), kind__in=people))
     awaited = calls.filter(kind="child", state=CallState.WAITING).values("id")

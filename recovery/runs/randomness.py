@@ -1,4 +1,4 @@
-"""`bide.uuid` and `bide.random`: chance that comes out the same on every replay."""
+"""`bide.uuid` and `bide.random`: random values that are the same on every replay."""
 
 import secrets
 from random import Random
@@ -11,7 +11,7 @@ from recovery.runs.decorators import step
 
 
 def _draw() -> str:
-    """From the call's key, so that a run which is restored from a backup draws the same again."""
+    """Entropy derived from the call's key, so that a run restored from a backup draws the same again."""
     return salted_hmac("bide.entropy", idempotency_key(), algorithm="sha256").hexdigest()[:32]
 
 

@@ -67,8 +67,8 @@ class Replay:
         self.lease = lease
         self.revision = revision
         self.records = {(record.branch, record.name, record.count): record for record in records}
-        self.must_match = set(filter(_must_be_matched, records))
-        self.unmatched = set(records)  # every record that no pass has met yet
+        self.must_match = set(filter(_must_be_matched, records))  # before any new effect may run
+        self.unmatched = set(records)  # the records that no pass has reached yet
         self.raced = False  # whether an answer may be waiting to hear how a race ends
         self.lookups = ClassLookups()
         self.cache: dict[str, Any] = {}  # for what is worked out once in an activation
@@ -101,20 +101,20 @@ class Replay:
         raise self.aborted
 
     def raise_if_aborted(self) -> None:
-        """Halt if the pass is over, whatever the flow has caught."""
+        """Raise the halt that ended the pass, if any, even though the flow has caught it before."""
         if not self.aborted and self.lookups.outdated():
             self.aborted = LateClass()
         if self.aborted:
             raise self.aborted
 
     def mark_matched(self, record: Record) -> None:
-        """The pass has reached this call, or need not."""
+        """Note that the pass has reached this recorded call, or need not."""
         self.must_match.discard(record)
         self.unmatched.discard(record)
         self.unmatched_answers.discard(record)
 
     def report_outside_read(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
-        """The body has done what belongs in a step."""
+        """Warn that the body has done what belongs in a step. In a strict flow, fail the run."""
         self.warnings.add_read(read, file, line, instruction)
         strict = FLOWS[self.lease.flow].strict
         if conf().strict if strict is None else strict:
@@ -144,12 +144,12 @@ class Replay:
             self.warnings.add(dropped_answer_warning(answer, how))
 
     def before_work(self) -> None:
-        """Called before any of the user's steps or effects runs."""
+        """Halt if the worker is stopping. Called before any of the user's steps or effects runs."""
         if draining():
             self.abort(Drain())
 
     def query(self, read: Callable[[], T]) -> T:
-        """Use the database. A refusal is the flow's to catch, but Bide's own trouble never is."""
+        """Use the database. A `BideError` reaches the flow, and any other error ends the pass."""
         try:
             return persistently(read)
         except Halt as halt:
@@ -162,6 +162,7 @@ class Replay:
             self.abort(WorkerError(f"Bide could not save or read its history: {redact(error)}."))
 
     def write(self, write: Callable[[], T]) -> T:
+        """As `query`. A replay check overrides it, to stop where a pass would write."""
         return self.query(write)
 
     def checkpoint(self, write: Callable[[], T]) -> T:
@@ -178,6 +179,7 @@ class Replay:
         self.checkpoint(fenced)
 
     def fence(self) -> None:
+        """Lock the run, or raise `LeaseLost` if this worker no longer holds its lease."""
         held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.claim.attempt_id)
         if not held.select_for_update(no_key=True).values_list("id"):
             raise LeaseLost
@@ -220,7 +222,7 @@ class Replay:
 
 @receiver(key_missing)
 def _halt_without_key(error: WrongKey, **_: Any) -> None:
-    """Whoever catches the error, the pass is over, and records nothing more."""
+    """End the pass when a key is missing, so that it records nothing more even if the error is caught."""
     if branch := BRANCH.get():
         branch.replay.aborted = branch.replay.aborted or WorkerError(str(error))
 
@@ -236,7 +238,7 @@ class Branch:
     counts: Counter[str] = field(default_factory=Counter)
 
     def run(self, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
-        """Its value or its error. Neither counts if it has `parked`, whatever it did on the way out."""
+        """Call the function, and return its value or its error. Neither counts if the branch has `parked`."""
         outer_branch, outer_run = BRANCH.set(self), CURRENT_RUN.set(self.replay.lease)
         value, error = None, None
         self.replay.unmatched_answers.enter(self.path)
@@ -303,13 +305,13 @@ class Branch:
         self.replay.before_work()
 
     def before_new(self, record: Record) -> None:
-        """No new work is done by a pass that has drifted past an answer."""
+        """Halt before a new call, if the pass has drifted past a recorded answer."""
         self.replay.check_answers(
             self.replay.unmatched_answers.overdue, f"reached the new {record.kind} {record}"
         )
 
     def before_effect(self, record: Record) -> None:
-        """Nothing new may happen outside until the pass has met everything that already has."""
+        """Defer a new effect, and park, until the pass has matched every call that may have acted outside."""
         self.before_new(record)
         if self.replay.must_match:
             self.replay.deferred_effect = record

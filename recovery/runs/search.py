@@ -77,7 +77,7 @@ class RunSearch:
 
     @classmethod
     def typed(cls, label: Sequence[str] = (), **texts: str | None) -> Self:
-        """From criteria as a person types them. An empty one is left out."""
+        """Parse criteria as a person types them. An empty one is left out."""
         given: dict[str, Any] = {field: checked_text(text, field) for field, text in texts.items() if text}
         if "status" in given:
             given["status"] = given["status"].strip().lower()

@@ -83,7 +83,7 @@ def accept_signal(
 
 
 def _differs_in_a_secret(receipt_id: UUID, payload: str) -> bool:
-    """The digest covers only what is shown, so two payloads that differ in a secret share it."""
+    """Whether the receipt's payload differs in a secret, which its digest does not cover."""
     if MASK not in payload and shown_text(payload) == payload:
         return False
     return not same_saved(Receipt.objects.values_list("payload", flat=True).get(id=receipt_id), payload)
@@ -138,7 +138,7 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
 
 
 def rebuffer_signals(losers: QuerySet[Call]) -> None:
-    """A signal that was the last thing that a losing branch got was never used, so it is buffered again."""
+    """Buffer again each signal that was a losing branch's last call, since the branch never used it."""
     last = losers.order_by("branch", *LATEST_FIRST).distinct("branch").values("id")
     for receipt in Receipt.objects.filter(wait__in=last, wait__kind=SIGNAL.name).defer("payload"):
         Call.objects.filter(receipt=receipt).update(state=CallState.WITHDRAWN, result="null")

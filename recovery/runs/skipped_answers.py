@@ -19,7 +19,7 @@ _ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
 
 
 def _is_answer(record: Record) -> bool:
-    """An open task counts too: it may have votes, or be decided while the pass goes on."""
+    """Whether the call holds an answer. An open task counts: it may have votes, or be decided meanwhile."""
     kind = WAIT_KINDS.get(record.kind)
     if kind is None or record.skippable or was_refused(record):
         return False
@@ -29,9 +29,9 @@ def _is_answer(record: Record) -> bool:
 
 
 class UnmatchedAnswers:
-    """The recorded answers that one pass has yet to meet.
+    """The recorded answers that one pass has yet to match.
 
-    It should have met the `overdue` ones by now: they are all but those of branches that are yet to run.
+    It should have matched the `overdue` ones by now: all but those of branches that are yet to run.
     """
 
     def __init__(self, records: Iterable[Record]) -> None:
@@ -56,7 +56,7 @@ class UnmatchedAnswers:
 
 
 def _described(answer: Record) -> str:
-    """An operator must not take a rejection, whose wait has succeeded, for an approval."""
+    """The answer and its outcome, so that a rejection, whose wait succeeded, is not read as an approval."""
     said = answer.state or ""
     if WAIT_KINDS[answer.kind].asks_people and answer.state == CallState.SUCCEEDED:
         result = shown(answer.result)

@@ -1,4 +1,4 @@
-"""What logs and traces learn of a run. Neither gets an argument, a result or an error's message."""
+"""Trace spans and log context for a run. Neither gets an argument, a result or an error's message."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -30,7 +30,7 @@ class TracingSettings(Settings):
 
 
 def _span(name: str, attributes: dict[str, Any], parent: str = "") -> AbstractContextManager[str]:
-    """Gives the span's traceparent. With tracing off, OpenTelemetry is not even imported."""
+    """Open a span, and yield its traceparent. With tracing off, OpenTelemetry is not even imported."""
     if not TracingSettings.get().tracing:
         return nullcontext("")
     from recovery.base import telemetry
@@ -53,7 +53,7 @@ def activation(lease: "Lease") -> Iterator[None]:
 
 @contextmanager
 def call(record: "Record") -> Iterator[None]:
-    """Around one attempt of a step, an effect or a check."""
+    """The span of one attempt of a step, an effect or a check."""
     with bound_contextvars(call=record.name), _span(f"{record.kind} {record.name}", {"call": str(record)}):
         try:
             yield

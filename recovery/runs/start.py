@@ -36,7 +36,7 @@ def checked_labels(labels: Any) -> dict[str, str] | None:
 def start_run(
     flow: Flow[..., T] | str, input: Mapping[str, Any] | None, *, key: str | None = None, **options: Any
 ) -> RunHandle[T]:
-    """One statement, so it joins the caller's transaction if there is one. `_prepare` names the options."""
+    """Start a run, in the caller's transaction if there is one. `_prepare` lists the options."""
     new = _prepare(find_flow(flow), input, key, **options)
     return _handle(new, queries.start_run(new))
 
@@ -44,7 +44,7 @@ def start_run(
 def start_runs(
     flow: Flow[..., T] | str, inputs: Iterable[Input], keys: Iterable[str | None] | None, **options: Any
 ) -> list[RunHandle[T]]:
-    """All or none."""
+    """Start a run for each input, all or none."""
     found, many, size = find_flow(flow), [], 0
     for n, (input, key) in enumerate(pair_with_keys(inputs, keys)):
         try:

@@ -1,4 +1,4 @@
-"""Why a run stands where it does, and what can be done about it."""
+"""A run's status in words: why it is in that state, when it will move, and what an operator can do."""
 
 from recovery.base.durations import format_moment
 from recovery.models import Call, Deadline, Pause, Queue, Run

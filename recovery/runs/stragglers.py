@@ -1,4 +1,4 @@
-"""Code of a run that goes on after the run has left it: a call that timed out, or a cancelled activation.
+"""Stragglers: user code that is still running after its call timed out or its run was cancelled.
 
 Python cannot stop a thread. So its worker holds a claim until it ends, for the compensation to wait on.
 """
@@ -26,7 +26,7 @@ STRAGGLERS = Claims(Straggler, "straggler.claim", _lapsed)
 
 
 def claim_of(id: UUID, workspace: str) -> Claim:
-    """A cancelled activation's id is that of its lease, so its worker knows the claim unasked."""
+    """A straggler's claim. A cancelled activation's has its lease's id, so its worker needs no query."""
     return Claim(id, id, workspace, conf().lease)
 
 
@@ -38,7 +38,7 @@ def add(id: UUID, run_id: UUID, workspace: str, description: str) -> None:
 
 
 def remove(id: UUID) -> None:
-    """If PostgreSQL is away, the claim lapses instead."""
+    """Release a straggler's claim. If PostgreSQL is unavailable, the claim lapses instead."""
     with suppress(DatabaseError):
         if Straggler.objects.filter(id=id).delete()[0]:
             disarm(STRAGGLERS.kind, id)

@@ -11,7 +11,7 @@ UNDO_KIND = "run.compensate"  # the deadline that stands for a compensation unti
 
 
 def unfinished_work(run_id: UUID) -> str:
-    """A phrase that names one such thing. Empty if there is none."""
+    """A phrase that names some work still under way in the run or a descendant. Empty if there is none."""
     generation = [run_id]
     while generation:
         if straggler := Straggler.objects.filter(run_id__in=generation).first():

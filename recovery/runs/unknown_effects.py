@@ -22,7 +22,7 @@ EXTERNAL_EFFECT = "redeemed call"  # the name of an effect that an outside agent
 
 
 def mark_unknown(call: Call, why: str, error: str = "") -> None:
-    """The caller holds the run's lock, and has cleared the effect's claim."""
+    """Send an effect to its check, or to review. The caller holds the run's lock, and has cleared the claim."""
     facts = {
         "effect": str(call),
         "arguments": call.summary,
@@ -62,7 +62,7 @@ def _review_unchecked(run: Run, **_: Any) -> None:
 
 
 def _result_codec(call: Call) -> Codec:
-    """A call has only its effect's name. Where modules share it, the flow's own module is meant."""
+    """The result codec of the effect of this name. Where modules share the name, the flow's own is meant."""
     named = [step for step in EFFECT_STEPS.values() if step.name == call.name]
     flow = FLOWS.get(call.run.flow)
     own = [step for step in named if flow and step.function.__module__ == flow.function.__module__]

@@ -16,7 +16,7 @@ def current() -> tuple[str, str]:
 
 @lru_cache(maxsize=1)
 def _digests(flow_count: int, timings: str) -> tuple[str, str]:
-    """First asked for as a worker starts, while the files still hold the code that it loaded."""
+    """The code and policy digests. First called as a worker starts, while the files hold what it loaded."""
     files = {flow.file for flow in FLOWS.values() if flow.file.is_file()}
     sources = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     steps = {name: step for name, (step, _) in STEPS.items()} | EFFECT_STEPS

@@ -47,7 +47,7 @@ WaitKind("effect", Closure.WAITING_TIMER)
 
 
 def lock_wait(wait_id: UUID | str) -> Call | None:
-    """Lock its run, which guards the wait and whatever projects it. Lock nothing else first."""
+    """Lock a wait's run, then the wait. The run's lock also guards the wait's task. Lock nothing else first."""
     for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
         queries.lock_run(run_id)
     return Call.objects.select_for_update(no_key=True).filter(id=wait_id).first()
@@ -72,7 +72,7 @@ def expire_wait(wait_id: UUID) -> bool:
 
 
 def withdraw_waits(calls: QuerySet[Call]) -> None:
-    """The caller holds the lock on their run."""
+    """Withdraw those of these calls that are still open. The caller holds the lock on their run."""
     # An effect of unknown outcome stays for review. Any other blocked call is a wait like the rest.
     pending = Q(state__in=[CallState.WAITING, CallState.READY]) | Q(state=CallState.UNKNOWN) & ~Q(
         kind="effect"
@@ -120,7 +120,7 @@ def remove_from_history(wait: Call, why: str) -> None:
 
 
 def make_later_calls_skippable(call: Call) -> None:
-    """An operator is having this call made again, so the flow need not lead to the later answers again."""
+    """Let replay skip the answers after this call, which an operator is having made again."""
     later = Q(number__gt=call.number) if call.number else Q(number__isnull=False) | Q(id__gt=call.id)
     Call.objects.filter(later, run_id=call.run_id).update(skippable=True)
 

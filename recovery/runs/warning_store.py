@@ -1,4 +1,4 @@
-"""Keeping a run's warnings, and telling of each new one."""
+"""Saving a run's warnings, and logging and signalling each new one."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -45,5 +45,5 @@ def _add(lease: Lease, found: list[RunWarning]) -> list[RunWarning]:
 
 @lru_cache(maxsize=1000)
 def _log_once(kind: str, file: str, line: int, message: str) -> None:
-    """A busy flow would fill the log with the same line."""
+    """Log a warning once in each process, or a busy flow would fill the log with it."""
     log.warning(str(RunWarning(kind, message, file, line)))

@@ -47,7 +47,7 @@ class Codec:
         self.runs_users_code = self._schema.runs_users_code
 
     def encode(self, value: Any, field: str) -> str:
-        """Raises `Invalid` for a value that would come back as something else."""
+        """The value as stored text. Raises `Invalid` if it would come back as something else."""
         return self.prepare(value, field).text
 
     def prepare(self, value: Any, field: str) -> Saved:
@@ -82,7 +82,7 @@ class Codec:
         return made.saved.text, warnings
 
     def decode(self, text: str, field: str) -> Any:
-        """Raises `Invalid` if it no longer fits the annotation, and `WrongKey` if no key opens it."""
+        """Read stored text. Raises `Invalid` if it no longer fits, and `WrongKey` if no key opens it."""
         return self.restore(Saved.read(text), field)
 
     def restore(self, saved: Saved, field: str) -> Any:
@@ -159,7 +159,7 @@ class Codec:
         return _Written(saved, [*changes, *lost], fault)
 
     def _pinned(self, saved: Saved, value: Any) -> Saved:
-        """With the value that it reads as now, if the user's code could make something else of it later."""
+        """Add a pin, a copy of the value as it reads now, if the user's validators could change it later."""
         if not self.runs_users_code:
             return saved
         writer = CorrectionWriter(self._schema.classes)

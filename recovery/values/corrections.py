@@ -42,7 +42,7 @@ class CorrectionWriter:
         self.causes: list[str] = []
 
     def correction(self, value: Any, back: Any) -> Any:
-        """Raises `Unkeepable` if nothing of it can be corrected."""
+        """The correction that turns `back` into `value`. Raises `Unkeepable` if no part can be corrected."""
         ours, theirs = parts(value), parts(back)
         if ours is None or theirs is None or kind(value) is not kind(back):
             self.confidential |= is_record(back) and isinstance(value, type(back))  # a subclass's fields
@@ -134,7 +134,7 @@ def _is_hidden(value: Any, key: Key) -> bool:
 
 
 def corrected(back: Any, correction: Any, classes: Classes) -> Any:
-    """Raises ValueError or LookupError if the classes have changed too much since it was written."""
+    """Apply a correction. Raises ValueError or LookupError if the classes have changed too much since."""
     match correction:
         case ["edit", edits]:
             held = parts(back)
@@ -173,7 +173,7 @@ def corrected(back: Any, correction: Any, classes: Classes) -> Any:
 
 
 def _with_renamed_classes(whole: Any, back: Any, classes: Classes) -> Any:
-    """A class that is gone gives way to the one that is read in its place, if that has all its fields."""
+    """Replace each class that is gone with the one that is read in its place, if that has all its fields."""
     if back is None or not isinstance(whole, list) or whole[0] not in ("parts", "member", "json"):
         return whole
     form, name, content = whole

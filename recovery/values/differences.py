@@ -14,7 +14,7 @@ from recovery.values.sets import in_order, kind
 
 @dataclass(frozen=True)
 class Difference:
-    """It names types and places, never contents. A `slight` one leaves an equivalent value in place."""
+    """A change by its types and place, never its contents. A `slight` one leaves an equivalent value."""
 
     path: tuple[Key, ...]
     cause: str

@@ -13,7 +13,7 @@ Names = Mapping[str, set[str]]  # each field's name, and the keys that its alias
 
 
 def dropped_keys(given: Any, made: Any, names: Names, path: tuple[Key, ...] = ()) -> Iterator[Difference]:
-    """The differences are slight, so an input that has such a key is accepted."""
+    """The keys that `given` has and `made` lacks. Each is a slight difference, so the input is accepted."""
     if isinstance(made, RootModel):
         made = made.root
     if given is made or type(given) in SCALARS:

@@ -18,7 +18,7 @@ CONFIG = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_j
 
 
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    """pydantic takes no config beside a model, so every value travels in a tuple of one."""
+    """An adapter for a tuple of one such value, since pydantic takes no config beside a bare model."""
     return TypeAdapter(tuple[annotation], config=CONFIG)
 
 
@@ -48,7 +48,7 @@ def written(value: Any, adapter: TypeAdapter[Any] = _ANY) -> bytes:
 
 
 def _with_bytes_as_text(item: Any) -> Any:
-    """A model follows its own config, by whose default its bytes must be UTF-8."""
+    """Base64-encode a model's binary bytes. It follows its own config, which by default needs UTF-8."""
     config = item.model_config if isinstance(item, BaseModel) else getattr(item, "__pydantic_config__", None)
     if config is None or config.get("ser_json_bytes", "utf8") != "utf8":
         return item
@@ -65,7 +65,7 @@ def _as_text(item: Any) -> Any:
 
 
 def _mask_if_unwritable(item: Any) -> Any:
-    """A serializer that needs the real secret fails on the mask, and then its whole model is masked."""
+    """Mask a whole model if its serializer needs the real secret, and so fails on the mask."""
     if is_record(item) and holds_secret(item):
         try:
             as_json(item)

@@ -25,7 +25,7 @@ class Saved:
 
     @classmethod
     def read(cls, text: str) -> "Saved":
-        """Raises `WrongKey` if no key opens the corrections."""
+        """Parse stored text. Raises `WrongKey` if no key opens the corrections."""
         plain, _, rest = text.partition("\n")
         confidential = bool(rest) and not rest.startswith("{")
         return cls(plain, decrypt(rest) if confidential else rest, confidential)

@@ -30,7 +30,7 @@ _RETRYING = ContextVar("bide_retrying", default=False)
 
 
 class Schema:
-    """With `plain_any`, whatever is annotated `Any` outside a model or a dataclass becomes plain data."""
+    """An annotation's schema. With `plain_any`, an `Any` outside a model or dataclass becomes plain data."""
 
     def __init__(self, annotation: Any, *, plain_any: bool = True) -> None:
         self.adapter = adapter_for(annotation)
@@ -110,7 +110,7 @@ class Schema:
         return _listing(node)
 
     def _choosing(self, union: Node) -> Any:
-        """pydantic may convert a value to one member of a union though it already is another."""
+        """Wrap a union so that it keeps a value that is already one member. pydantic may convert it to another."""
 
         @functools.cache
         def members() -> list[SchemaValidator]:
@@ -165,7 +165,7 @@ def _fields(node: Node) -> list[tuple[str, Node]]:
 
 
 def _alias_keys(field: Node) -> list[str]:
-    """An alias is a key, a path, or a list of paths."""
+    """The top-level keys that a field's alias reads. An alias is a key, a path, or a list of paths."""
     alias = field.get("validation_alias") or []
     if isinstance(alias, str):
         return [alias]

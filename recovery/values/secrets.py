@@ -14,7 +14,7 @@ def holds_secret(value: Any) -> bool:
 
 
 def masked(value: Any) -> Any:
-    """With the mask inside each secret, so that no serializer of the user's can write the real one."""
+    """The value with the mask inside each secret, so that no serializer can write the real one."""
 
     def mask(item: Any) -> Any:
         if not isinstance(item, SECRETS):

@@ -41,7 +41,7 @@ class _Sorted:
         return items if self.base is set else f"frozenset({items})"
 
     def __init_subclass__(cls) -> None:
-        """The built-in operations return the built-in type, whose order would vary again."""
+        """Wrap the set operations, which would return the built-in type, whose order varies."""
         named = ("copy", "union", "intersection", "difference", "symmetric_difference")
         operators = [f"__{side}{name}__" for name in ("or", "and", "sub", "xor") for side in ("", "r")]
         for name in (*named, *operators):
@@ -62,7 +62,7 @@ class SortedSet(_Sorted, set[Any]):
     _next: list[Any]
 
     def pop(self) -> Any:
-        """In order, with what was added meanwhile coming last, so that emptying a set sorts it only once."""
+        """Pop in sorted order. Items added meanwhile come last, so that emptying a set sorts it only once."""
         while self:
             if not getattr(self, "_next", None):
                 self._next = list(self)[::-1]
@@ -102,7 +102,7 @@ def _has_fixed_hash(item: Any) -> bool:
 
 
 def with_sorted_sets(value: Any) -> Any:
-    """A set of numbers is left alone: its order does not vary, and the first release gives it that order."""
+    """The value with sorted sets. One of numbers keeps its own order, which is fixed and the first release's."""
 
     def sort(item: Any) -> Any:
         if type(item) in (set, frozenset) and not (item and all(map(_has_fixed_hash, item))):

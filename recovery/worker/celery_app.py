@@ -106,7 +106,7 @@ def clock_skew() -> float:
 
 
 def _notifications_arrive() -> bool:
-    """Without them the watcher would sleep through deadlines, and nothing else would show it."""
+    """Whether LISTEN works. If not, the watcher would sleep through deadlines, and nothing would show it."""
     from recovery.deadlines.watcher import connect
 
     with connect("bide start-up") as listener, connection.cursor() as cursor:

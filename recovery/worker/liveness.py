@@ -18,7 +18,7 @@ EVERY_SECONDS = 2
 
 @dataclass
 class WorkerLiveness:
-    """`polled_at` is when Redis last answered a request for work, even with nothing."""
+    """A worker's liveness file. `polled_at` is when Redis last answered a request for work, even with none."""
 
     name: str
     pid: int = field(default_factory=os.getpid)
@@ -59,7 +59,7 @@ def folder() -> Path:
 
 
 def live_workers() -> list[WorkerLiveness]:
-    """Of this user's workers on this machine. The files of dead ones are cleared away."""
+    """The liveness of this user's workers on this machine. The files of dead ones are deleted."""
     found = []
     for file in sorted(folder().glob("*.json")):
         with suppress(FileNotFoundError):

@@ -14,7 +14,7 @@ log = structlog.get_logger(__name__)
 
 
 class LivenessStep(bootsteps.StartStopStep):
-    """Its timer runs in the consumer's own loop, so the file goes stale when that loop stops."""
+    """Writes the file from a timer in the consumer's own loop, so the file goes stale if that loop stops."""
 
     requires = (compat.CONSUMER_STEP,)
     _timer: Any = None

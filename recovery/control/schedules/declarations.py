@@ -38,12 +38,12 @@ def checked_fields(
 
 
 def stored_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    """Encrypting a secret in the input takes Django's settings, so it is left until the schedule is saved."""
+    """The fields with the input as stored text. Encrypting it needs Django's settings, so it is done last."""
     return fields | {"input": fields["input"].text}
 
 
 def _edited(flow: Flow[..., Any], input: Any, earlier: str) -> Any:
-    """An argument that was left as the form showed it keeps what JSON cannot show, such as a secret."""
+    """The edited input. An argument left as the form showed it keeps its hidden parts, such as a secret."""
     if not isinstance(input, Mapping) or shown_text(earlier) == earlier:
         return input
     before = shown(earlier)

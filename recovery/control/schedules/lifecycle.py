@@ -35,7 +35,7 @@ def _timetable(schedule: Schedule) -> Timetable:
 
 @transition
 def save_schedule(workspace: str, name: str, **fields: Any) -> Schedule:
-    """A new timetable, or the end of a pause, counts from now. Any other change keeps the next time."""
+    """Create or change a schedule. A new timetable or an unpause counts from now; otherwise `next_at` stays."""
     lock_name(f"schedule {workspace} {name}")
     rows = Schedule.objects.select_for_update().filter(workspace_id=workspace, name=name)
     schedule = rows.first() or Schedule(workspace_id=workspace, name=name)
@@ -61,7 +61,7 @@ def delete_schedule(schedule: Schedule) -> None:
 
 
 def save_declared() -> None:
-    """A schedule is deleted only by a process that has loaded its module and no longer finds it there."""
+    """Save the schedules declared in code. Delete one only if its module is loaded and no longer has it."""
     for (workspace, name), declared in DECLARED.items():
         Workspace.objects.get_or_create(name=workspace)
         save_schedule(workspace, name, module=declared.module, **stored_fields(declared.fields))

@@ -53,7 +53,7 @@ class Timetable:
         return timetable
 
     def after(self, moment: datetime) -> datetime:
-        """An interval keeps its real spacing. A cron time that a clock change repeats or skips fires once."""
+        """The next fire time. Across a clock change an interval keeps its spacing, and a cron time fires once."""
         if self.every:
             return moment + self.every
         times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))

@@ -1,0 +1,1 @@
+"""Saving an error with its attributes, and rebuilding it on replay."""

@@ -110,7 +110,7 @@ class AttributeWriter:
             return ["gap", self._text(str(why))]
 
     def _key(self, value: Any) -> Any:
-        """Reading it back hashes it, so it must be whole."""
+        """Write a dict's key or a set's item. It may have no gap, since reading it back hashes it."""
         gaps, data = self.gaps, self.write(value)
         if self.gaps > gaps or issubclass(type(value), BaseException):
             raise Unfit("one of its keys is not plain data")
@@ -152,7 +152,7 @@ class AttributeWriter:
 
 
 def _fields(value: Any) -> list[tuple[str, Any]] | None:
-    """Those of a named tuple, a dataclass or a pydantic model, if they are all that it holds."""
+    """The fields of a named tuple, a dataclass or a pydantic model, if they are all that it holds."""
     kind = type(value)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return list(zip(value._fields, value, strict=True))
@@ -165,7 +165,7 @@ def _fields(value: Any) -> list[tuple[str, Any]] | None:
 
 
 class _SortedByRepr:
-    """A set's own order differs between processes."""
+    """Makes a set iterate in sorted order, since its own differs between processes."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter(sorted(super().__iter__(), key=repr))  # type: ignore[misc]
@@ -184,7 +184,7 @@ _COLLECTIONS: dict[str, type] = {
 
 @dataclasses.dataclass
 class AttributeReader:
-    """Reads what `AttributeWriter` wrote. A class that is not loaded gives way to one with the same name and data."""
+    """Reads what `AttributeWriter` wrote. A class that is not loaded is replaced by a look-alike."""
 
     errors: dict[int, BaseException]
     lineages: list[Lineage]

@@ -13,7 +13,7 @@ _MAX_SAME_NAME = 100
 
 
 class Reference(TypedDict):
-    """A class that its own name does not lead to, such as one made in a function, needs more than a name."""
+    """How to find a class. One that its name does not lead to, as if made in a function, has more fields."""
 
     name: str  # "module:qualified name"
     aliases: NotRequired[list[str]]  # the module-level names that hold it
@@ -44,7 +44,7 @@ def lineages_of(kinds: list[type]) -> list[Lineage]:
 
 
 def _find_by_name(name: str) -> Any:
-    """Reads statically, since a module's `__getattr__` may import."""
+    """What `module:name` refers to, read statically, since a module's `__getattr__` may import."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
@@ -87,7 +87,7 @@ def _named(reference: Reference, root: type) -> list[type]:
 
 
 def _same_name_classes(reference: Reference, bases: list[type]) -> list[type]:
-    """A function makes its class anew at each call, and any of them may be the one that a flow names."""
+    """The loaded classes of this name. A function makes its class anew at each call, and any may be meant."""
     if reference.get("aliases"):
         return []
     subclasses: list[type] = list(chain.from_iterable(map(type.__subclasses__, bases)))
@@ -128,7 +128,7 @@ class ClassLookups:
         return found
 
     def outdated(self) -> bool:
-        """Whether a class has appeared since. Only so often, since a flow may make one anew in every pass."""
+        """Whether a missing class has since loaded. Restarts are bounded: a flow may make one in every pass."""
         late = {
             key
             for key, (lineage, root, before) in self._watched.items()

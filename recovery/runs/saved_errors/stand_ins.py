@@ -1,4 +1,4 @@
-"""The error that a flow meets in place of a saved one: of the class that was raised, and a `StepFailed`.
+"""The error that a flow gets in place of a saved one: of the class that was raised, and a `StepFailed`.
 
 None of that class's own code runs to make it: no `__new__`, `__init__`, `__init_subclass__` or metaclass.
 """
@@ -33,7 +33,7 @@ _KINDS: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
 def _slot(error: BaseException, name: str, default: Any) -> Any:
-    """An instance that a flow makes itself, as `type(error)(text)` does, has nothing saved."""
+    """Read a slot. It is unset in an instance that the flow made itself, as with `type(error)(text)`."""
     try:
         return object.__getattribute__(error, name)
     except AttributeError:
@@ -68,7 +68,7 @@ class _StandIn(StepFailed):
         return object.__getattribute__(self, name)  # raises the ordinary error, or a property's own
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Even if the original is frozen: `contextlib` and `add_note` write to an error on its way up."""
+        """Allow writes even if the original is frozen: `contextlib` and `add_note` write to an error."""
         object.__setattr__(self, name, value)
         _slot(self, "_bide_fields", {}).pop(name, None)
         _slot(self, "_bide_missing", {}).pop(name, None)
@@ -116,7 +116,7 @@ class _Group(_StandIn):
 
 
 class _Validation(_StandIn):
-    """pydantic keeps its findings in Rust, where they cannot be put back as they were."""
+    """A stand-in for a `ValidationError`, whose lines pydantic keeps in Rust, where they cannot be put back."""
 
     _bide_stand_in = True
 
@@ -142,7 +142,7 @@ class _Validation(_StandIn):
 
 
 def rebuild(snapshot: Snapshot, call_id: UUID, lookups: ClassLookups) -> Exception:
-    """Every error is made before any is filled in, since they may hold each other."""
+    """Rebuild the error. All its errors are made before any is filled in, since they may hold each other."""
     nodes, lineages = snapshot["nodes"], snapshot["lineages"]
     members = {number: node["group"][1] if "group" in node else [] for number, node in enumerate(nodes)}
     loaded = {n: lookups.find(lineages[n], BaseException) for n in {node["lineage"] for node in nodes}}
