@@ -31,8 +31,8 @@ from recovery.models.actions import ActionState
 from recovery.runs import status
 from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.handle import RunHandle
-from recovery.runs.outlook import outlook
 from recovery.runs.start import start_run
+from recovery.runs.status import progress_note
 from recovery.templatetags.bide_admin import cell
 from recovery.values import parse_json
 
@@ -141,7 +141,7 @@ class RunAdmin(StateAdmin):
         ]
         buttons = reviews + self.buttons(request, row)
         sentence = status.reason(row) or "It has finished."
-        return [Summary(row.status, sentence, buttons, outlook(row)), *history(request, row)]
+        return [Summary(row.status, sentence, buttons, progress_note(row)), *history(request, row)]
 
     def before_operation(self, request: HttpRequest, row: Run) -> list[Section]:
         return [Summary(row.status, status.reason(row) or "It has finished.")]

@@ -43,7 +43,7 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def one_statement(function: Callable[P, T]) -> Callable[P, T]:
-    """Like `transition`, for one call of an SQL function, which has its own lock timeout and needs no BEGIN."""
+    """Like `transition`, for one call of an SQL function, which sets its own lock timeout."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -66,7 +66,7 @@ class ActionKind:
         )[0]
 
     def close(self, subject: object, resolution: str) -> None:
-        """Close the subject's action without applying it, because it is moot, as when its run is cancelled."""
+        """Close the subject's action without applying it: it is moot, as when its run is cancelled."""
         _resolve(_open(subject).filter(kind=self.name), resolution, "", "")
 
 

@@ -62,9 +62,8 @@ def _undo_all(undos: list[tuple[str, str]]) -> None:
         except Exception as error:  # the others are still worth undoing
             failures.append((step.name, error))
     if failures:
-        raise RunFailed("; ".join(f"{name}: {describe(error)}" for name, error in failures)) from failures[0][
-            1
-        ]
+        reason = "; ".join(f"{name}: {describe(error)}" for name, error in failures)
+        raise RunFailed(reason) from failures[0][1]
 
 
 _undo_all.internal = True

@@ -7,7 +7,7 @@ from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.models import Call, Run
-from recovery.models.runs import COMPENSATION, FINISHED, WRITTEN, CallState, Origin, Status
+from recovery.models.runs import COMPENSATION, ENDED, FINISHED, WRITTEN, CallState, Origin, Status
 from recovery.runs import queries
 from recovery.runs.failures import was_refused
 from recovery.runs.history import position
@@ -16,7 +16,6 @@ from recovery.runs.signals import RESERVED
 
 Effects = Literal["reuse", "repeat"]
 
-_ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
 _HARMLESS = {*DISPOSABLE, "signal", "approval", "tool_approval"}  # to do again
 
 
@@ -53,13 +52,13 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     calls = sorted(run.calls.filter(lost=False), key=position)
     if call_id not in (ids := [call.id for call in calls]):
         raise Invalid("call", "this run has no such call")
-    kept = [call for call in calls[: ids.index(call_id)] if call.state in _ENDED]
+    kept = [call for call in calls[: ids.index(call_id)] if call.state in ENDED]
     at_stake = [call for call in set(calls) - set(kept) if _may_have_happened(call)]
     if at_stake and effects != "repeat":
         names = ", ".join(sorted(map(str, at_stake))[:20])
         if effects is None:
             raise Conflict(f"The fork would do these again: {names}. Choose to reuse or to repeat them.")
-        if any(call.state not in _ENDED for call in at_stake):
+        if any(call.state not in ENDED for call in at_stake):
             raise Conflict(f"Not all of these have a result to reuse: {names}. Resolve them, or repeat them.")
         for call in at_stake:
             call.skippable = True  # the steps before them are to run again

@@ -113,7 +113,7 @@ class Watcher(threading.Thread):
         return self._was_notified(connection)
 
     def _check_queues(self, connection: psycopg.Connection[Any]) -> float | None:
-        """Send the rearms that are due. Returns the seconds until the next check, or None if none is needed."""
+        """Send the rearms that are due. Returns the seconds until the next check, if one is needed."""
         earliest = dict(
             connection.execute(
                 f"SELECT o_queue, min(o_look_at) FROM {sql_functions.full_name('earliest')}() GROUP BY 1"

@@ -29,7 +29,7 @@ class FlowControl(InWorkspace):
 
 
 class Slot(InWorkspace):
-    """A run's slot under a concurrency key (`lane`) if it is `held`, or else its place in that key's queue."""
+    """A run's slot under a concurrency key (`lane`) if it is `held`, or its place in that key's queue."""
 
     id = models.BigAutoField(primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="slots")
@@ -39,9 +39,8 @@ class Slot(InWorkspace):
     priority = models.SmallIntegerField()
     held = models.BooleanField()
     keep = models.BooleanField(default=False)  # held while its run is parked
-    expires_at = models.DateTimeField(
-        null=True
-    )  # a rate's slot is held for the period, whatever its run does
+    # A rate's slot is held for the period, whatever its run does.
+    expires_at = models.DateTimeField(null=True)
     called = models.BooleanField(
         default=False
     )  # it is queued, and its run has been woken to take a free slot

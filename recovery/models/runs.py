@@ -156,6 +156,9 @@ class CallState(models.TextChoices):
     WITHDRAWN = "withdrawn"
 
 
+ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)  # with an outcome that replay gives
+
+
 class Call(Claimable, Numbered):
     """One recorded call of a flow: a step, an effect, a wait or the winner of a race."""
 

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from recovery.errors import Invalid, Misuse
 from recovery.values import Codec, Saved, checked_text
+from recovery.values.plain_json import CONFIG
 
 
 class AnnotatedFunction:
@@ -45,12 +46,8 @@ class AnnotatedFunction:
             name: hints.get(name, Any) if given.default is given.empty else NotRequired[hints.get(name, Any)]
             for name, given in named.items()
         }
-        return with_config(
-            extra="forbid" if len(named) == len(self.signature.parameters) else "allow",
-            ser_json_inf_nan="constants",
-            ser_json_bytes="base64",
-            val_json_bytes="base64",
-        )(TypedDict(self.name, fields))  # type: ignore[operator]
+        extra: Any = "forbid" if len(named) == len(self.signature.parameters) else "allow"
+        return with_config(CONFIG | {"extra": extra})(TypedDict(self.name, fields))  # type: ignore[operator]
 
     def encode_input(self, input: Mapping[str, Any] | None) -> str:
         return self.prepare_input(input).text

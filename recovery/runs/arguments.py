@@ -8,7 +8,7 @@ _MAX_ARGUMENTS = 50
 
 
 def checksums(arguments: str, parameters: Sequence[str]) -> dict[str, int]:
-    """A checksum for each part of the canonical JSON. `parameters` names the parts, unless it is an object."""
+    """A checksum for each part of canonical JSON. `parameters` names the parts, unless it is an object."""
     if not (parameters or arguments.startswith("{")):
         return {}
     given = json.loads(arguments)

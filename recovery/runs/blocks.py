@@ -74,7 +74,7 @@ def block_run(run: Run, kind: ActionKind, reason: str) -> None:
 @transition
 def block_diverged(lease: Lease, halt: Diverged) -> None:
     """Block the run at once, since another worker would diverge too."""
-    if queries.release_run(lease.run_id, lease.claim.attempt_id, Status.BLOCKED, Closure.BLOCKED) == "saved":
+    if queries.release_run(lease.run_id, lease.id, Status.BLOCKED, Closure.BLOCKED) == "saved":
         kind, place = halt.action_kind, lease.workspace
         add_evidence(halt.subject, kind.name, halt.evidence, workspace=place)
         kind.open(halt.subject, str(halt), workspace=place, run_id=lease.run_id, only=halt.resolutions)

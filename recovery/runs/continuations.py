@@ -30,10 +30,7 @@ def start_over(input: Mapping[str, Any] | None = None) -> NoReturn:
 
 @transition
 def continue_as_new(lease: Lease, input: str) -> None:
-    if (
-        queries.release_run(lease.run_id, lease.claim.attempt_id, Status.SUCCEEDED, Closure.COMPLETED)
-        != "saved"
-    ):
+    if queries.release_run(lease.run_id, lease.id, Status.SUCCEEDED, Closure.COMPLETED) != "saved":
         return
     run = Run.objects.get(id=lease.run_id)
     Run.objects.filter(id=run.id).update(key=None, parent_call_id=None)

@@ -104,7 +104,7 @@ class Step(AnnotatedFunction):
         self.full_name = f"{function.__module__}.{self.name}"
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        """A call's arguments as canonical JSON, by name and without defaults, so a deploy may add a parameter."""
+        """A call's canonical arguments, by name and without defaults, so a deploy may add a parameter."""
         return canonical(self.signature.bind(*args, **kwargs).arguments, f"the arguments of {self.name}")
 
 

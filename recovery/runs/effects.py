@@ -65,8 +65,8 @@ def attempt(
 ) -> bool:
     """Claim the effect, run it and settle it. `guard` is asked in the claim's transaction, and may refuse."""
     branch.before_effect(record)
-    branch.before_work()
     replay = branch.replay
+    replay.before_work()
     claim = replay.checkpoint(partial(_claim, replay, record, step, new_id(), guard))
     if claim is None:
         return False
@@ -132,7 +132,7 @@ def settle_effect(
         if ended.left_running and call.has_check:
             add_evidence(call.id, "left_running", {"attempt": number}, workspace=call.workspace_id)
         mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
-    if lease and call.run.attempt_id == lease.claim.attempt_id:
+    if lease and call.run.attempt_id == lease.id:
         return call
     queries.wake_run(call.run_id)  # another worker may have parked on this claim
     return None
@@ -169,7 +169,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
 
 
 def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
-    """Run the effect's check and save its answer. A check is safe to repeat, so it needs no claim of its own."""
+    """Run the effect's check and save its answer. It is safe to repeat, so the run's lease is enough."""
     ended = AttemptResult(error=Misuse("The effect no longer has a check."))
     if check:
         replay.before_work()

@@ -15,25 +15,12 @@ from recovery.encryption import WrongKey
 from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
 from recovery.models import Call
 from recovery.models.runs import CallState, Closure, Status
-from recovery.runs import queries, spans, stragglers
+from recovery.runs import halts, queries, spans, stragglers
 from recovery.runs.blocks import announce_block, block_diverged
 from recovery.runs.context import isolated_context
 from recovery.runs.continuations import continue_as_new
 from recovery.runs.definitions import FLOWS
 from recovery.runs.failures import Failure, was_refused
-from recovery.runs.halts import (
-    CodeMismatch,
-    Diverged,
-    Drain,
-    Fatal,
-    Halt,
-    HistoryChanged,
-    LateClass,
-    LeaseLost,
-    StartOver,
-    StrictViolation,
-    WorkerError,
-)
 from recovery.runs.history import Lease, Record, position
 from recovery.runs.leases import LEASES, hand_back_mismatch
 from recovery.runs.lifecycle import REPORT, end_run
@@ -49,7 +36,7 @@ log = structlog.get_logger(__name__)
 
 def activate(lease: Lease) -> None:
     # If the run is cancelled meanwhile, a straggler's claim replaces its lease and is renewed instead.
-    straggling = stragglers.claim_of(lease.claim.attempt_id, lease.workspace)
+    straggling = stragglers.claim_of(lease.id, lease.workspace)
     with (
         heartbeat.every(
             lease.claim.lasts.total_seconds() / 3,
@@ -59,24 +46,24 @@ def activate(lease: Lease) -> None:
     ):
         try:
             _replay_until_saved(lease)
-        except Halt as halt:
+        except halts.Halt as halt:
             persistently(partial(_handle_halt, lease, halt))
 
 
-def _handle_halt(lease: Lease, halt: Halt) -> None:
+def _handle_halt(lease: Lease, halt: halts.Halt) -> None:
     match halt:
-        case LeaseLost():
+        case halts.LeaseLost():
             log.info("the run was cancelled or taken over, so this worker leaves it")
-            stragglers.remove(lease.claim.attempt_id)
-        case Drain():
+            stragglers.remove(lease.id)
+        case halts.Drain():
             _release(lease, Status.QUEUED, Closure.SHUTDOWN, then=NewDeadline.of(queries.WAKE))
-        case CodeMismatch():
+        case halts.CodeMismatch():
             hand_back_mismatch(lease, halt)
-        case Diverged():
+        case halts.Diverged():
             block_diverged(lease, halt)
-        case Fatal():
-            _fail(lease, str(halt), retryable=isinstance(halt, StrictViolation))
-        case StartOver():
+        case halts.Fatal():
+            _fail(lease, str(halt), retryable=isinstance(halt, halts.StrictViolation))
+        case halts.StartOver():
             continue_as_new(lease, str(halt))
 
 
@@ -86,14 +73,14 @@ def _replay_until_saved(lease: Lease) -> None:
         try:
             if _run_and_save_pass(replay):
                 return
-        except HistoryChanged:
+        except halts.HistoryChanged:
             replay = Replay.load(lease)
 
 
 def run_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     """Run the flow once from the top. Returns its body's branch, and its result or its error."""
     while True:
-        with suppress(LateClass):
+        with suppress(halts.LateClass):
             return isolated_context().run(_try_pass, replay)
 
 
@@ -101,13 +88,13 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     lease = replay.lease
     flow = FLOWS.get(lease.flow)
     if flow is None:
-        raise CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
+        raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
     try:
         arguments, codec = flow.input.decode(lease.input, "input"), flow.result
     except WrongKey as error:
-        raise WorkerError(str(error)) from None
+        raise halts.WorkerError(str(error)) from None
     except (Invalid, Misuse) as refusal:
-        raise CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
+        raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
 
     def run_body() -> str:
         with monitored():
@@ -126,9 +113,9 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
         replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
     if replay.deferred_effect and replay.must_match:
         missed = min(replay.must_match, key=position)
-        raise CodeMismatch(
-            f"The code reached {replay.deferred_effect} without revisiting the recorded {missed.kind} {missed}. "
-            "If that was renamed, pin its old name with name=."
+        raise halts.CodeMismatch(
+            f"The code reached {replay.deferred_effect} without revisiting the recorded "
+            f"{missed.kind} {missed}. If that was renamed, pin its old name with name=."
         )
     return body, result, error
 
@@ -161,12 +148,12 @@ def _release(
     then: NewDeadline | None = None,
 ) -> bool:
     written = queries.release_run(
-        lease.run_id, lease.claim.attempt_id, status, closure, revision=revision, result=result, then=then
+        lease.run_id, lease.id, status, closure, revision=revision, result=result, then=then
     )
     if written == "changed":
-        raise HistoryChanged
+        raise halts.HistoryChanged
     if written == "lost":
-        stragglers.remove(lease.claim.attempt_id)
+        stragglers.remove(lease.id)
     return written == "saved"
 
 
@@ -242,5 +229,5 @@ def _fail_on(replay: Replay, error: BaseException) -> None:
 @transition
 def _fail(lease: Lease, reason: str, **details: object) -> None:
     run = queries.lock_run(lease.run_id)
-    if run and run.attempt_id == lease.claim.attempt_id:
+    if run and run.attempt_id == lease.id:
         end_run(run, Status.FAILED, reason, by_its_worker=True, **details)

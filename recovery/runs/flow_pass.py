@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class FlowPass:
-    """The calling flow's current pass. `what` names the caller in the error, if it is not in a flow's body."""
+    """The calling flow's pass. `what` names the caller in the error, if it is not in a flow's body."""
 
     def __init__(self, what: str) -> None:
         self._replay = current_branch(what).replay
@@ -30,10 +30,7 @@ class FlowPass:
 
     def cached(self, key: str, compute: Callable[[], T]) -> T:
         """Compute once for as long as this history stays loaded."""
-        if key not in self._replay.cache:
-            self._replay.cache[key] = compute()
-        value: T = self._replay.cache[key]
-        return value
+        return self._replay.cached(key, compute)
 
     def warn(self, kind: str, message: str) -> None:
         self._replay.warnings.add(RunWarning(kind, message))
@@ -65,6 +62,6 @@ class FlowPass:
         self._replay.abort(HistoryChanged())
 
     def reload_if_woken(self) -> None:
-        """Replay again if the run's revision has risen. Call it in a transaction that holds the run's lock."""
+        """Replay again if the run's revision has risen. Call it in a transaction with the run's lock."""
         if not Run.objects.filter(id=self.lease.run_id, revision=self._replay.revision).exists():
             raise HistoryChanged

@@ -36,20 +36,18 @@ class GatedEffect:
         self._replay = replay = branch.replay
         count = branch.counts[name] + 1
         self._wait_name = wait_name(count)
-        self.waits = self._waits_by_name(kind)[branch.path, self._wait_name]
+        by_name = replay.cached(f"waits of {kind.name}", lambda: self._waits_by_name(kind))
+        self.waits = by_name[branch.path, self._wait_name]
         given = arguments(replay.records.get((branch.path, name, count)), next(reversed(self.waits), None))
         self.record = effects.match_effect(branch, name, given)
         for wait in self.waits:
             replay.mark_matched(wait)
 
     def _waits_by_name(self, kind: WaitKind) -> dict[tuple[str, str], list[Record]]:
-        cache, key = self._replay.cache, f"waits of {kind.name}"
-        if key not in cache:
-            cache[key] = defaultdict(list)
-            for record in sorted(self._replay.records.values(), key=lambda record: record.count):
-                if record.kind == kind.name:
-                    cache[key][record.branch, record.name].append(record)
-        found: dict[tuple[str, str], list[Record]] = cache[key]
+        found = defaultdict(list)
+        for record in sorted(self._replay.records.values(), key=lambda record: record.count):
+            if record.kind == kind.name:
+                found[record.branch, record.name].append(record)
         return found
 
     @property

@@ -7,7 +7,7 @@ from recovery.claims.recovery_actions import ActionKind
 
 
 class Halt(BaseException):
-    """Unwinds a flow. `except Exception` misses it, and a flow that swallows it halts again at its next call."""
+    """Unwinds a flow. `except Exception` misses it, and if it is swallowed, the next call halts again."""
 
 
 class Parked(Halt):
@@ -50,12 +50,8 @@ class Diverged(Halt):
         resolutions: Sequence[str] | None = None,
     ) -> None:
         super().__init__(reason)
-        self.action_kind, self.subject, self.evidence, self.resolutions = (
-            action_kind,
-            subject,
-            evidence,
-            resolutions,
-        )
+        self.action_kind, self.subject = action_kind, subject
+        self.evidence, self.resolutions = evidence, resolutions
 
 
 class Fatal(Halt):

@@ -23,6 +23,10 @@ class Lease:
     key_seed: UUID | None = None
 
     @property
+    def id(self) -> UUID:
+        return self.claim.attempt_id
+
+    @property
     def run_id(self) -> UUID:
         run_id: UUID = self.claim.key
         return run_id

@@ -31,14 +31,8 @@ def _lease_lapsed(run: Run, lease_id: UUID) -> None:
         return
     # Runs that died together are spread out, so that the one at fault stops taking the others with it.
     at = timezone.now() + timedelta(seconds=random.uniform(0, 3)) if crashes > 1 else None
-    queries.release_run(
-        run.id,
-        lease_id,
-        Status.QUEUED,
-        Closure.WORKER_CRASH,
-        at=run.heartbeat_at,
-        then=NewDeadline.of(queries.WAKE, at),
-    )
+    wake = NewDeadline.of(queries.WAKE, at)
+    queries.release_run(run.id, lease_id, Status.QUEUED, Closure.WORKER_CRASH, at=run.heartbeat_at, then=wake)
     Run.objects.filter(id=run.id).update(crashes=crashes, misfit_since=run.misfit_since)
 
 
@@ -49,19 +43,14 @@ LEASES = Claims(Run, "run.lease", _lease_lapsed, lock=queries.lock_run)
 def hand_back_mismatch(lease: Lease, halt: CodeMismatch) -> None:
     """Requeue the run until the deploy grace ends, then block it. Another worker may have the code or key."""
     run, now, reason = queries.lock_run(lease.run_id), timezone.now(), str(halt)
-    if run is None or run.attempt_id != lease.claim.attempt_id:
+    if run is None or run.attempt_id != lease.id:
         return
     since, grace = run.misfit_since or now, conf().deploy_grace
     if now - since >= grace:
-        queries.release_run(run.id, lease.claim.attempt_id, Status.BLOCKED, Closure.BLOCKED)
+        queries.release_run(run.id, lease.id, Status.BLOCKED, Closure.BLOCKED)
         block_run(run, WORKER_ERROR if isinstance(halt, WorkerError) else CODE_MISMATCH, reason)
         return
     again = min(now + max(now - since, timedelta(seconds=1)), since + grace)
-    queries.release_run(
-        run.id,
-        lease.claim.attempt_id,
-        Status.QUEUED,
-        Closure.WAITING_TIMER,
-        then=NewDeadline.of(queries.WAKE, again),
-    )
+    wake = NewDeadline.of(queries.WAKE, again)
+    queries.release_run(run.id, lease.id, Status.QUEUED, Closure.WAITING_TIMER, then=wake)
     Run.objects.filter(id=run.id).update(misfit_since=since, stop_reason=storable(reason))

@@ -113,7 +113,7 @@ def retry_run(run_id: UUID | str) -> None:
 
 
 def _reopen_withdrawn(run: Run) -> None:
-    """Reopen the calls that the failure withdrew. A wait that began outside work stays withdrawn, and blocks."""
+    """Reopen what the failure withdrew. A wait that began outside work stays withdrawn, and blocks."""
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
     withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):

@@ -141,13 +141,13 @@ def _enqueue_dequeues(tokens: dict[str, str] | None, at: datetime) -> None:
 
 
 def history(lease: Lease) -> tuple[int, list[Record]] | None:
-    rows = sql_functions.call("history", lease.run_id, lease.claim.attempt_id)
+    rows = sql_functions.call("history", lease.run_id, lease.id)
     return (rows[0][0], [Record(*row[1:]) for row in rows if row[1]]) if rows else None
 
 
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
     columns = json.dumps({**vars(record), "result": None}, default=str)
-    arguments = (lease.run_id, lease.claim.attempt_id, columns, record.result, due and due.as_json())
+    arguments = (lease.run_id, lease.id, columns, record.result, due and due.as_json())
     written: Written = sql_functions.call("save_call", *arguments)[0][0]
     if due and written == "saved":
         due.enqueue_on_commit(record.id)

@@ -21,23 +21,11 @@ from recovery.errors import BideError, Invalid, Misuse, redact
 from recovery.ids import new_id
 from recovery.models import Call, Run
 from recovery.models.runs import COMPENSATION, CallState
-from recovery.runs import queries
+from recovery.runs import halts, queries
 from recovery.runs.arguments import checksums, differences
 from recovery.runs.code_manifest import code_has_changed
 from recovery.runs.context import CURRENT_RUN, require_flow
 from recovery.runs.definitions import FLOWS
-from recovery.runs.halts import (
-    CodeMismatch,
-    Drain,
-    Halt,
-    HistoryChanged,
-    HistoryFull,
-    LateClass,
-    LeaseLost,
-    Parked,
-    StrictViolation,
-    WorkerError,
-)
 from recovery.runs.history import Lease, Record, position
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
 from recovery.runs.races import BranchRanks
@@ -71,9 +59,8 @@ class Replay:
         self.unmatched = set(records)  # the records that no pass has reached yet
         self.raced = False  # whether an answer may be waiting to hear how a race ends
         self.lookups = ClassLookups()
-        self.cache: dict[str, Any] = {}  # for what is worked out once in an activation
+        self._cache: dict[str, Any] = {}
         self._loaded = records
-        self._code_has_changed: dict[str, bool] = {}
         self._atomic_depth = transaction_depth()
         self.begin_pass()
 
@@ -81,21 +68,28 @@ class Replay:
     def load(cls, lease: Lease) -> "Replay":
         found = persistently(lambda: queries.history(lease))
         if found is None:
-            raise LeaseLost
+            raise halts.LeaseLost
         return cls(lease, *found)
 
     @cached_property
     def branch_ranks(self) -> BranchRanks:
         return BranchRanks(self._loaded)
 
+    def cached(self, key: str, compute: Callable[[], T]) -> T:
+        """Compute once for as long as this history stays loaded."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        value: T = self._cache[key]
+        return value
+
     def begin_pass(self) -> None:
-        self.aborted: Halt | None = None
+        self.aborted: halts.Halt | None = None
         self.parked_on: list[Record] = []
         self.deferred_effect: Record | None = None
         self.unmatched_answers = UnmatchedAnswers(self.records.values())
         self.warnings = PassWarnings()
 
-    def abort(self, halt: Halt) -> NoReturn:
+    def abort(self, halt: halts.Halt) -> NoReturn:
         """End the whole pass, in every branch."""
         self.aborted = self.aborted or halt
         raise self.aborted
@@ -103,7 +97,7 @@ class Replay:
     def raise_if_aborted(self) -> None:
         """Raise the halt that ended the pass, if any, even though the flow has caught it before."""
         if not self.aborted and self.lookups.outdated():
-            self.aborted = LateClass()
+            self.aborted = halts.LateClass()
         if self.aborted:
             raise self.aborted
 
@@ -118,7 +112,7 @@ class Replay:
         self.warnings.add_read(read, file, line, instruction)
         strict = FLOWS[self.lease.flow].strict
         if conf().strict if strict is None else strict:
-            self.abort(StrictViolation(f"Strict mode: {read.warning(file, line)}"))
+            self.abort(halts.StrictViolation(f"Strict mode: {read.warning(file, line)}"))
 
     def drift(self, record: Record) -> str:
         """Why a deploy cannot be taken for the cause of a change since this call opened. Empty if it can."""
@@ -126,9 +120,7 @@ class Replay:
             return self.warnings.where_it_read
         if record.read_outside:
             return "The flow had read outside a step: see the run's warnings."
-        if record.code not in self._code_has_changed:
-            self._code_has_changed[record.code] = self.query(lambda: code_has_changed(record.code))
-        if self._code_has_changed[record.code]:
+        if self.cached(f"code {record.code}", lambda: self.query(lambda: code_has_changed(record.code))):
             return ""
         return "Its code has not changed, so it depends on something outside its steps, such as a global."
 
@@ -146,20 +138,20 @@ class Replay:
     def before_work(self) -> None:
         """Halt if the worker is stopping. Called before any of the user's steps or effects runs."""
         if draining():
-            self.abort(Drain())
+            self.abort(halts.Drain())
 
     def query(self, read: Callable[[], T]) -> T:
         """Use the database. A `BideError` reaches the flow, and any other error ends the pass."""
         try:
             return persistently(read)
-        except Halt as halt:
+        except halts.Halt as halt:
             self.abort(halt)
         except (OperationalError, InterfaceError, InternalError):
-            self.abort(LeaseLost())
+            self.abort(halts.LeaseLost())
         except BideError:
             raise
         except Exception as error:
-            self.abort(WorkerError(f"Bide could not save or read its history: {redact(error)}."))
+            self.abort(halts.WorkerError(f"Bide could not save or read its history: {redact(error)}."))
 
     def write(self, write: Callable[[], T]) -> T:
         """As `query`. A replay check overrides it, to stop where a pass would write."""
@@ -180,9 +172,9 @@ class Replay:
 
     def fence(self) -> None:
         """Lock the run, or raise `LeaseLost` if this worker no longer holds its lease."""
-        held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.claim.attempt_id)
+        held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.id)
         if not held.select_for_update(no_key=True).values_list("id"):
-            raise LeaseLost
+            raise halts.LeaseLost
 
     def save(self, record: Record) -> None:
         """Record a call, fenced by the lease. A waiting one gets its deadline in the same statement."""
@@ -193,7 +185,7 @@ class Replay:
         due = NewDeadline.of(WAIT_DUE, record.due_at) if waiting and record.due_at else None
         written = queries.save_call(self.lease, record, due)
         if written != "saved":
-            raise LeaseLost if written == "lost" else HistoryChanged
+            raise halts.LeaseLost if written == "lost" else halts.HistoryChanged
 
     def save_marker(self, record: Record) -> None:
         """Record a call that did no work, so a replay check can pass it."""
@@ -203,7 +195,9 @@ class Replay:
         try:
             return codec.decode(record.result, "result")
         except Invalid as error:
-            self.abort(CodeMismatch(f"The saved result of {record} no longer fits its annotation ({error})."))
+            self.abort(
+                halts.CodeMismatch(f"The saved result of {record} no longer fits its annotation ({error}).")
+            )
 
     def drop_losers(self, lost: set[Record]) -> None:
         """Drop the calls of branches that lost a race."""
@@ -224,7 +218,7 @@ class Replay:
 def _halt_without_key(error: WrongKey, **_: Any) -> None:
     """End the pass when a key is missing, so that it records nothing more even if the error is caught."""
     if branch := BRANCH.get():
-        branch.replay.aborted = branch.replay.aborted or WorkerError(str(error))
+        branch.replay.aborted = branch.replay.aborted or halts.WorkerError(str(error))
 
 
 @dataclass
@@ -244,7 +238,7 @@ class Branch:
         self.replay.unmatched_answers.enter(self.path)
         try:
             value = function()
-        except Halt:
+        except halts.Halt:
             self.parked = True
         except BaseException as raised:
             error = raised
@@ -257,7 +251,7 @@ class Branch:
     def count(self, name: str) -> int:
         self.replay.raise_if_aborted()
         if self.parked:
-            raise Parked
+            raise halts.Parked
         if not self.replay.outside_transactions():
             raise Misuse(f"{name} cannot be called inside a transaction. Open the transaction in a step.")
         self.counts[checked_text(name, "name", 200)] += 1
@@ -273,24 +267,20 @@ class Branch:
         record = replay.records.get(identity)
         if record is None:
             if len(replay.records) >= MAX_CALLS:
-                replay.abort(
-                    HistoryFull(
-                        f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over()."
-                    )
-                )
+                full = f"A run can record {MAX_CALLS:,} calls. Use child runs, or bide.start_over()."
+                replay.abort(halts.HistoryFull(full))
             record = Record(new_id(), *identity, kind, fingerprint, created_at=timezone.now())
             record.races, record.checksums = list(self.races), checksums(arguments, parameters)
             replay.records[identity] = record
         elif record.kind != kind:
-            replay.abort(
-                CodeMismatch(f"{record} was recorded with the kind {record.kind}, and is now {kind}.")
-            )
+            said = f"{record} was recorded with the kind {record.kind}, and is now {kind}."
+            replay.abort(halts.CodeMismatch(said))
         elif record.digest != fingerprint:
             saved = Call.objects.filter(id=record.id).values_list("checksums", flat=True)
             which = differences(replay.query(saved.first), checksums(arguments, parameters))
             said = f"{record} is now called with other arguments than it was recorded with"
             replay.abort(
-                CodeMismatch(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip())
+                halts.CodeMismatch(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip())
             )
         record.created_at = record.created_at or timezone.now()
         replay.mark_matched(record)
@@ -299,10 +289,7 @@ class Branch:
     def park(self, *on: Record) -> NoReturn:
         self.replay.parked_on.extend(on)
         self.parked = True
-        raise Parked
-
-    def before_work(self) -> None:
-        self.replay.before_work()
+        raise halts.Parked
 
     def before_new(self, record: Record) -> None:
         """Halt before a new call, if the pass has drifted past a recorded answer."""

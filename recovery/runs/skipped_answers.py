@@ -6,7 +6,7 @@ from typing import Any
 
 from recovery.claims.recovery_actions import ActionKind
 from recovery.models import Call, RecoveryAction
-from recovery.models.runs import CallState
+from recovery.models.runs import ENDED, CallState
 from recovery.runs.blocks import FAIL, retry_or_fail
 from recovery.runs.failures import was_refused
 from recovery.runs.halts import Diverged
@@ -14,8 +14,6 @@ from recovery.runs.history import Record
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.waits import WAIT_KINDS
 from recovery.values import shown
-
-_ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)
 
 
 def _is_answer(record: Record) -> bool:
@@ -25,7 +23,7 @@ def _is_answer(record: Record) -> bool:
         return False
     if kind.asks_people:
         return record.state not in (None, CallState.WITHDRAWN)
-    return kind.brings_answer and record.state in _ENDED
+    return kind.brings_answer and record.state in ENDED
 
 
 class UnmatchedAnswers:

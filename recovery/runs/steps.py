@@ -29,7 +29,7 @@ def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if record.state is None:
         branch.before_new(record)
     if record.state in (None, CallState.READY):
-        branch.before_work()
+        branch.replay.before_work()
         record.attempts += 1
         ended = invoke(record, lambda: step.function(*args, **kwargs), codec, step.policy.timeout)
         apply_outcome(record, ended, step.policy.retry)

@@ -11,7 +11,7 @@ from recovery.claims.recovery_actions import ActionKind, add_evidence
 from recovery.models import Call, RecoveryAction, Run
 from recovery.models.runs import FINISHED, CallState, Status
 from recovery.runs import queries
-from recovery.runs.blocks import unblock
+from recovery.runs.blocks import FAIL, unblock
 from recovery.runs.context import key_of
 from recovery.runs.definitions import EFFECT_STEPS, FLOWS
 from recovery.runs.lifecycle import end_run, run_stopped
@@ -22,7 +22,7 @@ EXTERNAL_EFFECT = "redeemed call"  # the name of an effect that an outside agent
 
 
 def mark_unknown(call: Call, why: str, error: str = "") -> None:
-    """Send an effect to its check, or to review. The caller holds the run's lock, and has cleared the claim."""
+    """Send an effect to its check or review. The caller holds the run's lock, and has cleared the claim."""
     facts = {
         "effect": str(call),
         "arguments": call.summary,
@@ -92,7 +92,7 @@ UNKNOWN_EFFECT = ActionKind(
     {
         "happened": "It happened. Go on with the result given.",
         "not_happened": "It did not happen. Run it again.",
-        "fail": "Fail the run.",
+        **FAIL,
     },
     _apply_resolution,
     takes_result=["happened"],

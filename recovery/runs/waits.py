@@ -47,7 +47,7 @@ WaitKind("effect", Closure.WAITING_TIMER)
 
 
 def lock_wait(wait_id: UUID | str) -> Call | None:
-    """Lock a wait's run, then the wait. The run's lock also guards the wait's task. Lock nothing else first."""
+    """Lock a wait and, first, its run, whose lock guards its projections too. Lock nothing else first."""
     for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
         queries.lock_run(run_id)
     return Call.objects.select_for_update(no_key=True).filter(id=wait_id).first()
@@ -74,9 +74,8 @@ def expire_wait(wait_id: UUID) -> bool:
 def withdraw_waits(calls: QuerySet[Call]) -> None:
     """Withdraw those of these calls that are still open. The caller holds the lock on their run."""
     # An effect of unknown outcome stays for review. Any other blocked call is a wait like the rest.
-    pending = Q(state__in=[CallState.WAITING, CallState.READY]) | Q(state=CallState.UNKNOWN) & ~Q(
-        kind="effect"
-    )
+    blocked = Q(state=CallState.UNKNOWN) & ~Q(kind="effect")
+    pending = Q(state__in=[CallState.WAITING, CallState.READY]) | blocked
     waits = dict(calls.filter(pending).values_list("id", "kind"))
     if not waits:
         return

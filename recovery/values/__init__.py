@@ -4,18 +4,16 @@ A saved value is one line of plain JSON. If that line would not read back as the
 corrections follows it. So read saved text with `Codec.decode` or `shown`, never with `json.loads`.
 """
 
-from recovery.base.text import MAX_NAME, checked_text
+from recovery.base.text import checked_text
 from recovery.values.codec import JSON, Codec
 from recovery.values.digests import canonical, digest
-from recovery.values.limits import MAX_BYTES, MAX_DEPTH, check_depth
+from recovery.values.limits import MAX_DEPTH, check_depth
 from recovery.values.numbers import parse_json
 from recovery.values.saved_text import Saved, same_saved, shown, shown_text
 
 __all__ = [
     "JSON",
-    "MAX_BYTES",
     "MAX_DEPTH",
-    "MAX_NAME",
     "Codec",
     "Saved",
     "canonical",

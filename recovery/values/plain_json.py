@@ -93,6 +93,6 @@ def plain_data(value: Any, losses: list[str]) -> Any:
 
 
 def _listed(item: Any) -> Any:
-    return (
-        in_order(item) if isinstance(item, set | frozenset) else list(item) if type(item) is deque else item
-    )
+    if isinstance(item, set | frozenset):
+        return in_order(item)
+    return list(item) if type(item) is deque else item

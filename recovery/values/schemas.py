@@ -110,7 +110,7 @@ class Schema:
         return _listing(node)
 
     def _choosing(self, union: Node) -> Any:
-        """Wrap a union so that it keeps a value that is already one member. pydantic may convert it to another."""
+        """Make a union keep a value that is already one member, which pydantic may convert to another."""
 
         @functools.cache
         def members() -> list[SchemaValidator]:

@@ -18,7 +18,7 @@ EVERY_SECONDS = 2
 
 @dataclass
 class WorkerLiveness:
-    """A worker's liveness file. `polled_at` is when Redis last answered a request for work, even with none."""
+    """One worker's file. `polled_at` is when Redis last answered a request for work, even with nothing."""
 
     name: str
     pid: int = field(default_factory=os.getpid)

@@ -7,7 +7,7 @@ from recovery.admin import timeline
 from recovery.admin.pages import page_url
 from recovery.base.durations import span
 from recovery.models import Deadline, Run
-from recovery.runs.outlook import outlook
+from recovery.runs.status import progress_note
 from tests.observe.helpers import links, words
 from tests.support.api import person
 from tests.support.flows import as_flow
@@ -62,17 +62,17 @@ def test_a_run_that_no_worker_has_taken_says_why(root, flows):
     run = Run.objects.get(id=bide.start(as_flow(lambda: None)).id)
     assert "It is waiting for a worker. The runs queue has no consumer." in words(root.get(page_url(run)))
     Deadline.objects.update(failures=3, last_error="KeyError in load, line 4")
-    assert "failed to fire, and will be tried again: KeyError in load" in outlook(run)
+    assert "failed to fire, and will be tried again: KeyError in load" in progress_note(run)
 
 
 def test_a_wait_says_until_when_or_that_nothing_will_end_it(flows):
     flow = as_flow(lambda timeout: bide.receive("paid", timeout))
     endless, timed = (flows.start(flow, {"timeout": timeout}) for timeout in (None, "5h"))
     flows.advance("2h")
-    assert outlook(endless.row) == "It has waited 2 h, and has no time limit."
-    assert outlook(timed.row) == "It has waited 2 h, and its time is up in 3 h."
+    assert progress_note(endless.row) == "It has waited 2 h, and has no time limit."
+    assert progress_note(timed.row) == "It has waited 2 h, and its time is up in 3 h."
     flows.jump("5h")
-    assert outlook(timed.row) == "Its time was up 2 h ago. The timers queue has no consumer."
+    assert progress_note(timed.row) == "Its time was up 2 h ago. The timers queue has no consumer."
 
 
 @pytest.mark.parametrize(

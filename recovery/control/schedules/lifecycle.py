@@ -35,7 +35,7 @@ def _timetable(schedule: Schedule) -> Timetable:
 
 @transition
 def save_schedule(workspace: str, name: str, **fields: Any) -> Schedule:
-    """Create or change a schedule. A new timetable or an unpause counts from now; otherwise `next_at` stays."""
+    """Create or change a schedule. A new timetable or an unpause counts from now; else `next_at` stays."""
     lock_name(f"schedule {workspace} {name}")
     rows = Schedule.objects.select_for_update().filter(workspace_id=workspace, name=name)
     schedule = rows.first() or Schedule(workspace_id=workspace, name=name)

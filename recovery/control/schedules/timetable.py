@@ -53,7 +53,7 @@ class Timetable:
         return timetable
 
     def after(self, moment: datetime) -> datetime:
-        """The next fire time. Across a clock change an interval keeps its spacing, and a cron time fires once."""
+        """The next fire time. Across a clock change intervals keep their spacing, and cron fires once."""
         if self.every:
             return moment + self.every
         times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))

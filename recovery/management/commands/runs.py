@@ -13,10 +13,10 @@ from recovery.models.runs import Status
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.runs.handle import RunHandle, await_stop
 from recovery.runs.lifecycle import cancel_run
-from recovery.runs.outlook import outlook
 from recovery.runs.search import RunSearch, named, parse_labels
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.start import start_run
+from recovery.runs.status import progress_note
 from recovery.values import shown_text
 
 _SENDER = "the command line"
@@ -109,7 +109,7 @@ class Command(VerbCommand):
                 "Workspace": run.workspace_id,
                 "Labels": run.labels,
                 "Status": run.status,
-                "Reason": f"{shown.reason} {outlook(run)}".strip(),
+                "Reason": f"{shown.reason} {progress_note(run)}".strip(),
                 "You can": ", ".join(_offer(action) for action in shown.actions),
                 "Input": shown_text(run.input),
                 "Result": shown_text(run.result) if run.status == Status.SUCCEEDED else None,

@@ -128,7 +128,7 @@ class ClassLookups:
         return found
 
     def outdated(self) -> bool:
-        """Whether a missing class has since loaded. Restarts are bounded: a flow may make one in every pass."""
+        """Whether a missing class has since loaded. It is bounded, as a flow may make one in each pass."""
         late = {
             key
             for key, (lineage, root, before) in self._watched.items()

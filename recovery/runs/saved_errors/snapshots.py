@@ -67,7 +67,7 @@ class _Recorder:
         return self._kinds.setdefault(kind, len(self._kinds))
 
     def _refer(self, error: BaseException) -> int:
-        """An error's number. Past the limit, errors of one class share one, so a group keeps all its members."""
+        """An error's number. Past the limit, errors of one class share one, so no group loses members."""
         key = id(error)
         if len(self._errors) >= MAX_ERRORS and key not in self._numbers:
             key = key if issubclass(type(error), BaseExceptionGroup) else id(type(error))
@@ -96,7 +96,7 @@ class _Recorder:
         return node
 
     def _write(self, read: Callable[[], Any], *, whole: bool = False) -> Any:
-        """Write one value, in at most half of the room left, so that a large one cannot crowd out the rest."""
+        """Write one value, in at most half of the room left, so a large one cannot crowd out the rest."""
         writer = AttributeWriter(max(min(self._room // 2, self._effort), 100), self._refer, self._lineage)
         known = len(self._errors)
         try:
@@ -130,7 +130,7 @@ class _Recorder:
         losses = self._losses
 
         def keep(into: dict[str, Any], name: str, read: Callable[[], Any], needed: bool = True) -> None:
-            """Save one attribute. One that is not `needed` can be left to the class, which gives it on replay."""
+            """Save one attribute. If not `needed`, it can be left to the class, which gives it on replay."""
             if self._room <= 0:
                 raise Oversize
             self._room -= len(name) + 4
@@ -176,7 +176,7 @@ class _Recorder:
             node["missing"]["args"] = str(why)
 
     def _validation(self, node: Node, error: Any) -> None:
-        """Save a pydantic error's lines. Each input is written alone, since it may be a whole large document."""
+        """Save a pydantic error's lines. Each input is written alone, as it may be a large document."""
         try:
             node["validation"] = {"count": self._write(error.error_count)}
             lines = self._write(partial(error.errors, include_input=False))

@@ -116,7 +116,7 @@ class _Group(_StandIn):
 
 
 class _Validation(_StandIn):
-    """A stand-in for a `ValidationError`, whose lines pydantic keeps in Rust, where they cannot be put back."""
+    """A stand-in for a `ValidationError`, whose lines are kept in Rust, where they cannot be put back."""
 
     _bide_stand_in = True
 
