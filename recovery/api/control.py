@@ -13,7 +13,7 @@ from recovery.control.forks import Effects, fork_run
 from recovery.models import FlowControl, Role, Run, Schedule
 from recovery.runs.definitions import find_flow, startable
 from recovery.runs.lifecycle import cancel_run, retry_run
-from recovery.runs.limits import MOST
+from recovery.runs.limits import MAX_SIZE
 
 router = Router(tags=["Control"])
 
@@ -29,7 +29,7 @@ class BulkIn(Body):
 
 class FlowIn(Body):
     paused: bool = False
-    concurrency: int | None = Field(None, ge=1, le=MOST)
+    concurrency: int | None = Field(None, ge=1, le=MAX_SIZE)
 
 
 class FlowOut(BaseModel):

@@ -20,7 +20,8 @@ class Family:
         self.labels = {label: [str(value) for value in values] for label, values in labels.items()}
         FAMILIES[name] = self
 
-    def allowed_labels(self, values: Sequence[object]) -> tuple[str, ...]:
+    def closed(self, values: Sequence[object]) -> tuple[str, ...]:
+        """The label values, with `other` for each that is not listed."""
         pairs = zip(values, self.labels.values(), strict=True)
         return tuple(str(value) if str(value) in allowed else "other" for value, allowed in pairs)
 
@@ -28,7 +29,7 @@ class Family:
 class Counter(Family):
     def add(self, *labels: object, by: int = 1) -> None:
         """Count in the current transaction, so what is rolled back is not counted."""
-        sql_functions.call("count", self.name, " ".join(self.allowed_labels(labels)), by)
+        sql_functions.call("count", self.name, " ".join(self.closed(labels)), by)
 
 
 class Gauge(Family):
@@ -56,7 +57,7 @@ class MetricsCollector(Collector):
             for labels, value in (
                 family.read() if isinstance(family, Gauge) else counts[family.name]
             ).items():
-                totals[family.allowed_labels(labels)] += value
+                totals[family.closed(labels)] += value
             kind = GaugeMetricFamily if isinstance(family, Gauge) else CounterMetricFamily
             metric = kind(family.name, family.description, labels=list(family.labels))
             for labels, value in totals.items():

@@ -91,8 +91,8 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
         raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
     try:
         arguments, codec = flow.input.decode(lease.input, "input"), flow.result
-    except WrongKey as error:
-        raise halts.WorkerError(str(error)) from None
+    except WrongKey as missing:
+        raise halts.WorkerError(str(missing)) from None
     except (Invalid, Misuse) as refusal:
         raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
 
