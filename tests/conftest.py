@@ -94,7 +94,7 @@ def _forget_what_a_test_defined():
     before = [dict(registry) for registry in registries]
     DECLARED.clear()  # the demo's
     redis_state.unavailable_until = 0
-    broker._due_within.cache_clear()
+    broker._window_counter.cache_clear()
     yield
     for registry, contents in zip(registries, before, strict=True):
         registry.clear()
