@@ -86,8 +86,8 @@ def _call_with_timeout(
             if shared:
                 del connections["default"]
 
-    on_late = None if in_test else partial(context.run, late)
-    thread = AbandonableThread(partial(context.run, work), record.name, on_late)
+    on_late = None if in_test else lambda ended: context.run(late, ended)
+    thread = AbandonableThread(lambda: context.run(work), record.name, on_late)
     with shared_connection() if in_test else nullcontext() as shared:
         thread.start()
         thread.wait(timeout.total_seconds())
