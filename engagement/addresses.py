@@ -4,9 +4,6 @@ import hmac
 from collections.abc import Callable
 
 from engagement.models import HashKey
-from recovery.base.addresses import parse_address
-
-__all__ = ["hash_address", "hasher", "mask_address", "parse_address"]
 
 
 def hasher() -> Callable[[str], str]:

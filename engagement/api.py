@@ -8,7 +8,6 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt
 
 from engagement import endpoints
-from engagement.addresses import parse_address
 from engagement.models import Message, Reason, Send, State, Suppression
 from engagement.outbox.operations import redispatch
 from engagement.retention.horizons import horizons, set_horizons
@@ -16,6 +15,7 @@ from engagement.rules import events
 from engagement.suppressions import store
 from recovery.api.base import Body, Page, Paging, Text, caller, page
 from recovery.auth.access import Caller
+from recovery.base.addresses import parse_address
 from recovery.models import Role
 
 router = Router(tags=["Notifications"])

@@ -48,15 +48,21 @@ def notify(
     names = list(to) if isinstance(to, list | tuple) else [to]
     if not 0 < len(names) <= MOST_RECIPIENTS:
         raise Invalid("to", f"name between 1 and {MOST_RECIPIENTS:,} recipients")
-    place, key = current_workspace(workspace), _key(key, [subject, body, html])
+    target_workspace, key = current_workspace(workspace), _key(key, [subject, body, html])
 
     def write() -> list[UUID]:
         at = None if delay is None else parse_moment(delay, "delay")
         everyone: dict[str, Recipient] = {}
         for text in names:
-            found = resolve(text, place)  # type: ignore[arg-type]
+            found = resolve(text, target_workspace)  # type: ignore[arg-type]
             if not found:
-                hold(place, "email", str(text), Hold.RECIPIENT, "Nobody there has an e-mail address.")
+                hold(
+                    target_workspace,
+                    "email",
+                    str(text),
+                    Hold.RECIPIENT,
+                    "Nobody there has an e-mail address.",
+                )
             everyone |= {recipient.identity: recipient for recipient in found}
         return [
             queue(
@@ -65,7 +71,7 @@ def notify(
                 subject,
                 body,
                 html=html,
-                workspace=place,
+                workspace=target_workspace,
                 run_id=run_id() if CURRENT_RUN.get() else None,
                 key=key and digest(f"{key}\n{identity}"),
                 at=at,
@@ -75,7 +81,7 @@ def notify(
         ]
 
     # The body is left out of the call's identity, so that a deploy may reword it under parked runs.
-    return _write(name, [names, subject], ["to", "subject"], place, write, _IDS)
+    return _write(name, [names, subject], ["to", "subject"], target_workspace, write, _IDS)
 
 
 def emit(
@@ -91,13 +97,13 @@ def emit(
     `subject` is what it is about, such as an order's number, for the rules' cooldowns. The same `key` fires
     the rules only once.
     """
-    event, place = events.checked_name(event), current_workspace(workspace)
+    event, target_workspace = events.checked_name(event), current_workspace(workspace)
     key = _key(key, [data, subject])
 
     def write() -> int:
-        return events.record(event, data, workspace=place, subject=subject, key=key)
+        return events.record(event, data, workspace=target_workspace, subject=subject, key=key)
 
-    _write(f"emit {event}"[:255], subject, ["subject"], place, write, JSON)
+    _write(f"emit {event}"[:255], subject, ["subject"], target_workspace, write, JSON)
 
 
 def _key(given: str | None, content: Any) -> str | None:

@@ -12,7 +12,7 @@ from recovery.models import Deadline
     "A scheduled message has no deadline, and nothing is working through its server's queue.",
     f"Insert a deadline of the kind {SEND.name} on the queue io, keyed by its id.",
 )
-def _forgotten() -> QuerySet[Message]:
+def _scheduled_without_deadline() -> QuerySet[Message]:
     return Message.objects.filter(
         ~has_deadline(SEND),
         ~Exists(Message.objects.filter(server=OuterRef("server"), state=State.SENDING)),
@@ -25,7 +25,7 @@ def _forgotten() -> QuerySet[Message]:
     "A message is being sent under a claim that cannot expire.",
     f"Insert a deadline of the kind {CLAIMS.kind.name}, keyed by its id.",
 )
-def _claimed_for_ever() -> QuerySet[Message]:
+def _claimed_without_expiry() -> QuerySet[Message]:
     return Message.objects.filter(~has_deadline(CLAIMS.kind), state=State.SENDING)
 
 
@@ -33,5 +33,5 @@ def _claimed_for_ever() -> QuerySet[Message]:
     "An event has no deadline to show it to the rules.",
     f"Insert a deadline of the kind {APPLY_RULES.name}, keyed by its id.",
 )
-def _unseen() -> QuerySet[Event]:
+def _event_without_deadline() -> QuerySet[Event]:
     return Event.objects.filter(~has_deadline(APPLY_RULES))

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_http_methods, require_safe
 from engagement import mailbox
 from engagement.models import Message, Reason, Suppression
 from engagement.suppressions import store
-from engagement.suppressions.bounces import take_report
+from engagement.suppressions.bounces import apply_report
 from engagement.unsubscribe_links import read_token, with_footer
 from recovery.api.base import problem
 from recovery.errors import NotFound
@@ -51,7 +51,7 @@ def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
         view = found.func.view_class()  # type: ignore[attr-defined]
         view.run_validators(request)
         for event in view.parse_events(request):
-            take_report(view.esp_name, event)
+            apply_report(view.esp_name, event)
     except AnymailConfigurationError:
         return problem(
             403, "forbidden", f"This is not {provider}'s report, or its signing key is not in EMAIL_URL."

@@ -46,7 +46,9 @@ class Callback:
         return self._payloads[0]
 
 
-def make_callback(name: str) -> Callback:
+def callback(*, name: str = "callback") -> Callback:
+    """A one-time URL for an outside system to POST to. It has `url`, and `wait(timeout=)` for the body."""
+
     def issue(lease: Lease) -> list[str]:
         link, url = issue_link(lease.run_id)
         return [str(link.id), encrypt(url)]  # replay needs it again, and people read the history

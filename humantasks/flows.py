@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from humantasks.answers import Answer
-from humantasks.callbacks import Callback, make_callback
+from humantasks.callbacks import callback as callback
 from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
-from humantasks.tasks.lifecycle import Terms, wait_for_answer
+from humantasks.tasks.lifecycle import TaskTerms, wait_for_answer
 from humantasks.tasks.schedules import Escalations, Reminders, When
 
 
@@ -33,7 +33,7 @@ def ask(
     `remind` is "1h" for once, "every 1h" to repeat, or a list. `escalate` maps each delay to the people
     who are then added. Every duration counts from when the task opens.
     """
-    terms = Terms(
+    terms = TaskTerms(
         title,
         to,
         details=details,
@@ -49,8 +49,3 @@ def ask(
         self_approval=self_approval,
     )
     return wait_for_answer(terms, name)
-
-
-def callback(*, name: str = "callback") -> Callback:
-    """A one-time URL for an outside system to POST to. It has `url`, and `wait(timeout=)` for the body."""
-    return make_callback(name)

@@ -17,7 +17,7 @@ task_ended = Signal()
 
 
 @dataclass(frozen=True)
-class Reply:
+class Submission:
     """An answer as it was given. `extra` holds its kind's own fields, and `via` names the way it came."""
 
     outcome: str
@@ -37,10 +37,10 @@ class TaskKind:
     inputs: Callable[[Task, User], str] = lambda task, user: ""
     # Joins the API's detail.
     detail: Callable[[Task], Mapping[str, Any]] = lambda task: {}
-    # Taken from the posted form or the API's body into `Reply.extra`, and on to `Answer.extra`.
+    # Taken from the posted form or the API's body into `Submission.extra`, and on to `Answer.extra`.
     extra_fields: tuple[str, ...] = ()
     # Runs under the run's lock before an answer counts. A BideError refuses it and leaves the task open.
-    check: Callable[[Task, User | None, Reply], None] = lambda task, user, reply: None
+    check: Callable[[Task, User | None, Submission], None] = lambda task, user, submission: None
     always_projected: bool = False
     # Whether it may be answered without its page: in bulk, or by a button in a chat.
     one_click: bool = True

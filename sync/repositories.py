@@ -17,7 +17,7 @@ from sync.git.remote import HOST_KEY
 from sync.models import Repository, Space
 from sync.models.repositories import Readiness
 from sync.schedule import canary
-from sync.schedule.cleanup import TIDY
+from sync.schedule.cleanup import CLEANUP
 from sync.schedule.deadlines import DUE
 from sync.schedule.lifecycle import CLAIMS, save_schedule
 from sync.schedule.locks import lock_repository, lock_schedule
@@ -64,13 +64,13 @@ def change_repository(repository_id: UUID, **given: Any) -> Repository:
 
 def _apply(repository: Repository, given: Mapping[str, Any]) -> None:
     if "name" in given:
-        repository.name = _free_name(repository, given["name"])
+        repository.name = _unique_name(repository, given["name"])
     if "branch" in given:
         repository.branch = parse_branch(given["branch"])
     if "enabled" in given:
         repository.enabled = given["enabled"]
     if "url" in given:
-        _move(repository, given["url"])
+        _set_url(repository, given["url"])
     if "username" in given:
         repository.username = checked_text(given["username"], "username", blank=True).strip()
     if given.get("credential") and given.get("credential_ref"):
@@ -97,7 +97,7 @@ def _apply(repository: Repository, given: Mapping[str, Any]) -> None:
         repository.webhook_secret = checked_text(given["webhook_secret"], "webhook_secret").strip()
 
 
-def _free_name(repository: Repository, given: str) -> str:
+def _unique_name(repository: Repository, given: str) -> str:
     name = checked_text(given, "name", 100).strip()
     others = Repository.objects.filter(workspace_id=repository.workspace_id).exclude(id=repository.id)
     for other in others.filter(name__iexact=name):
@@ -105,7 +105,7 @@ def _free_name(repository: Repository, given: str) -> str:
     return name
 
 
-def _move(repository: Repository, url: str) -> None:
+def _set_url(repository: Repository, url: str) -> None:
     if repository.url and url == repository.url:
         return
     address = parse_address(url)
@@ -129,7 +129,7 @@ def delete_repository(repository_id: UUID) -> None:
     CLAIMS.clear(repository)
     Repository.objects.filter(id=repository_id).delete()
     disarm(DUE, repository_id)
-    for kind in (TIDY, FAN_OUT):
+    for kind in (CLEANUP, FAN_OUT):
         arm(kind, repository_id, workspace=repository.workspace_id)
 
 

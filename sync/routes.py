@@ -1,9 +1,6 @@
-from django.urls import URLPattern, URLResolver, path
-from ninja import Router
+from django.urls import path
 
 from sync import api, webhooks
 
-routers: list[Router] = [api.router]
-urlpatterns: list[URLPattern | URLResolver] = [
-    path("hooks/git/<uuid:id>", webhooks.receive_push, name="bide-push")
-]
+routers = [api.router]
+urlpatterns = [path("hooks/git/<uuid:id>", webhooks.receive_push, name="bide-push")]

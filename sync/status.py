@@ -67,11 +67,7 @@ class EmbeddingState(BaseModel):
 
 def repository_state(repository: Repository) -> RepositoryState:
     failures, episode = repository.consecutive_failures, repository.episode
-    progress = {
-        "phase": repository.phase,
-        "done": repository.progress_done,
-        "total": repository.progress_total,
-    }
+    done, total = repository.progress_done, repository.progress_total
     return RepositoryState.model_validate(
         {
             "id": repository.id,
@@ -93,7 +89,9 @@ def repository_state(repository: Repository) -> RepositoryState:
             "recovery_state": backoff.recovery_state(repository, episode),
             "next_probe_at": episode.next_probe_at if episode else None,
             "grant_gap_ms": repository.grant_gap // _MILLISECOND,
-            "progress": progress if repository.phase else None,
+            "progress": {"phase": repository.phase, "done": done, "total": total}
+            if repository.phase
+            else None,
             "counts": repository.counts,
         }
     )

@@ -1,3 +1,1 @@
-from engagement.admin import endpoints, outbox, retention, rules, sends, suppressions
-
-__all__ = ["endpoints", "outbox", "retention", "rules", "sends", "suppressions"]
+from engagement.admin import endpoints, outbox, retention, rules, sends, suppressions  # noqa: F401

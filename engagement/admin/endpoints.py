@@ -8,7 +8,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from engagement.admin.forms import EndpointForm, RotateForm
-from engagement.admin.lists import Intro, IntroducedList
+from engagement.admin.lists import Intro, ListWithIntro
 from engagement.endpoints import CALLBACKS, OVERLAP, callbacks, host_of, rotate_secret
 from engagement.models import Endpoint
 from recovery.admin.base import administered
@@ -16,7 +16,7 @@ from recovery.admin.pages import Facts, code, page_url
 
 
 @admin.register(Endpoint)
-class EndpointAdmin(IntroducedList):
+class EndpointAdmin(ListWithIntro):
     form = EndpointForm
     list_title = "Webhook endpoints"
     list_display = ["name", "host", "enabled", "workspace_id", "signing"]

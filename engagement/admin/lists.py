@@ -11,16 +11,15 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from engagement.addresses import hash_address, parse_address
+from engagement.addresses import hash_address
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
-from recovery.admin.pages import TONES, Button
+from recovery.admin.pages import Button
+from recovery.base.addresses import parse_address
 from recovery.base.domains import ascii_domain
 from recovery.errors import Invalid, storable
 from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
 
 MOST_EXPORTED = 200_000
-
-TONES.update(suppressed="warm", held="warm")
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Intro:
     template = "bide/engagement/intro.html"
 
 
-class IntroducedList(WorkspaceAdmin):
+class ListWithIntro(WorkspaceAdmin):
     change_list_template = "bide/engagement/list.html"
     list_title = ""
 
@@ -57,7 +56,7 @@ class IntroducedList(WorkspaceAdmin):
         return super().changelist_view(request, context | (extra_context or {}))
 
 
-class StateList(IntroducedList, StateAdmin):  # type: ignore[misc]
+class StateList(ListWithIntro, StateAdmin):  # type: ignore[misc]
     view_role = Role.ADMIN
 
 
@@ -81,7 +80,7 @@ class AddressList(StateList):
         return rows.filter(address_hash=hash_address(address))
 
 
-def inert(value: object) -> str:
+def spreadsheet_safe(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     text = "" if value is None else str(value)
     return f"'{text}" if re.match(r"[\t\r]|\s*[=+@-]", text) else text
@@ -96,5 +95,5 @@ def export(request: HttpRequest, rows: QuerySet[Any], columns: Sequence[str]) ->
     response.write("\ufeff")  # or Excel reads it in the local code page
     writer = csv.writer(response, quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
-    writer.writerows(map(inert, row) for row in rows.values_list(*columns))
+    writer.writerows(map(spreadsheet_safe, row) for row in rows.values_list(*columns))
     return response

@@ -27,7 +27,7 @@ _FIELDS = {
     RUNS_SETTING: ("Finished runs", "Empty keeps them for ever. A pruned run's key can start a new run."),
 }
 _FOR_EVER = "for\xa0ever"
-_FLOORS = (
+_NOTE = (
     "The floors are rules of correctness: the hourly ceiling counts the send log, and a pruned cooldown "
     "means a duplicate send. These settings cover every workspace, so only a superuser may change them."
 )
@@ -53,7 +53,7 @@ class RetentionForm(forms.Form):
             )
 
 
-def _last(result: dict[str, Any] | None) -> str:
+def _last_prune(result: dict[str, Any] | None) -> str:
     if not result:
         return "Not yet."
     state = f" Then it failed: {result['error']}." if result["error"] else " It goes on." * result["more"]
@@ -80,27 +80,18 @@ class RetentionAdmin(DeploymentAdmin):
                 f"{days}\xa0days" if (days := table.days(retention)) else _FOR_EVER,
                 f"{table.rows().model._base_manager.count():,}",
                 f"{table.expired(retention).count():,}",
-                _last(retention.results.get(table.name)) if days else "",
+                _last_prune(retention.results.get(table.name)) if days else "",
                 table.pruned,
             ]
             for table in TABLES.values()
         ]
-        rows.insert(
-            3,
-            [
-                Suppression._meta.db_table,
-                _FOR_EVER,
-                f"{Suppression.objects.count():,}",
-                "0",
-                "",
-                NEVER_EXPIRE,
-            ],
-        )
+        suppressions = f"{Suppression.objects.count():,}"
+        rows.insert(3, [Suppression._meta.db_table, _FOR_EVER, suppressions, "0", "", NEVER_EXPIRE])
         headers = ["Table", "Kept", "Rows", "Next prune deletes", "Last prune", "What is pruned"]
         return self.page(
             request,
             "Retention",
-            sections=[Table("What this deployment keeps", headers, rows, note=_FLOORS)],
+            sections=[Table("What this deployment keeps", headers, rows, note=_NOTE)],
             form=form if operator else None,
             submit="Save",
         )

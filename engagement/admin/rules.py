@@ -8,10 +8,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from engagement.admin.forms import PreviewForm, RuleForm, as_form_error
-from engagement.admin.lists import Intro, IntroducedList
+from engagement.admin.lists import Intro, ListWithIntro
 from engagement.models import Event, Rule
 from engagement.outbox.enqueue import MessageSource
-from engagement.rules.evaluation import Draft, recipients_of
+from engagement.rules.evaluation import RenderedMessage, recipients_of
 from engagement.rules.events import encode_data
 from recovery.admin.pages import Facts, code, page_url
 from recovery.base.transactions import transition
@@ -21,7 +21,7 @@ _RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason"
 
 
 @admin.register(Rule)
-class RuleAdmin(IntroducedList):
+class RuleAdmin(ListWithIntro):
     form = RuleForm
     list_title = "Rules"
     list_display = ["name", "event", "channel", "enabled", "workspace_id", "preview"]
@@ -57,7 +57,7 @@ class RuleAdmin(IntroducedList):
         sections = []
         try:
             if form.is_valid():
-                draft = _draft(rule, form.cleaned_data["data"])
+                draft = _render(rule, form.cleaned_data["data"])
                 sections.append(Facts("Preview", {"Subject": draft.subject, "Body": code(draft.body)}))
                 if "send" in request.POST:
                     sent = _send_test(draft, form.cleaned_data["to"])
@@ -90,16 +90,16 @@ def _sample(rule: Rule) -> dict[str, Any]:
     return sample | data if isinstance(data, dict) else sample
 
 
-def _draft(rule: Rule, typed: str) -> Draft:
+def _render(rule: Rule, typed: str) -> RenderedMessage:
     try:
         data = json.loads(typed)
     except (ValueError, RecursionError) as error:
         raise Invalid("data", f"it is not JSON: {error}") from None
-    return Draft.of(rule, Event(name=rule.event, data=encode_data(data)))
+    return RenderedMessage.of(rule, Event(name=rule.event, data=encode_data(data)))
 
 
 @transition
-def _send_test(draft: Draft, to: str) -> Any:
+def _send_test(draft: RenderedMessage, to: str) -> Any:
     found = recipients_of(draft.rule, to)
     if len(found) != 1:
         raise Invalid("to", "a test goes to one recipient")

@@ -24,7 +24,7 @@ NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead addr
 _SHOWN = 1000
 
 
-class _Form(forms.Form):
+class _SuppressionForm(forms.Form):
     workspace = forms.ChoiceField(initial=DEFAULT_WORKSPACE)
     reason = forms.ChoiceField(choices=Reason.choices, initial=Reason.MANUAL)
 
@@ -36,12 +36,12 @@ class _Form(forms.Form):
         self.fields["workspace"].choices = [(name, name) for name in workspaces]  # type: ignore[attr-defined]
 
 
-class AddForm(_Form):
+class AddSuppressionForm(_SuppressionForm):
     address = forms.CharField(help_text="Only a keyed hash and a mask of it are stored.")
     field_order = ["address"]
 
 
-class ImportForm(_Form):
+class ImportForm(_SuppressionForm):
     file = forms.FileField(help_text="CSV, up to 20 MiB.")
     reason = forms.ChoiceField(
         choices=Reason.choices, initial=Reason.MANUAL, label="Reason, if it gives none"
@@ -113,7 +113,7 @@ class SuppressionAdmin(AddressList):
         return [*own, *super().get_urls()]
 
     def new_view(self, request: HttpRequest) -> HttpResponse:
-        form = AddForm(request)
+        form = AddSuppressionForm(request)
         if form.is_valid():
             given = form.cleaned_data
             try:

@@ -75,7 +75,7 @@ class Channel:
         """Whether a second copy is harmless, because the receiver can tell that it is one."""
         return False
 
-    def hang_up(self) -> None:
+    def close_connection(self) -> None:
         """This thread has sent its last message for now, so close whatever it kept open."""
 
 

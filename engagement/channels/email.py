@@ -9,13 +9,13 @@ from django.core.mail import EmailMultiAlternatives, get_connection
 from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 
 from engagement import mailbox
-from engagement.addresses import mask_address, parse_address
+from engagement.addresses import mask_address
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register, smtp
 from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.models import Message
 from engagement.unsubscribe_links import unsubscribe_url, with_footer
-from recovery.base.addresses import split_list, split_mailbox
+from recovery.base.addresses import parse_address, split_list, split_mailbox
 from recovery.base.domains import ascii_domain
 from recovery.base.http import parse_retry_after
 from recovery.errors import Invalid
@@ -71,8 +71,8 @@ class EmailChannel(Channel):
             return _through_provider(backend, mail)
         return Sent() if backend.send_messages([mail]) else Refused("The mail backend did not take it.")
 
-    def hang_up(self) -> None:
-        smtp.hang_up()
+    def close_connection(self) -> None:
+        smtp.close_connection()
 
 
 def _through_provider(backend: Any, mail: Any) -> Result:

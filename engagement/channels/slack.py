@@ -16,8 +16,8 @@ from recovery.errors import Invalid
 
 _SECTION = 3000
 _MOST_BLOCKS = 50
-_PASSING = {"ratelimited", "rate_limited", "service_unavailable"}
-_PARTLY_DONE = {"internal_error", "fatal_error", "request_timeout"}
+_TRANSIENT = {"ratelimited", "rate_limited", "service_unavailable"}
+_MAY_HAVE_APPLIED = {"internal_error", "fatal_error", "request_timeout"}
 
 
 def blocks(content: Content) -> list[dict[str, Any]]:
@@ -78,6 +78,6 @@ def _judge(response: requests.Response) -> Result:
     if answer["ok"]:
         return Sent({"channel": answer["channel"], "ts": answer["ts"]})
     code = str(answer.get("error"))[:100]
-    if code in _PASSING:
+    if code in _TRANSIENT:
         return NotSent(f"Slack answered {code}.", wait)
-    return (Unknown if code in _PARTLY_DONE else Refused)(f"Slack answered {code}.")
+    return (Unknown if code in _MAY_HAVE_APPLIED else Refused)(f"Slack answered {code}.")

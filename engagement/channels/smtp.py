@@ -15,7 +15,7 @@ from engagement.channels import NotSent, Refused, Result, Sent, Unknown
 Phase = Literal["the greeting", "MAIL FROM", "RCPT TO", "DATA"]
 
 DEAD_ADDRESS = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
-_kept = threading.local()
+_thread_local = threading.local()
 
 
 def enhanced_status(text: str) -> str:
@@ -42,11 +42,11 @@ def send(backend: Any, mail: EmailMessage) -> Result:
     except ValueError as error:
         return NotSent(f"The mail could not be put together ({type(error).__name__}). Check BIDE_EMAIL_FROM.")
     data = data.removesuffix(b"\r\n") + b"\r\n.\r\n"
-    if not hasattr(_kept, "backend"):
-        _kept.backend = backend
-    result = _converse(_kept.backend, sender, recipient, data)
+    if not hasattr(_thread_local, "backend"):
+        _thread_local.backend = backend
+    result = _transact(_thread_local.backend, sender, recipient, data)
     if not isinstance(result, Sent):
-        hang_up()
+        close_connection()
     return result
 
 
@@ -55,7 +55,7 @@ def _sender(text: str) -> str:
     return sanitize_address(text, "utf-8")
 
 
-def _converse(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
+def _transact(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
     try:
         backend.open()
         server: smtplib.SMTP = backend.connection
@@ -94,8 +94,8 @@ def _expect(phase: Phase, reply: tuple[int, bytes], *codes: int) -> None:
         raise _Declined(judge_reply(phase, reply[0], reply[1].decode(errors="replace")))
 
 
-def hang_up() -> None:
-    if backend := vars(_kept).pop("backend", None):
+def close_connection() -> None:
+    if backend := vars(_thread_local).pop("backend", None):
         with suppress(OSError):
             if backend.connection and backend.connection.sock:
                 backend.connection.sock.settimeout(1)  # the answer to QUIT is not worth a wait

@@ -95,7 +95,7 @@ def _instead_of_sending(message: Message) -> Callable[[], object] | None:
     if message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
         why = "The message that it follows was not sent, or is no longer kept."
         return partial(end, message, State.CANCELLED, why)
-    if message.channel == "email" and (found := store.stopping(message).first()):
+    if message.channel == "email" and (found := store.for_message(message).first()):
         reason = Reason(found.reason)
         why = f"The address is suppressed: {reason.label.lower()}."
         return partial(end, message, State.SUPPRESSED, why, reason)
@@ -141,7 +141,7 @@ def _send_batch(attempt: Attempt | None) -> None:
                 attempt = persistently(partial(_finish, attempt, result, go_on))
     finally:
         if channel:
-            channel.hang_up()
+            channel.close_connection()
 
 
 def _send(message: Message) -> Result:

@@ -64,8 +64,8 @@ def queue(
     message. One that `follows` another waits until that is sent, and is cancelled if it never is.
     A `confidential` one is stored encrypted, and the admin does not show its content.
     """
-    way = find_channel(channel)
-    recipient = way.recipient(checked_text(recipient, "to", 2000).strip(), workspace)
+    transport = find_channel(channel)
+    recipient = transport.recipient(checked_text(recipient, "to", 2000).strip(), workspace)
     content = Content(
         checked_text(subject, "subject", MAX_SUBJECT, blank=True),
         checked_text(body, "body", MAX_BODY, blank=True),
@@ -77,9 +77,9 @@ def queue(
     message = Message(
         workspace_id=workspace,
         channel=channel,
-        recipient=way.sealed(recipient),
+        recipient=transport.sealed(recipient),
         address_hash=_hash(channel, recipient),
-        server=f"{channel} {way.server(recipient, workspace)}".strip()[:255],
+        server=f"{channel} {transport.server(recipient, workspace)}".strip()[:255],
         stored=content.stored(confidential),
         confidential=confidential,
         unsubscribable=unsubscribable,
@@ -97,7 +97,7 @@ def queue(
                 id=message.id,
                 workspace_id=workspace,
                 channel=channel,
-                recipient=way.mask(recipient)[:255],
+                recipient=transport.mask(recipient)[:255],
                 address_hash=message.address_hash,
                 status=State.SCHEDULED,
                 **vars(origin),

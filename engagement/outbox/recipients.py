@@ -6,8 +6,8 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.db.models import Q
 
-from engagement.addresses import parse_address
 from engagement.channels import channels, find_channel
+from recovery.base.addresses import parse_address
 from recovery.errors import Invalid
 from recovery.values import checked_text
 

@@ -19,15 +19,11 @@ def horizons() -> dict[str, Any]:
     return {name: getattr(retention, name) for name in FLOORS}
 
 
-def require_superuser(user: User) -> None:
-    if not user.is_superuser:
-        raise Forbidden("Retention covers every workspace, so only a superuser may change it.")
-
-
 @transition
 def set_horizons(changes: Mapping[str, int | None], by: User) -> None:
     """Store all of the changes or none. A value out of range is never clamped."""
-    require_superuser(by)
+    if not by.is_superuser:
+        raise Forbidden("Retention covers every workspace, so only a superuser may change it.")
     faults = [
         (name, f"it must be from {FLOORS[name]} to {MOST_DAYS} days")
         for name, days in changes.items()

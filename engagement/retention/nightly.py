@@ -8,7 +8,7 @@ from django.conf import settings
 
 from recovery.worker.celery_app import PRUNE_TASK
 
-USUAL_TIME = time(3, 30)
+DEFAULT_TIME = time(3, 30)
 
 
 def has_beat() -> bool:
@@ -26,7 +26,7 @@ def _crontab(at: time) -> Any:
 
 def entry() -> Any:
     tasks = apps.get_model("django_celery_beat.PeriodicTask").objects
-    defaults = {"task": PRUNE_TASK, "queue": "timers", "crontab": lambda: _crontab(USUAL_TIME)}
+    defaults = {"task": PRUNE_TASK, "queue": "timers", "crontab": lambda: _crontab(DEFAULT_TIME)}
     return tasks.get_or_create(name=PRUNE_TASK, defaults=defaults)[0]
 
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from engagement import metrics
 from engagement.models import Retention, Rule
 from engagement.models.rules import DAY_SECONDS
-from engagement.retention.tables import COOLDOWNS, TABLES, Table
+from engagement.retention.tables import COOLDOWNS, TABLES, PrunedTable
 from recovery.base.shutdown import draining
 from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm, disarm
@@ -28,11 +28,11 @@ log = structlog.get_logger(__name__)
 BATCH = 1000
 BATCHES = 50
 LOCK_WAIT = "2s"
-_AGAIN = timedelta(minutes=15)  # after a pass that failed, or whose worker died
+_RETRY_DELAY = timedelta(minutes=15)  # after a pass that failed, or whose worker died
 
 
 @dataclass
-class Pass:
+class PruneResult:
     deleted: int = 0
     more: bool = False
     error: str = ""
@@ -51,11 +51,11 @@ def start_prune(**_: object) -> None:
 def PRUNE(name: str) -> FollowUp | None:
     if name not in TABLES:
         return None
-    arm(PRUNE, name, timezone.now() + _AGAIN)
-    return partial(_pass_and_plan, TABLES[name])
+    arm(PRUNE, name, timezone.now() + _RETRY_DELAY)
+    return partial(_prune_and_rearm, TABLES[name])
 
 
-def _pass_and_plan(table: Table) -> None:
+def _prune_and_rearm(table: PrunedTable) -> None:
     done = prune_once(table)
     if done.more:
         arm(PRUNE, table.name)
@@ -63,9 +63,9 @@ def _pass_and_plan(table: Table) -> None:
         disarm(PRUNE, table.name)
 
 
-def prune_once(table: Table) -> Pass:
+def prune_once(table: PrunedTable) -> PruneResult:
     """One pass. Each batch commits by itself, so an interruption loses none that finished."""
-    done = Pass()
+    done = PruneResult()
     try:
         if table is COOLDOWNS:
             _warn_of_long_cooldowns()
@@ -81,7 +81,7 @@ def prune_once(table: Table) -> Pass:
     return done
 
 
-def next_batch(table: Table, retention: Retention) -> QuerySet[Any]:
+def next_batch(table: PrunedTable, retention: Retention) -> QuerySet[Any]:
     """A row that somebody holds is left for the next prune."""
     return (
         table.expired(retention)
@@ -91,14 +91,14 @@ def next_batch(table: Table, retention: Retention) -> QuerySet[Any]:
 
 
 @transaction.atomic
-def _delete_batch(table: Table) -> tuple[int, bool]:
+def _delete_batch(table: PrunedTable) -> tuple[int, bool]:
     """How many rows went, and whether there may be more."""
     with connection.cursor() as cursor:
         cursor.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'; SET LOCAL jit = off")
     # The horizon is read for each batch, so lengthening it stops a prune that is under way.
     keys = list(next_batch(table, Retention.current()))
     more = len(keys) == BATCH
-    while len(keys) > 1 and table.heavy(keys):
+    while len(keys) > 1 and table.too_large(keys):
         keys, more = keys[: len(keys) // 2], True
     if keys:
         table.remove(keys)
@@ -112,7 +112,7 @@ def _warn_of_long_cooldowns() -> None:
 
 
 @transition
-def _record(table: Table, done: Pass) -> None:
+def _record(table: PrunedTable, done: PruneResult) -> None:
     retention = Retention.objects.select_for_update().get()
     last = retention.results.get(table.name, {})
     retention.results[table.name] = vars(done) | {

@@ -21,11 +21,11 @@ from recovery.transfers.models import Publication
 
 RUNS_SETTING = "finished_runs_retain_days"
 MOST_CALLS = 10_000  # in one batch of runs
-TABLES: dict[str, "Table"] = {}
+TABLES: dict[str, "PrunedTable"] = {}
 
 
 @dataclass(frozen=True)
-class Table:
+class PrunedTable:
     """`rows` gives those that age may remove, and `column` is the time that they age from."""
 
     name: str
@@ -34,8 +34,10 @@ class Table:
     column: str
     setting: str
     reviewed: bool = True  # whether evidence and recovery actions can name its rows
-    spared: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
-    heavy: Callable[[list[Any]], bool] = lambda keys: False  # whether too much would go with these at once
+    still_needed: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
+    too_large: Callable[[list[Any]], bool] = lambda keys: (
+        False
+    )  # whether too much would go with these at once
 
     def __post_init__(self) -> None:
         TABLES[self.name] = self
@@ -49,21 +51,21 @@ class Table:
             return self.rows().none()
         horizon = timezone.now() - timedelta(days=days)
         old = self.rows().filter(**{f"{self.column}__lt": horizon})
-        return old.exclude(self.spared(horizon)).order_by(self.column)
+        return old.exclude(self.still_needed(horizon)).order_by(self.column)
 
     def remove(self, keys: list[Any]) -> None:
-        doomed = self.rows().model._base_manager.filter(pk__in=keys)
+        expired_rows = self.rows().model._base_manager.filter(pk__in=keys)
         if self.reviewed:
-            for rows in _with_dependants(doomed):
+            for rows in _with_dependants(expired_rows):
                 subjects = rows.values(subject_id=Cast("pk", CharField()))
                 Evidence.objects.filter(subject__in=subjects).delete()
                 RecoveryAction.objects.filter(state=ActionState.RESOLVED, subject__in=subjects).delete()
-        doomed.only("pk").delete()
+        expired_rows.only("pk").delete()
 
 
 def with_finished_runs(name: str, pruned: str, rows: Callable[[], QuerySet[Any]], column: str) -> None:
     """Give the horizon of finished runs to another app's finished rows that hang on no run."""
-    Table(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
+    PrunedTable(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
 
 
 def _cascades(model: type[Model]) -> Iterator[tuple[Any, str]]:
@@ -112,21 +114,21 @@ def _finished_runs() -> QuerySet[Run]:
     return runs
 
 
-def _heads_a_chain(horizon: datetime) -> Q:
+def _has_recent_continuation(horizon: datetime) -> Q:
     """Callers and schedules reach a run that started over by its first id, so that ages with the last."""
     later = Run.objects.filter(source_id=OuterRef("pk"), origin=Origin.CONTINUATION)
     return Q(Exists(later.exclude(finished_at__lt=horizon)))
 
 
-def _long_histories(runs: list[Any]) -> bool:
+def _too_many_calls(runs: list[Any]) -> bool:
     """Django loads the key of every call that it deletes."""
     return Call.objects.filter(run__in=runs)[MOST_CALLS:].exists()
 
 
-SENDS = Table(
+SENDS = PrunedTable(
     "engagement_sends", "Every row.", Send.objects.all, "created_at", "engagement_sends_retain_days", False
 )
-COOLDOWNS = Table(
+COOLDOWNS = PrunedTable(
     "engagement_cooldowns",
     "By when it last fired.",
     Cooldown.objects.all,
@@ -134,7 +136,7 @@ COOLDOWNS = Table(
     "engagement_cooldowns_retain_days",
     False,
 )
-OUTBOX = Table(
+OUTBOX = PrunedTable(
     "engagement_outbox",
     "Sent, failed, cancelled and suppressed messages, and unknown ones once reviewed. Never one still to be "
     "sent.",
@@ -142,14 +144,14 @@ OUTBOX = Table(
     "created_at",
     "engagement_outbox_retain_days",
 )
-RUNS = Table(
+RUNS = PrunedTable(
     "bide_run",
     "Finished runs, with their tasks and receipts. Never a live run, or one with an open recovery action.",
     _finished_runs,
     "finished_at",
     RUNS_SETTING,
-    spared=_heads_a_chain,
-    heavy=_long_histories,
+    still_needed=_has_recent_continuation,
+    too_large=_too_many_calls,
 )
 with_finished_runs(
     Publication._meta.db_table, "Finished file transfers.", Publication.objects.all, "finished_at"

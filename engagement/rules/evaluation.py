@@ -18,7 +18,7 @@ from recovery.values import digest, shown
 
 
 @dataclass(frozen=True)
-class Draft:
+class RenderedMessage:
     """A rule's message for one event."""
 
     rule: Rule
@@ -28,7 +28,7 @@ class Draft:
     body: str
 
     @classmethod
-    def of(cls, rule: Rule, event: Event) -> "Draft":
+    def of(cls, rule: Rule, event: Event) -> "RenderedMessage":
         from engagement.rules.templates import MOST_TEXT, render
 
         data = shown(event.data)
@@ -98,7 +98,7 @@ def fire(rule: Rule, event: Event) -> None:
         hold(rule.workspace_id, rule.channel, who, why, str(detail), origin)
 
     try:
-        draft = Draft.of(rule, event)
+        draft = RenderedMessage.of(rule, event)
     except Invalid as error:
         return held("everyone", Hold.TEMPLATE, error)
     everyone: dict[str, Recipient] = {}
@@ -109,10 +109,10 @@ def fire(rule: Rule, event: Event) -> None:
             everyone |= {recipient.identity: recipient for recipient in found}
         except Invalid as error:
             held(f"recipient {number}", Hold.RECIPIENT, error)
-    room = _room(rule, len(everyone))
+    room = _remaining_quota(rule, len(everyone))
     for identity, recipient in everyone.items():
         key = digest(json.dumps([identity, event.subject or draft.subject]))
-        if _is_cooling(rule, key):
+        if _in_cooldown(rule, key):
             detail = f"Cooldown: it had this subject within the last {rule.cooldown_seconds:,} s."
             held(recipient, Hold.COOLDOWN, detail)
         elif room <= 0:
@@ -130,14 +130,14 @@ def fire(rule: Rule, event: Event) -> None:
                 )
 
 
-def _room(rule: Rule, wanted: int) -> int:
+def _remaining_quota(rule: Rule, wanted: int) -> int:
     if rule.hourly_ceiling is None:
         return wanted
     recent = Send.objects.filter(rule_id=rule.id, created_at__gt=timezone.now() - timedelta(hours=1))
     return rule.hourly_ceiling - recent.exclude(status=HELD).count()
 
 
-def _is_cooling(rule: Rule, key: str) -> bool:
+def _in_cooldown(rule: Rule, key: str) -> bool:
     since = timezone.now() - timedelta(seconds=rule.cooldown_seconds)
     recent = Cooldown.objects.filter(rule=rule, key=key, last_fired_at__gt=since)
     return rule.cooldown_seconds > 0 and recent.exists()

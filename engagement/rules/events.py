@@ -22,7 +22,7 @@ from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.runs.extension import run_stopped
 from recovery.values import JSON, checked_text
 
-_KEYED = UUID("6f0c5f0e-7a43-4d0b-9d55-0b1de0e7e175")
+_KEY_NAMESPACE = UUID("6f0c5f0e-7a43-4d0b-9d55-0b1de0e7e175")
 
 
 def checked_name(name: str) -> str:
@@ -50,7 +50,9 @@ def record(
     """Save an event in the caller's transaction, and count the rules that listen for it."""
     name = checked_name(name)
     event = Event(
-        id=new_id() if key is None else uuid5(_KEYED, f"{workspace}\n{name}\n{checked_text(key, 'key')}"),
+        id=new_id()
+        if key is None
+        else uuid5(_KEY_NAMESPACE, f"{workspace}\n{name}\n{checked_text(key, 'key')}"),
         workspace_id=workspace,
         name=name,
         subject=checked_text(subject, "subject", blank=True),

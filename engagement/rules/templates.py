@@ -10,14 +10,14 @@ from liquid.exceptions import LiquidError
 
 from recovery.errors import Invalid
 
-MOST_TURNS = 10_000
+MAX_ITERATIONS = 10_000
 MOST_TEXT = 1_000_000
 # Each lengthens its text by a factor, so a chain of them grows exponentially.
 _ENCODERS = ["escape", "escapejs", "url_encode", "base64_encode", "base64_url_safe_encode"]
 
 
 class _Sandbox(Environment):
-    loop_iteration_limit = MOST_TURNS
+    loop_iteration_limit = MAX_ITERATIONS
     local_namespace_limit = MOST_TEXT
     output_stream_limit = MOST_TEXT
 
@@ -67,12 +67,12 @@ def parse(source: str, field: str) -> BoundTemplate:
     try:
         template = _environment().from_string(source)
     except (LiquidError, RecursionError) as error:
-        raise Invalid(field, _fault(error)) from None
+        raise Invalid(field, _syntax_error(error)) from None
     for part in _expressions(template.nodes, RenderContext(template)):
         if isinstance(part, RangeLiteral) and not all(
-            isinstance(end, IntegerLiteral) and abs(end.value) <= MOST_TURNS for end in part.children()
+            isinstance(end, IntegerLiteral) and abs(end.value) <= MAX_ITERATIONS for end in part.children()
         ):
-            raise Invalid(field, f"a range must be two plain numbers, each at most {MOST_TURNS:,}")
+            raise Invalid(field, f"a range must be two plain numbers, each at most {MAX_ITERATIONS:,}")
     return template
 
 
@@ -87,7 +87,7 @@ def render(source: str, variables: Mapping[str, Any], field: str) -> str:
         raise Invalid(field, f"it could not be rendered ({type(error).__name__})") from None
 
 
-def _fault(error: Exception) -> str:
+def _syntax_error(error: Exception) -> str:
     token = getattr(error, "token", None)
     line = token.source.count("\n", 0, token.start_index) + 1 if token and token.start_index >= 0 else 0
     return f"{getattr(error, 'message', 'it is nested too deeply')}{f', on line {line}' if line else ''}"

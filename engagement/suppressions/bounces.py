@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from engagement.addresses import hash_address, parse_address
+from engagement.addresses import hash_address
 from engagement.channels.smtp import DEAD_ADDRESS, enhanced_status
 from engagement.models import Message, Reason, Send
 from engagement.suppressions import store
+from recovery.base.addresses import parse_address
 from recovery.errors import Invalid
 from recovery.models.workspaces import DEFAULT_WORKSPACE
 
 # Anymail calls soft bounces "bounced" too, so each provider's own report is asked.
-_SAYS_HARD: dict[str, Callable[[Any], bool]] = {
+_IS_HARD_BOUNCE: dict[str, Callable[[Any], bool]] = {
     "Amazon SES": lambda raw: raw.get("bounce", {}).get("bounceType") == "Permanent",
     "Brevo": lambda raw: raw.get("event") in ("hard_bounce", "invalid_email"),
     "MailerSend": lambda raw: raw.get("type") == "activity.hard_bounced",
@@ -43,11 +44,15 @@ def judge_report(provider: str, event: Any) -> Reason | None:
     said = " ".join(str(part) for part in (event.mta_response, raw.get("status"), raw.get("Details")) if part)
     if event.event_type != "bounced" or is_soft_or_policy(said):
         return None
-    hard = _SAYS_HARD[provider](raw) if provider in _SAYS_HARD else enhanced_status(said) in DEAD_ADDRESS
+    hard = (
+        _IS_HARD_BOUNCE[provider](raw)
+        if provider in _IS_HARD_BOUNCE
+        else enhanced_status(said) in DEAD_ADDRESS
+    )
     return Reason.HARD_BOUNCE if hard else None
 
 
-def take_report(provider: str, event: Any) -> None:
+def apply_report(provider: str, event: Any) -> None:
     reason = judge_report(provider, event)
     if reason is None:
         return

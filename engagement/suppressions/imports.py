@@ -23,7 +23,7 @@ _HEADER_WITHIN = 50  # rows
 _ADDRESS = ["emailaddress", "email", "recipient", "recipientemail", "recipientaddress", "address", "mail"]
 _CATEGORY = ["suppressionreason", "type", "bouncetype", "reason", "status"]
 _SERVER_TEXT = ["status", "error", "reason", "details", "code"]
-_MEANS = {
+_REASON_BY_WORD = {
     **dict.fromkeys(
         ["hardbounce", "bounce", "bounced", "permanent", "cleaned", "invalid"], Reason.HARD_BOUNCE
     ),
@@ -31,9 +31,18 @@ _MEANS = {
     **dict.fromkeys(["unsubscribe", "unsubscribed"], Reason.UNSUBSCRIBE),
     **dict.fromkeys(["manual", "manualsuppression"], Reason.MANUAL),
 }
-_ALIVE = {"softbounce", "soft", "transient", "blocked", "block", "deferred", "subscribed", "delivered"}
+_NOT_PERMANENT = {
+    "softbounce",
+    "soft",
+    "transient",
+    "blocked",
+    "block",
+    "deferred",
+    "subscribed",
+    "delivered",
+}
 # A list whose rows give no reason is known by a column.
-_LISTS = {
+_REASON_BY_COLUMN = {
     "unsubtime": Reason.UNSUBSCRIBE,  # Mailchimp
     "cleantime": Reason.HARD_BOUNCE,
     "error": Reason.HARD_BOUNCE,  # Mailgun
@@ -44,7 +53,7 @@ _LISTS = {
 
 
 @dataclass
-class Report:
+class ImportReport:
     found: dict[str, Reason] = field(default_factory=dict)  # by address
     unused: list[tuple[int, str]] = field(default_factory=list)  # the line, and why
     added: int = 0
@@ -56,7 +65,7 @@ class Report:
         )
 
 
-def import_suppressions(workspace: str, data: bytes, otherwise: Reason, source: str) -> Report:
+def import_suppressions(workspace: str, data: bytes, otherwise: Reason, source: str) -> ImportReport:
     """Importing a file twice changes nothing, so an interrupted import can be repeated."""
     report, hashed = read(data, otherwise), hasher()
     found = iter(report.found.items())
@@ -71,7 +80,7 @@ def import_suppressions(workspace: str, data: bytes, otherwise: Reason, source: 
     return report
 
 
-def read(data: bytes, otherwise: Reason) -> Report:
+def read(data: bytes, otherwise: Reason) -> ImportReport:
     if len(data) > MAX_BYTES:
         raise TooLarge("file", "it is over the limit of 20 MiB: split it")
     text = data.decode(json.detect_encoding(data), "replace")
@@ -81,7 +90,7 @@ def read(data: bytes, otherwise: Reason) -> Report:
             "file", "this is Mailchimp's list of subscribers: import the unsubscribed or cleaned one"
         )
     column = next(name for name in _ADDRESS if name in names)
-    report = Report()
+    report = ImportReport()
     for line, cells in _rows(text, delimiter):
         if line <= header_line or [_word(cell) for cell in cells] == names:
             continue
@@ -151,7 +160,9 @@ def _layout(text: str) -> tuple[str, int, list[str]]:
 
 def _reason(row: dict[str, str], names: list[str], otherwise: Reason) -> Reason | None:
     words = [_word(row.get(name, "")) for name in _CATEGORY]
-    if _ALIVE.intersection(words) or is_soft_or_policy(" ".join(row.get(name, "") for name in _SERVER_TEXT)):
+    if _NOT_PERMANENT.intersection(words) or is_soft_or_policy(
+        " ".join(row.get(name, "") for name in _SERVER_TEXT)
+    ):
         return None
-    usual = next((reason for name, reason in _LISTS.items() if name in names), otherwise)
-    return next((_MEANS[word] for word in words if word in _MEANS), usual)
+    usual = next((reason for name, reason in _REASON_BY_COLUMN.items() if name in names), otherwise)
+    return next((_REASON_BY_WORD[word] for word in words if word in _REASON_BY_WORD), usual)

@@ -6,11 +6,11 @@ from django.contrib.admin.models import DELETION
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from engagement.addresses import hash_address, mask_address, parse_address
+from engagement.addresses import hash_address, mask_address
 from engagement.audit import audit
 from engagement.models import Message, Reason, Suppression
 from recovery.auth.access import User
-from recovery.base.addresses import unquoted
+from recovery.base.addresses import parse_address, unquoted
 from recovery.base.legacy_addresses import look_alike
 from recovery.base.transactions import transition
 from recovery.errors import NotFound
@@ -64,7 +64,7 @@ def covering(rows: QuerySet[Suppression], address: str) -> QuerySet[Suppression]
     return rows.filter(_covers(hash_address(address), address, Reason.values))
 
 
-def stopping(message: Message) -> QuerySet[Suppression]:
+def for_message(message: Message) -> QuerySet[Suppression]:
     reasons = [one for one in Reason.values if message.unsubscribable or one != Reason.UNSUBSCRIBE]
     covers = _covers(message.address_hash, message.recipient, reasons)
     return Suppression.objects.filter(covers, workspace_id=message.workspace_id)

@@ -35,7 +35,7 @@ def find_link(secret: str, *, callback: bool = False) -> ResumeLink:
     return link
 
 
-def bearer(link: ResumeLink, task: Task) -> Person:
+def link_holder(link: ResumeLink, task: Task) -> Person:
     """All the links sent to one address are one person, for as long as the task is for that address."""
     key = address_key(link.address)
     if link.address not in outsiders(task.to) or key in task.barred or not kind_of(task).transferable:

@@ -158,24 +158,24 @@ def holder(task: Task) -> Person | None:
     return Person.of(user) if user and may_answer(user, task) else None
 
 
-def hand(task: Task, to: Person | None, by: Person | None = None) -> None:
+def set_claim(task: Task, to: Person | None, by: Person | None = None) -> None:
     """Give the claim to someone, or to nobody. The caller saves the task."""
     task.work_state = WorkState.CLAIMED if to else WorkState.UNCLAIMED
     task.claimed_by, task.claimed_key = (to.name, to.key) if to else ("", "")
     task.delegated_by, task.delegated_key = (by.name, by.key) if by else ("", "")
 
 
-def check_free(task: Task, person: Person) -> None:
+def check_not_claimed(task: Task, person: Person) -> None:
     if (other := holder(task)) and other.key != person.key:
         raise Claimed(f"{other.name} has claimed this task, and must release it first.")
 
 
-def check_turn(question: Question, person: Person) -> None:
+def check_can_vote(question: Question, person: Person) -> None:
     """Refuse someone who has the authority, but has answered already or is kept out by a claim."""
     if set(person.keys) & set(question.voters):
         raise Conflict("You have already answered. This task is waiting for somebody else.")
     if isinstance(question, Task):
-        check_free(question, person)
+        check_not_claimed(question, person)
 
 
 def may_read(user: User, task: Task) -> bool:

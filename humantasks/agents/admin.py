@@ -11,10 +11,10 @@ from django.utils.html import format_html
 
 from humantasks.agents.display import marked_up
 from humantasks.agents.models import GuardrailProfile, Proposal
-from humantasks.agents.profile_forms import ProfileForm, RuleForms, rules_from
-from humantasks.agents.profiles import TRIED, save_profile, try_profile
+from humantasks.agents.profile_forms import GuardrailRuleForms, ProfileForm, rules_from
+from humantasks.agents.profiles import DRY_RUN_SIZE, dry_run_profile, save_profile
 from humantasks.agents.rules import Rules
-from humantasks.agents.status import predecessor, presented, standing, with_standing
+from humantasks.agents.status import display_context, predecessor, proposal_status, with_status
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
@@ -33,13 +33,13 @@ class ProposalAdmin(StateAdmin):
     search_fields = ["tool", "target", "plan_hash__startswith"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return with_standing(super().get_queryset(request))
+        return with_status(super().get_queryset(request))
 
     def status(self, row: Proposal) -> str:
-        return badge(standing(row))
+        return badge(proposal_status(row))
 
     def sections(self, request: HttpRequest, row: Proposal) -> list[Section]:
-        parts = presented(row)
+        parts = display_context(row)
         facts = {
             "Tool": row.tool,
             "Target": _verbatim(parts["target"]),
@@ -101,7 +101,7 @@ class GuardrailProfileAdmin(WorkspaceAdmin):
         if form.is_valid() and rule_forms.is_valid():
             given, rules = form.cleaned_data, rules_from(form, rule_forms)
             if "try" in request.POST:
-                sections.append(_trial(given["workspace"], rules, given["applies_to"]))
+                sections.append(_dry_run_table(given["workspace"], rules, given["applies_to"]))
             else:
                 options = {name: given[name] for name in ("applies_to", "enabled", "based_on")}
                 try:
@@ -134,11 +134,11 @@ class GuardrailProfileAdmin(WorkspaceAdmin):
         form.fields["workspace"].choices = [(name, name) for name in administered(request)]  # type: ignore[attr-defined]
         form.fields["workspace"].disabled = form.fields["name"].disabled = bool(row)
         saved = row.rules.get("rules") if row else None
-        return form, RuleForms(data, initial=saved, prefix="rules", form_kwargs={"label_suffix": ""})
+        return form, GuardrailRuleForms(data, initial=saved, prefix="rules", form_kwargs={"label_suffix": ""})
 
 
-def _trial(workspace: str, rules: Rules, applies_to: list[str]) -> Table:
-    tried = try_profile(workspace, rules, applies_to)
+def _dry_run_table(workspace: str, rules: Rules, applies_to: list[str]) -> Table:
+    tried = dry_run_profile(workspace, rules, applies_to)
     differing = sum(one.decision != verdict.decision for one, verdict in tried)
     rows = [
         [link(one), marked_up(one.target), one.decision, badge(verdict.decision), verdict.reason]
@@ -149,7 +149,7 @@ def _trial(workspace: str, rules: Rules, applies_to: list[str]) -> Table:
         ["Proposal", "Target", "Was", "Would be", "Why"],
         rows,
         empty="There are no past proposals that this profile would govern.",
-        note=f"From the workspace's latest {TRIED}, with those that differ first.",
+        note=f"From the workspace's latest {DRY_RUN_SIZE}, with those that differ first.",
     )
 
 

@@ -15,7 +15,7 @@ from humantasks.agents.status import (
     list_proposal,
     show_proposal,
     show_proposal_to,
-    with_standing,
+    with_status,
 )
 from humantasks.agents.tools import Terms, parse_target
 from recovery.api.base import Body, Page, Paging, Text, caller, page
@@ -86,7 +86,7 @@ def propose(request: HttpRequest, body: ProposalIn) -> Status[ProposalOut]:
 def list_proposals(request: HttpRequest, query: Query[ProposalFilter]) -> Page[ProposalItem]:
     wanted = query.model_dump(include={"run", "tool"}, exclude_none=True)
     rows = Proposal.objects.filter(workspace_id=caller(request).workspace, **wanted)
-    return page(with_standing(rows), query, list_proposal)
+    return page(with_status(rows), query, list_proposal)
 
 
 @router.get("/proposals/{id}", response=ProposalOut)

@@ -7,12 +7,12 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from humantasks.access.permissions import has_authority, may_answer
-from humantasks.agents.display import spelt
+from humantasks.agents.display import with_code_points
 from humantasks.agents.models import Proposal, Round
-from humantasks.agents.status import presented, show_proposal
-from humantasks.kinds import Reply, TaskKind
+from humantasks.agents.status import display_context, show_proposal
+from humantasks.kinds import Submission, TaskKind
 from humantasks.models import Outcome, Task
-from humantasks.tasks.lifecycle import ANSWER, APPROVAL, Terms
+from humantasks.tasks.lifecycle import ANSWER, APPROVAL, TaskTerms
 from recovery.auth.access import User
 from recovery.errors import Conflict, Invalid
 from recovery.models.runs import Closure
@@ -37,9 +37,9 @@ def _round(task: Task) -> Round:
     return Round.objects.select_related("proposal").get(wait_id=task.wait_id)
 
 
-def _check(task: Task, user: User | None, reply: Reply) -> None:
-    named = reply.extra.get("plan_hash")
-    if named or reply.outcome == Outcome.APPROVED:  # saying no is safe without it
+def _check(task: Task, user: User | None, submission: Submission) -> None:
+    named = submission.extra.get("plan_hash")
+    if named or submission.outcome == Outcome.APPROVED:  # saying no is safe without it
         check_hash(named, _round(task).plan_hash)
 
 
@@ -49,7 +49,7 @@ def _panel(task: Task, user: User) -> str:
     chain = [round.proposal, *Proposal.objects.filter(replaces=round.proposal).only("id")]
     later = Task.objects.filter(wait__round__proposal__in=chain, id__gt=task.id)
     successor = None if task.is_open else later.order_by("id").first()
-    context = presented(round.proposal)
+    context = display_context(round.proposal)
     context |= {"why": round.why, "editable": editable, "successor": successor and successor.id}
     return render_to_string("bide/proposals/panel.html", context)
 
@@ -74,11 +74,15 @@ PROPOSAL = TaskKind(
 )
 
 
-def terms_for(proposal: Proposal) -> Terms:
+def terms_for(proposal: Proposal) -> TaskTerms:
     seconds = proposal.terms["timeout"]
-    on = f" on {spelt(proposal.target[:80])}{'…' * (len(proposal.target) > 80)}" if proposal.target else ""
-    return Terms(
-        f"Run {spelt(proposal.tool)[:150]}{on}?",
+    on = (
+        f" on {with_code_points(proposal.target[:80])}{'…' * (len(proposal.target) > 80)}"
+        if proposal.target
+        else ""
+    )
+    return TaskTerms(
+        f"Run {with_code_points(proposal.tool)[:150]}{on}?",
         proposal.approvers,
         priority=_PRIORITIES.get(proposal.risk, "normal"),
         timeout=None if seconds is None else timedelta(seconds=seconds),
@@ -88,15 +92,15 @@ def terms_for(proposal: Proposal) -> Terms:
     )
 
 
-def approval_stands(round: Round) -> bool:
+def approval_is_valid(round: Round) -> bool:
     """Whether enough people approved this very hash, and each of them still may."""
     task = Task.objects.filter(wait_id=round.wait_id, outcome=Outcome.APPROVED).first()
     if task is None:
         return False
-    standing = [
+    valid = [
         vote
         for vote in round.wait.votes.filter(outcome=Outcome.APPROVED)
         if str(ANSWER.decode(vote.answer, "answer").extra.get("plan_hash")).strip().lower() == round.plan_hash
         and has_authority(task, vote.by)
     ]
-    return len(standing) >= round.proposal.quorum
+    return len(valid) >= round.proposal.quorum

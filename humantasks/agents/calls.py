@@ -4,7 +4,6 @@ Only the last round counts. Another is added when a reviewer edits the call, or 
 call finds that something has changed. A call that has run replays from the history, with no query of its own.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -135,7 +134,7 @@ class _ToolCall:
         self.effect.attempt(
             self.tool,
             self._bound(self.tool.function, plan),
-            json.dumps(plan.arguments.masked, ensure_ascii=False),
+            plan.arguments.masked_text,
             gate=lambda: final_check(round, self._context(), plan, self.record.id),
         )
 

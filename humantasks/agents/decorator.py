@@ -62,7 +62,7 @@ def tool(
     """
     if not isinstance(quorum, int) or quorum < 1:
         raise Invalid("quorum", "it must be a whole number, 1 or more")
-    patience = None if approval_timeout is None else parse_duration(approval_timeout, "approval_timeout")
+    wait_limit = None if approval_timeout is None else parse_duration(approval_timeout, "approval_timeout")
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         made = Tool(
@@ -73,7 +73,7 @@ def tool(
             risk=risk,
             target=target,
             secret=secret,
-            terms=Terms(approvers, quorum, patience, self_approval),
+            terms=Terms(approvers, quorum, wait_limit, self_approval),
         )
         TOOLS.setdefault(made.name, {})[function.__module__] = made
 

@@ -8,9 +8,9 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
 # Controls, format characters (bidirectional ones among them), unassigned ones, and every odd space.
-_UNSEEN_KINDS = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"}
+_INVISIBLE_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"}
 # Letters, marks and symbols that also draw nothing: fillers, variation selectors, the blank braille cell.
-_UNSEEN_RANGES = [
+_INVISIBLE_RANGES = [
     (0x034F, 0x034F),
     (0x115F, 0x1160),
     (0x17B4, 0x17B5),
@@ -25,30 +25,30 @@ _UNSEEN_RANGES = [
 ]
 
 
-def unseen(text: str, keep: str = " ") -> set[str]:
+def invisible_characters(text: str, keep: str = " ") -> set[str]:
     return {
         char
         for char in set(text) - set(keep)
-        if unicodedata.category(char) in _UNSEEN_KINDS
-        or any(low <= ord(char) <= high for low, high in _UNSEEN_RANGES)
+        if unicodedata.category(char) in _INVISIBLE_CATEGORIES
+        or any(low <= ord(char) <= high for low, high in _INVISIBLE_RANGES)
     }
 
 
-def spelt(text: str) -> str:
+def with_code_points(text: str) -> str:
     """For plain text, such as a title."""
-    return text.translate({ord(char): f"[U+{ord(char):04X}]" for char in unseen(text)})
+    return text.translate({ord(char): f"[U+{ord(char):04X}]" for char in invisible_characters(text)})
 
 
 def marked_up(text: str) -> SafeString:
     """Escaped, with each unseen character as a mark that no text can imitate."""
     marks = {
         ord(char): f'<mark title="{unicodedata.name(char, "unnamed")}">U+{ord(char):04X}</mark>'
-        for char in unseen(text, keep=" \n")
+        for char in invisible_characters(text, keep=" \n")
     }
     return mark_safe(escape(text).translate(marks))
 
 
-def written(value: Any) -> str:
+def display_text(value: Any) -> str:
     """Text keeps its quotes, so that "5" is not taken for 5, and its line breaks, so that a letter reads."""
     if isinstance(value, str):
         return f'"{value}"'
@@ -58,4 +58,6 @@ def written(value: Any) -> str:
 def editable(value: Any) -> str:
     """JSON in which unseen characters are escapes."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
-    return text.translate({ord(char): json.dumps(char)[1:-1] for char in unseen(text, keep=" \n")})
+    return text.translate(
+        {ord(char): json.dumps(char)[1:-1] for char in invisible_characters(text, keep=" \n")}
+    )

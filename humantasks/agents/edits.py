@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from humantasks.access.permissions import authorised, check_free
+from humantasks.access.permissions import authorised, check_not_claimed
 from humantasks.agents.approval_tasks import check_hash
 from humantasks.agents.masks import check_not_moved, check_secret
 from humantasks.agents.models import Proposal
@@ -76,9 +76,9 @@ def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal
     person = authorised(user, task)
     if not task.is_open:
         raise refusal(task)
-    check_free(task, person)
+    check_not_claimed(task, person)
     origin = ProposalContext.of(proposal)
-    ruling = origin.rule_on(plan)
+    ruling = origin.evaluate_policy(plan)
     if ruling.verdict.decision == Decision.DENY:
         raise Forbidden(
             f"The guardrails deny the edited call, so nothing was changed. {ruling.verdict.reason}"

@@ -16,17 +16,11 @@ from humantasks.agents.conf import AgentSettings
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import RISKS, Plan, secret_keys
 from humantasks.agents.proposals import ProposalContext, open_round, propose, stored_terms
-from humantasks.agents.status import Standing, standing
+from humantasks.agents.status import Standing, proposal_status
 from humantasks.agents.tools import TOOLS, Terms, ToolRefused
 from recovery.auth.access import Caller
 from recovery.base.transactions import lock_name, transition
-from recovery.errors import (
-    Conflict,
-    Forbidden,
-    Invalid,
-    StepFailed,
-    TimedOut,
-)
+from recovery.errors import Conflict, Forbidden, Invalid, StepFailed, TimedOut
 from recovery.ids import new_id
 from recovery.models import Call, Run
 from recovery.runs.extension import (
@@ -89,7 +83,7 @@ def follow(request: str) -> str:
 follow.internal = True
 
 
-def _at_least_as_marked(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
+def _with_declared_minimums(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
     """An agent cannot understate a tool that is marked here, or choose its own approvers for it."""
     tools = [tool for _, tool in sorted(TOOLS.get(plan.tool, {}).items())]  # modules may share a name
     if not tools:
@@ -129,7 +123,7 @@ def propose_call(
         {"request": salted_hmac("bide.proposal", asked, secret, algorithm="sha256").hexdigest()}
         for secret in secret_keys()
     ]
-    before = own(caller, caller.find(Proposal.objects.all(), replaces)) if replaces else None
+    before = require_proposer(caller, caller.find(Proposal.objects.all(), replaces)) if replaces else None
     named = None if session is None else digest(f"{owner} {checked_text(session, 'session')}")
     scope = named or (before.scope if before else str(new_id()))
     for name in sorted({scope, before.scope if before else scope}):  # two sessions may replace one proposal
@@ -140,9 +134,9 @@ def propose_call(
         if shown(Run.objects.get(id=run.id).input) not in requests:
             raise Conflict("This idempotency key was already used for another proposal.")
         return Proposal.objects.filter(run_id=run.id).earliest("id"), False
-    if before and (hasattr(before, "replaced_by") or standing(before) not in _MAY_BE_REPLACED):
+    if before and (hasattr(before, "replaced_by") or proposal_status(before) not in _MAY_BE_REPLACED):
         raise Conflict("Only a proposal that was refused or has ended can be replaced, and only once.")
-    plan, terms = _at_least_as_marked(plan, terms)
+    plan, terms = _with_declared_minimums(plan, terms)
     stored = stored_terms(terms, [caller.user.pk])
     origin = ProposalContext(run.id, caller.workspace, f"user:{caller.name}", scope, "", stored)
     proposal = propose(origin, plan, before)
@@ -153,7 +147,7 @@ def propose_call(
 _MAY_BE_REPLACED = {Standing.REJECTED, Standing.DENIED, Standing.EXPIRED, Standing.CANCELLED, Standing.FAILED}
 
 
-def own(caller: Caller, proposal: Proposal) -> Proposal:
+def require_proposer(caller: Caller, proposal: Proposal) -> Proposal:
     if not proposal.outside:
         raise Forbidden("A flow proposed this call, and only that flow can make it.")
     if proposal.run.started_by_id != caller.user.pk:

@@ -17,7 +17,7 @@ def final_check(round: Round, origin: ProposalContext, plan: Plan, effect_id: UU
 
     `plan` is what would run. Nothing is taken on trust from the flow, or from an earlier check.
     """
-    proposal, ruling = round.proposal, origin.rule_on(plan, effect_id)
+    proposal, ruling = round.proposal, origin.evaluate_policy(plan, effect_id)
     verdict = ruling.verdict
     terms = (proposal.policy_id, proposal.policy_version, proposal.replaces_hash or None, proposal.scope)
     as_approved = any(
@@ -25,7 +25,7 @@ def final_check(round: Round, origin: ProposalContext, plan: Plan, effect_id: UU
     )
     same_policy = (ruling.policy_id, ruling.policy_version) == (proposal.policy_id, proposal.policy_version)
     if same_policy and verdict.decision == Decision.REQUIRE_APPROVAL:
-        same_policy = origin.panel(verdict) == (proposal.approvers, proposal.quorum)
+        same_policy = origin.approvers_and_quorum(verdict) == (proposal.approvers, proposal.quorum)
 
     if verdict.decision == Decision.DENY:
         rule, why = verdict.rule, f"The guardrails denied it just before it ran. {verdict.reason}"
@@ -33,7 +33,7 @@ def final_check(round: Round, origin: ProposalContext, plan: Plan, effect_id: UU
         rule, why = "hash_mismatch", "The call changed after it was approved, so it did not run."
     elif not same_policy:
         rule, why = "policy_changed", "The policy changed after this was proposed, so the call did not run."
-    elif proposal.decision != Decision.ALLOW and not approval_tasks.approval_stands(round):
+    elif proposal.decision != Decision.ALLOW and not approval_tasks.approval_is_valid(round):
         DECISIONS.add("execute.approver_revoked")
         why = "It was approved by somebody who no longer may, so the call did not run."
         return open_round(proposal, CallPosition.after(round.wait), why)

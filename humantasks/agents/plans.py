@@ -12,7 +12,7 @@ import rfc8785
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from humantasks.agents.display import unseen
+from humantasks.agents.display import invisible_characters
 from recovery.errors import Invalid
 from recovery.values import JSON, checked_text
 
@@ -34,7 +34,7 @@ def secret_keys() -> list[str | bytes]:
 def tool_name(text: Any) -> str:
     """One spelling, so that `Send Mail` cannot slip past a rule for `send_mail`."""
     name = "_".join(unicodedata.normalize("NFKC", checked_text(text, "tool", MAX_TOOL)).casefold().split())
-    if not re.fullmatch(r"[\w.:/-]+", name) or unseen(name):  # some letters draw nothing
+    if not re.fullmatch(r"[\w.:/-]+", name) or invisible_characters(name):  # some letters draw nothing
         raise Invalid("tool", "a tool's name can hold only letters, digits and _ . : / -")
     return checked_text(name, "tool", MAX_TOOL)
 
@@ -75,6 +75,10 @@ class Arguments:
     @property
     def masked(self) -> dict[str, Any]:
         return {name: MASK if name in self.secret else value for name, value in self.values.items()}
+
+    @property
+    def masked_text(self) -> str:
+        return json.dumps(self.masked, ensure_ascii=False)
 
     def digests(self, scope: str = "", key: str | bytes | None = None) -> dict[str, str]:
         """A secret's is keyed, and differs by scope, or anyone could propose guesses and compare."""

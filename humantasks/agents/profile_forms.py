@@ -6,7 +6,7 @@ from django import forms
 
 from humantasks.access.assignees import parse_assignees
 from humantasks.agents.plans import RISKS
-from humantasks.agents.rules import Decision, Limit, Rule, Rules
+from humantasks.agents.rules import ArgumentLimit, Decision, GuardrailRule, Rules
 from recovery.base.addresses import split_list
 from recovery.errors import Invalid
 
@@ -51,7 +51,7 @@ class ProfileForm(forms.Form):
     based_on = forms.IntegerField(widget=forms.HiddenInput, initial=0)
 
 
-class RuleForm(forms.Form):
+class GuardrailRuleForm(forms.Form):
     tools = ListField(help_text="Such as refund, send_*")
     targets = ListField(help_text="Such as orders/*")
     risks = forms.MultipleChoiceField(
@@ -76,7 +76,7 @@ class RuleForm(forms.Form):
         limits: list[str] = self.cleaned_data["limits"]
         try:
             for limit in limits:
-                Limit.parse(limit)
+                ArgumentLimit.parse(limit)
         except ValueError as error:
             raise forms.ValidationError(f"{error}.") from None
         return limits
@@ -88,15 +88,15 @@ class RuleForm(forms.Form):
             raise forms.ValidationError(str(error)) from None
 
 
-RuleForms = forms.formset_factory(
-    RuleForm, extra=1, can_order=True, can_delete=True, max_num=200, validate_max=True
+GuardrailRuleForms = forms.formset_factory(
+    GuardrailRuleForm, extra=1, can_order=True, can_delete=True, max_num=200, validate_max=True
 )
 
 
 def rules_from(profile: ProfileForm, rule_forms: Any) -> Rules:
     return Rules(
         rules=[
-            Rule(**{name: form.cleaned_data[name] for name in Rule.model_fields})
+            GuardrailRule(**{name: form.cleaned_data[name] for name in GuardrailRule.model_fields})
             for form in rule_forms.ordered_forms
         ],
         otherwise=profile.cleaned_data["otherwise"],

@@ -18,7 +18,7 @@ from recovery.base.transactions import transition
 from recovery.errors import Conflict
 
 BUILT_IN = "bide:always-ask"  # no profile can have this name
-TRIED = 200
+DRY_RUN_SIZE = 200
 
 _DENIALS = ["denied", "no_rule", "unjudged", "call_cap", "bad_profile", "two_profiles"]
 _STAGES = {
@@ -33,13 +33,15 @@ DECISIONS = Counter(
 
 
 @dataclass(frozen=True)
-class Ruling:
+class PolicyVerdict:
     policy_id: str
     policy_version: int
     verdict: RuleMatch
 
 
-def rule_on(plan: Plan, workspace: str, source: str, scope: str, own_call: UUID | None = None) -> Ruling:
+def evaluate_policy(
+    plan: Plan, workspace: str, source: str, scope: str, own_call: UUID | None = None
+) -> PolicyVerdict:
     """Under the policy in force now. Whatever goes wrong here, the call is not allowed."""
     if not Gate.AGENT_GUARDRAIL_PROFILES.is_on:
         return _always_ask("gate_off", "Guardrail profiles are off, so every marked tool needs approval.")
@@ -55,17 +57,17 @@ def rule_on(plan: Plan, workspace: str, source: str, scope: str, own_call: UUID 
         )
     else:
         try:
-            verdict = decide(Rules.model_validate(profile.rules), plan, _made(scope, own_call))
+            verdict = decide(Rules.model_validate(profile.rules), plan, _call_counts(scope, own_call))
         except ValidationError:
             verdict = RuleMatch(Decision.DENY, "bad_profile", f"The profile {profile} cannot be read.")
-    return Ruling(profile.name, profile.version, verdict)
+    return PolicyVerdict(profile.name, profile.version, verdict)
 
 
-def _always_ask(rule: str, reason: str) -> Ruling:
-    return Ruling(BUILT_IN, 1, RuleMatch(Decision.REQUIRE_APPROVAL, rule, reason))
+def _always_ask(rule: str, reason: str) -> PolicyVerdict:
+    return PolicyVerdict(BUILT_IN, 1, RuleMatch(Decision.REQUIRE_APPROVAL, rule, reason))
 
 
-def _made(scope: str, own_call: UUID | None) -> dict[str, int]:
+def _call_counts(scope: str, own_call: UUID | None) -> dict[str, int]:
     made = Execution.objects.filter(proposal__scope=scope).exclude(pk=own_call)
     return dict(made.values_list("proposal__tool").annotate(Count("pk")))
 
@@ -101,9 +103,11 @@ def save_profile(
     return profile
 
 
-def try_profile(workspace: str, rules: Rules, applies_to: Sequence[str]) -> list[tuple[Proposal, RuleMatch]]:
+def dry_run_profile(
+    workspace: str, rules: Rules, applies_to: Sequence[str]
+) -> list[tuple[Proposal, RuleMatch]]:
     """What these rules would have said of the latest proposals. Nothing is saved or counted."""
-    recent = Proposal.objects.filter(workspace_id=workspace).order_by("-id")[:TRIED]
+    recent = Proposal.objects.filter(workspace_id=workspace).order_by("-id")[:DRY_RUN_SIZE]
     proposals = [one for one in recent if not applies_to or matches_any(one.source, list(applies_to))]
     executions = Execution.objects.filter(proposal__scope__in={one.scope for one in proposals})
     made = list(executions.values_list("proposal__scope", "proposal_id", "proposal__tool"))

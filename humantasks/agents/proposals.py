@@ -12,7 +12,7 @@ from humantasks.agents.conf import AgentSettings
 from humantasks.agents.masks import masked_secret
 from humantasks.agents.models import Proposal, Round
 from humantasks.agents.plans import Plan
-from humantasks.agents.profiles import DECISIONS, Ruling, rule_on
+from humantasks.agents.profiles import DECISIONS, PolicyVerdict, evaluate_policy
 from humantasks.agents.rules import Decision, RuleMatch
 from humantasks.agents.tools import Terms
 from humantasks.tasks.lifecycle import open_task
@@ -44,10 +44,10 @@ class ProposalContext:
             proposal.terms,
         )
 
-    def rule_on(self, plan: Plan, own_call: UUID | None = None) -> Ruling:
-        return rule_on(plan, self.workspace, self.source, self.scope, own_call)
+    def evaluate_policy(self, plan: Plan, own_call: UUID | None = None) -> PolicyVerdict:
+        return evaluate_policy(plan, self.workspace, self.source, self.scope, own_call)
 
-    def panel(self, verdict: RuleMatch) -> tuple[list[str], int]:
+    def approvers_and_quorum(self, verdict: RuleMatch) -> tuple[list[str], int]:
         """Who must approve, and how many of them. A rule's word comes first."""
         named = verdict.approvers or self.terms["approvers"] or AgentSettings.get().tool_approvers
         return parse_assignees(list(named)), verdict.quorum or self.terms["quorum"]
@@ -70,10 +70,10 @@ def propose(
     replaces: Proposal | None = None,
     *,
     edited_by: str = "",
-    ruling: Ruling | None = None,
+    ruling: PolicyVerdict | None = None,
 ) -> Proposal:
     """Without `replaces`, it is taken for a second try at whichever call of its tool was last rejected."""
-    ruling = ruling or origin.rule_on(plan)
+    ruling = ruling or origin.evaluate_policy(plan)
     verdict = ruling.verdict
     # What was put to a person is not settled behind their back by an edit, a deploy or a new rule.
     if verdict.decision == Decision.ALLOW and replaces and _awaited_approval(replaces):
@@ -83,7 +83,9 @@ def propose(
     if name := masked_secret(plan.arguments):  # an agent has copied it from what it was shown
         verdict = RuleMatch(Decision.DENY, "masked", f"The secret {name} holds a mask. Give its real value.")
     replaces = replaces or _last_rejected(origin.scope, plan)
-    approvers, quorum = origin.panel(verdict) if verdict.decision == Decision.REQUIRE_APPROVAL else ([], 0)
+    approvers, quorum = (
+        origin.approvers_and_quorum(verdict) if verdict.decision == Decision.REQUIRE_APPROVAL else ([], 0)
+    )
     before, code = replaces.plan_hash if replaces else "", f"propose.{verdict.rule}"
     DECISIONS.add(code)
     return Proposal.objects.create(

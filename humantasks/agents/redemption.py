@@ -1,6 +1,5 @@
 """An outside agent takes its approval exactly once, makes the call, and reports how that ended."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,20 +9,15 @@ from django.utils import timezone
 
 from humantasks.agents.approval_tasks import check_hash
 from humantasks.agents.conf import AgentSettings
-from humantasks.agents.external import NO_ARGUMENTS, REDEMPTION, lock_scope, own, redeem_by
+from humantasks.agents.external import NO_ARGUMENTS, REDEMPTION, lock_scope, redeem_by, require_proposer
 from humantasks.agents.final_check import final_check
 from humantasks.agents.models import Execution, Proposal
 from humantasks.agents.proposals import ProposalContext
-from humantasks.agents.status import Standing, last_round, standing
+from humantasks.agents.status import Standing, last_round, proposal_status
 from recovery.auth.access import Caller
 from recovery.base.durations import Duration, parse_duration
 from recovery.base.transactions import transition
-from recovery.errors import (
-    BideError,
-    Conflict,
-    Gone,
-    NotApplied,
-)
+from recovery.errors import BideError, Conflict, Gone, NotApplied
 from recovery.ids import new_id
 from recovery.models import Call
 from recovery.models.runs import CallState
@@ -60,7 +54,7 @@ class Grant:
 def redeem(
     caller: Caller, proposal: Proposal, plan_hash: str, report_within: Duration | None = None
 ) -> Grant:
-    check_hash(plan_hash, own(caller, proposal).plan_hash)
+    check_hash(plan_hash, require_proposer(caller, proposal).plan_hash)
     granted = _redeem(proposal.id, proposal.scope, proposal.run_id, report_within)
     if isinstance(granted, BideError):  # raised out here, since the round that follows must commit
         raise granted
@@ -75,7 +69,7 @@ def _redeem(id: UUID, scope: str, run_id: UUID, report_within: Duration | None) 
     proposal = Proposal.objects.get(id=id)
     round, calls = last_round(proposal), Call.objects.filter(run_id=run_id)
     effect = calls.filter(name=EXTERNAL_EFFECT).first()
-    if (status := standing(proposal)) != Standing.APPROVED:
+    if (status := proposal_status(proposal)) != Standing.APPROVED:
         return _refusal(proposal, status)
     if redeem_by(round.wait, effect) <= timezone.now():
         return _refusal(proposal, Standing.EXPIRED)
@@ -87,7 +81,7 @@ def _redeem(id: UUID, scope: str, run_id: UUID, report_within: Duration | None) 
     if wait := final_check(round, ProposalContext.of(proposal), plan, effect_id):
         return Conflict(wait.round.why, proposal_id=wait.round.proposal_id)
     position = CallPosition.first(EXTERNAL_EFFECT, NO_ARGUMENTS)
-    summary = f"{plan.tool} {json.dumps(plan.arguments.masked, ensure_ascii=False)}"
+    summary = f"{plan.tool} {plan.arguments.masked_text}"
     effect = claim_external_effect(effect_id, run_id, proposal.workspace_id, position, summary, lasts)
     values = plan.arguments.values
     return Grant(
@@ -116,7 +110,7 @@ def report(
     checked_text(error, "error", 10_000, blank=True)
     errors = {"succeeded": None, "failed": NotApplied(error), "unknown": UnknownOutcome(error)}
     if refusal := _report(
-        own(caller, proposal), AttemptResult(JSON.encode(result, "result"), errors[how]), attempt
+        require_proposer(caller, proposal), AttemptResult(JSON.encode(result, "result"), errors[how]), attempt
     ):
         raise refusal  # out here, since the evidence must commit
 
@@ -133,9 +127,8 @@ def _report(proposal: Proposal, ended: AttemptResult, attempt: int | None) -> Bi
         return Conflict("This approval has not been redeemed, so there is nothing to report.")
     call = spent.call
     current = spent.proposal_id == proposal.id and attempt in (None, call.attempts)
-    expected = {type(None): CallState.SUCCEEDED, NotApplied: CallState.FAILED}.get(
-        type(ended.error), "unknown"
-    )
+    states = {type(None): CallState.SUCCEEDED, NotApplied: CallState.FAILED}
+    expected = states.get(type(ended.error), CallState.UNKNOWN)
     if current and call.state == expected and (ended.error or call.result == ended.result):
         return None
     if settle_external_effect(call, attempt or call.attempts, ended, current=current):

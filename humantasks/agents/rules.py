@@ -47,11 +47,11 @@ def _number(value: Any) -> Decimal | None:
 
 
 def _matches(text: str, pattern: str) -> bool:
-    fold = _folder(pattern)
+    fold = _case_folder(pattern)
     return fnmatchcase(fold(text.strip()), fold(pattern).replace("[", "[[]"))
 
 
-def _folder(wanted: str) -> Callable[[str], str]:
+def _case_folder(wanted: str) -> Callable[[str], str]:
     """How to ignore case. `casefold` alone would let `*@strasse.example` vouch for straße.example."""
     return caseless if "@" in wanted else str.casefold
 
@@ -62,7 +62,7 @@ def matches_any(text: str, patterns: list[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Limit:
+class ArgumentLimit:
     """`cents <= 5000`, `currency in EUR, USD` or `to.address matches *@example.com`."""
 
     path: str
@@ -70,7 +70,7 @@ class Limit:
     operands: list[str]
 
     @classmethod
-    def parse(cls, text: str) -> "Limit":
+    def parse(cls, text: str) -> "ArgumentLimit":
         found = _LIMIT.fullmatch(text.strip())
         if not found:
             raise ValueError(
@@ -111,7 +111,7 @@ class Limit:
             found = answers.pop()
         else:
             found = any(
-                _folder(one)(text.strip()) == _folder(one)(one)
+                _case_folder(one)(text.strip()) == _case_folder(one)(one)
                 or (number is not None and number == _number(one))
                 for one in self.operands
             )
@@ -119,11 +119,11 @@ class Limit:
 
 
 def _checked_limit(text: str) -> str:
-    Limit.parse(text)
+    ArgumentLimit.parse(text)
     return text.strip()
 
 
-class Rule(BaseModel, extra="forbid", frozen=True):
+class GuardrailRule(BaseModel, extra="forbid", frozen=True):
     """An empty list matches everything."""
 
     tools: list[str] = []
@@ -143,14 +143,14 @@ class Rule(BaseModel, extra="forbid", frozen=True):
             return False
         if self.targets and not matches_any(plan.target, self.targets):
             return False
-        answers = {Limit.parse(limit).holds(plan.arguments.values) for limit in self.limits}
+        answers = {ArgumentLimit.parse(limit).holds(plan.arguments.values) for limit in self.limits}
         return False if False in answers else None if None in answers else True
 
 
 class Rules(BaseModel, extra="forbid", frozen=True):
     """What a version of a profile says. Nothing is allowed unless a rule allows it."""
 
-    rules: list[Rule] = Field([], max_length=200)
+    rules: list[GuardrailRule] = Field([], max_length=200)
     otherwise: Literal["require_approval", "deny"] = "require_approval"
     max_calls: int | None = Field(None, ge=0)
 
@@ -185,11 +185,9 @@ def decide(rules: Rules, plan: Plan, made: Mapping[str, int]) -> RuleMatch:
     return max(reversed(readings), key=lambda one: (list(Decision).index(one.decision), one.quorum or 0))
 
 
-def _verdict_of(rule: Rule, number: int, made: Mapping[str, int], *, sure: bool) -> RuleMatch:
-    if (
-        rule.max_calls is not None
-        and sum(n for tool, n in made.items() if rule.covers(tool)) >= rule.max_calls
-    ):
+def _verdict_of(rule: GuardrailRule, number: int, made: Mapping[str, int], *, sure: bool) -> RuleMatch:
+    calls = sum(count for tool, count in made.items() if rule.covers(tool))
+    if rule.max_calls is not None and calls >= rule.max_calls:
         return RuleMatch(Decision.DENY, "call_cap", f"Rule {number} allows {rule.max_calls} calls in a run.")
     code, verb = {
         Decision.ALLOW: ("allowed", "allows it"),

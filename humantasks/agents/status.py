@@ -12,7 +12,7 @@ from django.utils.safestring import SafeString
 from pydantic import BaseModel
 
 from humantasks.access.permissions import may_read
-from humantasks.agents.display import marked_up, unseen, written
+from humantasks.agents.display import display_text, invisible_characters, marked_up
 from humantasks.agents.models import Proposal, Round
 from humantasks.agents.plans import MASK
 from humantasks.models import Task
@@ -46,7 +46,7 @@ _OF_EFFECT: dict[str, Standing] = {
 _OF_WAIT: dict[str, Standing] = {CallState.WAITING: Standing.PENDING, CallState.EXPIRED: Standing.EXPIRED}
 
 
-def with_standing(proposals: QuerySet[Proposal]) -> QuerySet[Proposal]:
+def with_status(proposals: QuerySet[Proposal]) -> QuerySet[Proposal]:
     """Fetch what `standing` reads, so that a list costs two queries."""
     rounds = Prefetch("rounds", Round.objects.select_related("wait__task"))
     related = proposals.select_related("run", "execution__call", "replaced_by").prefetch_related(rounds)
@@ -57,7 +57,7 @@ def last_round(proposal: Proposal) -> Round:
     return max(proposal.rounds.all(), key=lambda round: round.wait.count)
 
 
-def standing(proposal: Proposal) -> Standing:
+def proposal_status(proposal: Proposal) -> Standing:
     wait = last_round(proposal).wait
     if hasattr(proposal, "execution") and (found := _OF_EFFECT.get(proposal.execution.call.state)):
         return found
@@ -114,7 +114,7 @@ def list_proposal(proposal: Proposal) -> ProposalItem:
     return ProposalItem(
         **{name: getattr(proposal, name) for name in ("id", "run_id", "tool", "target", "risk", "code")},
         task_id=wait.task.id if hasattr(wait, "task") else None,
-        status=standing(proposal),
+        status=proposal_status(proposal),
         plan_hash=proposal.plan_hash,
         policy=PolicyOut(id=proposal.policy_id, version=proposal.policy_version),
         replaces=proposal.replaces_id,
@@ -124,7 +124,7 @@ def list_proposal(proposal: Proposal) -> ProposalItem:
 
 
 def show_proposal(proposal: Proposal) -> ProposalOut:
-    proposal = with_standing(Proposal.objects.all()).get(id=proposal.id)
+    proposal = with_status(Proposal.objects.all()).get(id=proposal.id)
     round, before = last_round(proposal), predecessor(proposal)
     task = getattr(round.wait, "task", None)
     names = {**proposal.plan.arguments.values, **before.digests} if before else {}
@@ -168,7 +168,7 @@ class Change:
 
 def _texts(proposal: Proposal, secret: set[str]) -> dict[str, str]:
     values = proposal.plan.arguments.values
-    return {name: MASK if name in secret else written(value) for name, value in values.items()}
+    return {name: MASK if name in secret else display_text(value) for name, value in values.items()}
 
 
 def _facts(proposal: Proposal) -> dict[str, str]:
@@ -194,7 +194,7 @@ def changes(before: Proposal, after: Proposal) -> list[Change]:
     ]
 
 
-def presented(proposal: Proposal) -> dict[str, Any]:
+def display_context(proposal: Proposal) -> dict[str, Any]:
     """What the inbox and the admin draw."""
     texts, before = _texts(proposal, set(proposal.secret)), predecessor(proposal)
     everything = "".join([proposal.target, *texts, *texts.values()])
@@ -203,7 +203,7 @@ def presented(proposal: Proposal) -> dict[str, Any]:
         "shown": show_proposal(proposal),
         "target": marked_up(proposal.target),
         "arguments": [(marked_up(name), marked_up(text)) for name, text in texts.items()],
-        "has_unseen": bool(unseen(everything, keep=" \n")),
+        "has_unseen": bool(invisible_characters(everything, keep=" \n")),
         "before": before and show_proposal(before),
         "changes": changes(before, proposal) if before else [],
     }

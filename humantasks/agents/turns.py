@@ -13,7 +13,7 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from humantasks.agents.adapters import Progress, Reply, adapter_for
+from humantasks.agents.adapters import AgentProgress, Reply, adapter_for
 from humantasks.agents.calls import run_tool
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
@@ -47,7 +47,7 @@ class _Reply:
         proposal = Proposal.objects.filter(execution=self.revised).first() if self.revised else None
         if proposal is None or not proposal.edited_by:
             return self.reply
-        arguments = json.dumps(proposal.plan.arguments.masked, ensure_ascii=False)
+        arguments = proposal.plan.arguments.masked_text
         preface = f"A reviewer edited this call. It ran with {arguments} instead, and returned: "
         return replace(self.reply, preface=preface)
 
@@ -75,7 +75,7 @@ def _turn(
         AgentState.objects.filter(id=saved.follows, run_id=run_id()).delete()
     told = {id: reply.told() for id, reply in replies.items()}
 
-    async def advance() -> Progress:
+    async def advance() -> AgentProgress:
         return await adapter(agent, input, saved.state if saved else None, told, options)
 
     adapter = adapter_for(agent)
@@ -105,7 +105,7 @@ class _TurnStep(Step):
 _TURN = _TurnStep(_turn, "agent turn", Policy.of(3, "2s", None))
 
 
-def _make(call: Mapping[str, Any]) -> _Reply:
+def _run_call(call: Mapping[str, Any]) -> _Reply:
     tool = find_tool(call["tool"], call["module"])
     if tool is None:
         FlowPass("An agent").mismatch(f"No marked tool is named {call['tool']} any more.")
@@ -143,9 +143,7 @@ def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 10
         if max_turns <= 0:
             break
         calls = json.loads(decrypt(turn.calls)) if turn.calls else {}
-        makers: list[Callable[[], _Reply]] = [functools.partial(_make, call) for call in calls.values()]
-        state, replies = (
-            turn.state,
-            dict(zip(calls, gather(*makers, name="tools") if calls else [], strict=True)),
-        )
+        makers: list[Callable[[], _Reply]] = [functools.partial(_run_call, call) for call in calls.values()]
+        results = gather(*makers, name="tools") if calls else []
+        state, replies = turn.state, dict(zip(calls, results, strict=True))
     raise BideError("The agent used up its model calls without finishing. Raise max_turns if it needs more.")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from django.http import QueryDict
 from django.utils import timezone
 
-from humantasks.forms.layout import Part, as_text
+from humantasks.forms.layout import FormPart, as_text
 from humantasks.forms.numbers import read_number
 from humantasks.forms.secrets import is_secret
 from recovery.values import parse_json
@@ -19,14 +19,17 @@ from recovery.values.secrets import MASK
 ROOT = "values"
 MOST_ENTRIES = 200
 _BLANK = object()
-_TWICE = "This time happens twice, as the clocks go back."
+_AMBIGUOUS_TIME = "This time happens twice, as the clocks go back."
 _HAS_OFFSET = re.compile(r"T.*[+-]\d\d:\d\d$")
 
 
-def posted(part: Part, data: QueryDict, path: str = ROOT, *, tidy: bool = False) -> Any:
+def posted(part: FormPart, data: QueryDict, path: str = ROOT, *, drop_empty: bool = False) -> Any:
     """What was typed, after the Add or Remove button if one was pressed. `tidy` drops empty entries."""
     if part.control == "group":
-        return {name: posted(one, data, f"{path}.{name}", tidy=tidy) for name, one in part.parts.items()}
+        return {
+            name: posted(one, data, f"{path}.{name}", drop_empty=drop_empty)
+            for name, one in part.parts.items()
+        }
     if part.control == "choices":
         return data.getlist(path)
     if part.control == "checkbox":
@@ -36,13 +39,15 @@ def posted(part: Part, data: QueryDict, path: str = ROOT, *, tidy: bool = False)
     if part.item is None:
         return str(data.get(path, "")).replace("\r\n", "\n").strip()
     paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
-    entries = [posted(part.item, data, one, tidy=tidy) for one in paths if one != data.get("remove")]
+    entries = [
+        posted(part.item, data, one, drop_empty=drop_empty) for one in paths if one != data.get("remove")
+    ]
     if data.get("add") == path and len(entries) < MOST_ENTRIES:
         entries.append(None)
-    return [entry for entry in entries if not (tidy and _untouched(part.item, entry))]
+    return [entry for entry in entries if not (drop_empty and _untouched(part.item, entry))]
 
 
-def _untouched(part: Part, typed: Any) -> bool:
+def _untouched(part: FormPart, typed: Any) -> bool:
     """Whether nothing but a default is in it."""
     if part.control == "group":
         return all(_untouched(one, typed[name]) for name, one in part.parts.items())
@@ -51,7 +56,7 @@ def _untouched(part: Part, typed: Any) -> bool:
     return not typed or as_text(typed) == as_text(part.node.get("default"))
 
 
-def read(part: Part, typed: Any, errors: dict[str, str], path: str = ROOT) -> Any:
+def read(part: FormPart, typed: Any, errors: dict[str, str], path: str = ROOT) -> Any:
     """The values that were meant. What cannot be read goes into `errors`, by its path."""
     if part.control == "group":
         if not part.required and not part.node.get("default") and _untouched(part, typed):
@@ -73,7 +78,7 @@ def read(part: Part, typed: Any, errors: dict[str, str], path: str = ROOT) -> An
         return _BLANK
 
 
-def _scalar(part: Part, typed: Any) -> Any:
+def _scalar(part: FormPart, typed: Any) -> Any:
     match part.control:
         case "choice":
             return part.options.get(typed, ("", typed))[1]
@@ -105,45 +110,41 @@ def local_time(typed: str) -> datetime:
     if first.timestamp() > second.timestamp():
         raise ValueError("This time does not exist, as the clocks go forward. Enter another.")
     if first.timestamp() < second.timestamp():
-        raise ValueError(
-            f"{_TWICE} Type {first.isoformat()} for the first, or {second.isoformat()} for the second."
-        )
+        advice = f"Type {first.isoformat()} for the first, or {second.isoformat()} for the second."
+        raise ValueError(f"{_AMBIGUOUS_TIME} {advice}")
     return first
 
 
 @dataclass
-class Field:
+class BoundField:
     """A part as the template draws it."""
 
-    part: Part
+    part: FormPart
     name: str
     label: str
     value: Any = None
     error: str = ""
-    fields: list["Field"] = field(default_factory=list)
+    fields: list["BoundField"] = field(default_factory=list)
     focus: bool = False
 
     @property
     def id(self) -> str:
         return quote(self.name)
 
-    def walk(self) -> Iterator["Field"]:
+    def walk(self) -> Iterator["BoundField"]:
         yield self
         for child in self.fields:
             yield from child.walk()
 
 
-def bound(part: Part, typed: Any, path: str = ROOT, label: str = "") -> Field:
+def bound(part: FormPart, typed: Any, path: str = ROOT, label: str = "") -> BoundField:
     """`typed` may be a draft from the API, so it may have any shape."""
     if typed is None and not is_secret(part.node):  # a secret's default is only its mask
         typed = part.node.get("default")
-    if (
-        part.control == "datetime-local"
-        and typed != part.node.get("default")
-        and _HAS_OFFSET.search(str(typed))
-    ):
+    is_default = typed == part.node.get("default")
+    if part.control == "datetime-local" and not is_default and _HAS_OFFSET.search(str(typed)):
         part = replace(part, control="text")  # a picker cannot hold an offset
-    drawn = Field(part, path, label or part.label)
+    drawn = BoundField(part, path, label or part.label)
     if part.control == "group":
         given = typed if isinstance(typed, dict) else {}
         drawn.fields = [bound(one, given.get(name), f"{path}.{name}") for name, one in part.parts.items()]
@@ -160,7 +161,7 @@ def bound(part: Part, typed: Any, path: str = ROOT, label: str = "") -> Field:
     return drawn
 
 
-def placed(form: Field, errors: Mapping[str, str]) -> list[Field]:
+def attach_errors(form: BoundField, errors: Mapping[str, str]) -> list[BoundField]:
     """Put each error beside the nearest field that was drawn, and return the fields that have one."""
     fields = {one.name: one for one in form.walk()}
     for path, text in errors.items():
@@ -168,19 +169,19 @@ def placed(form: Field, errors: Mapping[str, str]) -> list[Field]:
             path = path.rpartition(".")[0]
         target = fields.get(path, form)
         target.error = target.error or text
-        if text.startswith(_TWICE):
+        if text.startswith(_AMBIGUOUS_TIME):
             target.part = replace(target.part, control="text")
     return [one for one in fields.values() if one.error]
 
 
-def described(part: Part, value: Any, label: str = "") -> Iterator[tuple[str, str]]:
+def labelled_lines(part: FormPart, value: Any, label: str = "") -> Iterator[tuple[str, str]]:
     """Saved values as labelled lines."""
     if part.control == "group" and isinstance(value, dict):
         for name, one in part.parts.items():
-            yield from described(one, value.get(name), f"{label}: {one.label}" if label else one.label)
+            yield from labelled_lines(one, value.get(name), f"{label}: {one.label}" if label else one.label)
     elif part.control == "list" and part.item and isinstance(value, list):
         for number, entry in enumerate(value, 1):
-            yield from described(part.item, entry, f"{label} {number}")
+            yield from labelled_lines(part.item, entry, f"{label} {number}")
     elif value == MASK:
         yield label, MASK
     elif isinstance(value, bool):

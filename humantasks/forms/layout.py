@@ -14,15 +14,15 @@ _LONG_TEXT = 255
 
 
 @dataclass
-class Part:
+class FormPart:
     """`control` is "group", "list", "choice", "choices", "checkbox", "json", or a kind of text box."""
 
     control: str
     label: str
     node: Schema
     required: bool
-    parts: dict[str, "Part"] = field(default_factory=dict)
-    item: "Part | None" = None
+    parts: dict[str, "FormPart"] = field(default_factory=dict)
+    item: "FormPart | None" = None
     options: dict[str, tuple[str, Any]] = field(default_factory=dict)  # what is posted: label and value
 
 
@@ -30,15 +30,15 @@ def as_text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def layout(root: Schema) -> Part:
+def layout(root: Schema) -> FormPart:
     budget = iter(range(_MOST_PARTS))
 
-    def lay(given: Any, name: str, required: bool, depth: int) -> Part:
+    def lay(given: Any, name: str, required: bool, depth: int) -> FormPart:
         node = resolved(given, root)
         # The title behind a reference names a type, where the reader wants the field.
         title = given.get("title") if isinstance(given, dict) else None
         label = str(title or name.replace("_", " ").capitalize())
-        part = Part("json", label, node, required and not node.get("nullable"), options=_options(node))
+        part = FormPart("json", label, node, required and not node.get("nullable"), options=_options(node))
         kind = node.get("type") if isinstance(node.get("type"), str) else None
         roomy = next(budget, None) is not None and depth < _DEEPEST  # a schema may refer to itself
         if part.options:
@@ -66,13 +66,10 @@ def layout(root: Schema) -> Part:
 
 def _options(node: Schema) -> dict[str, tuple[str, Any]]:
     either = [node] if "const" in node else node.get("oneOf") or node.get("anyOf") or []
+    all_constant = all(isinstance(one, dict) and "const" in one for one in either)
     if node.get("type") == "boolean" and node.get("nullable"):
         pairs: list[tuple[Any, Any]] = [("Yes", True), ("No", False)]
-    elif (
-        node.get("type") != "boolean"
-        and either
-        and all(isinstance(one, dict) and "const" in one for one in either)
-    ):
+    elif node.get("type") != "boolean" and either and all_constant:
         pairs = [(one is not node and one.get("title"), one["const"]) for one in either]
     else:
         pairs = [(None, value) for value in node.get("enum", [])]

@@ -20,7 +20,6 @@ Schema = dict[str, Any]
 
 MAX_BYTES = 100_000
 LOCAL = "<local>"  # in place of the name of a model that only the flow can reach
-MONEY = ("money", "decimal")
 
 
 def _serializer(schema: Any) -> Any:
@@ -152,4 +151,4 @@ def resolved(given: Any, root: Schema) -> Schema:
 
 
 def is_money(node: Schema) -> bool:
-    return node.get("format") in MONEY and node.get("type") == "number"
+    return node.get("format") in ("money", "decimal") and node.get("type") == "number"

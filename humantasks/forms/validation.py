@@ -29,7 +29,7 @@ REQUIRED = "Fill this in."
 CPU_SECONDS = 3
 _MOST_PROBLEMS = 100
 _SMALL = 10_000  # characters of schema and values together
-_MAY_EXPLODE = re.compile(r'"(pattern|unevaluated|\$ref|\$dynamicRef|\$recursiveRef)')
+_MAY_BE_SLOW = re.compile(r'"(pattern|unevaluated|\$ref|\$dynamicRef|\$recursiveRef)')
 _FORMATS: dict[str, Callable[[str], object]] = {
     "date-time": datetime.fromisoformat,
     "time": time.fromisoformat,
@@ -57,7 +57,7 @@ _WORDING = {
 
 def checked_against(form: str, text: str) -> str:
     """The values as they are saved, with the schema's defaults. All three are JSON text."""
-    if len(form) + len(text) <= _SMALL and not _MAY_EXPLODE.search(form):
+    if len(form) + len(text) <= _SMALL and not _MAY_BE_SLOW.search(form):
         return _checked(form, text)
     answer = _ask_child(form, text)
     if isinstance(answer, str):
@@ -94,10 +94,10 @@ def _answer_parent() -> None:
 def _checked(form: str, text: str) -> str:
     _validate(form, text)
     schema = json.loads(form)
-    return JSON.encode(completed(json.loads(text), schema, schema), "values")
+    return JSON.encode(with_defaults(json.loads(text), schema, schema), "values")
 
 
-def completed(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
+def with_defaults(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
     """With the schema's defaults, and with money as `Decimal`."""
     node = resolved(node, root)
     if depth > MAX_DEPTH:
@@ -107,9 +107,9 @@ def completed(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
         value = {
             name: part["default"] for name, part in parts.items() if part.get("default") is not None
         } | value
-        return {name: completed(item, parts.get(name), root, depth + 1) for name, item in value.items()}
+        return {name: with_defaults(item, parts.get(name), root, depth + 1) for name, item in value.items()}
     if isinstance(value, list):
-        return [completed(item, node.get("items"), root, depth + 1) for item in value]
+        return [with_defaults(item, node.get("items"), root, depth + 1) for item in value]
     if is_money(node) and isinstance(value, str | int | float) and not isinstance(value, bool):
         with suppress(ArithmeticError):
             return amount if (amount := Decimal(str(value))).is_finite() else str(value)
@@ -137,7 +137,7 @@ def _validate(form: str, text: str) -> None:
         schema, format_checker=formats, registry=Registry()
     )
     try:
-        values = completed(json.loads(text, parse_float=Decimal, parse_constant=str), schema, schema)
+        values = with_defaults(json.loads(text, parse_float=Decimal, parse_constant=str), schema, schema)
         errors = list(islice(validator.iter_errors(values), _MOST_PROBLEMS))
     except (ArithmeticError, RecursionError, Unresolvable):
         raise Invalid("values", "they are too large or too deep for this form to check") from None

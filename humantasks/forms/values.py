@@ -12,7 +12,7 @@ from humantasks.forms.amounts import with_money_as_text
 from humantasks.forms.choices import validated
 from humantasks.forms.schemas import find_model, is_model
 from humantasks.forms.secrets import with_secret_types
-from humantasks.forms.validation import REQUIRED, checked_against, completed
+from humantasks.forms.validation import REQUIRED, checked_against, with_defaults
 from humantasks.models import Question
 from recovery.errors import Invalid, problems
 from recovery.values import JSON, Codec, Saved
@@ -100,7 +100,7 @@ def typed_values(form: Any, values: Any) -> Any:
             raise Invalid("values", "they were saved as a model, and the form is no longer one")
         return _instance(form, Saved(*json.loads(values._saved)))
     if not is_model(form):
-        return completed(values, form, form) if form else values
+        return with_defaults(values, form, form) if form else values
     return with_sorted_sets(_validated(form, revealed(values)))
 
 

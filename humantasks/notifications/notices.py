@@ -30,7 +30,7 @@ HEADINGS = {
 _MOST_DETAILS = 10_000
 
 
-def tell(task: Task, reason: Action, assignees: Sequence[str]) -> None:
+def notify_assignees(task: Task, reason: Action, assignees: Sequence[str]) -> None:
     """Each person hears once, unless they are barred or have answered."""
     passed, heading = {*task.barred, *task.voters}, HEADINGS[reason]
     inside = members(task.workspace_id, assignees)
@@ -62,9 +62,9 @@ def _mail(task: Task, heading: str, address: str, url: str, secret: bool) -> Non
     )
 
 
-def tell_ended(task: Task) -> None:
+def notify_ended(task: Task) -> None:
     cancel_unsent(messages_about(task.id), "Its task was over before it was sent.")
-    slack.retire(task)
+    slack.remove_buttons(task)
     if task.callback_url:
         _post_answer(task)
     task_ended.send(Task, task=task)
@@ -93,7 +93,7 @@ def _post_answer(task: Task) -> None:
     )
 
 
-def _troubled(tasks: Sequence[Task]) -> QuerySet[Message]:
+def _failed_messages(tasks: Sequence[Task]) -> QuerySet[Message]:
     retrying = Q(state=State.SCHEDULED) & ~Q(last_error="")
     lost = Q(state__in=[State.FAILED, State.SUPPRESSED, State.UNKNOWN])
     return messages_about(*(task.id for task in tasks)).filter(retrying | lost).defer("stored")
@@ -101,13 +101,13 @@ def _troubled(tasks: Sequence[Task]) -> QuerySet[Message]:
 
 def undelivered(tasks: Sequence[Task]) -> set[UUID]:
     """The ids of those with a message that has not arrived, or may not have."""
-    return {UUID(about) for about in _troubled(tasks).values_list("about", flat=True)}
+    return {UUID(about) for about in _failed_messages(tasks).values_list("about", flat=True)}
 
 
 def failures(task: Task) -> list[str]:
     words = {State.SCHEDULED.value: "will be tried again", State.UNKNOWN.value: "may not have arrived"}
     lines = []
-    for message in _troubled([task])[:100]:
+    for message in _failed_messages([task])[:100]:
         channel, state = find_channel(message.channel), words.get(message.state, message.state)
         reason = message.stop_reason or message.last_error
         lines.append(f"{channel.label} to {channel.mask(message.recipient)}: {state}. {reason}")

@@ -63,7 +63,7 @@ def announce(task: Task, heading: str, users: Sequence[User]) -> None:
         _send(task, account.member_id, heading, task.details)
 
 
-def retire(task: Task) -> None:
+def remove_buttons(task: Task) -> None:
     """Replace the buttons of every message with how the task ended."""
     posted = messages_about(task.id).filter(channel="slack", state__in=[State.SENT, State.SENDING])
     for message in posted:

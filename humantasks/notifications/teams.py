@@ -49,7 +49,7 @@ def _send(task: Task, users: Iterable[User], reason: str, **_: Any) -> None:
 
 
 @receiver(task_ended)
-def _take_back(task: Task, **_: Any) -> None:
+def _remove_buttons(task: Task, **_: Any) -> None:
     """Cards that have gone, or are going, lose their buttons."""
     if not has_bot():
         return

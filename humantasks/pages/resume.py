@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
@@ -12,11 +12,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
-from humantasks.access.links import bearer, find_link
+from humantasks.access.links import find_link, link_holder
 from humantasks.callbacks import call_back
 from humantasks.models import Task
-from humantasks.pages.sheet import Sheet, readers_zone
-from humantasks.tasks import completion
+from humantasks.pages.answer_form import AnswerForm, browser_time_zone
 from recovery.api.base import problem
 from recovery.errors import BideError, Invalid, TooLarge
 
@@ -41,23 +40,19 @@ def answer(request: HttpRequest, secret: str) -> HttpResponse:
     try:
         link = find_link(secret)
         task = Task.objects.get(id=str(link.task_id))
-        person = bearer(link, task)
+        person = link_holder(link, task)
     except BideError as error:
         return render(request, "bide/inbox/link.html", {"problem": str(error)}, status=error.status)
-    sheet, data, status = Sheet(task), request.POST, 200
+    form, data, status = AnswerForm(task), request.POST, 200
     if request.method == "POST":
-        sheet.take(data)
+        form.take(data)
         if "add" not in data and "remove" not in data:
-            with readers_zone(request):
-                status = sheet.submit(
-                    data,
-                    lambda reply: completion.decide(task, lambda fresh: bearer(link, fresh), reply),
-                    "a link",
-                )
+            with browser_time_zone(request):
+                status = form.submit(data, partial(link_holder, link), "a link")
             task.refresh_from_db()
     # An outsider sees their own answer, and not what colleagues wrote to each other.
-    votes = [one for one in sheet.votes() if one["vote"].person == person.key]
-    context = {"task": task, "address": person.name, "votes": votes, **sheet.context()}
+    votes = [one for one in form.votes() if one["vote"].person == person.key]
+    context = {"task": task, "address": person.name, "votes": votes, **form.context()}
     return render(request, "bide/inbox/link.html", context, status=status)
 
 

@@ -35,14 +35,10 @@ class _Click(BaseModel):
 
 
 def _is_signed(request: HttpRequest) -> bool:
-    secret, sent = (
-        SlackSettings.get().slack_signing_secret,
-        request.headers.get("X-Slack-Request-Timestamp", ""),
-    )
-    if (
-        not (secret and sent.isdecimal() and len(sent) < 12)
-        or abs(time.time() - int(sent)) > _TOLERANCE_SECONDS
-    ):
+    secret = SlackSettings.get().slack_signing_secret
+    sent = request.headers.get("X-Slack-Request-Timestamp", "")
+    is_recent = sent.isdecimal() and len(sent) < 12 and abs(time.time() - int(sent)) <= _TOLERANCE_SECONDS
+    if not (secret and is_recent):
         return False
     expected = hmac.new(secret.encode(), f"v0:{sent}:".encode() + request.body, "sha256").hexdigest()
     return constant_time_compare(f"v0={expected}", request.headers.get("X-Slack-Signature", ""))

@@ -1,6 +1,7 @@
 """A task's page."""
 
 import re
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -16,8 +17,8 @@ from humantasks.forms.fields import local_time
 from humantasks.kinds import kind_of
 from humantasks.models import Priority, Task
 from humantasks.notifications import notices
-from humantasks.pages.sheet import Sheet, readers_zone
-from humantasks.tasks import assignment, completion
+from humantasks.pages.answer_form import AnswerForm, browser_time_zone
+from humantasks.tasks import assignment
 from humantasks.tasks.lifecycle import ending_of
 from recovery.auth.access import User
 from recovery.base.addresses import split_list
@@ -36,44 +37,36 @@ def _readable(request: HttpRequest, id: UUID) -> Task:
 @login_required(login_url="inbox:login")
 def task(request: HttpRequest, id: UUID) -> HttpResponse:
     found, user, data, status = _readable(request, id), request.user, request.POST, 200
-    sheet, problem = Sheet(found, assignment.read_draft(found, user)), ""
+    form, problem = AnswerForm(found, assignment.read_draft(found, user)), ""
     if request.method == "POST":
-        with readers_zone(request):
+        with browser_time_zone(request):
             try:
                 if "do" in data:
-                    _work(found, user, data)
-                    return (
-                        redirect("inbox:task", id)
-                        if permissions.may_read(user, found)
-                        else redirect("inbox:list")
-                    )
-                sheet.take(data)
+                    _perform(found, user, data)
+                    readable = permissions.may_read(user, found)
+                    return redirect("inbox:task", id) if readable else redirect("inbox:list")
+                form.take(data)
                 if "add" in data or "remove" in data:
-                    assignment.save_draft(found, user, sheet.typed, sheet.comment)
+                    assignment.save_draft(found, user, form.typed, form.comment)
                 else:
-                    status = sheet.submit(
-                        data,
-                        lambda reply: completion.decide(
-                            found, lambda fresh: permissions.authorised(user, fresh), reply
-                        ),
-                    )
+                    status = form.submit(data, partial(permissions.authorised, user))
                     if status == 200:
                         messages.success(request, "Your answer was saved.")
                         return redirect("inbox:task", id)
-                    if sheet.may_be_sent_again:
-                        assignment.save_draft(found, user, sheet.typed, sheet.comment)
+                    if form.may_be_sent_again:
+                        assignment.save_draft(found, user, form.typed, form.comment)
             except BideError as error:
                 problem, status = str(error), error.status
         found.refresh_from_db()
-    context = _context(found, user) | sheet.context() | {"votes": sheet.votes(), "problem": problem}
+    context = _context(found, user) | form.context() | {"votes": form.votes(), "problem": problem}
     context["ending"] = ending_of(found)
     # So that nothing typed is lost, the comment on an answer that came too late becomes a draft note.
-    late = {"do": "comment", "note": sheet.comment} if sheet.refusal and not found.is_open else {}
+    late = {"do": "comment", "note": form.comment} if form.refusal and not found.is_open else {}
     context["attempt"] = data if problem else late
     return render(request, "bide/inbox/task.html", context, status=status)
 
 
-def _work(task: Task, user: User, data: QueryDict) -> None:
+def _perform(task: Task, user: User, data: QueryDict) -> None:
     to, note = str(data.get("to", "")), str(data.get("note", ""))
     match data["do"]:
         case "claim":
@@ -102,7 +95,7 @@ def _work(task: Task, user: User, data: QueryDict) -> None:
             raise Invalid("do", "there is no such action")
 
 
-def _obstacle(task: Task, user: User, holder: permissions.Person | None) -> str:
+def _why_cannot_answer(task: Task, user: User, holder: permissions.Person | None) -> str:
     """Why the user cannot answer this open task now."""
     try:
         person = permissions.authorised(user, task)
@@ -117,10 +110,10 @@ def _obstacle(task: Task, user: User, holder: permissions.Person | None) -> str:
 
 def _context(task: Task, user: User) -> dict[str, Any]:
     kind, holder = kind_of(task), permissions.holder(task)
-    obstacle = _obstacle(task, user, holder) if task.is_open else ""
+    obstacle = _why_cannot_answer(task, user, holder) if task.is_open else ""
     answers = task.is_open and not obstacle
     admin = permissions.is_eligible(user, task) and permissions.has_role(user, task, Role.ADMIN)
-    hands_on = answers and kind.transferable and not (holder and task.delegated_by)
+    may_transfer = answers and kind.transferable and not (holder and task.delegated_by)
     return {
         "task": task,
         "panel": kind.panel(task, user),
@@ -135,8 +128,8 @@ def _context(task: Task, user: User) -> dict[str, Any]:
             "claim": answers and not holder,
             "start": answers and holder and task.work_state == "claimed",
             "release": task.is_open and holder and assignment.may_release(user, task),
-            "delegate": hands_on,
-            "reassign": task.is_open and kind.transferable and (admin or (hands_on and task.quorum == 1)),
+            "delegate": may_transfer,
+            "reassign": task.is_open and kind.transferable and (admin or (may_transfer and task.quorum == 1)),
             "change": task.is_open and assignment.may_change(user, task),
             "comment": permissions.has_role(user, task, Role.MEMBER),
         },
@@ -148,10 +141,10 @@ def draft(request: HttpRequest, id: UUID) -> HttpResponse:
     """The page's script posts the form here as it is typed."""
     if not request.user.is_authenticated:
         return HttpResponse(status=403)
-    sheet = Sheet(_readable(request, id))
-    sheet.take(request.POST)
+    form = AnswerForm(_readable(request, id))
+    form.take(request.POST)
     try:
-        assignment.save_draft(sheet.task, request.user, sheet.typed, sheet.comment)
+        assignment.save_draft(form.task, request.user, form.typed, form.comment)
     except BideError as error:
         return HttpResponse(str(error), status=error.status, content_type="text/plain; charset=utf-8")
     return HttpResponse(status=204)

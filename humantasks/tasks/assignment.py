@@ -11,15 +11,15 @@ from humantasks.access.permissions import (
     account_keys,
     address_key,
     authorised,
-    check_turn,
+    check_can_vote,
     claimant,
     delegator,
-    hand,
     has_role,
     is_eligible,
     key_of,
     may_answer,
     may_read,
+    set_claim,
     unanswerable,
 )
 from humantasks.forms.secrets import without_secrets
@@ -38,7 +38,7 @@ from recovery.models import Role
 from recovery.values import JSON, checked_text, shown
 
 
-def _open(task: Task) -> Task:
+def _lock_open(task: Task) -> Task:
     fresh = lock_task(task.id)
     if fresh is None:
         raise Gone("This task and its run have been deleted.")
@@ -47,15 +47,15 @@ def _open(task: Task) -> Task:
     return fresh
 
 
-def _taker(task: Task, user: User) -> Person:
+def _require_answerer(task: Task, user: User) -> Person:
     """Someone who could answer right now."""
     person = authorised(user, task)
-    check_turn(task, person)
+    check_can_vote(task, person)
     return person
 
 
-def _hand(task: Task, to: Person | None, by: Person | None = None) -> None:
-    hand(task, to, by)
+def _save_claim(task: Task, to: Person | None, by: Person | None = None) -> None:
+    set_claim(task, to, by)
     task.save()
 
 
@@ -71,10 +71,10 @@ def _check_transferable(task: Task) -> None:
 @transition
 def claim(task: Task, user: User) -> Task:
     """While it is claimed, nobody else can answer."""
-    task = _open(task)
-    person = _taker(task, user)
+    task = _lock_open(task)
+    person = _require_answerer(task, user)
     if claimant(task) != person.user:
-        _hand(task, person)
+        _save_claim(task, person)
         record(task, Action.CLAIMED, person)
     return task
 
@@ -96,12 +96,12 @@ def may_release(user: User, task: Task) -> bool:
 @transition
 def release(task: Task, user: User) -> Task:
     """A delegated task goes back to whoever delegated it."""
-    task = _open(task)
+    task = _lock_open(task)
     if task.claimed_by:
         if not may_release(user, task):
             raise Forbidden(f"Only {task.claimed_by} or an admin can release this task.")
         back = Person.of(giver) if (giver := delegator(task)) else None
-        _hand(task, back)
+        _save_claim(task, back)
         record(task, Action.RELEASED, Person.of(user), f"back to {back.name}" if back else "")
     return task
 
@@ -109,9 +109,9 @@ def release(task: Task, user: User) -> Task:
 @transition
 def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
     """Have one colleague answer in the user's place, for as long as the user still could."""
-    task = _open(task)
+    task = _lock_open(task)
     _check_transferable(task)
-    person = _taker(task, user)
+    person = _require_answerer(task, user)
     if person.on_behalf_of:
         raise Forbidden(f"{person.on_behalf_of.name} delegated this task to you. Release it to give it back.")
     name = checked_text(to, "to").strip().removeprefix("user:").strip()
@@ -120,29 +120,29 @@ def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
         raise Invalid("to", f"{name!r} is not a member of this workspace who may answer this task")
     if key_of(other.pk) in (person.key, *task.voters):
         raise Invalid("to", "choose somebody else, who has not answered yet")
-    _hand(task, Person.of(other), person)
+    _save_claim(task, Person.of(other), person)
     record(task, Action.DELEGATED, person, f"to {name}", _note(comment))
-    notices.tell(task, Action.DELEGATED, [f"user:{name}"])
+    notices.notify_assignees(task, Action.DELEGATED, [f"user:{name}"])
     return task
 
 
 @transition
 def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "") -> Task:
     """Replace the assignees. Whoever is barred from answering cannot choose who does."""
-    task, names = _open(task), parse_assignees(to)
+    task, names = _lock_open(task), parse_assignees(to)
     _check_transferable(task)
     admin = is_eligible(user, task) and has_role(user, task, Role.ADMIN)
     # An outside address may be anyone's, and a quorum is not one assignee's to pick.
-    if not admin and (_taker(task, user).on_behalf_of or task.quorum > 1 or outsiders(names)):
+    if not admin and (_require_answerer(task, user).on_behalf_of or task.quorum > 1 or outsiders(names)):
         raise Forbidden("Only an admin can reassign a delegated task, a quorum, or to an outside address.")
     before, task.to = task.to, names
     task.barred = sorted(set(task.barred) - set(map(address_key, names))) + account_keys(names)
     if unanswerable([task]):
         raise Invalid("to", "too few of these people can answer this task: check the names")
-    _hand(task, None)
+    _save_claim(task, None)
     detail = f"from {', '.join(before)} to {', '.join(names)}"
     record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment))
-    notices.tell(task, Action.REASSIGNED, names)
+    notices.notify_assignees(task, Action.REASSIGNED, names)
     return task
 
 
@@ -163,7 +163,7 @@ def may_change(user: User, task: Task) -> bool:
 @transition
 def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
     """Set `priority` or `due`, or both. The timeout belongs to the flow, and stays."""
-    task = _open(task)
+    task = _lock_open(task)
     if not may_change(user, task):
         raise Forbidden("Only an assignee or an admin can change this task.")
     if "priority" in changes and (priority := parse_priority(changes["priority"])) != task.priority:
@@ -182,7 +182,7 @@ def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
 @transition
 def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) -> None:
     """Unchecked, since it is unfinished. It leaves no trace that anyone else can see."""
-    task = _open(task)
+    task = _lock_open(task)
     authorised(user, task)
     content = JSON.encode({"values": without_secrets(values, task.schema), "comment": comment}, "draft")
     Draft.objects.update_or_create(task=task, user_id=user.pk, defaults={"content": content})

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from django.db import connection
 from django.utils import timezone
 
-from humantasks.access.permissions import UNCHECKED, Person, authorised, check_turn, hand
+from humantasks.access.permissions import UNCHECKED, Person, authorised, check_can_vote, set_claim
 from humantasks.answers import Answer
 from humantasks.forms.values import checked_values
-from humantasks.kinds import PLAIN, Reply, is_one_click, kind_of
+from humantasks.kinds import PLAIN, Submission, is_one_click, kind_of
 from humantasks.models import MAX_COMMENT, Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
 from humantasks.tasks.audit import REFUSED, record
 from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
@@ -57,7 +57,7 @@ def complete(
 ) -> Asked:
     """Answer as a user. Returns the task, still open if its quorum needs more, or raises a BideError."""
     return decide(
-        task, lambda fresh: authorised(user, fresh), Reply(outcome, values, comment, extra or {}, via)
+        task, lambda fresh: authorised(user, fresh), Submission(outcome, values, comment, extra or {}, via)
     )
 
 
@@ -73,20 +73,22 @@ def answer(
 ) -> Asked:
     """Answer in any name, with no check of authority. For tests."""
     return decide(
-        task, lambda fresh: Person(by, UNCHECKED + by), Reply(outcome, values, comment, extra or {})
+        task, lambda fresh: Person(by, UNCHECKED + by), Submission(outcome, values, comment, extra or {})
     )
 
 
-def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> Asked:
+def decide(asked: Asked, identify: Callable[[Asked], Person], submission: Submission) -> Asked:
     """`identify` is asked under the lock who is answering, and raises if they may not."""
     try:
         try:
-            checked: Reply | Invalid = _checked(asked, reply)  # a form's validators run outside the lock
+            checked: Submission | Invalid = _checked(
+                asked, submission
+            )  # a form's validators run outside the lock
         except Invalid as error:
             checked = error
-        result = _try(asked, identify, checked)
+        result = _try_answer(asked, identify, checked)
         if isinstance(result, BeingDecided) and _await_decision(asked):
-            result = _try(asked, identify, checked)
+            result = _try_answer(asked, identify, checked)
         # Raised out here, since an expiry that this answer came upon must still commit.
         if isinstance(result, BideError):
             raise result
@@ -96,11 +98,13 @@ def decide(asked: Asked, identify: Callable[[Asked], Person], reply: Reply) -> A
     return result
 
 
-def _try(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Invalid) -> Asked | BideError:
+def _try_answer(
+    asked: Asked, identify: Callable[[Asked], Person], submission: Submission | Invalid
+) -> Asked | BideError:
     try:
-        return _race(asked, identify, reply)
+        return _save_answer(asked, identify, submission)
     except _TimeIsUp:
-        return _race(asked, identify, reply)
+        return _save_answer(asked, identify, submission)
 
 
 def _await_decision(asked: Asked) -> bool:
@@ -114,20 +118,22 @@ def _await_decision(asked: Asked) -> bool:
     )
 
 
-def _checked(asked: Asked, reply: Reply) -> Reply:
-    if reply.outcome not in Outcome.values:
+def _checked(asked: Asked, submission: Submission) -> Submission:
+    if submission.outcome not in Outcome.values:
         raise Invalid("outcome", f"choose one of {', '.join(Outcome.values)}")
-    checked_text(reply.comment, "comment", MAX_COMMENT, blank=True)
-    for name in reply.extra:
+    checked_text(submission.comment, "comment", MAX_COMMENT, blank=True)
+    for name in submission.extra:
         if name not in (kind_of(asked) if isinstance(asked, Task) else PLAIN).extra_fields:
             raise Invalid(name[:100], "an answer to this task has no such field")
-    if reply.outcome == Outcome.REJECTED and reply.values in (None, {}):
-        return replace(reply, values={})  # nobody has to fill in a form to say no
-    return replace(reply, values=checked_values(asked, reply.values))
+    if submission.outcome == Outcome.REJECTED and submission.values in (None, {}):
+        return replace(submission, values={})  # nobody has to fill in a form to say no
+    return replace(submission, values=checked_values(asked, submission.values))
 
 
 @transition
-def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Invalid) -> Asked | BideError:
+def _save_answer(
+    asked: Asked, identify: Callable[[Asked], Person], submission: Submission | Invalid
+) -> Asked | BideError:
     lock_races(asked.wait_id)
     wait = lock_wait(asked.wait_id)
     if wait is None:
@@ -140,30 +146,34 @@ def _race(asked: Asked, identify: Callable[[Asked], Person], reply: Reply | Inva
         person = identify(asked)
     except BideError as error:
         return error
-    if isinstance(reply, Invalid):
-        return reply if wait.state == CallState.WAITING else _loss(asked, wait)
-    given = Answer(reply.outcome, person.name, reply.comment, reply.values, extra=dict(reply.extra))  # type: ignore[arg-type]
+    if isinstance(submission, Invalid):
+        return submission if wait.state == CallState.WAITING else _too_late_error(asked, wait)
+    given = Answer(
+        submission.outcome, person.name, submission.comment, submission.values, extra=dict(submission.extra)
+    )  # type: ignore[arg-type]
     text = ANSWER.encode(given, "answer")
     repeated = any(vote.person == person.key and same_saved(vote.answer, text) for vote in votes)
     if wait.state != CallState.WAITING:
-        won = repeated and wait.state == CallState.SUCCEEDED and votes[-1].outcome == reply.outcome
-        return asked if won else _loss(asked, wait)
+        won = repeated and wait.state == CallState.SUCCEEDED and votes[-1].outcome == submission.outcome
+        return asked if won else _too_late_error(asked, wait)
     if repeated:
         return asked
-    check_turn(asked, person)
+    check_can_vote(asked, person)
     if isinstance(asked, Task):
-        kind_of(asked).check(asked, person.user, reply)
+        kind_of(asked).check(asked, person.user, submission)
     expire_rivals(wait)
     if is_being_decided(wait):
         return BeingDecided(
             "Something that this task is in a race with has just ended, and the race is being decided. "
             "Your answer has not been counted, and the task is still open. Send it again in a moment."
         )
-    _count(asked, wait, person, given, reply.via, votes)
+    _count_vote(asked, wait, person, given, submission.via, votes)
     return asked
 
 
-def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]) -> None:
+def _count_vote(
+    asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]
+) -> None:
     """One rejection decides. Approval takes the quorum."""
     delegator = person.on_behalf_of.name if person.on_behalf_of else ""
     text = ANSWER.encode(given, "answer")
@@ -191,7 +201,7 @@ def _count(asked: Asked, wait: Call, person: Person, given: Answer, via: str, ea
         asked.outcome, asked.answered_by, asked.comment = given.outcome, person.name, given.comment
         close_task(asked, TaskStatus.COMPLETED)
     else:
-        hand(asked, None)
+        set_claim(asked, None)
         asked.save()
         Draft.objects.filter(task=asked, user=person.user and person.user.pk).delete()
 
@@ -208,7 +218,7 @@ def refusal(task: Task) -> BideError:
     return (Conflict if task.status == TaskStatus.COMPLETED else Gone)(task.ending, winner=winner)
 
 
-def _loss(asked: Asked, wait: Call) -> BideError:
+def _too_late_error(asked: Asked, wait: Call) -> BideError:
     if isinstance(asked, Task):
         return refusal(asked)
     if wait.state != CallState.SUCCEEDED:

@@ -21,7 +21,7 @@ from humantasks.notifications import notices
 from humantasks.tasks.audit import ENDED, age_bucket, record
 from humantasks.tasks.changed_questions import MAX_DETAILS, check_wording, digest_of, wording_of
 from humantasks.tasks.reminders import REMIND, arm_next
-from humantasks.tasks.schedules import Clock, Escalations, Reminders, Schedule, When
+from humantasks.tasks.schedules import Clock, Escalations, Reminders, ReminderSchedule, When
 from recovery.auth.feature_gates import Gate
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import disarm
@@ -43,7 +43,7 @@ def parse_priority(name: Any) -> Priority:
 
 
 @dataclass(frozen=True)
-class Terms:
+class TaskTerms:
     """What is asked, of whom and by when, as `ask` takes it. `barred` holds users' ids."""
 
     title: str
@@ -79,7 +79,7 @@ class Terms:
     def arguments(self) -> dict[str, Any]:
         """What must match on replay. The rest is read once, so a deploy may change it."""
         rules = {"quorum": self.quorum, "self_approval": self.self_approval, "default": self.default}
-        unusual = {name: value for name, value in rules.items() if value != getattr(Terms, name)}
+        unusual = {name: value for name, value in rules.items() if value != getattr(TaskTerms, name)}
         return {"title": self.title, "to": digested_assignees(self.to), **unusual}
 
     @property
@@ -96,11 +96,11 @@ class Terms:
         return None if self.timeout is None else self.clock.at(self.timeout, "timeout")
 
 
-def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
+def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
     """Project a new wait of the kind `APPROVAL`, due at `terms.expires_at()`. None with projection off."""
     run = Run.objects.only("workspace", "started_by", "source_id", "parent_call_id").get(id=run_id)
     barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
-    schedule = Schedule.plan(terms.clock, terms.remind, terms.escalate)
+    schedule = ReminderSchedule.plan(terms.clock, terms.remind, terms.escalate)
     named = [*terms.assignees, *(name for _, to in schedule.escalations for name in to)]
     form, form_model = saved_form(terms.form)
     rules: dict[str, Any] = {
@@ -135,7 +135,7 @@ def open_task(terms: Terms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task 
         return None
     task.save(force_insert=True)
     record(task, Action.OPENED, detail=f"for {', '.join(task.to)}")
-    notices.tell(task, Action.OPENED, task.to)
+    notices.notify_assignees(task, Action.OPENED, task.to)
     arm_next(task)
     return task
 
@@ -148,7 +148,7 @@ def close_task(task: Task, status: TaskStatus) -> None:
     Draft.objects.filter(task=task).delete()
     how = task.outcome if status == TaskStatus.COMPLETED else status.value
     ENDED.add(how, age_bucket(task.closed_at - task.created_at))
-    notices.tell_ended(task)
+    notices.notify_ended(task)
     if had_schedule:
         disarm(REMIND, task.id)
     pubsub.publish(task.id)
@@ -205,7 +205,7 @@ class _TypedAnswer(Codec):
 
 @unmonitored
 def wait_for_answer(
-    terms: Terms, name: str, arguments: Any = None, opened: Callable[[Task], object] = lambda task: None
+    terms: TaskTerms, name: str, arguments: Any = None, opened: Callable[[Task], object] = lambda task: None
 ) -> Answer:
     """In a flow: open the task once, and park until it ends. `opened` runs in the commit that opens it."""
 

@@ -51,7 +51,7 @@ Gauge(
     "An open task whose run is not waiting for it",
     "No answer to it can count. Read its run's page to see how the wait ended.",
 )
-def _lost_its_run() -> QuerySet[Task]:
+def _open_without_wait() -> QuerySet[Task]:
     # The run itself may be queued or running, for the sake of another branch.
     return Task.objects.filter(queries.OPEN, ~Q(wait__state=CallState.WAITING) | Q(run__status__in=FINISHED))
 
@@ -65,5 +65,5 @@ def _closed_early() -> QuerySet[Task]:
     "A task with a reminder or an escalation to come, and no deadline",
     "It can still be answered, and will still expire. Reassign it to tell people now.",
 )
-def _forgotten() -> QuerySet[Task]:
+def _reminder_without_deadline() -> QuerySet[Task]:
     return Task.objects.filter(queries.OPEN, ~has_deadline(REMIND)).exclude(schedule={})

@@ -46,7 +46,7 @@ class Clock:
         return self.after(self.length(when, field))
 
 
-class Schedule(BaseModel):
+class ReminderSchedule(BaseModel):
     """What is still to come, as `Task.schedule` stores it. Empty once nothing is."""
 
     reminders: list[datetime] = []
@@ -56,7 +56,7 @@ class Schedule(BaseModel):
     escalations: list[tuple[datetime, list[str]]] = []
 
     @classmethod
-    def plan(cls, clock: Clock, remind: Reminders | None, escalate: Escalations | None) -> "Schedule":
+    def plan(cls, clock: Clock, remind: Reminders | None, escalate: Escalations | None) -> "ReminderSchedule":
         if not isinstance(escalate, Mapping | None):
             raise Invalid("escalate", 'map each delay to its target, as in {"4h": "group:managers"}')
         wanted: list[Any] = list(remind) if isinstance(remind, list | tuple) else [remind]

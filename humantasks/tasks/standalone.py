@@ -10,7 +10,7 @@ from humantasks.answers import Answer
 from humantasks.hours import BusinessHours
 from humantasks.models import Task
 from humantasks.tasks.changed_questions import digest_of, wording_of
-from humantasks.tasks.lifecycle import APPROVAL, Terms, open_task, wait_for_answer
+from humantasks.tasks.lifecycle import APPROVAL, TaskTerms, open_task, wait_for_answer
 from recovery.auth.access import Caller
 from recovery.base.transactions import transition
 from recovery.errors import Conflict
@@ -29,7 +29,7 @@ class HoursIn(BaseModel, extra="forbid"):
     holidays: list[date] = []
 
 
-class Request(BaseModel, extra="forbid"):
+class AskArguments(BaseModel, extra="forbid"):
     """The arguments of `bide.ask`. A time is a duration, a number of seconds, or ISO 8601 with its offset."""
 
     title: str
@@ -46,21 +46,21 @@ class Request(BaseModel, extra="forbid"):
     quorum: int = 1
     self_approval: bool = True
 
-    def terms(self) -> Terms:
-        given = {name: getattr(self, name) for name in Request.model_fields}
+    def terms(self) -> TaskTerms:
+        given = {name: getattr(self, name) for name in AskArguments.model_fields}
         if isinstance(self.business_hours, HoursIn):
             given["business_hours"] = BusinessHours(**dict(self.business_hours))
-        return Terms(**given)
+        return TaskTerms(**given)
 
 
-class TaskIn(Request):
+class TaskIn(AskArguments):
     key: str | None = Field(None, description="The same key gives the same task.")
     callback_url: str | None = Field(None, description="Gets a signed POST when the task ends.")
 
 
 @flow(name="bide.ask")
 def ask_a_person(**request: Any) -> Answer:
-    return wait_for_answer(Request(**request).terms(), _NAME)
+    return wait_for_answer(AskArguments(**request).terms(), _NAME)
 
 
 ask_a_person.internal = True
@@ -72,7 +72,7 @@ def create_task(caller: Caller, request: TaskIn) -> tuple[Task, bool]:
     workspace, terms = caller.require(Role.MEMBER).workspace, request.terms()
     callback_url = checked_url(request.callback_url, "callback_url") if request.callback_url else ""
     position = CallPosition.first(_NAME, canonical(terms.arguments, "title"))
-    input = request.model_dump(include=set(Request.model_fields), exclude_defaults=True)
+    input = request.model_dump(include=set(AskArguments.model_fields), exclude_defaults=True)
     run = start_run(ask_a_person, input, key=request.key, workspace=workspace, started_by=caller.user.pk)
     if not run.created:
         earlier = Task.objects.filter(run_id=run.id, wait__digest=position.digest).first()

@@ -22,6 +22,7 @@ TONES = {
     ),
     **dict.fromkeys(["failed", "blocked", "unknown", "worker-crash", "rejected", "stalled"], "bad"),
     **dict.fromkeys(["waiting", "open", "accepted", "checking", "paused", "backoff-suppressed"], "warm"),
+    **dict.fromkeys(["suppressed", "held"], "warm"),
     **dict.fromkeys(["running", "queued", "ready", "scheduled", "sending", "syncing", "pending"], "busy"),
 }
 

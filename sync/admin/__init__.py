@@ -1,3 +1,1 @@
-from sync.admin import provider, repositories, search
-
-__all__ = ["provider", "repositories", "search"]
+from sync.admin import provider, repositories, search  # noqa: F401

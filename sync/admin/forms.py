@@ -36,7 +36,7 @@ class RepositoryForm(forms.Form):
     )
 
 
-class AddForm(RepositoryForm):
+class AddRepositoryForm(RepositoryForm):
     def __init__(self, data: Any, workspaces: list[str]) -> None:
         super().__init__(data, initial={"workspace": "default"})
         self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])

@@ -9,25 +9,14 @@ from django.utils import timezone
 from django.utils.safestring import SafeString
 
 from engagement.admin.forms import as_form_error
-from engagement.admin.lists import Intro, IntroducedList
+from engagement.admin.lists import Intro, ListWithIntro
 from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import (
-    Button,
-    Facts,
-    Section,
-    Summary,
-    Table,
-    badge,
-    link,
-    list_url,
-    page_url,
-    span,
-)
+from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, link, list_url, page_url, span
 from recovery.encryption import WrongKey
 from recovery.errors import BideError, Invalid
 from recovery.models import Role
 from sync import repositories
-from sync.admin.forms import AddForm, ChangeForm
+from sync.admin.forms import AddRepositoryForm, ChangeForm
 from sync.models import Chunk, IndexWait, Repository
 from sync.models.index import Skip
 from sync.schedule import backoff
@@ -51,7 +40,7 @@ def _switch(enabled: bool) -> Any:
 
 
 @admin.register(Repository)
-class RepositoryAdmin(IntroducedList, StateAdmin):  # type: ignore[misc]
+class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
     list_title = "Repositories"
     list_display = ["name", "state", "what_is_happening", "workspace_id"]
     list_select_related = ["episode"]
@@ -109,7 +98,7 @@ class RepositoryAdmin(IntroducedList, StateAdmin):  # type: ignore[misc]
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
-        form = AddForm(request.POST if request.method == "POST" else None, administered(request))
+        form = AddRepositoryForm(request.POST if request.method == "POST" else None, administered(request))
         if form.is_valid():
             try:
                 added = repositories.add_repository(

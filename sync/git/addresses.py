@@ -22,7 +22,7 @@ _FORMS = "write https://host/path, git@host:path, ssh://git@host/path or an abso
 
 
 @dataclass(frozen=True)
-class Address:
+class GitAddress:
     """`url` holds no credential. One that was pasted with it is in `username` and `password`."""
 
     scheme: str
@@ -33,7 +33,7 @@ class Address:
     password: str = field(default="", repr=False)
 
 
-def parse_address(given: str) -> Address:
+def parse_address(given: str) -> GitAddress:
     """No message quotes the address, which may hold a token."""
     text = checked_text(given, "url", 2000).strip()
     if re.search(r"[\x00-\x1f\x7f]", text):
@@ -49,7 +49,7 @@ def parse_address(given: str) -> Address:
     return _remote(text)
 
 
-def _remote(text: str) -> Address:
+def _remote(text: str) -> GitAddress:
     try:
         parts = urlsplit(text)
         port = parts.port or _PORTS[parts.scheme]
@@ -68,7 +68,7 @@ def _remote(text: str) -> Address:
     if parts.scheme == "http" and not is_allowed(host, port):
         raise Invalid("url", f"use https://, or list {host} in BIDE_ALLOW_HOSTS to reach it unencrypted")
     url = f"{parts.scheme}://{place}{quote(parts.path.rstrip('/'), safe='/%~+@:')}"
-    return Address(parts.scheme, url, host, port, user, password)
+    return GitAddress(parts.scheme, url, host, port, user, password)
 
 
 def _checked_host(host: str) -> str:
@@ -82,19 +82,19 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _ssh(url: str, user: str, host: str, port: int, path: str) -> Address:
+def _ssh(url: str, user: str, host: str, port: int, path: str) -> GitAddress:
     # Git looks for a bracketed host anywhere in an address, so a path may have no bracket.
     if not _SSH_USER.fullmatch(user) or not path or re.search(r"^[-:]|[\[\]\x00-\x1f]", path):
         raise Invalid("url", f"its SSH user or path is not valid: {_FORMS}")
-    return Address("ssh", url, host, port)
+    return GitAddress("ssh", url, host, port)
 
 
-def _local(text: str) -> Address:
+def _local(text: str) -> GitAddress:
     """Links are followed first, so none leads out of the roots."""
     path = Path(os.path.realpath(checked_text(text, "url", 2000)))
     if not any(path.is_relative_to(root.expanduser().resolve()) for root in conf().sync_local_roots):
         raise Invalid("url", "a local path must lie in a folder that BIDE_SYNC_LOCAL_ROOTS lists")
-    return Address("file", str(path))
+    return GitAddress("file", str(path))
 
 
 def parse_branch(given: str) -> str:

@@ -26,9 +26,9 @@ _CONFIG = Path(__file__).with_name("gitconfig")
 class GitError(Exception):
     """`said` is git's own text, which can quote the remote."""
 
-    def __init__(self, status: int, said: str) -> None:
+    def __init__(self, status: int, stderr: str) -> None:
         super().__init__(status)
-        self.status, self.said = status, said
+        self.status, self.stderr = status, stderr
 
 
 class GitTimeout(Exception):
@@ -52,7 +52,11 @@ def git(
         "LC_ALL": "C",
         **(environment or {}),
     }
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as said:
+    with (
+        tempfile.TemporaryFile() as given,
+        tempfile.TemporaryFile() as out,
+        tempfile.TemporaryFile() as stderr,
+    ):
         given.write(feed)
         given.seek(0)
         try:
@@ -60,21 +64,21 @@ def git(
                 ["git", *arguments],
                 stdin=given,
                 stdout=out,
-                stderr=said,
+                stderr=stderr,
                 env=variables,
                 start_new_session=True,
             )
         except FileNotFoundError:
             raise SyncFailed(Cause.GIT, "Git is not installed on the worker.") from None
-        _wait(process, time.monotonic() + seconds, out, said)
+        _wait(process, time.monotonic() + seconds, out, stderr)
         if process.returncode:
-            said.seek(max(said.tell() - 8000, 0))
-            raise GitError(process.returncode, said.read().decode(errors="replace"))
+            stderr.seek(max(stderr.tell() - 8000, 0))
+            raise GitError(process.returncode, stderr.read().decode(errors="replace"))
         out.seek(0)
         return out.read()
 
 
-def _wait(process: "subprocess.Popen[bytes]", give_up: float, *outputs: IO[bytes]) -> None:
+def _wait(process: "subprocess.Popen[bytes]", give_up_at: float, *outputs: IO[bytes]) -> None:
     try:
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
@@ -83,7 +87,7 @@ def _wait(process: "subprocess.Popen[bytes]", give_up: float, *outputs: IO[bytes
                 raise SyncFailed(Cause.GIT, "The repository is too large: a listing of it is over 64 MiB.")
             if process.returncode is None and draining():
                 raise Unfinished
-            if process.returncode is None and time.monotonic() > give_up:
+            if process.returncode is None and time.monotonic() > give_up_at:
                 raise GitTimeout
     finally:
         if process.returncode is None:

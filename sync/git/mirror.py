@@ -17,6 +17,7 @@ from sync.git.command import GitError, git
 
 _UNUSED_SECONDS = 7 * 86_400
 _ABSENT = "000000"
+_PARTIAL_FILES = ("objects/*/tmp_*", "objects/pack/.tmp*", "objects/pack/*.keep", "refs/*.lock", "*.lock")
 
 
 def key_of(data: bytes) -> UUID:
@@ -24,7 +25,7 @@ def key_of(data: bytes) -> UUID:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TreeEntry:
     """A path with git's mode and object id, or with no version where it is removed."""
 
     key: UUID
@@ -32,7 +33,7 @@ class Entry:
     version: str
 
     @classmethod
-    def of(cls, path: bytes, version: str) -> "Entry":
+    def of(cls, path: bytes, version: str) -> "TreeEntry":
         return cls(key_of(path), path, version)
 
     @property
@@ -68,13 +69,7 @@ class Mirror:
 
     def remove_partial_files(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
-        for pattern in (
-            "objects/*/tmp_*",
-            "objects/pack/.tmp*",
-            "objects/pack/*.keep",
-            "refs/*.lock",
-            "*.lock",
-        ):
+        for pattern in _PARTIAL_FILES:
             for path in self.folder.glob(pattern):
                 path.unlink()
 
@@ -89,18 +84,18 @@ class Mirror:
             return False
         return True
 
-    def tree(self, revision: str) -> list[Entry]:
+    def tree(self, revision: str) -> list[TreeEntry]:
         lines = git(self.folder, "ls-tree", "-r", "-z", revision).split(b"\0")[:-1]
         return [
-            Entry.of(path, f"{mode} {blob}")
+            TreeEntry.of(path, f"{mode} {blob}")
             for about, path in (line.split(b"\t", 1) for line in lines)
             for mode, _, blob in [about.decode().split()]
         ]
 
-    def changes(self, base: str, revision: str) -> list[Entry]:
+    def changes(self, base: str, revision: str) -> list[TreeEntry]:
         fields = git(self.folder, "diff-tree", "-r", "-z", "--no-renames", base, revision).split(b"\0")[:-1]
         return [
-            Entry.of(path, "" if mode == _ABSENT else f"{mode} {blob}")
+            TreeEntry.of(path, "" if mode == _ABSENT else f"{mode} {blob}")
             for about, path in zip(fields[::2], fields[1::2], strict=True)
             for _, mode, _, blob, _ in [about.decode().split()]
         ]
@@ -131,7 +126,7 @@ class Mirror:
 def open_mirror(repository_id: UUID) -> Iterator[Mirror]:
     cache = conf().mirrors
     cache.mkdir(0o700, parents=True, exist_ok=True)
-    _forget_unused(cache)
+    _delete_unused(cache)
     folder = cache / f"mirror-{repository_id}"
     folder.mkdir(0o700, exist_ok=True)
     os.utime(folder, (time.time(), time.time()))
@@ -151,7 +146,7 @@ def delete_mirror(repository_id: UUID | str) -> None:
     shutil.rmtree(conf().mirrors / f"mirror-{repository_id}", ignore_errors=True)
 
 
-def _forget_unused(cache: Path) -> None:
+def _delete_unused(cache: Path) -> None:
     """A deleted repository's mirrors on other machines go this way."""
     for entry in os.scandir(cache):
         with suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from recovery.base.http import is_allowed
 from recovery.errors import Invalid
 from sync.conf import conf
 from sync.failures import SyncFailed
-from sync.git.addresses import Address, parse_address
+from sync.git.addresses import GitAddress, parse_address
 from sync.git.command import GitError, GitTimeout, git
 from sync.git.mirror import Mirror
 from sync.models import Repository
@@ -66,9 +66,9 @@ _REASONS = [
 ]
 
 
-def explain(said: str, url: str) -> SyncFailed | None:
+def explain(stderr: str, url: str) -> SyncFailed | None:
     for pattern, cause, reason in _REASONS:
-        if re.search(pattern, said.replace(url, "")):
+        if re.search(pattern, stderr.replace(url, "")):
             return SyncFailed(cause, reason.format(url=url) + ".")
     return None
 
@@ -123,7 +123,7 @@ class Remote:
         try:
             return git(self._mirror.folder, *arguments, environment=self._environment, seconds=seconds)
         except GitError as error:
-            raise explain(error.said, self.address.url) or error from None
+            raise explain(error.stderr, self.address.url) or error from None
 
     def _local(self) -> dict[str, str]:
         if not Path(self.address.url).is_dir():  # or git would try the name with .git, outside the check
@@ -176,7 +176,7 @@ class Remote:
         return {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh"}
 
 
-def _public_address(address: Address) -> str:
+def _public_address(address: GitAddress) -> str:
     """The address that was checked, so that git does not look the name up again. Empty for a listed host."""
     from requests_hardened.ip_filter import InvalidIPAddress, get_ip_address
 

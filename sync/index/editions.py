@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import Count, QuerySet, Sum
 
-from sync.git.mirror import Entry
+from sync.git.mirror import TreeEntry
 from sync.index.passages import Passage, passages
 from sync.index.words import CONFIGURATION, words
 from sync.models import Commit, File, Repository
@@ -24,25 +24,25 @@ _INSERT_CHUNKS = f"""
 
 
 @dataclass
-class Draft:
+class PreparedFile:
     """A file made ready outside any transaction."""
 
-    entry: Entry
+    entry: TreeEntry
     skipped: str = ""
     chunks: list[tuple[Passage, str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, entry: Entry, content: bytes) -> "Draft":
+    def of(cls, entry: TreeEntry, content: bytes) -> "PreparedFile":
         text = content.decode(json.detect_encoding(content), "replace")
         # Zero bytes are text only as part of faultless UTF-16 or UTF-32, which Windows tools write.
         if b"\0" in content and ("\0" in text or "\ufffd" in text):
             return cls(entry, Skip.BINARY)
         if content.startswith(b"version https://git-lfs.github.com/spec/"):
             return cls(entry, Skip.LINKED)
-        draft = cls(entry)
-        place = words(draft.shown_path[-500:])
-        draft.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
-        return draft
+        prepared = cls(entry)
+        place = words(prepared.shown_path[-500:])
+        prepared.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
+        return prepared
 
     @property
     def shown_path(self) -> str:
@@ -54,27 +54,27 @@ def next_files(repository_id: UUID) -> QuerySet[File]:
     return File.objects.filter(repository_id=repository_id, removed_in=None)
 
 
-def save_files(repository: Repository, drafts: Sequence[Draft]) -> None:
+def save_files(repository: Repository, batch: Sequence[PreparedFile]) -> None:
     edition = repository.edition + 1
-    replaced = next_files(repository.id).filter(path_key__in=[draft.entry.key for draft in drafts])
+    replaced = next_files(repository.id).filter(path_key__in=[prepared.entry.key for prepared in batch])
     replaced.update(removed_in=edition)
-    added = [draft for draft in drafts if draft.entry.version]
+    added = [prepared for prepared in batch if prepared.entry.version]
     files = File.objects.bulk_create(
         File(
             repository_id=repository.id,
-            path=draft.shown_path,
-            path_key=draft.entry.key,
-            version=draft.entry.version,
-            skipped=draft.skipped,
-            chunk_count=len(draft.chunks),
+            path=prepared.shown_path,
+            path_key=prepared.entry.key,
+            version=prepared.entry.version,
+            skipped=prepared.skipped,
+            chunk_count=len(prepared.chunks),
             added_in=edition,
         )
-        for draft in added
+        for prepared in added
     )
     rows = [
         {"file_id": file.id, "digest": passage.digest.hex, "words": its_words, **vars(passage)}
-        for file, draft in zip(files, added, strict=True)
-        for passage, its_words in draft.chunks
+        for file, prepared in zip(files, added, strict=True)
+        for passage, its_words in prepared.chunks
     ]
     if rows:
         with connection.cursor() as cursor:

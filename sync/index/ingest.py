@@ -10,10 +10,10 @@ from functools import partial
 from sync.conf import conf
 from sync.failures import SyncFailed, Unfinished
 from sync.git.command import GitError, GitTimeout
-from sync.git.mirror import Entry, Mirror, open_mirror
+from sync.git.mirror import Mirror, TreeEntry, open_mirror
 from sync.git.remote import Remote
 from sync.index import editions
-from sync.index.editions import Draft
+from sync.index.editions import PreparedFile
 from sync.index.slices import Slice
 from sync.index.vectors import embed_missing
 from sync.models import Repository, Space
@@ -63,13 +63,13 @@ def ingest(work: Slice) -> Ingested:
 def _choose_target(work: Slice, mirror: Mirror) -> None:
     """A sync keeps its target from slice to slice, so that a busy branch cannot starve it."""
     repository = work.repository
-    carrying_on = repository.phase != Phase.FETCHING
-    if repository.phase == Phase.EMBEDDING or (carrying_on and mirror.holds(repository.target_rev)):
+    resuming = repository.phase != Phase.FETCHING
+    if repository.phase == Phase.EMBEDDING or (resuming and mirror.holds(repository.target_rev)):
         return
     base, unfinished = repository.last_ingested_rev, repository.target_rev
     limit_changed = repository.max_file_bytes != conf().sync_max_file_bytes
     head = _fetch(work, mirror, unless_at="" if unfinished or limit_changed else base)
-    if not head or (carrying_on and mirror.holds(unfinished)):
+    if not head or (resuming and mirror.holds(unfinished)):
         return
     # What was saved for another target can be reused, but only a comparison of every path shows how.
     retargeted = bool(unfinished) and (unfinished != head or repository.full_snapshot)
@@ -107,13 +107,15 @@ def _fetch(work: Slice, mirror: Mirror, unless_at: str) -> str:
 def _index(work: Slice, mirror: Mirror) -> None:
     repository = work.repository
     left = (
-        _snapshot_left(repository, mirror) if repository.full_snapshot else _changes_left(repository, mirror)
+        _remaining_of_snapshot(repository, mirror)
+        if repository.full_snapshot
+        else _remaining_of_changes(repository, mirror)
     )
     work.begin(Phase.INDEXING, len(left))
     for entries, sizes in _batches(left, mirror):
         work.before_batch()
-        drafts = _drafts(entries, sizes, mirror)
-        work.save_batch(partial(editions.save_files, repository, drafts), len(drafts))
+        files = _prepare_files(entries, sizes, mirror)
+        work.save_batch(partial(editions.save_files, repository, files), len(files))
     since = "" if repository.full_snapshot else repository.last_ingested_rev
     commits = mirror.history(repository.target_rev, since, MAX_HISTORY)
     work.save(lambda: editions.save_history(repository, commits))
@@ -124,15 +126,15 @@ def _check_size(files: int) -> None:
         raise SyncFailed(Cause.GIT, f"The branch has {files:,} files, and the limit is {MAX_FILES:,}.")
 
 
-def _snapshot_left(repository: Repository, mirror: Mirror) -> list[Entry]:
+def _remaining_of_snapshot(repository: Repository, mirror: Mirror) -> list[TreeEntry]:
     tree = {entry.key: entry for entry in mirror.tree(repository.target_rev)}
     _check_size(len(tree))
     saved = dict(editions.next_files(repository.id).values_list("path_key", "version"))
-    gone = [Entry(key, b"", "") for key in saved.keys() - tree.keys()]
+    gone = [TreeEntry(key, b"", "") for key in saved.keys() - tree.keys()]
     return gone + [entry for key, entry in tree.items() if saved.get(key) != entry.version]
 
 
-def _changes_left(repository: Repository, mirror: Mirror) -> list[Entry]:
+def _remaining_of_changes(repository: Repository, mirror: Mirror) -> list[TreeEntry]:
     changes = {
         entry.key: entry for entry in mirror.changes(repository.last_ingested_rev, repository.target_rev)
     }
@@ -143,14 +145,16 @@ def _changes_left(repository: Repository, mirror: Mirror) -> list[Entry]:
     return left
 
 
-def _batches(entries: Sequence[Entry], mirror: Mirror) -> Iterator[tuple[list[Entry], dict[str, int]]]:
+def _batches(
+    entries: Sequence[TreeEntry], mirror: Mirror
+) -> Iterator[tuple[list[TreeEntry], dict[str, int]]]:
     """Bounded in files and in bytes, and so in memory. Each comes with the sizes of what is to be read."""
     limit = conf().sync_max_file_bytes
     for start in range(0, len(entries), BATCH_FILES):
         some = entries[start : start + BATCH_FILES]
         measured = mirror.sizes([entry.blob for entry in some if entry.is_file])
         sizes = {blob: size for blob, size in measured.items() if size <= limit}
-        batch: list[Entry] = []
+        batch: list[TreeEntry] = []
         held = 0
         for entry in some:
             if held >= _BATCH_BYTES:
@@ -161,11 +165,11 @@ def _batches(entries: Sequence[Entry], mirror: Mirror) -> Iterator[tuple[list[En
         yield batch, sizes
 
 
-def _drafts(entries: list[Entry], sizes: dict[str, int], mirror: Mirror) -> list[Draft]:
+def _prepare_files(entries: list[TreeEntry], sizes: dict[str, int], mirror: Mirror) -> list[PreparedFile]:
     contents = mirror.contents([entry.blob for entry in entries if entry.is_file and entry.blob in sizes])
     return [
-        Draft.of(entry, contents[entry.blob])
+        PreparedFile.of(entry, contents[entry.blob])
         if entry.is_file and entry.blob in contents
-        else Draft(entry, Skip.OVERSIZED if entry.is_file else Skip.LINKED)
+        else PreparedFile(entry, Skip.OVERSIZED if entry.is_file else Skip.LINKED)
         for entry in entries
     ]

@@ -28,7 +28,7 @@ def passages(text: str) -> Iterator[Passage]:
     held: list[str] = []
     start = size = 0
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
-        if held and (size + len(line) > MAX_CHARACTERS or _is_seam(size, held[-1], line)):
+        if held and (size + len(line) > MAX_CHARACTERS or _is_boundary(size, held[-1], line)):
             yield _passage(start, held)
             held, size = [], 0
         if len(line) > MAX_CHARACTERS:
@@ -41,7 +41,7 @@ def passages(text: str) -> Iterator[Passage]:
         yield _passage(start, held)
 
 
-def _is_seam(size: int, before: str, line: str) -> bool:
+def _is_boundary(size: int, before: str, line: str) -> bool:
     """The line's own hash decides, and favours the start of a paragraph."""
     if size < _MIN_CHARACTERS or not line.strip():
         return False

@@ -47,15 +47,15 @@ def embed(texts: Sequence[str], dimensions: int | None, timeout: float = TIMEOUT
     return vectors
 
 
-def _embed(texts: Sequence[str], give_up: float) -> list[Vector]:
+def _embed(texts: Sequence[str], give_up_at: float) -> list[Vector]:
     """One oversized input fails its whole batch, so halve the batch, and then that input."""
     try:
-        return _ask(texts, give_up)
+        return _ask(texts, give_up_at)
     except _InputRefused:
         if len(texts) > 1:
-            return _embed(texts[: len(texts) // 2], give_up) + _embed(texts[len(texts) // 2 :], give_up)
+            return _embed(texts[: len(texts) // 2], give_up_at) + _embed(texts[len(texts) // 2 :], give_up_at)
         if len(text := texts[0].strip()) > _SHORTEST_INPUT:
-            return _embed([text[: len(text) // 2]], give_up)
+            return _embed([text[: len(text) // 2]], give_up_at)
         raise
 
 
@@ -66,7 +66,7 @@ def endpoint(url: str) -> str:
     return parts._replace(path=base.removesuffix("/embeddings") + "/embeddings").url
 
 
-def _ask(texts: Sequence[str], give_up: float) -> list[Vector]:
+def _ask(texts: Sequence[str], give_up_at: float) -> list[Vector]:
     settings = conf()
     request = {"model": settings.embeddings_model, "input": texts, "encoding_format": "float"}
     sized = {"dimensions": settings.embeddings_dimensions} if settings.embeddings_dimensions else {}
@@ -76,11 +76,11 @@ def _ask(texts: Sequence[str], give_up: float) -> list[Vector]:
             endpoint(str(settings.embeddings_url)),
             json=request | sized,
             headers={"Authorization": f"Bearer {key}"} if (key := settings.embeddings_key.strip()) else {},
-            timeout=max(give_up - time.monotonic(), 0.001),
+            timeout=max(give_up_at - time.monotonic(), 0.001),
             allow_redirects=False,
             stream=True,
         ) as response:
-            body = _read(response, give_up)
+            body = _read(response, give_up_at)
     except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
         raise ProviderFailed("did not answer in time") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
@@ -90,12 +90,12 @@ def _ask(texts: Sequence[str], give_up: float) -> list[Vector]:
     return _vectors(body, len(texts))
 
 
-def _read(response: requests.Response, give_up: float) -> bytes:
+def _read(response: requests.Response, give_up_at: float) -> bytes:
     """The timeout of `requests` is for each read, and would let a trickle go on for ever."""
     body = bytearray()
     while part := response.raw.read1(65_536, decode_content=True):
         body += part
-        if time.monotonic() > give_up:
+        if time.monotonic() > give_up_at:
             raise requests.Timeout
         if len(body) > _MAX_ANSWER_BYTES:
             raise ProviderFailed("answered with more than 64 MiB")
@@ -123,11 +123,8 @@ def _codes(body: bytes) -> list[str]:
 
 
 def _retry_after(response: requests.Response) -> timedelta:
-    headers = response.headers
-    wait = parse_retry_after(headers.get("retry-after-ms")) / 1000 or parse_retry_after(
-        headers.get("Retry-After")
-    )
-    return min(wait, _LONGEST_WAIT)
+    precise = parse_retry_after(response.headers.get("retry-after-ms")) / 1000
+    return min(precise or parse_retry_after(response.headers.get("Retry-After")), _LONGEST_WAIT)
 
 
 def _vectors(body: bytes, count: int) -> list[Vector]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
-from uuid import UUID
 
 from django.db import connection, transaction
 
@@ -65,7 +64,7 @@ def search_workspace(workspace: str, query: str, *, repository: str | None = Non
     scope = {"repositories": repositories, "limit": max(limit, _CANDIDATES)}
     by_words = _by_words(query, scope)
     space, note = spaces.current_space(), ""
-    if space and _has_vectors(repositories, space):
+    if space and Repository.objects.filter(id__in=repositories, space=space).exists():
         try:
             return Found(_fuse(by_words, _by_meaning(query, space, scope))[:limit], "hybrid")
         except ProviderFailed as failure:
@@ -73,10 +72,6 @@ def search_workspace(workspace: str, query: str, *, repository: str | None = Non
     elif spaces.model_name():
         note = "Nothing here is embedded with the current model yet. The next sync does that."
     return Found(_fuse(by_words)[:limit], "full-text", note)
-
-
-def _has_vectors(repositories: list[UUID], space: Space) -> bool:
-    return Repository.objects.filter(id__in=repositories, space=space).exists()
 
 
 def _by_words(query: str, scope: dict[str, Any]) -> Ranking:

@@ -14,7 +14,7 @@ from sync.models import Repository
 _STARTING_SHARE = 0.8  # the rest is for the batch in hand
 
 
-class Lost(Exception):
+class ClaimLost(Exception):
     """The claim has lapsed, or the repository was changed or deleted."""
 
 
@@ -34,7 +34,7 @@ class Slice:
         """Update these fields of the repository, and run `write` under its lock, if the claim still holds."""
         held = Repository.objects.filter(id=self.repository.id, attempt_id=self.claim.attempt_id)
         if not held.update(attempt_id=self.claim.attempt_id, **fields):
-            raise Lost
+            raise ClaimLost
         write()
         for name, value in fields.items():
             setattr(self.repository, name, value)

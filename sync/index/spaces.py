@@ -53,21 +53,21 @@ def is_indexed(space: Space) -> bool:
 
 def use_pgvector() -> None:
     """After each `migrate`, so that pgvector can be added to a server at any time."""
-    _where_possible(_PGVECTOR.format("default_version"), "CREATE EXTENSION IF NOT EXISTS vector")
+    _execute_if(_PGVECTOR.format("default_version"), "CREATE EXTENSION IF NOT EXISTS vector")
     for space in Space.objects.filter(retired=False):
         _build_index(space)
 
 
 def _build_index(space: Space) -> None:
     if (kind := vector_type(space)) and not is_indexed(space):
-        _where_possible(
+        _execute_if(
             _PGVECTOR.format("installed_version"),
             f"CREATE INDEX {_index_name(space)} ON bide_embedding "
             f"USING hnsw ((vector::{kind}) {kind.partition('(')[0]}_ip_ops) WHERE space_id = {space.id}",
         )
 
 
-def _where_possible(condition: str, statement: str) -> None:
+def _execute_if(condition: str, statement: str) -> None:
     try:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute(condition)

@@ -12,7 +12,7 @@ _LONGEST = 100
 _IDENTIFIER = re.compile(r"\w+")
 # Chinese and Japanese have no spaces, so each character is a part and a word is a phrase of them.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_SEAM = re.compile(
+_BOUNDARY = re.compile(
     rf"_+|(?<=[^\WA-Z_])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{{2}})|(?<=[{_UNSPACED}])|(?=[{_UNSPACED}])"
 )
 _TERM = re.compile(r'["“]([^"”]*)["”]|(\w+)')
@@ -21,7 +21,7 @@ _TERM = re.compile(r'["“]([^"”]*)["”]|(\w+)')
 @lru_cache(maxsize=20_000)
 def _parts(identifier: str) -> tuple[str, ...]:
     one_word = identifier.isupper() and identifier.isalpha()  # an accented capital is no seam
-    pieces = [identifier] if one_word else _SEAM.split(identifier)
+    pieces = [identifier] if one_word else _BOUNDARY.split(identifier)
     return tuple(piece.casefold()[:_LONGEST] for piece in pieces if piece)
 
 

@@ -31,7 +31,7 @@ _CLAIM = timedelta(seconds=provider.TIMEOUT + 15)
 _SAMPLE = "def settle(order): return ledger.post(order.total)  # A refund is paid within thirty days.\n"
 
 
-def _pacing() -> retry.Retry:
+def _probe_retry() -> retry.Retry:
     """The first interval passes before the first probe, so the first failure is followed by two."""
     return retry.Retry(MOST_PROBES, first=2 * conf().sync_probe_interval, cap=timedelta(minutes=10))
 
@@ -45,11 +45,11 @@ def _lock(key: Any) -> Episode | None:
     return Episode.objects.filter(id=key, closed_at=None).first()
 
 
-def _in_need(episode: Episode) -> QuerySet[Repository]:
+def _awaiting_grant(episode: Episode) -> QuerySet[Repository]:
     return Repository.objects.filter(episode=episode, bypass_at=None)
 
 
-def _plan_probe(episode: Episode, at: datetime | None) -> None:
+def _schedule_probe(episode: Episode, at: datetime | None) -> None:
     episode.next_probe_at = at
     episode.save()
     if at:
@@ -67,7 +67,7 @@ def join(repository: Repository) -> None:
 def _keep_probing(episode: Episode) -> None:
     if episode.next_probe_at is None and episode.attempt_id is None:
         retry.resume(episode)
-        _plan_probe(episode, timezone.now() + conf().sync_probe_interval)
+        _schedule_probe(episode, timezone.now() + conf().sync_probe_interval)
 
 
 def leave(repository: Repository, *, synced: bool = False) -> None:
@@ -77,14 +77,14 @@ def leave(repository: Repository, *, synced: bool = False) -> None:
     episode = _lock(episode_id) if episode_id else None
     if episode is None:
         return
-    if _in_need(episode).exclude(id=repository.id).exists():
+    if _awaiting_grant(episode).exclude(id=repository.id).exists():
         if synced:  # the provider may be back, and resting probes would not tell the others
             _keep_probing(episode)
         return
     if not episode.repositories.exclude(id=repository.id).exists():
         episode.closed_at = timezone.now()
     PROBE_CLAIMS.clear(episode)
-    _plan_probe(episode, None)
+    _schedule_probe(episode, None)
 
 
 @transition
@@ -92,12 +92,12 @@ def probe_now() -> None:
     """For an operator who has just repaired the provider. The gap between grants still holds."""
     lock_schedule()
     episode = open_episode()
-    if episode is None or not _in_need(episode).exists():
+    if episode is None or not _awaiting_grant(episode).exists():
         raise Conflict("No repository is waiting for a probe.")
     if episode.stop_reason:
         retry.resume(episode)
     if episode.attempt_id is None:
-        _plan_probe(episode, timezone.now())
+        _schedule_probe(episode, timezone.now())
 
 
 @deadline("sync.probe", Queue.IO)
@@ -106,10 +106,10 @@ def PROBE(key: str) -> FollowUp | None:
     if episode is None or episode.next_probe_at is None:
         return None
     if episode.next_probe_at > timezone.now():
-        _plan_probe(episode, episode.next_probe_at)
+        _schedule_probe(episode, episode.next_probe_at)
         return None
     claim = PROBE_CLAIMS.take(episode, _CLAIM)
-    _plan_probe(episode, None)
+    _schedule_probe(episode, None)
     return lambda: _probe(claim)
 
 
@@ -138,7 +138,7 @@ def _settle(claim: Claim, failure: ProviderFailed | None) -> None:
 
 def _failed(episode: Episode, failure: ProviderFailed) -> None:
     episode.probed_at, episode.probe_error = timezone.now(), str(failure)
-    _plan_probe(episode, _pacing().after_failure(episode, str(failure), failure.retry_after))
+    _schedule_probe(episode, _probe_retry().after_failure(episode, str(failure), failure.retry_after))
     PROBES.add("failed")
 
 
@@ -148,14 +148,14 @@ def _passed(episode: Episode) -> None:
     episode.probe_error = ""
     episode.generation += 1
     retry.resume(episode)
-    granted = list(_in_need(episode).filter(phase="").select_for_update(no_key=True))
+    granted = list(_awaiting_grant(episode).filter(phase="").select_for_update(no_key=True))
     for repository in granted:
         repository.granted_generation = episode.generation
         repository.bypass_at = max(now, (repository.bypassed_at or now) + repository.grant_gap)
         repository.save()
     for repository in granted:
         arm(DUE, repository.id, repository.next_due_at, workspace=repository.workspace_id)
-    _plan_probe(episode, None)
+    _schedule_probe(episode, None)
     PROBES.add("healthy")
     GRANTS.add(by=len(granted))
 

@@ -18,11 +18,11 @@ _ROWS = 2000
 
 
 @deadline("sync.tidy", Queue.IO)
-def TIDY(key: str) -> FollowUp | None:
+def CLEANUP(key: str) -> FollowUp | None:
     # Locked, so that no sync adds a chunk whose vector is being removed as unused.
     repository = lock_row(key)
-    if _tidy(repository) if repository else _purge(key):
-        arm(TIDY, key, workspace=repository.workspace_id if repository else DEFAULT_WORKSPACE)
+    if _remove_unused(repository) if repository else _purge(key):
+        arm(CLEANUP, key, workspace=repository.workspace_id if repository else DEFAULT_WORKSPACE)
         return None
     return None if repository else lambda: delete_mirror(key)
 
@@ -38,7 +38,7 @@ def _purge(repository_id: str) -> bool:
     return any(_delete_some(table.objects.filter(repository_id=repository_id)) for table in tables)
 
 
-def _tidy(repository: Repository) -> bool:
+def _remove_unused(repository: Repository) -> bool:
     # A sync under way may yet want these vectors, for text that has moved. Its success tidies again.
     if repository.target_rev:
         return False

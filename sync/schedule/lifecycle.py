@@ -18,11 +18,11 @@ from recovery.deadlines.registry import FollowUp
 from sync.conf import conf
 from sync.failures import SyncFailed, Unfinished, classify_failure, lost_connection
 from sync.index.ingest import Ingested, ingest
-from sync.index.slices import Lost, Slice
+from sync.index.slices import ClaimLost, Slice
 from sync.models import Repository
 from sync.models.repositories import Cause, Phase, Readiness
 from sync.schedule import backoff, canary
-from sync.schedule.cleanup import TIDY
+from sync.schedule.cleanup import CLEANUP
 from sync.schedule.deadlines import DUE
 from sync.schedule.locks import lock_repository
 from sync.schedule.waits import FAN_OUT
@@ -84,7 +84,7 @@ def _work(work: Slice) -> None:
     try:
         with CLAIMS.renewed(work.claim):
             outcome = ingest(work)
-    except Lost:
+    except ClaimLost:
         return
     except Unfinished as unfinished:
         outcome = unfinished
@@ -116,7 +116,7 @@ def _settle(claim: Claim, outcome: Ingested | Unfinished | SyncFailed) -> None:
 def _succeed(repository: Repository, ingested: Ingested) -> None:
     now = timezone.now()
     if ingested.counts is not None or repository.space != ingested.space:
-        arm(TIDY, repository.id, workspace=repository.workspace_id)
+        arm(CLEANUP, repository.id, workspace=repository.workspace_id)
     if ingested.counts is not None:
         repository.edition += 1
         repository.last_ingested_rev, repository.counts = repository.target_rev, ingested.counts

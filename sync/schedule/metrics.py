@@ -24,20 +24,20 @@ Gauge("bide_repositories", "Repositories.", _by_status, status=Status.values)
 
 
 @invariant("An enabled repository has no deadline.", "Press “Sync now”, or disable and enable it.")
-def _unscheduled() -> QuerySet[Repository]:
+def _repository_without_deadline() -> QuerySet[Repository]:
     return Repository.objects.filter(~has_deadline(DUE, lifecycle.CLAIMS.kind), enabled=True)
 
 
 @invariant(
     "A probe of the embedding provider has no deadline.", "Press “Probe now” under Embedding provider."
 )
-def _unprobed() -> QuerySet[Episode]:
+def _probe_without_deadline() -> QuerySet[Episode]:
     probing = Episode.objects.exclude(next_probe_at=None, attempt_id=None)
     return probing.filter(~has_deadline(canary.PROBE, canary.PROBE_CLAIMS.kind))
 
 
 @invariant("A run waits for an index, but no sync will wake it.", "Cancel the run and start it again.")
-def _unheard() -> QuerySet[Call]:
+def _wait_without_wakeup() -> QuerySet[Call]:
     heard = IndexWait.objects.filter(Q(released=False) | has_deadline(waits.RELEASE)).values("wait_id")
     waiting = Call.objects.filter(kind=waits.INDEX.name, state=CallState.WAITING)
     return waiting.exclude(id__in=heard).exclude(due_at__isnull=False)

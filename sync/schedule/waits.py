@@ -63,8 +63,8 @@ def FAN_OUT(key: str) -> None:
     waits = IndexWait.objects.filter(repository_id=key, released=False)
     if repository:
         # A range, which the index can serve where a prefix from another column could not.
-        begins_so = Q(sha__gte=OuterRef("revision"), sha__lt=Concat(OuterRef("revision"), Value("g")))
-        waits = waits.filter(Q(revision="") | Exists(_history(repository).filter(begins_so)))
+        has_prefix = Q(sha__gte=OuterRef("revision"), sha__lt=Concat(OuterRef("revision"), Value("g")))
+        waits = waits.filter(Q(revision="") | Exists(_history(repository).filter(has_prefix)))
     page = dict(waits.values_list("wait_id", "wait__workspace_id")[:_PAGE])
     reached = repository.last_ingested_rev if repository else None
     waits.filter(wait_id__in=page).update(released=True, reached=reached)

@@ -6,7 +6,7 @@ from humantasks.access.permissions import has_authority
 from humantasks.kinds import TASK_KINDS, TaskKind, task_ended, task_notified
 from humantasks.models import Task
 from humantasks.tasks.completion import complete
-from humantasks.tasks.lifecycle import Terms, wait_for_answer
+from humantasks.tasks.lifecycle import TaskTerms, wait_for_answer
 from recovery.auth.feature_gates import Gate
 from recovery.control.forks import fork_run
 from recovery.errors import Conflict, Forbidden
@@ -147,7 +147,7 @@ def test_a_kind_adds_fields_and_may_refuse_an_answer(flows, request):
     request.addfinalizer(lambda: TASK_KINDS.pop(kind.name))
     Gate.HUMAN_TASK_PROJECTION.switch(False)
     ann, bob = person("ann", groups=["finance"]), person("bob", groups=["finance"])
-    terms = Terms("Go?", "group:finance", kind=kind, barred=[bob.pk])
+    terms = TaskTerms("Go?", "group:finance", kind=kind, barred=[bob.pk])
     run = flows.start(as_flow(lambda: wait_for_answer(terms, "go").extra))
     with pytest.raises(Conflict):
         complete(run.task, ann, "approved", extra={"seen": "v1"})

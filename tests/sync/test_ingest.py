@@ -8,7 +8,7 @@ from recovery.base.shutdown import set_draining
 from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
 from sync import repositories
-from sync.git.mirror import Entry
+from sync.git.mirror import TreeEntry
 from sync.index import editions, ingest
 from sync.index.passages import Passage
 from sync.models import Chunk, Commit, Embedding, File, Repository
@@ -99,13 +99,13 @@ def test_odd_names_and_bytes_are_indexed(origin, track):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_unicode_text_is_read_as_windows_tools_save_it(encoding):
-    draft = editions.Draft.of(Entry.of(b"a", "1"), "first\r\ncafé\r\n".encode(encoding))
+    draft = editions.PreparedFile.of(TreeEntry.of(b"a", "1"), "first\r\ncafé\r\n".encode(encoding))
     assert [passage for passage, _ in draft.chunks] == [Passage(1, 2, "first\ncafé")]
 
 
 @pytest.mark.parametrize("content", [b"\0asm\1\0\0\0", b"\0\0\0\x18ftypmp42", b"\xff\xfe\0\xd8a\0", b"ab\0"])
 def test_binary_that_begins_like_wide_text_is_still_binary(content):
-    assert editions.Draft.of(Entry.of(b"a", "1"), content).skipped == "binary"
+    assert editions.PreparedFile.of(TreeEntry.of(b"a", "1"), content).skipped == "binary"
 
 
 def test_a_repository_with_sha256_ids_syncs(root, track):
@@ -211,13 +211,13 @@ def test_a_worker_that_is_stopping_hands_the_sync_back(origin, track, flows):
 def test_a_slice_that_has_lost_its_claim_writes_nothing(origin, track, monkeypatch):
     repo = track(origin)
     origin.commit({"a": "text"})
-    draft = editions.Draft.of
+    draft = editions.PreparedFile.of
 
     def disable_first(*given):
         repositories.change_repository(repo.id, enabled=False)
         return draft(*given)
 
-    monkeypatch.setattr(editions.Draft, "of", disable_first)
+    monkeypatch.setattr(editions.PreparedFile, "of", disable_first)
     repo.sync()
     assert (repo.status, repo.next_due_at, File.objects.count()) == ("disabled", None, 0)
 

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from engagement.models import Retention
-from engagement.retention.pruner import Pass, prune_once
-from engagement.retention.tables import TABLES, Table
+from engagement.retention.pruner import PruneResult, prune_once
+from engagement.retention.tables import TABLES, PrunedTable
 from recovery.management.base import BideCommand
 
 
@@ -22,7 +22,7 @@ class Command(BideCommand):
             elif dry_run:
                 said = f"would delete {table.expired(retention).count():,} older than {days} days"
             else:
-                done = _prune_whole(table)
+                done = _prune_fully(table)
                 said = f"deleted {done.deleted:,} older than {days} days"
                 if done.error:
                     said += f", then failed with {done.error}"
@@ -32,9 +32,9 @@ class Command(BideCommand):
             raise CommandError(f"Could not finish {', '.join(failed)}. The other tables were pruned.")
 
 
-def _prune_whole(table: Table) -> Pass:
-    total = Pass(more=True)
+def _prune_fully(table: PrunedTable) -> PruneResult:
+    total = PruneResult(more=True)
     while total.more:
         done = prune_once(table)
-        total = Pass(total.deleted + done.deleted, done.more, done.error)
+        total = PruneResult(total.deleted + done.deleted, done.more, done.error)
     return total

@@ -18,7 +18,7 @@ _MODULES = {"langgraph": "langchain", "agents": "openai_agents", "pydantic_ai": 
 
 
 @dataclass(frozen=True)
-class Progress:
+class AgentProgress:
     """`calls` are what `described` made, by the framework's id for each. With no `state`, it has finished."""
 
     state: str | None
@@ -53,7 +53,7 @@ def _listed(data: Any) -> list[Any]:
     return data if isinstance(data, list) else [data]
 
 
-Advance = Callable[[Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any]], Awaitable[Progress]]
+Advance = Callable[[Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any]], Awaitable[AgentProgress]]
 
 
 def adapter_for(agent: Any) -> Advance:
@@ -66,7 +66,7 @@ def adapter_for(agent: Any) -> Advance:
     )
 
 
-def described(tool: Tool, given: Mapping[str, Any] | Arguments) -> dict[str, Any]:
+def describe_call(tool: Tool, given: Mapping[str, Any] | Arguments) -> dict[str, Any]:
     """A marked call as JSON data. Raises `Invalid` if the model's arguments do not fit."""
     arguments = tool.normalise(given)
     tool.plan(arguments)
@@ -74,11 +74,11 @@ def described(tool: Tool, given: Mapping[str, Any] | Arguments) -> dict[str, Any
     return {"tool": tool.name, "module": module, "arguments": arguments.values, "secret": secret}
 
 
-def unfit(error: Invalid) -> str:
+def invalid_arguments_reply(error: Invalid) -> str:
     return f"The call did not run, because its arguments do not fit. {error}"
 
 
-def own_approval(what: str) -> Misuse:
+def native_approval_error(what: str) -> Misuse:
     return Misuse(
         f"{what} asks for the framework's own approval. Take that off, and mark it with @bide.tool."
     )

@@ -9,7 +9,13 @@ from typing import Any
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
+from humantasks.agents.adapters import (
+    AgentProgress,
+    Reply,
+    describe_call,
+    invalid_arguments_reply,
+    native_approval_error,
+)
 from humantasks.agents.tools import DEFER, Tool
 from recovery.errors import Invalid
 from recovery.runs.extension import run_id
@@ -19,9 +25,9 @@ _MODEL_NODE = "model"  # as `create_agent` names it
 
 def _defer(tool: Tool, given: dict[str, Any]) -> Any:
     try:
-        call = described(tool, given)
+        call = describe_call(tool, given)
     except Invalid as error:
-        return unfit(error)
+        return invalid_arguments_reply(error)
     # As text, since a checkpoint cannot hold every JSON number.
     return interrupt({"bide": json.dumps(call)})
 
@@ -36,7 +42,7 @@ def _is_media(block: dict[str, Any]) -> bool:
 
 async def advance(
     agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
-) -> Progress:
+) -> AgentProgress:
     DEFER.set(_defer)
     saver = _restore(state) if state else InMemorySaver()
     graph = agent.copy({"checkpointer": saver})
@@ -57,11 +63,11 @@ async def advance(
     for task in snapshot.tasks:
         for asked in task.interrupts if task.result is None else ():
             if not (isinstance(asked.value, dict) and "bide" in asked.value):
-                raise own_approval(f"The node {task.name}")
+                raise native_approval_error(f"The node {task.name}")
             calls[asked.id] = json.loads(asked.value["bide"])
     if snapshot.next or calls:
-        return Progress(_save(saver), calls, asked_model=not calls)
-    return Progress(None, output=_output(snapshot.values))
+        return AgentProgress(_save(saver), calls, asked_model=not calls)
+    return AgentProgress(None, output=_output(snapshot.values))
 
 
 def _output(values: Any) -> Any:

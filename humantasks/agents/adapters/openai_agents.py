@@ -14,7 +14,13 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, Runner, RunState, ToolOutputFileContent, ToolOutputImage
 from pydantic import TypeAdapter, ValidationError
 
-from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
+from humantasks.agents.adapters import (
+    AgentProgress,
+    Reply,
+    describe_call,
+    invalid_arguments_reply,
+    native_approval_error,
+)
 from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import Tool, marked
 from recovery.errors import Invalid, Misuse
@@ -52,7 +58,7 @@ class _Copies:
     def _tool(self, agent: Agent[Any], original: FunctionTool) -> FunctionTool:
         tool = marked(getattr(original, "__wrapped__", None))
         if tool is None and original.needs_approval:
-            raise own_approval(f"The tool {original.name}")
+            raise native_approval_error(f"The tool {original.name}")
         if tool is None:
             return replace(original, needs_approval=True)
         if original.tool_input_guardrails:
@@ -65,7 +71,7 @@ class _Copies:
             try:
                 _call(tool, arguments)
             except Invalid as error:
-                return unfit(error)
+                return invalid_arguments_reply(error)
             told = self.replies[context.tool_call_id]
             return told.blocks(_is_media) or told.text
 
@@ -83,12 +89,12 @@ def _is_media(block: dict[str, Any]) -> bool:
 
 
 def _call(tool: Tool, arguments: str | None) -> dict[str, Any]:
-    return described(tool, Arguments.of(arguments or "{}"))
+    return describe_call(tool, Arguments.of(arguments or "{}"))
 
 
 async def advance(
     agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
-) -> Progress:
+) -> AgentProgress:
     copies = _Copies(replies)
     agent = copies.agent(agent)
     given: dict[str, Any] = {"max_turns": None, **options}
@@ -99,12 +105,12 @@ async def advance(
             input.approve(item)
     result = await Runner.run(agent, input, **given)
     if not result.interruptions:
-        return Progress(None, output=result.final_output)
+        return AgentProgress(None, output=result.final_output)
 
     calls = {}
     for item in result.interruptions:
         if not any(isinstance(one, FunctionTool) and one.name == item.name for one in item.agent.tools):
-            raise own_approval(f"The tool {item.name}")
+            raise native_approval_error(f"The tool {item.name}")
         if tool := copies.marked.get((item.agent.name, str(item.name))):
             try:
                 calls[str(item.call_id)] = _call(tool, item.arguments)
@@ -112,4 +118,4 @@ async def advance(
                 continue  # `reply` tells the model
     # The context is the flow's to give again, so it is not saved.
     saved = result.to_state().to_json(context_serializer=lambda context: {})
-    return Progress(json.dumps(saved), calls)
+    return AgentProgress(json.dumps(saved), calls)

@@ -9,7 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults, ToolReturn
 from pydantic_ai.messages import ModelMessagesTypeAdapter, is_multi_modal_content, tool_return_content_ta
 
-from humantasks.agents.adapters import Progress, Reply, described, own_approval, unfit
+from humantasks.agents.adapters import (
+    AgentProgress,
+    Reply,
+    describe_call,
+    invalid_arguments_reply,
+    native_approval_error,
+)
 from humantasks.agents.tools import DEFER, Tool
 from recovery.errors import Invalid
 from recovery.values.parts import walk
@@ -17,16 +23,16 @@ from recovery.values.parts import walk
 
 def _defer(tool: Tool, given: dict[str, Any]) -> str:
     try:
-        call = described(tool, given)
+        call = describe_call(tool, given)
     except Invalid as error:
-        return unfit(error)
+        return invalid_arguments_reply(error)
     raise CallDeferred({"bide": call})
 
 
 _TOOL_RETURN: TypeAdapter[Any] = TypeAdapter(ToolReturn)
 
 
-def _told(reply: Reply) -> Any:
+def _tool_result(reply: Reply) -> Any:
     """A result that holds an image or a file goes as Pydantic AI's own content, and any other as text."""
     if not reply.is_json:
         return reply.text
@@ -49,7 +55,7 @@ def _after(preface: str, content: Any) -> list[Any]:
 
 async def advance(
     agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
-) -> Progress:
+) -> AgentProgress:
     DEFER.set(_defer)
     given = dict(options)
     outputs = given.get("output_type", agent.output_type)
@@ -59,7 +65,7 @@ async def advance(
         given["message_history"] = ModelMessagesTypeAdapter.validate_json(state)
     if replies:
         given["deferred_tool_results"] = DeferredToolResults(
-            calls={id: _told(one) for id, one in replies.items()}
+            calls={id: _tool_result(one) for id, one in replies.items()}
         )
 
     asked = False
@@ -67,13 +73,13 @@ async def advance(
         async for node in run:
             asked = asked or Agent.is_model_request_node(node)
             if asked and Agent.is_call_tools_node(node) and node.model_response.tool_calls:
-                return Progress(run.all_messages_json().decode())
+                return AgentProgress(run.all_messages_json().decode())
     output = run.result.output
     if not isinstance(output, DeferredToolRequests):
-        return Progress(None, output=output, asked_model=asked)
+        return AgentProgress(None, output=output, asked_model=asked)
     calls = {id: about["bide"] for id, about in output.metadata.items() if "bide" in about}
     for call in [*output.approvals, *output.calls]:
         if call.tool_call_id not in calls:
-            raise own_approval(f"The tool {call.tool_name}")
+            raise native_approval_error(f"The tool {call.tool_name}")
     in_order = {call.tool_call_id: calls[call.tool_call_id] for call in output.calls}
-    return Progress(run.result.all_messages_json().decode(), in_order, asked_model=asked)
+    return AgentProgress(run.result.all_messages_json().decode(), in_order, asked_model=asked)

@@ -5,7 +5,7 @@ import pytest
 import bide
 from humantasks.agents.plans import MASK
 from humantasks.agents.profile_forms import AssigneesField
-from humantasks.agents.rules import Limit
+from humantasks.agents.rules import ArgumentLimit
 from humantasks.models import Task
 from tests.humantasks.agents.test_outside import propose
 from tests.support.flows import as_flow
@@ -32,7 +32,7 @@ def test_a_call_whose_secret_is_a_mask_is_denied(flows, api, mask):
     ],
 )
 def test_a_limit_tells_domains_apart(limit, to, holds):
-    assert Limit.parse(limit).holds({"to": to}) is holds
+    assert ArgumentLimit.parse(limit).holds({"to": to}) is holds
 
 
 def test_an_approvers_name_may_have_a_comma():

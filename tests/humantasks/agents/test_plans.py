@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import assume, given, strategies as st
 
-from humantasks.agents.display import editable, marked_up, spelt
+from humantasks.agents.display import editable, marked_up, with_code_points
 from humantasks.agents.plans import Arguments, Plan, tool_name
 from recovery.errors import Invalid
 
@@ -125,7 +125,7 @@ def test_a_tool_has_one_spelling():
 
 @pytest.mark.parametrize("char", "\u202e\u2066\u200b\u200d\ufeff\u00ad\u00a0\u3164\ufe0f\U000e0041\x00\r\x1b")
 def test_an_unseen_character_is_shown_by_its_code(char):
-    for show in (marked_up, spelt):
+    for show in (marked_up, with_code_points):
         assert f"U+{ord(char):04X}" in show(f"a{char}b") and char not in show(f"a{char}b")
     assert char not in editable({"a": char}) and json.loads(editable({"a": char})) == {"a": char}
 

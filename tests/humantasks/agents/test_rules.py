@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from humantasks.agents.plans import Arguments, Plan
-from humantasks.agents.rules import Limit, Rules, decide
+from humantasks.agents.rules import ArgumentLimit, Rules, decide
 
 RULES = Rules(
     rules=[
@@ -76,7 +76,7 @@ def test_a_rule_needs_both_its_target_and_its_risk(target, risk, decision):
     ],
 )
 def test_limits_as_people_type_them(limit, holds):
-    assert Limit.parse(limit).holds({"n": 5, "to": {"name": "ann"}, "force": False}) is holds
+    assert ArgumentLimit.parse(limit).holds({"n": 5, "to": {"name": "ann"}, "force": False}) is holds
 
 
 @pytest.mark.parametrize(

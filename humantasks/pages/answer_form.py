@@ -8,17 +8,18 @@ from zoneinfo import ZoneInfo
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
 
+from humantasks.access.permissions import Person
 from humantasks.forms import fields
 from humantasks.forms.layout import as_text, layout
 from humantasks.forms.values import checked_values
-from humantasks.kinds import Reply, kind_of
+from humantasks.kinds import Submission, kind_of
 from humantasks.models import Outcome, Task
-from humantasks.tasks.completion import BeingDecided
+from humantasks.tasks.completion import BeingDecided, decide
 from recovery.errors import BideError, Invalid
 from recovery.values import shown
 
 
-def readers_zone(request: HttpRequest) -> AbstractContextManager[None]:
+def browser_time_zone(request: HttpRequest) -> AbstractContextManager[None]:
     """The page's script says in which time zone the times in a form were typed."""
     try:
         return timezone.override(ZoneInfo(request.POST.get("zone", "")))
@@ -26,7 +27,7 @@ def readers_zone(request: HttpRequest) -> AbstractContextManager[None]:
         return timezone.override(None)
 
 
-class Sheet:
+class AnswerForm:
     """What one person has typed, and what is wrong with it."""
 
     def __init__(self, task: Task, draft: dict[str, Any] | None = None) -> None:
@@ -37,14 +38,14 @@ class Sheet:
         self.errors: dict[str, str] = {}
         self.refusal = ""
         self.may_be_sent_again = False
-        self._grown = ""
+        self._edited_list = ""
 
     def take(self, data: QueryDict) -> None:
-        self.typed = fields.posted(self.layout, data, tidy="outcome" in data) if self.layout else {}
+        self.typed = fields.posted(self.layout, data, drop_empty="outcome" in data) if self.layout else {}
         self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
-        self._grown = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
+        self._edited_list = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
 
-    def submit(self, data: QueryDict, decide: Callable[[Reply], object], via: str = "") -> int:
+    def submit(self, data: QueryDict, identify: Callable[[Task], Person], via: str = "") -> int:
         """Returns the status to answer with. Anything but 200 leaves a refusal to show."""
         outcome = str(data.get("outcome", ""))
         extra = {name: data[name] for name in kind_of(self.task).extra_fields if name in data}
@@ -56,7 +57,7 @@ class Sheet:
                 self.refusal = "Correct the marked fields."
                 return Invalid.status
             self.errors = {}
-            decide(Reply(outcome, values, self.comment, extra, via))
+            decide(self.task, identify, Submission(outcome, values, self.comment, extra, via))
         except BideError as error:
             self.refusal, self.may_be_sent_again = str(error), isinstance(error, BeingDecided)
             return error.status
@@ -75,12 +76,14 @@ class Sheet:
 
     def context(self) -> dict[str, Any]:
         form = fields.bound(self.layout, self.typed) if self.layout else None
-        for one in form.walk() if form and self._grown else ():
-            if one.name == self._grown and one.fields:  # the page was drawn again: carry on where they were
+        for one in form.walk() if form and self._edited_list else ():
+            if (
+                one.name == self._edited_list and one.fields
+            ):  # the page was drawn again: carry on where they were
                 next(box for box in one.fields[-1].walk() if not box.fields).focus = True
         return {
             "form": form,
-            "mistakes": fields.placed(form, self.errors) if form else [],
+            "mistakes": fields.attach_errors(form, self.errors) if form else [],
             "comment": self.comment,
             "refusal": self.refusal,
         }
@@ -92,7 +95,7 @@ class Sheet:
             answer = shown(vote.answer)
             values = answer["values"]
             lines = (
-                fields.described(self.layout, values)
+                fields.labelled_lines(self.layout, values)
                 if self.layout
                 else ((name, as_text(value)) for name, value in values.items())
             )
