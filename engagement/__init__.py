@@ -1,1 +1,1 @@
-"""Notifications."""
+"""Notifications: the outbox, its channels, rules and suppressions, and data retention."""

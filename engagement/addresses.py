@@ -1,4 +1,4 @@
-"""The hash and the mask that stand for an e-mail address."""
+"""Hashing and masking e-mail addresses, so that logs and suppressions need not store them."""
 
 import hmac
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from engagement.models import HashKey
 
 
 def hasher() -> Callable[[str], str]:
-    """Reads the key once, for hashing many addresses."""
+    """Return a function that hashes addresses. It reads the key once, for bulk use."""
     key = HashKey.objects.values_list("key", flat=True).get().encode()
     return lambda address: hmac.new(key, address.lower().encode(), "sha256").hexdigest()
 

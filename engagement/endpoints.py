@@ -42,7 +42,7 @@ def callbacks(workspace: str) -> Endpoint:
 
 @transition
 def rotate_secret(endpoint_id: UUID, overlap: timedelta = OVERLAP) -> None:
-    """Both secrets sign until the overlap ends, so the receiver can change over at leisure."""
+    """Replace the secret. Both sign until the overlap ends, so the receiver has time to switch."""
     endpoint = Endpoint.objects.select_for_update().get(id=endpoint_id)
     endpoint.old_secret, endpoint.secret = endpoint.secret, new_secret()
     endpoint.old_secret_until = timezone.now() + overlap

@@ -1,4 +1,4 @@
-"""What flow code may call. Each also works outside a flow, in the caller's transaction."""
+"""`bide.notify` and `bide.emit`. Both also work outside a flow, in the caller's transaction."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -107,7 +107,7 @@ def emit(
 
 
 def _key(given: str | None, content: Any) -> str | None:
-    """A step runs at least once, so inside one the same call is the same message."""
+    """The idempotency key. Inside a step, which may run twice, it defaults to a digest of the call."""
     if given is not None:
         return checked_text(given, "key")
     return digest(idempotency_key() + canonical(content, "body")) if CURRENT_CALL.get() else None

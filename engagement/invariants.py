@@ -1,3 +1,5 @@
+"""Invariants of the outbox and of events, for `bide doctor`."""
+
 from django.db.models import Exists, OuterRef, QuerySet
 
 from engagement.models import Event, Message, State

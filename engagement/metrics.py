@@ -1,4 +1,4 @@
-"""The notifications' figures on /metrics."""
+"""Metrics of the outbox and of pruning."""
 
 from datetime import timedelta
 

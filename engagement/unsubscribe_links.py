@@ -1,4 +1,4 @@
-"""The links of one-click unsubscribe (RFC 8058). One holds a hash and a mask, never the address."""
+"""One-click unsubscribe links (RFC 8058). A link holds a hash and a mask, never the address."""
 
 from django.core import signing
 
@@ -19,7 +19,7 @@ def unsubscribe_url(message: Message) -> str:
 
 
 def with_footer(message: Message) -> str:
-    """Its body, with the link for readers whose mail program shows no button."""
+    """The message's body, with an unsubscribe link for mail programs that show no button."""
     footer = f"\n\nUnsubscribe: {unsubscribe_url(message)}\n" if message.unsubscribable else ""
     return message.content.body + footer
 

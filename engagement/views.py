@@ -24,7 +24,7 @@ from recovery.errors import NotFound
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
-    """Only POST changes anything, since scanners follow links."""
+    """The unsubscribe page. Only POST changes anything, since mail scanners follow links."""
     page = "bide/engagement/unsubscribe.html"
     try:
         workspace, address_hash, mask = read_token(token)
@@ -69,7 +69,7 @@ def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
 @require_safe
 @login_required
 def read_mailbox(request: HttpRequest) -> HttpResponse:
-    """It stands in for every recipient's inbox, secret links included, so it is for superusers."""
+    """Show the mail kept without a mail server. It includes secret links, so it is for superusers."""
     if not mailbox.in_use():
         raise Http404
     if not getattr(request.user, "is_superuser", False):

@@ -1,1 +1,1 @@
-"""Tasks and the inbox."""
+"""Human tasks: asking people, the inbox, and approvals of agents' tool calls."""

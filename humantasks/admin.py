@@ -62,7 +62,7 @@ class TaskAdmin(StateAdmin):
 
 @admin.register(SlackAccount)
 class SlackAccountAdmin(UnrestoredAdmin):
-    """Under Django's own permissions, as users are: whoever edits this can answer as anyone."""
+    """Uses Django's model permissions, as users do: whoever edits an account can answer as anyone."""
 
     list_display = ["user", "member_id"]
     search_fields = ["member_id"]

@@ -25,5 +25,5 @@ class Answer:
         return [vote.by for vote in self.votes if vote.approved and vote.by]
 
     def __bool__(self) -> bool:
-        """So that `if bide.ask(...)` cannot walk past a rejection."""
+        """True only if approved, so that `if bide.ask(...)` does not pass on a rejection."""
         return self.approved

@@ -1,4 +1,4 @@
-"""A one-time URL for a flow to wait on. The call is a signal, so an early one is kept."""
+"""One-time callback URLs for flows. A POST is saved as a signal, so an early one is kept."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -59,7 +59,7 @@ def callback(*, name: str = "callback") -> Callback:
 
 @transition
 def call_back(link: ResumeLink, payload: Any) -> Accepted:
-    """The same payload again is acknowledged, since senders retry. Nothing resumes twice."""
+    """Accept a callback. A repeated payload is acknowledged, since senders retry, but resumes nothing."""
     correlation = _correlation(link.id)
     try:
         accepted = accept_signal(link.run.workspace_id, correlation, payload, "callback", "callback")

@@ -1,4 +1,4 @@
-"""What flow code may call."""
+"""`bide.ask` and `bide.callback`."""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -1,4 +1,4 @@
-"""What other parts plug into tasks: kinds of task, and the hooks."""
+"""Extension points of tasks: task kinds and Django signals."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ task_ended = Signal()
 
 @dataclass(frozen=True)
 class Submission:
-    """An answer as it was given. `extra` holds its kind's own fields, and `via` names the way it came."""
+    """An answer as submitted. `extra` holds its task kind's own fields, and `via` names the channel."""
 
     outcome: str
     values: Any = None
@@ -29,13 +29,13 @@ class Submission:
 
 @dataclass(frozen=True)
 class TaskKind:
-    """Declaring one registers it. The name is stored, so it is kept for good."""
+    """A kind of task. Creating one registers it. Its name is stored, so it must never change."""
 
     name: str
     # Safe HTML for the reader: above the answer form whatever the status, and inside that form.
     panel: Callable[[Task, User], str] = lambda task, user: ""
     inputs: Callable[[Task, User], str] = lambda task, user: ""
-    # Joins the API's detail.
+    # Extra fields for the API's task detail.
     detail: Callable[[Task], Mapping[str, Any]] = lambda task: {}
     # Taken from the posted form or the API's body into `Submission.extra`, and on to `Answer.extra`.
     extra_fields: tuple[str, ...] = ()

@@ -44,7 +44,7 @@ class Priority(models.IntegerChoices):
 
 
 class Question(InWorkspace):
-    """Who may answer a wait, and with what. `barred` and `voters` hold `people.Person` keys."""
+    """Who may answer a wait, and with what. `barred` and `voters` hold `permissions.Person` keys."""
 
     to = ArrayField(models.TextField())
     form = models.TextField(blank=True, default="")  # JSON Schema, as text to keep its fields in order
@@ -91,7 +91,7 @@ class Task(Question):
     work_state = models.CharField(max_length=16, choices=WorkState, default=WorkState.UNCLAIMED)
     claimed_by = models.CharField(max_length=255, blank=True)
     delegated_by = models.CharField(max_length=255, blank=True)
-    # The names above are for show, and these `people.Person` keys decide. With no key, the name does.
+    # These `permissions.Person` keys identify the users named above. With no key, the name does.
     claimed_key = models.TextField(blank=True, default="", db_default="")
     delegated_key = models.TextField(blank=True, default="", db_default="")
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
@@ -153,7 +153,7 @@ class Task(Question):
 
     @property
     def ending(self) -> str:
-        """Which transition won, in a sentence."""
+        """How the task ended, as a sentence. Empty while it is open."""
         fallback = f" It counts as {self.outcome}, its default." if self.outcome else ""
         why = self.lost_to["how"] if self.lost_to else "its run no longer waits for it"
         return {
@@ -224,7 +224,7 @@ class TaskEvent(models.Model):
 
 
 class Draft(models.Model):
-    """What one person has typed so far. Nobody else can read it, and it goes when the task ends."""
+    """One person's unsent answer. Nobody else can read it, and it is deleted when the task ends."""
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="+", db_index=False)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")

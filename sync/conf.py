@@ -14,7 +14,7 @@ _SECOND = timedelta(seconds=1)
 
 
 def _folders(value: Any) -> Any:
-    """Spaces do not separate, since a folder's name may hold one."""
+    """Split a list of folders at commas and colons. Not at spaces, which a folder's name may hold."""
     if not isinstance(value, str):
         return value
     return [part.strip() for part in value.replace(":", ",").split(",") if part.strip()]

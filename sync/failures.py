@@ -1,4 +1,4 @@
-"""Why a sync failed."""
+"""The exceptions that end a sync or a slice, and classifying any other error."""
 
 from datetime import timedelta
 
@@ -10,7 +10,7 @@ from sync.models.repositories import Cause
 
 
 class SyncFailed(Exception):
-    """Its message is the stop reason, so it holds no secret and no text of a file."""
+    """A sync failed. The message becomes the stop reason, so it holds no secret and no file's text."""
 
     def __init__(self, cause: Cause, reason: str) -> None:
         super().__init__(storable(reason))
@@ -18,7 +18,7 @@ class SyncFailed(Exception):
 
 
 class ProviderFailed(SyncFailed):
-    """`busy` is a rate limit, which passes by itself."""
+    """The embedding provider failed. `busy` means a rate limit, which passes by itself."""
 
     def __init__(self, problem: str, *, retry_after: timedelta = timedelta(0), busy: bool = False) -> None:
         super().__init__(Cause.EMBEDDING, f"The embedding provider {problem}.")
@@ -33,7 +33,7 @@ class Unfinished(Exception):
 
 
 def lost_connection(error: Exception) -> bool:
-    """PostgreSQL went away or ended the session, which says nothing about the repository."""
+    """Whether the connection to PostgreSQL was lost, which says nothing about the repository."""
     state: str = getattr(error.__cause__, "sqlstate", None) or "08"
     return isinstance(error, OperationalError | InterfaceError) and state.startswith(("08", "57P"))
 

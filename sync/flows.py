@@ -1,4 +1,4 @@
-"""What flow code may call. `search` also works outside a flow."""
+"""`bide.indexed` and `bide.search`. `search` also works outside a flow."""
 
 from datetime import datetime
 from uuid import UUID
@@ -42,7 +42,7 @@ def indexed(
 def search(
     query: str, *, repo: str | UUID | None = None, limit: int = 10, workspace: str | None = None
 ) -> list[Hit]:
-    """The best passages first. In a flow it is a step, so a replay sees the same ones."""
+    """Search the index, best passages first. In a flow it is a step, so a replay sees the same hits."""
     return _search(query, None if repo is None else _name(repo), limit, current_workspace(workspace))
 
 

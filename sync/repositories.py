@@ -1,4 +1,4 @@
-"""What people and webhooks do to a repository."""
+"""Adding, changing, deleting and syncing repositories, for the API, the admin and webhooks."""
 
 import re
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def _locked(repository_id: UUID) -> Repository:
 
 @transition
 def add_repository(workspace: str, name: str, url: str, **given: Any) -> Repository:
-    """Its first sync is due at once."""
+    """Add a repository. Its first sync is due at once."""
     lock_schedule()
     repository = Repository(workspace_id=workspace, webhook_secret=new_secret())
     _apply(repository, {"name": name, "url": url, **given})
@@ -46,7 +46,7 @@ def add_repository(workspace: str, name: str, url: str, **given: Any) -> Reposit
 
 @transition
 def change_repository(repository_id: UUID, **given: Any) -> Repository:
-    """A change to how it is reached ends the sync under way and makes one attempt. The streak stays."""
+    """Change a repository. New connection settings restart its sync, and keep its failure count."""
     repository = _locked(repository_id)
     before = [getattr(repository, name) for name in _CONNECTION]
     # A URL may bring a new token, and yet be saved as the same text.
@@ -123,7 +123,7 @@ def _set_url(repository: Repository, url: str) -> None:
 
 @transition
 def delete_repository(repository_id: UUID) -> None:
-    """It leaves search at once. Its index is removed, and its waits are ended, by deadline."""
+    """Delete a repository. It leaves search at once; deadlines remove its index and end its waits."""
     repository = _locked(repository_id)
     canary.leave(repository)
     CLAIMS.clear(repository)
@@ -135,7 +135,7 @@ def delete_repository(repository_id: UUID) -> None:
 
 @transition
 def sync_now(repository_id: UUID) -> Repository:
-    """One attempt, even during a backoff. Only its result changes the streak."""
+    """Make one attempt now, even during a backoff. Only its result changes the failure count."""
     repository = _locked(repository_id)
     if not repository.enabled:
         raise Conflict("The repository is disabled. Enable it first.")
@@ -145,7 +145,7 @@ def sync_now(repository_id: UUID) -> Repository:
 
 @transition
 def pushed(repository_id: UUID, ref: str, revision: str) -> str:
-    """Says what became of the push: `scheduled`, `deferred` or `ignored`."""
+    """Handle a push webhook. Returns `scheduled`, `deferred` or `ignored`."""
     repository = _locked(repository_id)
     branch = repository.branch or repository.tracked_branch
     if not repository.enabled or (branch and ref != f"refs/heads/{branch}"):
@@ -168,5 +168,5 @@ def _bring_forward(repository: Repository) -> None:
 
 @transition
 def embed_again() -> None:
-    """For a model that has changed under its old name. Each repository re-embeds at its next sync."""
+    """Re-embed each repository at its next sync, for a model that has changed under its old name."""
     Space.objects.update(retired=True)

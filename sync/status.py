@@ -1,4 +1,4 @@
-"""Where each repository and the canary stand, as data and in a sentence."""
+"""The status of repositories and of the embedding provider, as API data and as sentences."""
 
 from datetime import datetime, timedelta
 from uuid import UUID

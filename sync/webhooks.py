@@ -1,4 +1,4 @@
-"""Push webhooks from GitHub and GitLab. A push is only a hint: the sync asks the remote what is there."""
+"""Push webhooks from GitHub and GitLab. A push only triggers a sync, which asks the remote itself."""
 
 import hashlib
 import hmac

@@ -1,4 +1,4 @@
-"""The forms of rules and endpoints."""
+"""Admin forms for rules and webhook endpoints."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def as_form_error(error: Invalid) -> forms.ValidationError:
 
 
 class SecondsField(forms.CharField):
-    """A duration as people write it, up to a day."""
+    """A duration such as "15m", up to a day, cleaned to seconds."""
 
     widget = widgets.UnfoldAdminTextInputWidget
 

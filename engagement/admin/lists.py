@@ -1,4 +1,4 @@
-"""What the lists share: a sentence above, a search by address, and an export safe in a spreadsheet."""
+"""Shared parts of admin lists: an introduction, search by address, and CSV export."""
 
 import csv
 import re
@@ -61,7 +61,7 @@ class StateList(ListWithIntro, StateAdmin):  # type: ignore[misc]
 
 
 class AddressList(StateList):
-    """A whole address is found by its hash. Anything else is looked for in the mask, its one search field."""
+    """A list that finds a whole address by its hash, and looks for any other text in the mask."""
 
     search_help_text = "An address, or a domain"
 
@@ -81,7 +81,7 @@ class AddressList(StateList):
 
 
 def spreadsheet_safe(value: object) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Prefix an apostrophe to a cell that a spreadsheet would otherwise run as a formula."""
     text = "" if value is None else str(value)
     return f"'{text}" if re.match(r"[\t\r]|\s*[=+@-]", text) else text
 

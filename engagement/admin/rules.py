@@ -72,7 +72,7 @@ class RuleAdmin(ListWithIntro):
 
 
 def _sample(rule: Rule) -> dict[str, Any]:
-    """Data with a place for each variable that the templates name."""
+    """Sample event data, with a placeholder for each variable in the rule's templates."""
     from engagement.rules.templates import variables
 
     if rule.event.startswith("run."):

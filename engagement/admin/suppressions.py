@@ -78,7 +78,7 @@ class SuppressionAdmin(AddressList):
         return Intro(f"These addresses are not mailed. {NEVER_EXPIRE}", buttons)
 
     def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
-        """`lift` writes the entry itself, in its own transaction."""
+        """Log nothing: `store.lift` writes the log entry in its own transaction."""
 
     @admin.display(description="action")
     def lift(self, row: Suppression) -> str:

@@ -1,4 +1,4 @@
-"""The ways a message can leave. Every module here is imported when a channel is first asked for.
+"""Delivery channels. Every module in this package is imported when a channel is first looked up.
 
 A channel elsewhere is added by calling `register` from its app's `ready()`.
 """
@@ -16,14 +16,14 @@ from recovery.errors import Invalid
 
 @dataclass(frozen=True)
 class Sent:
-    """The receiver has it. `receipt` is kept on the row."""
+    """The receiver has the message. `receipt` is saved on its outbox row."""
 
     receipt: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class NotSent:
-    """It provably did not arrive, and a later attempt may. Reasons are shown, so they quote no content."""
+    """The message did not arrive, and may be retried. `reason` is shown, so it must quote no content."""
 
     reason: str
     retry_after: timedelta = timedelta(0)
@@ -31,7 +31,7 @@ class NotSent:
 
 @dataclass(frozen=True)
 class Refused:
-    """It did not arrive, and trying again would not help. A `hard_bounce` suppresses the address."""
+    """The message did not arrive, and a retry would not help. `hard_bounce` suppresses the address."""
 
     reason: str
     hard_bounce: bool = False
@@ -39,7 +39,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Unknown:
-    """It may have arrived."""
+    """The message may or may not have arrived."""
 
     reason: str
 
@@ -56,19 +56,19 @@ class Channel:
         raise NotImplementedError
 
     def recipient(self, text: str, workspace: str) -> str:
-        """The recipient in its one spelling. Raises `Invalid` for one that could never be reached."""
+        """Normalise a recipient. Raises `Invalid` for one that could never be reached."""
         return text
 
     def sealed(self, recipient: str) -> str:
-        """What the outbox keeps of the recipient, and so what `send` finds on the message."""
+        """The recipient as the outbox stores it, and so as `send` finds it on the message."""
         return recipient
 
     def server(self, recipient: str, workspace: str) -> str:
-        """Messages with the same server share one limit on sends in flight."""
+        """The concurrency key: messages with the same server share one limit on sends in flight."""
         return ""
 
     def mask(self, recipient: str) -> str:
-        """What the send log may say of the recipient."""
+        """The recipient as the send log shows it."""
         return recipient
 
     def can_repeat(self, message: Message) -> bool:
@@ -76,7 +76,7 @@ class Channel:
         return False
 
     def close_connection(self) -> None:
-        """This thread has sent its last message for now, so close whatever it kept open."""
+        """Close any connection that this thread kept open. Called after its last message for now."""
 
 
 C = TypeVar("C", bound=Channel)

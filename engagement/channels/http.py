@@ -1,4 +1,4 @@
-"""For the channels that speak HTTP: whether a request that failed can have arrived."""
+"""Classifying a failed HTTP request by whether it can have arrived."""
 
 import requests
 from urllib3.exceptions import MaxRetryError, SSLError
@@ -8,7 +8,7 @@ from recovery.base.http import PrivateAddress
 
 
 def judge_failure(error: BaseException) -> NotSent | Refused | Unknown:
-    """For a request that got no answer. The error's own text is left out, since it quotes the URL."""
+    """Classify a request that got no response. The error's text is left out, since it quotes the URL."""
     if isinstance(error, PrivateAddress):
         return Refused("Its host has a private address. List it in BIDE_ALLOW_HOSTS to allow that.")
     cause = error.args[0] if error.args else None

@@ -21,7 +21,7 @@ _MAY_HAVE_APPLIED = {"internal_error", "fatal_error", "request_timeout"}
 
 
 def blocks(content: Content) -> list[dict[str, Any]]:
-    """Plain text, since nothing in Slack's markup escapes `*` or `_`."""
+    """The content as plain-text blocks, since Slack's markup cannot escape `*` or `_`."""
     parts = [
         text[start : start + _SECTION]
         for text in (content.subject, content.body)

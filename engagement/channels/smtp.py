@@ -24,7 +24,7 @@ def enhanced_status(text: str) -> str:
 
 
 def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
-    """Only the codes are kept, since the server's words often quote the address."""
+    """Classify an SMTP error reply. Only its codes are kept, since its text often quotes the address."""
     status = enhanced_status(text)
     reason = f"The mail server answered {phase} with {f'{code} {status}'.strip()}."
     # Before the recipient is named, the fault is in our own set-up, which an operator can mend meanwhile.
@@ -35,7 +35,7 @@ def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
 
 
 def send(backend: Any, mail: EmailMessage) -> Result:
-    """`backend` is Django's SMTP backend. Its connection is kept for this thread's next message."""
+    """Send through Django's SMTP backend, and keep the connection for this thread's next message."""
     try:
         sender, recipient = _sender(mail.from_email), mail.to[0]  # the recipient is bare ASCII already
         data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))

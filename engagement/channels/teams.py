@@ -16,7 +16,7 @@ class TeamsChannel(Channel):
     label = "Microsoft Teams"
 
     def recipient(self, text: str, workspace: str) -> str:
-        """A user's name or address, stored as `user:NAME`."""
+        """Normalise a user's name or address to `user:NAME`."""
         if not has_bot():
             raise Invalid("to", "no Teams bot is set up: see docs/teams.md")
         to = recipients.parse_recipient(text if "@" in text or ":" in text else f"user:{text}")

@@ -33,7 +33,7 @@ def _is_url(recipient: str) -> bool:
 
 
 def _unsealed(url: str) -> str:
-    """Earlier releases stored it as it was given."""
+    """Decrypt a stored URL. Earlier releases stored it unencrypted."""
     return decrypt(url.rpartition("/")[2]) if url.startswith(_SEALED) else url
 
 
@@ -50,7 +50,7 @@ class WebhookChannel(Channel):
         return text
 
     def sealed(self, recipient: str) -> str:
-        """A one-off URL often holds a token. Its host stays readable, so that masking needs no key."""
+        """Encrypt a one-off URL, which may hold a token. The host stays readable: masking needs no key."""
         return f"{_SEALED}{host_of(recipient)}/{encrypt(recipient)}" if _is_url(recipient) else recipient
 
     def server(self, recipient: str, workspace: str) -> str:

@@ -1,3 +1,5 @@
+"""Models for the outbox, rules, the send log, suppressions and retention."""
+
 from engagement.models.outbox import Endpoint, Message, State
 from engagement.models.retention import Retention
 from engagement.models.rules import Cooldown, Event, Rule

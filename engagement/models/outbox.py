@@ -33,7 +33,7 @@ PRUNABLE = Q(state__in=[State.SENT, State.FAILED, State.CANCELLED, State.SUPPRES
 
 @dataclass(frozen=True)
 class Content:
-    """`html` is for mail. `payload` is the channel's own: a webhook's JSON, or Slack's blocks."""
+    """A message's content. `html` is for mail, and `payload` is a webhook's JSON or Slack's blocks."""
 
     subject: str = ""
     body: str = ""
@@ -63,7 +63,7 @@ class Message(Claimable):
     run_id = models.UUIDField(null=True, blank=True)
     follows_id = models.UUIDField(null=True, blank=True)
     state = models.CharField(max_length=16, choices=State, default=State.SCHEDULED)
-    withdrawn = models.BooleanField(default=False)  # cancelled during an attempt, so there is no other
+    withdrawn = models.BooleanField(default=False)  # cancelled during an attempt, so it is not retried
     last_error = models.TextField(blank=True)
     receipt = models.JSONField(default=dict, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -116,7 +116,7 @@ def new_secret() -> str:
 
 
 class Endpoint(InWorkspace):
-    """Where webhooks go, and the secrets that sign them."""
+    """A webhook's URL, and the secrets that sign its requests."""
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     name = models.SlugField(max_length=64, db_index=False, help_text="Send to it as webhook:NAME.")

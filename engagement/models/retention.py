@@ -11,7 +11,7 @@ FLOORS = {
 
 
 class Retention(models.Model):
-    """The deployment's one row of horizons, with what the last prune did to each table."""
+    """The single row of retention periods (horizons), with each table's last prune result."""
 
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     engagement_sends_retain_days = models.PositiveSmallIntegerField(default=180)

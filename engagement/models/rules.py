@@ -47,7 +47,7 @@ class Event(InWorkspace):
 
 
 class Cooldown(models.Model):
-    """When a rule last fired for one recipient and subject, which `key` is a digest of."""
+    """When a rule last fired for one recipient and subject. `key` is a digest of the two."""
 
     rule = models.ForeignKey(Rule, models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     key = models.CharField(max_length=64)

@@ -10,7 +10,7 @@ HELD = "held"
 
 
 class Hold(models.TextChoices):
-    """Why something was held back before it reached the outbox."""
+    """Why a message was held back before it reached the outbox."""
 
     COOLDOWN = "cooldown"
     CEILING = "ceiling"

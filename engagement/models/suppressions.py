@@ -10,7 +10,7 @@ from recovery.models.workspaces import InWorkspace
 class Reason(models.TextChoices):
     HARD_BOUNCE = "hard_bounce", "Hard bounce"
     COMPLAINT = "complaint"
-    UNSUBSCRIBE = "unsubscribe"  # the only one that stops rule mail alone
+    UNSUBSCRIBE = "unsubscribe"  # stops only mail from rules; the others stop all mail
     MANUAL = "manual", "Added by an admin"
 
 
@@ -41,7 +41,7 @@ def new_key() -> str:
 
 
 class HashKey(models.Model):
-    """The one key of the address hashes. It lives with them, so no change of SECRET_KEY can orphan them."""
+    """The key for address hashes. It is in the database, so that changing SECRET_KEY orphans no hash."""
 
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     key = models.CharField(max_length=64, default=new_key)

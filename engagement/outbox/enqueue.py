@@ -28,7 +28,7 @@ MAX_BODY = 1_000_000
 
 @dataclass(frozen=True)
 class MessageSource:
-    """What the send log says caused a message."""
+    """The rule and event that caused a message, for the send log."""
 
     rule_id: UUID | None = None
     rule_name: str = ""
@@ -123,7 +123,7 @@ def hold(
     detail: str,
     origin: MessageSource = _DIRECT,
 ) -> None:
-    """Log that something was held back. `who` is a few words where no recipient is known."""
+    """Log a message that was held back. `who` is a short description if no recipient is known."""
     Send.objects.create(
         workspace_id=workspace,
         channel=channel,

@@ -1,4 +1,4 @@
-"""How a message ends. Each function takes a row that its caller has locked."""
+"""Saving and ending an outbox message. Each function takes a row that its caller has locked."""
 
 from django.utils import timezone
 
@@ -18,7 +18,7 @@ def save(message: Message) -> None:
 
 
 def end(message: Message, state: State, detail: str = "", reason: str = "") -> None:
-    """`detail` is a sentence for people, and `reason` a word for programs."""
+    """Put a message in a final state. `detail` is a sentence for people, `reason` a code for programs."""
     message.state, message.stop_reason, message.ended_at = state, storable(detail), timezone.now()
     save(message)
     log(message, reason)

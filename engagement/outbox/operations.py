@@ -1,4 +1,4 @@
-"""What operators and other apps do to messages in the outbox."""
+"""Finding, cancelling and resending outbox messages, and resolving an unknown send."""
 
 from typing import Any
 from uuid import UUID
@@ -25,7 +25,7 @@ def messages_about(*subjects: object) -> QuerySet[Message]:
 
 @transition
 def cancel_unsent(messages: QuerySet[Message], why: str = "It was cancelled.") -> int:
-    """Count those cancelled. An attempt under way cannot be called back, but it will be the last."""
+    """Cancel scheduled messages and count them. An attempt in flight goes on, but is not retried."""
     cancelled = []
     for message in messages.filter(state__in=UNSENT).order_by("id").select_for_update(no_key=True):
         if message.state == State.SENDING:
@@ -40,7 +40,7 @@ def cancel_unsent(messages: QuerySet[Message], why: str = "It was cancelled.") -
 
 @transition
 def redispatch(message_id: UUID, by: str = "") -> None:
-    """Give a failed or unknown message a fresh budget. It keeps its id, and so its Message-ID."""
+    """Resend a failed or unknown message with fresh attempts. It keeps its id, and so its Message-ID."""
     message = CLAIMS.lock(message_id)
     if message is None:
         raise NotFound("There is no such message.")

@@ -29,7 +29,7 @@ class Recipient:
 
 
 def resolve(text: str, workspace: str, channel: str = "email") -> list[Recipient]:
-    """Empty for a user or group with no address. `channel` is for a recipient that names none."""
+    """Expand a recipient, perhaps to none if nobody has an address. `channel` is the default channel."""
     text = checked_text(text, "to", 2000).strip()
     prefix, colon, rest = text.partition(":")
     prefix, rest = prefix.strip().lower(), rest.strip()

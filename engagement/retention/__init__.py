@@ -1,0 +1,1 @@
+"""Data retention: how long each table keeps its rows, and the nightly prune."""

@@ -1,4 +1,4 @@
-"""Changing the horizons."""
+"""Reading and changing the retention periods (horizons)."""
 
 from collections.abc import Mapping
 from typing import Any

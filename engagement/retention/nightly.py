@@ -1,4 +1,4 @@
-"""Beat's one entry. Its row in django-celery-beat's tables is the only record of the prune's time."""
+"""The Celery beat entry for the nightly prune. Its django-celery-beat row alone stores the time."""
 
 from datetime import time
 from typing import Any

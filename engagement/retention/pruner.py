@@ -1,4 +1,4 @@
-"""The prune. Each table has a deadline of its own, so that one's failure leaves the others pruned."""
+"""Pruning old rows. Each table has its own deadline, so that one failure does not stop the others."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -64,7 +64,7 @@ def _prune_and_rearm(table: PrunedTable) -> None:
 
 
 def prune_once(table: PrunedTable) -> PruneResult:
-    """One pass. Each batch commits by itself, so an interruption loses none that finished."""
+    """Delete up to `BATCHES` batches. Each commits by itself, so an interruption undoes none of them."""
     done = PruneResult()
     try:
         if table is COOLDOWNS:
@@ -82,7 +82,7 @@ def prune_once(table: PrunedTable) -> PruneResult:
 
 
 def next_batch(table: PrunedTable, retention: Retention) -> QuerySet[Any]:
-    """A row that somebody holds is left for the next prune."""
+    """Lock the next batch of expired rows. Rows locked by others are left for the next prune."""
     return (
         table.expired(retention)
         .select_for_update(skip_locked=True, of=["self"])
@@ -92,7 +92,7 @@ def next_batch(table: PrunedTable, retention: Retention) -> QuerySet[Any]:
 
 @transaction.atomic
 def _delete_batch(table: PrunedTable) -> tuple[int, bool]:
-    """How many rows went, and whether there may be more."""
+    """Delete one batch. Returns how many rows were deleted, and whether there may be more."""
     with connection.cursor() as cursor:
         cursor.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}'; SET LOCAL jit = off")
     # The horizon is read for each batch, so lengthening it stops a prune that is under way.

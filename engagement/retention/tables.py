@@ -1,4 +1,4 @@
-"""The tables that have a horizon, and which of their rows are past it."""
+"""The tables that are pruned, and which of their rows have expired."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ TABLES: dict[str, "PrunedTable"] = {}
 
 @dataclass(frozen=True)
 class PrunedTable:
-    """`rows` gives those that age may remove, and `column` is the time that they age from."""
+    """A table with a retention period. `rows` gives those that may expire, aged by the time `column`."""
 
     name: str
     pruned: str
@@ -35,9 +35,7 @@ class PrunedTable:
     setting: str
     reviewed: bool = True  # whether evidence and recovery actions can name its rows
     still_needed: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
-    too_large: Callable[[list[Any]], bool] = lambda keys: (
-        False
-    )  # whether too much would go with these at once
+    too_large: Callable[[list[Any]], bool] = lambda keys: False  # whether a batch must be split
 
     def __post_init__(self) -> None:
         TABLES[self.name] = self
@@ -64,7 +62,7 @@ class PrunedTable:
 
 
 def with_finished_runs(name: str, pruned: str, rows: Callable[[], QuerySet[Any]], column: str) -> None:
-    """Give the horizon of finished runs to another app's finished rows that hang on no run."""
+    """Prune another app's finished rows, which belong to no run, with the horizon of finished runs."""
     PrunedTable(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
 
 
@@ -89,7 +87,7 @@ def _under_review() -> Exists:
 
 
 def _finished_runs() -> QuerySet[Run]:
-    """Less those that something still needs: an operator, an effect in flight, another run, a deadline."""
+    """Finished runs, except those that an operator, an effect in flight, a run or a deadline needs."""
     pending = has_deadline(*(handler.kind for handler in HANDLERS.values()))
     parents = Call.objects.filter(id=OuterRef("parent_call_id"))
     runs = Run.objects.filter(
@@ -115,13 +113,13 @@ def _finished_runs() -> QuerySet[Run]:
 
 
 def _has_recent_continuation(horizon: datetime) -> Q:
-    """Callers and schedules reach a run that started over by its first id, so that ages with the last."""
+    """Keep a run that started over until its last continuation expires: callers use the first id."""
     later = Run.objects.filter(source_id=OuterRef("pk"), origin=Origin.CONTINUATION)
     return Q(Exists(later.exclude(finished_at__lt=horizon)))
 
 
 def _too_many_calls(runs: list[Any]) -> bool:
-    """Django loads the key of every call that it deletes."""
+    """Whether the runs are too large for one batch. Django loads the key of every call it deletes."""
     return Call.objects.filter(run__in=runs)[MOST_CALLS:].exists()
 
 

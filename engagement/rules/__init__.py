@@ -1,0 +1,1 @@
+"""Notification rules, which turn events into messages."""

@@ -37,7 +37,7 @@ class RenderedMessage:
         return cls(rule, event, variables, subject, storable(render(rule.body, variables, "body"), MOST_TEXT))
 
     def recipients(self, entry: str) -> list[Recipient]:
-        """Each entry is rendered alone, so an event's data can fill in a recipient but not add one."""
+        """Render one recipient entry. It is rendered alone, so event data cannot add a recipient."""
         from engagement.rules.templates import render
 
         return recipients_of(self.rule, render(entry, self.variables, "recipients"))
@@ -66,7 +66,7 @@ class RenderedMessage:
 
 
 def entries(recipients: str) -> list[str]:
-    """One a line. Commas and semicolons separate too, except in a template, a URL or a name."""
+    """Split recipients by line, and by comma or semicolon except in a template, a URL or a name."""
     lines = recipients.splitlines()
     return [
         one for line in lines for one in ([line.strip()] if "{" in line or "://" in line else _split(line))
@@ -74,7 +74,7 @@ def entries(recipients: str) -> list[str]:
 
 
 def _split(line: str) -> list[str]:
-    """In `Doe, Ann <ann@example.com>`, the first item could be no recipient, so it is part of the name."""
+    """Split one line. In `Doe, Ann <ann@example.com>`, `Doe` is no recipient, so it joins the name."""
     found: list[str] = []
     for item in split_list(line):
         while "<" in item and found and not re.search("[@:]", found[-1]):
@@ -91,7 +91,7 @@ def recipients_of(rule: Rule, text: str) -> list[Recipient]:
 
 
 def fire(rule: Rule, event: Event) -> None:
-    """The caller holds the rule's lock, so concurrent fires cannot pass a cooldown or the ceiling."""
+    """Apply a rule to an event. The caller locks the rule, so no race passes a cooldown or the ceiling."""
     origin = MessageSource(rule.id, rule.name, event.name, event.id)
 
     def held(who: Recipient | str, why: Hold, detail: object) -> None:

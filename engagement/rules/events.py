@@ -1,4 +1,4 @@
-"""Events. One commits with whatever caused it, and the rules see it later, in a transaction of their own."""
+"""Recording events. An event commits with its cause, and rules run later in their own transaction."""
 
 import re
 from collections.abc import Mapping

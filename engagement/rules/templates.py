@@ -1,4 +1,4 @@
-"""Rules' templates. Liquid sees only the plain data that it is given, and its work is bounded here."""
+"""Sandboxed Liquid templates for rules. They see only plain data, and their work is bounded."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache, wraps
@@ -23,7 +23,7 @@ class _Sandbox(Environment):
 
 
 def _bounded(function: Callable[..., Any], growth: Callable[..., int]) -> Callable[..., Any]:
-    """Liquid's own limits apply only once a filter has built its result."""
+    """Check a filter's output size beforehand. Liquid's own limits apply only after it is built."""
 
     @wraps(function)
     def checked(value: Any, *arguments: Any, **options: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The suppression list: addresses that bounced, complained or unsubscribed."""

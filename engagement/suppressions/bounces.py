@@ -1,4 +1,4 @@
-"""What mail providers report: which reports mean a dead address or a complaint, and for which workspace."""
+"""Turning mail providers' bounce and complaint reports into suppressions."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _IS_HARD_BOUNCE: dict[str, Callable[[Any], bool]] = {
 
 
 def is_soft_or_policy(server_text: str) -> bool:
-    """A passing fault, a full mailbox, a message too big, a policy, or a bad sender."""
+    """Whether a bounce is temporary, or due to a full mailbox, the size, a policy or the sender."""
     status = enhanced_status(server_text)
     if status:
         return status.startswith(("4.", "5.7.")) or status in ("5.2.2", "5.2.3", "5.3.4", "5.1.7", "5.1.8")
@@ -35,7 +35,7 @@ def is_soft_or_policy(server_text: str) -> bool:
 
 
 def judge_report(provider: str, event: Any) -> Reason | None:
-    """`event` is Anymail's tracking event."""
+    """The reason to suppress the recipient of an Anymail tracking event, if there is one."""
     if event.event_type == "complained":
         return Reason.COMPLAINT
     if event.event_type == "unsubscribed":

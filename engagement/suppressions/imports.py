@@ -66,7 +66,7 @@ class ImportReport:
 
 
 def import_suppressions(workspace: str, data: bytes, otherwise: Reason, source: str) -> ImportReport:
-    """Importing a file twice changes nothing, so an interrupted import can be repeated."""
+    """Import a CSV file. It is idempotent, so an interrupted import can be repeated."""
     report, hashed = read(data, otherwise), hasher()
     found = iter(report.found.items())
     while batch := list(islice(found, _BATCH)):
@@ -111,7 +111,7 @@ def read(data: bytes, otherwise: Reason) -> ImportReport:
 
 
 def _address(cell: str) -> str:
-    """Spreadsheets and hand edits leave stray quotes around a value."""
+    """Normalise a cell's address, without the stray quotes that spreadsheets and hand edits leave."""
     return normal_address(cell.strip("'")) or normal_address(cell.strip("'\""))
 
 

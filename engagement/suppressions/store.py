@@ -17,7 +17,7 @@ from recovery.errors import NotFound
 
 
 def suppress(workspace: str, address: str, reason: Reason, source: str = "") -> tuple[Suppression, bool]:
-    """The address's row, and whether this call added or widened it."""
+    """Suppress an address. Returns its row, and whether this call added or widened it."""
     address = parse_address(address)
     hashed = hash_address(address)
     row = Suppression(address_hash=hashed, mask=mask_address(address), reason=reason, source=source)
@@ -60,7 +60,7 @@ def lift(workspace: str, address_hash: str, by: User) -> None:
 
 
 def covering(rows: QuerySet[Suppression], address: str) -> QuerySet[Suppression]:
-    """Those of the rows that hold for an address, which is in its normal form."""
+    """Filter suppressions to those that apply to a normalised address."""
     return rows.filter(_covers(hash_address(address), address, Reason.values))
 
 

@@ -1,0 +1,1 @@
+"""Access to tasks: assignees, permissions and resume links."""

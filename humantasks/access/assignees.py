@@ -1,4 +1,4 @@
-"""Whom a task is for: `user:NAME`, `group:NAME` or an e-mail address."""
+"""Parsing and resolving a task's assignees: `user:NAME`, `group:NAME` or an e-mail address."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +27,7 @@ def digested_assignees(to: str | Sequence[str]) -> list[str]:
 
 
 def describe_assignees(to: str | Sequence[str]) -> str:
-    """For a wait's summary. A parked run may name an address that only an earlier release accepted."""
+    """The assignees for a wait's summary. Accepts addresses that only an earlier release allowed."""
     return " or ".join(
         _parse_all(to, "to", lambda text: normal_address(text) or legacy_address(text) or parse_address(text))
     )
@@ -78,14 +78,14 @@ def find_user(username: str) -> User | None:
 
 
 def outsiders(assignees: Iterable[str]) -> list[str]:
-    """The addresses with no account. Whoever has one must sign in, so closing it ends their authority."""
+    """The addresses with no account. Account holders must sign in, so closing it ends their access."""
     addresses = [name for name in assignees if is_address(name)]
     known = set(owners(addresses).values())
     return [address for address in addresses if address not in known]
 
 
 def members(workspace: str, assignees: Iterable[str]) -> dict[str, list[User]]:
-    """For each assignee, the active members of the workspace whom it means."""
+    """Map each assignee to the active workspace members that it names."""
     model: User = get_user_model()
     names, accounts = set(assignees), model._default_manager
     addressed = Q(pk__in=list(owners(filter(is_address, names))))

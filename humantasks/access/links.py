@@ -22,7 +22,7 @@ _LOGGERS = ["uvicorn.access", "uvicorn.error", "gunicorn.access", "django.reques
 
 
 def issue_link(run_id: UUID, task: Task | None = None, address: str = "") -> tuple[ResumeLink, str]:
-    """The link and its URL. Only a digest is stored, so this is the one chance to pass the URL on."""
+    """Create a link and return it with its URL. Only a digest is stored, so the URL is not recoverable."""
     secret = _PREFIX + secrets.token_urlsafe(32)
     link = ResumeLink.objects.create(digest=digest(secret), run_id=run_id, task=task, address=address)
     return link, public_url(f"/{'answer' if task else 'callback'}/{secret}")
@@ -36,7 +36,7 @@ def find_link(secret: str, *, callback: bool = False) -> ResumeLink:
 
 
 def link_holder(link: ResumeLink, task: Task) -> Person:
-    """All the links sent to one address are one person, for as long as the task is for that address."""
+    """The person behind a link. All links to one address are one person, while it is an assignee."""
     key = address_key(link.address)
     if link.address not in outsiders(task.to) or key in task.barred or not kind_of(task).transferable:
         raise Forbidden("This link no longer works: the task was reassigned, or you now have an account.")

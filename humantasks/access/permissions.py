@@ -1,4 +1,4 @@
-"""Who may read and answer a task. Nothing here is cached: authority is that of the moment."""
+"""Who may read and answer a task. Nothing is cached, so a change of permission applies at once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,18 +15,18 @@ from recovery.base.legacy_addresses import look_alike
 from recovery.errors import Conflict, Forbidden
 from recovery.models import Role, Run
 
-UNCHECKED = "name:"  # begins the key of someone whom a test made up
+UNCHECKED = "name:"  # key prefix of a person made up by a test
 
 
 class Claimed(Conflict):
-    """Somebody else has the task."""
+    """Somebody else has claimed the task."""
 
     code = "claimed"
 
 
 @dataclass(frozen=True)
 class Person:
-    """One who answers. `key` tells people apart, and outlives a change of name."""
+    """Someone who answers a task. `key` identifies them, even after a change of name."""
 
     name: str
     key: str
@@ -39,7 +39,7 @@ class Person:
 
     @property
     def keys(self) -> list[str]:
-        """A delegate's answer uses up the delegator's too."""
+        """The keys that this person's vote uses up. A delegate also votes for the delegator."""
         return [self.key, *([self.on_behalf_of.key] if self.on_behalf_of else [])]
 
 
@@ -48,7 +48,7 @@ def key_of(user_id: object) -> str:
 
 
 def is_user(user: User, name_column: str, key_column: str) -> Q:
-    """The rows that mean this user: by key, or by name where none was saved."""
+    """Filter rows that refer to this user: by key, or by name where no key was saved."""
     named = Q(**{name_column: user.get_username(), key_column: ""})
     return named | Q(**{key_column: key_of(user.pk)}) & ~Q(**{name_column: ""})
 
@@ -72,13 +72,13 @@ def address_key(address: str) -> str:
 
 
 def account_keys(assignees: Sequence[str]) -> list[str]:
-    """The addresses that have an account. They are barred, so deleting it makes no outsider of its owner."""
+    """Keys of the addresses that have an account. They are barred, so deleting it enables no link."""
     addresses = [name for name in assignees if is_address(name)]
     return sorted(map(address_key, set(addresses) - set(outsiders(addresses))))
 
 
 def starters(run: Run | None) -> list[object]:
-    """The ids of whoever started it and the runs that it came from: a fork still asks for the first."""
+    """The ids of the users who started this run, its parents and the runs that it was forked from."""
     found = []
     while run:
         found.append(run.started_by_id)
@@ -97,7 +97,7 @@ def is_eligible(user: User, question: Question) -> bool:
 
 
 def is_assignee(user: User, question: Question) -> bool:
-    """A superuser counts, since one could join any group. So does an admin where no task told anyone."""
+    """Includes superusers, who could join any group, and admins for a wait that notified nobody."""
     if user.is_superuser or set(question.to) & set(names_of(user)):
         return True
     return isinstance(question, BareWait) and has_role(user, question, Role.ADMIN)
@@ -108,14 +108,14 @@ def _may_delegate(user: User | None, question: Question) -> bool:
 
 
 def _answered_by_link(user: User, question: Question) -> bool:
-    """On a task that release 0.1 opened, the user's link may be in a look-alike's name, since barred."""
+    """Whether the user has voted by link. Release 0.1 may have used a look-alike address, now barred."""
     address = address_of(user)
     other = address_key(look_alike(address))
     return address_key(address) in question.voters or (other in question.voters and other in question.barred)
 
 
 def authorised(user: User, question: Question) -> Person:
-    """The user as one who may answer, read afresh. Raises `Forbidden` with the reason."""
+    """Reload the user and check that they may answer. Raises `Forbidden` with the reason."""
     user = get_user_model()._default_manager.filter(pk=user.pk).first()
     if user is None or not has_role(user, question, Role.MEMBER):
         raise Forbidden("Only an active member of this task's workspace can answer it.")
@@ -153,7 +153,7 @@ def has_authority(task: Task, username: str) -> bool:
 
 
 def holder(task: Task) -> Person | None:
-    """Who has claimed it. The claim of someone who may no longer answer holds nobody up."""
+    """The task's claimant. A claim by someone who may no longer answer is ignored."""
     user = claimant(task)
     return Person.of(user) if user and may_answer(user, task) else None
 
@@ -171,7 +171,7 @@ def check_not_claimed(task: Task, person: Person) -> None:
 
 
 def check_can_vote(question: Question, person: Person) -> None:
-    """Refuse someone who has the authority, but has answered already or is kept out by a claim."""
+    """Refuse an authorised person who has already answered, or if somebody else has the claim."""
     if set(person.keys) & set(question.voters):
         raise Conflict("You have already answered. This task is waiting for somebody else.")
     if isinstance(question, Task):
@@ -179,7 +179,7 @@ def check_can_vote(question: Question, person: Person) -> None:
 
 
 def may_read(user: User, task: Task) -> bool:
-    """Its assignees, the workspace's admins, whoever started its run and whoever has acted on it."""
+    """Readers are the assignees, workspace admins, the run's starter and anyone who acted on the task."""
     caller = caller_in(task.workspace_id, user)
     return caller is not None and (
         caller.role == Role.ADMIN

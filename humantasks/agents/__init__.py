@@ -1,1 +1,1 @@
-"""Tool calls that run only as approved."""
+"""Approvals and guardrails for agents' tool calls."""

@@ -1,4 +1,4 @@
-"""What stands for a tool call's arguments in the history, where a short secret must not be guessable."""
+"""Digests of tool arguments for the history, keyed so that a short secret cannot be guessed."""
 
 import hmac
 import secrets
@@ -11,7 +11,7 @@ from recovery.values import digest
 def keyed_if_secret(
     flow: FlowPass, arguments: str, effect: Record | None, round: Record | None, secret: bool
 ) -> str:
-    """The arguments or their HMAC. A call on record keeps its form, whatever is marked secret today."""
+    """The arguments, or their HMAC if secret. A recorded call keeps its form if `secret` changes."""
     earlier = effect or round
     if (earlier and earlier.digest == digest(arguments)) or not (effect or secret):
         return arguments

@@ -1,4 +1,4 @@
-"""A marked call in a flow: rounds of decision, then one effect.
+"""Running a marked tool in a flow: one or more approval rounds, then one effect.
 
 Only the last round counts. Another is added when a reviewer edits the call, or when the check before the
 call finds that something has changed. A call that has run replays from the history, with no query of its own.
@@ -85,7 +85,7 @@ class _ToolCall:
         return None if isinstance(self.given, Arguments) else self.tool.whole(self.given)
 
     def _typed(self, arguments: Arguments) -> dict[str, Any]:
-        """An argument is the flow's own wherever that is exactly what was approved."""
+        """Decode approved arguments, using the flow's own value wherever it equals the approved one."""
         typed = self.tool.typed(arguments)
         if self._own and self._own.corrections:
             for name, own in self.tool.input.restore(self._own, "arguments").items():
@@ -103,14 +103,14 @@ class _ToolCall:
         return ProposalContext(lease.run_id, lease.workspace, lease.flow, str(lease.run_id), module, stored)
 
     def _bound(self, function: Callable[..., Any], plan: Plan) -> Callable[[], Any]:
-        """The values that were hashed, not the flow's own objects, which it could have changed since."""
+        """Bind the arguments that were hashed. The flow could have mutated its own objects since."""
         try:
             return partial(function, **self._typed(plan.arguments))
         except Invalid as error:
             self.flow.mismatch(f"The approved arguments of {self.record} no longer fit ({error}).")
 
     def _propose(self) -> None:
-        """The first proposal, or a new one because a deploy has changed the call's arguments."""
+        """Open the first proposal, or a new one because a deploy has changed the call's arguments."""
         plan, _ = self._plan, self._own  # what cannot be kept is refused before anyone is asked
 
         def add_round(position: CallPosition) -> Call:
@@ -139,7 +139,7 @@ class _ToolCall:
         )
 
     def _edited(self, proposal: Proposal) -> Plan:
-        """The reviewer's arguments, under today's code."""
+        """The plan for a reviewer's edited arguments, validated by the current code."""
         try:
             return self.tool.plan(self.tool.normalise(proposal.plan.arguments))
         except Invalid as error:

@@ -1,4 +1,4 @@
-"""Arguments as a person must see them: nothing in a value can hide, or reorder what is around it."""
+"""Showing arguments to a reviewer, so that no character in them is hidden or reorders the text."""
 
 import json
 import unicodedata
@@ -35,12 +35,12 @@ def invisible_characters(text: str, keep: str = " ") -> set[str]:
 
 
 def with_code_points(text: str) -> str:
-    """For plain text, such as a title."""
+    """Spell invisible characters as [U+XXXX], for plain text such as a title."""
     return text.translate({ord(char): f"[U+{ord(char):04X}]" for char in invisible_characters(text)})
 
 
 def marked_up(text: str) -> SafeString:
-    """Escaped, with each unseen character as a mark that no text can imitate."""
+    """Escape for HTML, and show each invisible character as a <mark> that no text can imitate."""
     marks = {
         ord(char): f'<mark title="{unicodedata.name(char, "unnamed")}">U+{ord(char):04X}</mark>'
         for char in invisible_characters(text, keep=" \n")
@@ -49,14 +49,14 @@ def marked_up(text: str) -> SafeString:
 
 
 def display_text(value: Any) -> str:
-    """Text keeps its quotes, so that "5" is not taken for 5, and its line breaks, so that a letter reads."""
+    """Format a value. A string keeps its quotes, so that "5" differs from 5, and its line breaks."""
     if isinstance(value, str):
         return f'"{value}"'
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def editable(value: Any) -> str:
-    """JSON in which unseen characters are escapes."""
+    """Format a value as JSON for editing, with invisible characters escaped."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
     return text.translate(
         {ord(char): json.dumps(char)[1:-1] for char in invisible_characters(text, keep=" \n")}

@@ -26,7 +26,7 @@ from recovery.runs.extension import CallPosition, wake_run, withdraw_wait
 def edit(
     proposal: Proposal, user: User, plan_hash: str, changes: Mapping[str, Any], target: str | None = None
 ) -> Proposal:
-    """`changes` holds only the arguments that change. A secret that is still its mask stays as it is."""
+    """Replace a proposal. `changes` has only the changed arguments; a secret left masked is kept."""
     task = Task.objects.filter(wait=last_round(proposal).wait).first()
     if task is None:
         raise Conflict("The guardrails decided this proposal, so there is nothing to edit.")

@@ -1,4 +1,4 @@
-"""Agents that run elsewhere: a proposal, and the run that follows it. `redemption` has the rest.
+"""Proposals from agents that run outside Bide. `redemption` covers what follows the approval.
 
 Each proposal has a small run of its own. Its redemption is that run's one effect, claimed by the agent in
 place of a worker, so a missing report goes to review as any unknown outcome does.
@@ -42,14 +42,14 @@ NO_ARGUMENTS = "null"
 
 
 def redeem_by(approval: Record | Call, effect: Record | Call | None) -> datetime:
-    """The time starts again if a reviewer finds that the call did not happen."""
+    """When an approval expires unredeemed. It restarts if a reviewer finds that no call was made."""
     times = [one.settled_at for one in (approval, effect) if one and one.settled_at]
     return max(times) + AgentSettings.get().redeem_within
 
 
 @flow(name="bide.proposal")
 def follow(request: str) -> str:
-    """Only waits: requests make every transition. `request` tells a repeat from another use of its key."""
+    """A proposal's run. It only waits; API requests make each transition. `request` detects key reuse."""
     current = FlowPass("A proposal")
     effect = GatedEffect(EXTERNAL_EFFECT, lambda *_: NO_ARGUMENTS, TOOL_APPROVAL, lambda count: _ROUNDS)
     rounds = effect.waits
@@ -84,7 +84,7 @@ follow.internal = True
 
 
 def _with_declared_minimums(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
-    """An agent cannot understate a tool that is marked here, or choose its own approvers for it."""
+    """Apply a marked tool's risk, secrets and approvers, so that an agent cannot understate them."""
     tools = [tool for _, tool in sorted(TOOLS.get(plan.tool, {}).items())]  # modules may share a name
     if not tools:
         return plan, terms
@@ -99,7 +99,7 @@ def _with_declared_minimums(plan: Plan, terms: Terms) -> tuple[Plan, Terms]:
 
 
 def lock_scope(scope: str) -> None:
-    """A session's calls are in different runs, and its cap must see them one at a time."""
+    """Serialise a session's calls. They are in different runs, and its call cap must count them all."""
     lock_name(f"bide:scope {scope}")
 
 
@@ -113,7 +113,7 @@ def propose_call(
     session: str | None = None,
     replaces: UUID | None = None,
 ) -> tuple[Proposal, bool]:
-    """Also says whether it is new. Whoever proposes can never approve, with this key or any other."""
+    """Return the proposal and whether it is new. The proposer can never approve it, with any API key."""
     owner = f"{caller.workspace} {caller.user.pk}"
     run_key = (
         None if key is None else "bide:proposal:" + digest(f"{owner} {checked_text(key, 'idempotency_key')}")

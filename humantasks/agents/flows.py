@@ -1,4 +1,4 @@
-"""What flow code may call."""
+"""`bide.run_agent`, and the registration of the built-in proposal flow."""
 
 from humantasks.agents import external  # noqa: F401  (importing them registers them)
 from humantasks.agents.turns import run_agent

@@ -1,4 +1,4 @@
-"""What must hold of proposals, for `bide doctor`."""
+"""Invariants of proposals, for `bide doctor`."""
 
 from django.db.models import F, QuerySet
 

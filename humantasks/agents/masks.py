@@ -22,7 +22,7 @@ def masked_secret(arguments: Arguments) -> str | None:
 
 
 def check_secret(name: str, value: Any, before: Any = None) -> None:
-    """Refuse an edited secret that is what is left of its mask."""
+    """Refuse an edited secret that is blank or a damaged mask."""
     if _holds(value, _IN_A_SECRET) or _is_blank(value) or _was_emptied(value, before):
         raise Invalid(
             "arguments",
@@ -41,7 +41,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _was_emptied(value: Any, before: Any) -> bool:
-    """Whether some text inside it is blank now, and was not. The editor could not see what it held."""
+    """Whether the edit blanked some text inside a secret, whose content the editor could not see."""
     if isinstance(value, dict) and isinstance(before, dict):
         return any(_was_emptied(item, before.get(key)) for key, item in value.items())
     if isinstance(value, list) and isinstance(before, list):

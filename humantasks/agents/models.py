@@ -14,7 +14,7 @@ from recovery.models.workspaces import InWorkspace
 
 
 class Proposal(InWorkspace):
-    """One exact call, and the verdict on it. A trigger refuses updates: what changes is in other rows."""
+    """One exact tool call and its verdict. A trigger refuses updates, so its status is in other rows."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     run = models.ForeignKey(Run, models.CASCADE, related_name="proposals")
@@ -39,7 +39,7 @@ class Proposal(InWorkspace):
     quorum = models.PositiveSmallIntegerField()
     terms = models.JSONField()  # what the tool or the agent asked for, before any rule
     source = models.CharField(max_length=255)  # a flow's name, or `user:NAME` for an outside agent
-    scope = models.CharField(max_length=64, db_index=True)  # calls are capped within it
+    scope = models.CharField(max_length=64, db_index=True)  # the run or session that call caps count in
     edited_by = models.CharField(max_length=255, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -61,12 +61,12 @@ class Proposal(InWorkspace):
 
 
 class Round(models.Model):
-    """One wait for a decision on a proposal. It gets another if an approver loses their authority."""
+    """One wait for a decision on a proposal. Another round opens if an approver loses authority."""
 
     wait = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="round")
     proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="rounds")
     plan_hash = models.CharField(max_length=64)  # the one that an approval must name
-    why = models.TextField(blank=True)  # the round before was not enough
+    why = models.TextField(blank=True)  # why the previous round was not enough
 
     class Meta:
         db_table = "bide_proposal_round"
@@ -89,7 +89,7 @@ class Execution(models.Model):
 
 
 class AgentState(models.Model):
-    """What an agent's framework needs to go on. Kept out of the history, which every resume reads whole."""
+    """An agent framework's saved state. It is kept out of the history, which every resume reads whole."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     run = models.ForeignKey(Run, models.CASCADE, related_name="+")
@@ -104,7 +104,7 @@ class AgentState(models.Model):
 
 
 class DigestKey(models.Model):
-    """Its one row keys the digests of calls with secret arguments.
+    """The single key for digests of calls with secret arguments.
 
     Not `SECRET_KEY`, since a digest must still match after every key has been rotated.
     """
@@ -120,7 +120,7 @@ class DigestKey(models.Model):
 
 
 class GuardrailProfile(InWorkspace):
-    """It is switched off, never deleted, so that its name and a version always mean the same rules."""
+    """A named set of guardrail rules. It is never deleted, so a name and version keep their meaning."""
 
     name = models.SlugField(max_length=64)
     enabled = models.BooleanField(default=True)

@@ -27,12 +27,12 @@ _EXACT = 2**53 - 1  # RFC 8785 has no whole number beyond this
 
 
 def secret_keys() -> list[str | bytes]:
-    """The current one first. What was keyed with another still matches, for as long as that is listed."""
+    """SECRET_KEY, then its fallbacks. A hash keyed with a fallback matches while that is listed."""
     return [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
 
 
 def tool_name(text: Any) -> str:
-    """One spelling, so that `Send Mail` cannot slip past a rule for `send_mail`."""
+    """Normalise a tool's name, so that `Send Mail` cannot slip past a rule for `send_mail`."""
     name = "_".join(unicodedata.normalize("NFKC", checked_text(text, "tool", MAX_TOOL)).casefold().split())
     if not re.fullmatch(r"[\w.:/-]+", name) or invisible_characters(name):  # some letters draw nothing
         raise Invalid("tool", "a tool's name can hold only letters, digits and _ . : / -")
@@ -81,7 +81,7 @@ class Arguments:
         return json.dumps(self.masked, ensure_ascii=False)
 
     def digests(self, scope: str = "", key: str | bytes | None = None) -> dict[str, str]:
-        """A secret's is keyed, and differs by scope, or anyone could propose guesses and compare."""
+        """Hash each argument. A secret's hash is keyed by scope, or anyone could test guesses."""
         return {
             name: salted_hmac(
                 f"bide.argument {scope}", _canonical(value), key, algorithm="sha256"
@@ -107,7 +107,7 @@ class Plan:
         scope: str = "",
         key: str | bytes | None = None,
     ) -> str:
-        """`replaces` is the hash of the proposal before, so that no second try shares the first's."""
+        """The plan hash. It covers `replaces`, the previous proposal's hash, so that a retry differs."""
         document: dict[str, Any] = {
             "tool": self.tool,
             "target": self.target,

@@ -15,7 +15,7 @@ MOST_CALLS = 1_000_000
 
 
 class ListField(forms.CharField):
-    """Typed with commas or semicolons between its items, or with one on each line."""
+    """A list of strings, separated by commas, semicolons or line breaks."""
 
     def __init__(self, separators: str = ",;", **options: Any) -> None:
         super().__init__(required=False, **options)
@@ -30,7 +30,7 @@ class ListField(forms.CharField):
 
 
 class AssigneesField(ListField):
-    """A comma in a quoted name separates nothing."""
+    """A list of assignees. A comma inside a quoted name is not a separator."""
 
     def clean(self, value: Any) -> list[str]:
         return split_list(forms.CharField.clean(self, value))

@@ -42,7 +42,7 @@ class PolicyVerdict:
 def evaluate_policy(
     plan: Plan, workspace: str, source: str, scope: str, own_call: UUID | None = None
 ) -> PolicyVerdict:
-    """Under the policy in force now. Whatever goes wrong here, the call is not allowed."""
+    """Judge a plan under the current guardrail profile. A broken or ambiguous profile denies it."""
     if not Gate.AGENT_GUARDRAIL_PROFILES.is_on:
         return _always_ask("gate_off", "Guardrail profiles are off, so every marked tool needs approval.")
     enabled = list(GuardrailProfile.objects.filter(workspace_id=workspace, enabled=True).order_by("name"))
@@ -83,7 +83,7 @@ def save_profile(
     enabled: bool = True,
     based_on: int = 0,
 ) -> GuardrailProfile:
-    """`based_on` is the version that was edited, or 0 for a new profile. No change makes no version."""
+    """Save a new version, if anything changed. `based_on` is the edited version, or 0 for a new one."""
     content = {"rules": rules.model_dump(mode="json"), "applies_to": list(applies_to), "enabled": enabled}
     profile = GuardrailProfile.objects.select_for_update().filter(workspace_id=workspace, name=name).first()
     profile = profile or GuardrailProfile(workspace_id=workspace, name=name, version=0)
@@ -106,7 +106,7 @@ def save_profile(
 def dry_run_profile(
     workspace: str, rules: Rules, applies_to: Sequence[str]
 ) -> list[tuple[Proposal, RuleMatch]]:
-    """What these rules would have said of the latest proposals. Nothing is saved or counted."""
+    """Evaluate rules against the latest proposals, without saving or counting anything."""
     recent = Proposal.objects.filter(workspace_id=workspace).order_by("-id")[:DRY_RUN_SIZE]
     proposals = [one for one in recent if not applies_to or matches_any(one.source, list(applies_to))]
     executions = Execution.objects.filter(proposal__scope__in={one.scope for one in proposals})

@@ -48,7 +48,7 @@ class ProposalContext:
         return evaluate_policy(plan, self.workspace, self.source, self.scope, own_call)
 
     def approvers_and_quorum(self, verdict: RuleMatch) -> tuple[list[str], int]:
-        """Who must approve, and how many of them. A rule's word comes first."""
+        """Who must approve, and how many. A guardrail rule overrides the tool's own terms."""
         named = verdict.approvers or self.terms["approvers"] or AgentSettings.get().tool_approvers
         return parse_assignees(list(named)), verdict.quorum or self.terms["quorum"]
 
@@ -72,10 +72,10 @@ def propose(
     edited_by: str = "",
     ruling: PolicyVerdict | None = None,
 ) -> Proposal:
-    """Without `replaces`, it is taken for a second try at whichever call of its tool was last rejected."""
+    """Save a proposal. Without `replaces`, it replaces the last rejected call of the same tool."""
     ruling = ruling or origin.evaluate_policy(plan)
     verdict = ruling.verdict
-    # What was put to a person is not settled behind their back by an edit, a deploy or a new rule.
+    # An edit, a deploy or a new rule must not allow a call that a person was already asked about.
     if verdict.decision == Decision.ALLOW and replaces and _awaited_approval(replaces):
         verdict = RuleMatch(
             Decision.REQUIRE_APPROVAL, "approval_required", "It replaces a proposal that needed approval."
@@ -121,7 +121,7 @@ def _awaited_approval(proposal: Proposal) -> bool:
 
 
 def _last_rejected(scope: str, plan: Plan) -> Proposal | None:
-    """One for the same target, or else the latest."""
+    """The scope's latest rejected proposal for this tool, preferring one with the same target."""
     rejections = Round.objects.filter(proposal=OuterRef("pk"), wait__task__outcome="rejected")
     found = Proposal.objects.filter(Exists(rejections), scope=scope, tool=plan.tool, replaced_by=None)
     found = found.order_by("-id")
@@ -129,7 +129,7 @@ def _last_rejected(scope: str, plan: Plan) -> Proposal | None:
 
 
 def open_round(proposal: Proposal, position: CallPosition, why: str = "") -> Call:
-    """Record the round's wait. One that a rule has allowed or denied is over at once, and has no task."""
+    """Record an approval round's wait. If a rule allowed or denied the call, it ends with no task."""
     terms = approval_tasks.terms_for(proposal) if proposal.decision == Decision.REQUIRE_APPROVAL else None
     outcome = "approved" if proposal.decision == Decision.ALLOW else "denied"
     wait = add_wait(

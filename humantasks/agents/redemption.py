@@ -106,7 +106,7 @@ def report(
     error: str = "",
     attempt: int | None = None,
 ) -> None:
-    """`failed` says that nothing happened. Saying the same thing twice is harmless."""
+    """Record how a redeemed call ended. `failed` means that nothing happened. A repeat is harmless."""
     checked_text(error, "error", 10_000, blank=True)
     errors = {"succeeded": None, "failed": NotApplied(error), "unknown": UnknownOutcome(error)}
     if refusal := _report(

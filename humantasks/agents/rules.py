@@ -17,7 +17,7 @@ from recovery.base.addresses import caseless
 
 
 class Decision(StrEnum):
-    """From the loosest to the strictest."""
+    """A guardrail decision. The members are ordered from the loosest to the strictest."""
 
     ALLOW = "allow"
     REQUIRE_APPROVAL = "require_approval"
@@ -36,7 +36,7 @@ _LIMIT = re.compile(
 
 
 def _number(value: Any) -> Decimal | None:
-    """Money travels as text, so text may be a number too."""
+    """Read a value as a finite number. Text counts too, since money is sent as text."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
@@ -52,7 +52,7 @@ def _matches(text: str, pattern: str) -> bool:
 
 
 def _case_folder(wanted: str) -> Callable[[str], str]:
-    """How to ignore case. `casefold` alone would let `*@strasse.example` vouch for straße.example."""
+    """Choose a case folding. `casefold` would let `*@strasse.example` match straße.example."""
     return caseless if "@" in wanted else str.casefold
 
 
@@ -63,7 +63,7 @@ def matches_any(text: str, patterns: list[str]) -> bool:
 
 @dataclass(frozen=True)
 class ArgumentLimit:
-    """`cents <= 5000`, `currency in EUR, USD` or `to.address matches *@example.com`."""
+    """A test of one argument: `cents <= 5000`, `currency in EUR, USD` or `to matches *@example.com`."""
 
     path: str
     test: str
@@ -83,7 +83,7 @@ class ArgumentLimit:
         return cls(path, test, [part.strip().strip("\"'") for part in parts])
 
     def holds(self, arguments: Mapping[str, Any]) -> bool | None:
-        """None if the argument is missing, or of a kind that this cannot judge."""
+        """Whether the limit holds. None if the argument is missing or of a type it cannot judge."""
         value: Any = arguments
         for name in self.path.split("."):
             if not isinstance(value, Mapping) or name not in value:
@@ -124,7 +124,7 @@ def _checked_limit(text: str) -> str:
 
 
 class GuardrailRule(BaseModel, extra="forbid", frozen=True):
-    """An empty list matches everything."""
+    """One rule of a guardrail profile. A condition that is an empty list matches everything."""
 
     tools: list[str] = []
     risks: list[Risk] = []
@@ -148,7 +148,7 @@ class GuardrailRule(BaseModel, extra="forbid", frozen=True):
 
 
 class Rules(BaseModel, extra="forbid", frozen=True):
-    """What a version of a profile says. Nothing is allowed unless a rule allows it."""
+    """The rules of one version of a profile. Nothing is allowed unless a rule allows it."""
 
     rules: list[GuardrailRule] = Field([], max_length=200)
     otherwise: Literal["require_approval", "deny"] = "require_approval"
@@ -157,7 +157,7 @@ class Rules(BaseModel, extra="forbid", frozen=True):
 
 @dataclass(frozen=True)
 class RuleMatch:
-    """`rule` is the second half of the decision's code. `reason` quotes no argument."""
+    """The rules' verdict on a plan. `rule` ends the decision's code. `reason` quotes no argument."""
 
     decision: Decision
     rule: str
@@ -169,7 +169,7 @@ class RuleMatch:
 def decide(rules: Rules, plan: Plan, made: Mapping[str, int]) -> RuleMatch:
     """The first rule that applies decides. `made` counts the run's earlier calls of each tool.
 
-    A rule that cannot be judged may or may not have been that rule, so the strictest reading wins.
+    A rule that cannot be judged may or may not apply, so the strictest possible decision wins.
     """
     if rules.max_calls is not None and sum(made.values()) >= rules.max_calls:
         return RuleMatch(Decision.DENY, "call_cap", f"The profile allows {rules.max_calls} calls in a run.")

@@ -1,4 +1,4 @@
-"""Where a proposal stands, and how it is shown. Secret arguments leave here only as a mask."""
+"""A proposal's status, and its views for the API and the pages. Secret arguments are masked."""
 
 import json
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ _OF_WAIT: dict[str, Standing] = {CallState.WAITING: Standing.PENDING, CallState.
 
 
 def with_status(proposals: QuerySet[Proposal]) -> QuerySet[Proposal]:
-    """Fetch what `standing` reads, so that a list costs two queries."""
+    """Prefetch what `proposal_status` reads, so that a list costs two queries."""
     rounds = Prefetch("rounds", Round.objects.select_related("wait__task"))
     related = proposals.select_related("run", "execution__call", "replaced_by").prefetch_related(rounds)
     return related.defer("arguments", "replaced_by__arguments", "run__input")
@@ -144,7 +144,7 @@ def show_proposal(proposal: Proposal) -> ProposalOut:
 
 
 def show_proposal_to(who: Caller, proposal: Proposal) -> ProposalOut:
-    """No more than its task would show them."""
+    """Show a proposal, without the private fields unless the caller may read its task."""
     whole = show_proposal(proposal)
     if whole.task_id and (task := Task.objects.filter(id=whole.task_id).first()):
         concerned = may_read(who.user, task)
@@ -155,7 +155,7 @@ def show_proposal_to(who: Caller, proposal: Proposal) -> ProposalOut:
 
 
 def predecessor(proposal: Proposal) -> Proposal | None:
-    """Retention may have removed it with an earlier run."""
+    """The proposal that this one replaces, unless retention has deleted it with its run."""
     return Proposal.objects.filter(id=proposal.replaces_id).first() if proposal.replaces_id else None
 
 
@@ -195,7 +195,7 @@ def changes(before: Proposal, after: Proposal) -> list[Change]:
 
 
 def display_context(proposal: Proposal) -> dict[str, Any]:
-    """What the inbox and the admin draw."""
+    """The template context for a proposal in the inbox and the admin."""
     texts, before = _texts(proposal, set(proposal.secret)), predecessor(proposal)
     everything = "".join([proposal.target, *texts, *texts.values()])
     return {

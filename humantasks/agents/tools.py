@@ -1,4 +1,4 @@
-"""A marked tool: its registry, and turning a call's arguments into a plan. It needs no Django set-up."""
+"""Marked tools: their registry, and turning arguments into a plan. Importable before Django set-up."""
 
 import functools
 import inspect
@@ -40,7 +40,7 @@ class ToolRefused(BideError):
 
 @dataclass(frozen=True)
 class Terms:
-    """Who is asked, unless a guardrail rule says otherwise, and for how long."""
+    """A tool's approvers, quorum and approval timeout. A guardrail rule can override the first two."""
 
     approvers: str | Sequence[str] = ()
     quorum: int = 1
@@ -86,7 +86,7 @@ class Tool(Effect):
         return {**dict(zip(self.signature.parameters, args, strict=False)), **kwargs}
 
     def normalise(self, given: Mapping[str, Any] | Arguments) -> Arguments:
-        """Through the annotations and with the defaults, so that a reviewer sees all that the call gets."""
+        """Validate arguments and fill in defaults, so that a reviewer sees all that the call gets."""
         codec = self.input
         typed = self._validated(self.typed(given) if isinstance(given, Arguments) else given)
         arguments = self._written(typed)
@@ -143,7 +143,7 @@ def parse_target(text: Any) -> str:
 
 
 def _reveal(value: Any, found: Callable[[], None]) -> Any:
-    """pydantic would write a secret as stars, and the call would then run with those."""
+    """Unwrap pydantic secrets. They would be dumped as stars, and the call would run with those."""
     if isinstance(value, Secret | SecretStr | SecretBytes):
         found()
         return value.get_secret_value()
@@ -157,7 +157,7 @@ def _reveal(value: Any, found: Callable[[], None]) -> Any:
 
 
 def find_tool(name: str, module: str = "") -> Tool | None:
-    """The one in that module, or else the only one of its name, since a deploy may have moved it."""
+    """Find a tool in its module, or else by its name if that is unique: a deploy may have moved it."""
     found = TOOLS.get(name, {})
     return found.get(module) or (next(iter(found.values())) if len(found) == 1 else None)
 

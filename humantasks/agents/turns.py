@@ -38,7 +38,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class _Reply:
-    """What the model is told of a marked call. `revised` is its effect, if it was proposed more than once."""
+    """A marked call's reply. `revised` is its effect's id, if it was proposed more than once."""
 
     reply: Reply
     revised: UUID | None = None
@@ -54,7 +54,7 @@ class _Reply:
 
 @functools.cache
 def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for the life of the process: a model client's connections belong to the loop that made them."""
+    """The process's one event loop. A model client's connections belong to the loop that made them."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="agents", daemon=True).start()
     return loop
@@ -88,7 +88,7 @@ def _turn(
 
 
 def _output(output: Any, returns: Any) -> Any:
-    """JSON data, or the output itself if it is a `returns` that its JSON would not bring back."""
+    """The agent's output as JSON data, or unchanged if it is a `returns` that JSON would not restore."""
     if returns is not Any and not is_plain(output):
         with suppress(Invalid):  # it is of another type, to which its JSON may convert
             if Codec(returns).prepare(output, "output").corrections:
@@ -98,7 +98,7 @@ def _output(output: Any, returns: Any) -> Any:
 
 class _TurnStep(Step):
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        """The saved state stands for all that came before it. The agent itself may change with a deploy."""
+        """Identify a turn by its saved state or input. The agent itself may change with a deploy."""
         return canonical(kwargs["state"] or kwargs["input"], "the agent's input")
 
 

@@ -1,4 +1,4 @@
-"""Tasks as the API and MCP take and show them."""
+"""Task schemas and their builders, shared by the HTTP API, MCP and the command line."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Money that was sent as a JSON number. It goes on as text, since JSON's readers round a number."""
+"""Converting money sent as a JSON number to text, since JSON parsers round numbers."""
 
 from decimal import Decimal
 from typing import Any
@@ -9,7 +9,7 @@ from recovery.values import MAX_DEPTH
 
 
 def with_money_as_text(value: Any, given: list[Any], root: Schema, path: tuple[Any, ...] = ()) -> Any:
-    """`given` holds the parts of the form's schema that may describe the value."""
+    """Convert each money value to text. `given` holds the schema nodes that may describe `value`."""
     if not isinstance(value, dict | list | float) or len(path) > MAX_DEPTH:
         return value
     nodes = _members(given, root)
@@ -34,7 +34,7 @@ def with_money_as_text(value: Any, given: list[Any], root: Schema, path: tuple[A
 
 
 def _members(given: list[Any], root: Schema) -> list[Schema]:
-    """The nodes with each union opened. Each is met once, however often the schema refers to it."""
+    """Flatten unions into their member nodes. Each is visited once, however often it is referenced."""
     members, pending, seen = [], list(given), set()
     while pending:
         if id(one := pending.pop()) in seen:

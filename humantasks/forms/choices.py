@@ -31,7 +31,7 @@ def _own(fault: ErrorDetails) -> PydanticCustomError:
 
 
 def _choose(data: Any, fault: ErrorDetails, choices: list[Any]) -> bool:
-    """Put the choice that was meant where this fault is. Returns whether there was one."""
+    """Replace the value at this error with the choice that it stands for. Returns whether there was one."""
     if fault["type"] not in ("enum", "literal_error"):
         return False
     sent = (fault["input"], str(fault["input"]))  # a Decimal may be sent as a number

@@ -1,4 +1,4 @@
-"""A form in a browser. What was *typed* is kept as it was, in the shape of the values, until it is read."""
+"""Reading and rendering a task's HTML form. `typed` is raw input, nested like the values."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ _HAS_OFFSET = re.compile(r"T.*[+-]\d\d:\d\d$")
 
 
 def posted(part: FormPart, data: QueryDict, path: str = ROOT, *, drop_empty: bool = False) -> Any:
-    """What was typed, after the Add or Remove button if one was pressed. `tidy` drops empty entries."""
+    """Extract raw input from a POST, and apply its Add or Remove button if one was pressed."""
     if part.control == "group":
         return {
             name: posted(one, data, f"{path}.{name}", drop_empty=drop_empty)
@@ -48,7 +48,7 @@ def posted(part: FormPart, data: QueryDict, path: str = ROOT, *, drop_empty: boo
 
 
 def _untouched(part: FormPart, typed: Any) -> bool:
-    """Whether nothing but a default is in it."""
+    """Whether the input is empty or holds only defaults."""
     if part.control == "group":
         return all(_untouched(one, typed[name]) for name, one in part.parts.items())
     if part.control in ("checkbox", "choices") and not typed:
@@ -57,7 +57,7 @@ def _untouched(part: FormPart, typed: Any) -> bool:
 
 
 def read(part: FormPart, typed: Any, errors: dict[str, str], path: str = ROOT) -> Any:
-    """The values that were meant. What cannot be read goes into `errors`, by its path."""
+    """Convert raw input to values. What cannot be converted goes into `errors`, by its path."""
     if part.control == "group":
         if not part.required and not part.node.get("default") and _untouched(part, typed):
             return None if part.node.get("nullable") else _BLANK
@@ -99,7 +99,7 @@ def _scalar(part: FormPart, typed: Any) -> Any:
 
 
 def local_time(typed: str) -> datetime:
-    """In the reader's time zone, unless it has an offset. Raises ValueError with what to tell the person."""
+    """Parse a time, by default in the active time zone. Raises ValueError with a message to show."""
     try:
         moment = datetime.fromisoformat(typed)
     except ValueError:
@@ -117,7 +117,7 @@ def local_time(typed: str) -> datetime:
 
 @dataclass
 class BoundField:
-    """A part as the template draws it."""
+    """A form part with its value and error, for the template."""
 
     part: FormPart
     name: str
@@ -138,7 +138,7 @@ class BoundField:
 
 
 def bound(part: FormPart, typed: Any, path: str = ROOT, label: str = "") -> BoundField:
-    """`typed` may be a draft from the API, so it may have any shape."""
+    """Bind raw input to a form part. `typed` may be a draft from the API, so it may have any shape."""
     if typed is None and not is_secret(part.node):  # a secret's default is only its mask
         typed = part.node.get("default")
     is_default = typed == part.node.get("default")

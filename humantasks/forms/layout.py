@@ -1,4 +1,4 @@
-"""Which control each part of a schema gets."""
+"""Choosing an HTML control for each part of a form's schema."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _LONG_TEXT = 255
 
 @dataclass
 class FormPart:
-    """`control` is "group", "list", "choice", "choices", "checkbox", "json", or a kind of text box."""
+    """A control: "group", "list", "choice", "choices", "checkbox", "json", or a kind of text box."""
 
     control: str
     label: str

@@ -1,4 +1,4 @@
-"""Numbers as people type them."""
+"""Parsing numbers as people type them, with either style of separators."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ _LONGEST = 50
 
 
 def read_number(typed: str, control: str) -> Decimal:
-    """For an "integer", "number" or "money" box. Raises ValueError with what to tell the person."""
+    """Parse an "integer", "number" or "money" input. Raises ValueError with a message to show."""
     text = unicodedata.normalize("NFKC", typed).replace("\u2212", "-")
     text = "".join(char for char in text if unicodedata.category(char) != "Sc").strip()
     sign, text = ("-" if text.startswith("-") else ""), text.removeprefix("-").removeprefix("+").strip()

@@ -31,7 +31,7 @@ _SECRET_SERIALIZER = _serializer(TypeAdapter(Secret[int]).core_schema)
 
 class _Generator(GenerateJsonSchema):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        """pydantic's own allows any text, which would get round the bounds."""
+        """Describe a Decimal as a number. pydantic's schema allows any text, bypassing the bounds."""
         bounds = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
         given: dict[str, Any] = dict(schema)
         found = {word: float(given[name]) for name, word in bounds.items() if given.get(name) is not None}
@@ -45,7 +45,7 @@ class _Generator(GenerateJsonSchema):
         return made | {"writeOnly": True} if _serializer(schema) is _SECRET_SERIALIZER else made
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """A default that holds a secret would be offered as its mask, and then sent as the secret."""
+        """Drop a default that holds a secret. Its mask would be offered, then sent as the secret."""
         made, inner = super().default_schema(schema), self.generate_inner(schema["schema"])
         if holds_secret(schema.get("default")) or (made.get("default") and inner.get("writeOnly")):
             made.pop("default", None)

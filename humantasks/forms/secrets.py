@@ -26,7 +26,7 @@ def _holds_secret(given: Any, root: Schema, seen: set[int]) -> bool:
 
 
 def _each_secret(value: Any, given: Any, root: Schema, change: Callable[[Any], Any]) -> Any:
-    """A value whose secret cannot be told from the rest of it, as in a union, is secret as a whole."""
+    """Apply `change` to each secret. If one cannot be isolated, as in a union, the whole value counts."""
     if value is None or not _holds_secret(given, root, set()):
         return value
     node = resolved(given, root)
@@ -42,10 +42,10 @@ def _each_secret(value: Any, given: Any, root: Schema, change: Callable[[Any], A
 
 
 def with_secret_types(values: Any, schema: Schema) -> Any:
-    """So that the secrets are saved encrypted, and shown masked."""
+    """Wrap secret values in pydantic's secret types, so that they are saved encrypted and masked."""
     return _each_secret(values, schema, schema, lambda one: (SecretStr if type(one) is str else Secret)(one))
 
 
 def without_secrets(values: Any, schema: Schema | None) -> Any:
-    """For a draft. A mask in a secret's place would be sent as the secret."""
+    """Blank a draft's secrets. A mask in their place would be submitted as the secret."""
     return _each_secret(values, schema, schema, lambda one: None) if schema else values

@@ -56,7 +56,7 @@ _WORDING = {
 
 
 def checked_against(form: str, text: str) -> str:
-    """The values as they are saved, with the schema's defaults. All three are JSON text."""
+    """Validate values against a schema, and return them with its defaults. All three are JSON text."""
     if len(form) + len(text) <= _SMALL and not _MAY_BE_SLOW.search(form):
         return _checked(form, text)
     answer = _ask_child(form, text)
@@ -98,7 +98,7 @@ def _checked(form: str, text: str) -> str:
 
 
 def with_defaults(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
-    """With the schema's defaults, and with money as `Decimal`."""
+    """Fill in the schema's defaults, and convert money to `Decimal`."""
     node = resolved(node, root)
     if depth > MAX_DEPTH:
         raise Invalid("values", f"it is nested more than {MAX_DEPTH} levels deep")

@@ -26,7 +26,7 @@ _TIMELESS: dict[Any, type] = {FutureDate: date, FutureDatetime: datetime}
 
 
 class Filled(RootModel[dict[str, Any]]):
-    """Values that their JSON would not bring back: what is shown of them, and the model's instance as saved.
+    """Form values that JSON would not restore: the data to show, and the saved model instance.
 
     Answers store the name of this class and of its module.
     """
@@ -65,7 +65,7 @@ def checked_values(question: Question, values: Any) -> Any:
 
 
 def _as_data(model: type[BaseModel], meant: BaseModel) -> Any:
-    """Its JSON data, if validating that gives the same again. A validator may convert a value twice."""
+    """The instance as JSON data, or None if revalidating that changes it, as a validator may."""
     with suppress(Exception):  # a serializer or a validator of the user's may raise anything
         if not holds_secret(meant):
             dumped = meant.model_dump(mode="json", round_trip=True, by_alias=True)

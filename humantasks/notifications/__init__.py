@@ -1,0 +1,1 @@
+"""Notifying people of tasks by e-mail, Slack and Teams."""

@@ -1,4 +1,4 @@
-"""Telling people of a task, through the outbox and in the commit that changed it."""
+"""Queuing a task's notifications in the outbox, in the transaction that changed the task."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ _MOST_DETAILS = 10_000
 
 
 def notify_assignees(task: Task, reason: Action, assignees: Sequence[str]) -> None:
-    """Each person hears once, unless they are barred or have answered."""
+    """Notify each person once, except those who are barred or have answered."""
     passed, heading = {*task.barred, *task.voters}, HEADINGS[reason]
     inside = members(task.workspace_id, assignees)
     found = {key_of(user.pk): user for named in inside.values() for user in named}
@@ -100,7 +100,7 @@ def _failed_messages(tasks: Sequence[Task]) -> QuerySet[Message]:
 
 
 def undelivered(tasks: Sequence[Task]) -> set[UUID]:
-    """The ids of those with a message that has not arrived, or may not have."""
+    """The ids of the tasks with a notification that has not arrived, or may not have."""
     return {UUID(about) for about in _failed_messages(tasks).values_list("about", flat=True)}
 
 

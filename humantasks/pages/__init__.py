@@ -1,1 +1,1 @@
-"""The pages: the inbox, a task, and what a resume link opens."""
+"""Web pages and chat endpoints for tasks: the inbox, resume links, and Slack and Teams clicks."""

@@ -20,7 +20,7 @@ from recovery.values import shown
 
 
 def browser_time_zone(request: HttpRequest) -> AbstractContextManager[None]:
-    """The page's script says in which time zone the times in a form were typed."""
+    """Activate the time zone that the page's script posted, in which the form's times were typed."""
     try:
         return timezone.override(ZoneInfo(request.POST.get("zone", "")))
     except (LookupError, ValueError, OSError):
@@ -28,7 +28,7 @@ def browser_time_zone(request: HttpRequest) -> AbstractContextManager[None]:
 
 
 class AnswerForm:
-    """What one person has typed, and what is wrong with it."""
+    """One person's input for a task, with its validation errors."""
 
     def __init__(self, task: Task, draft: dict[str, Any] | None = None) -> None:
         self.task = task
@@ -46,7 +46,7 @@ class AnswerForm:
         self._edited_list = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
 
     def submit(self, data: QueryDict, identify: Callable[[Task], Person], via: str = "") -> int:
-        """Returns the status to answer with. Anything but 200 leaves a refusal to show."""
+        """Submit the answer and return an HTTP status. Any status but 200 also sets `refusal`."""
         outcome = str(data.get("outcome", ""))
         extra = {name: data[name] for name in kind_of(self.task).extra_fields if name in data}
         try:

@@ -79,7 +79,7 @@ def decide(request: HttpRequest) -> None:
 
 
 def take_undecided(request: HttpRequest) -> dict[str, Any]:
-    """The `ids` that the last decision may be tried on again, and its `comment`. They are given once."""
+    """Pop the `ids` and `comment` of the last bulk decision's undecided tasks from the session."""
     return dict(request.session.pop(_UNDECIDED, {"ids": [], "comment": ""}))
 
 
@@ -92,7 +92,7 @@ def _ids(given: list[str]) -> list[UUID]:
 
 
 def _find(request: HttpRequest, ids: list[UUID]) -> list[Task]:
-    """The tasks, in the order given. A message counts those that are gone."""
+    """Load the tasks in the order given, and add a message that counts the missing ones."""
     found = Task.objects.filter(workspace_id__in=workspaces(request.user)).in_bulk(ids)
     if gone := len(ids) - len(found):
         messages.error(request, f"{gone} of the ticked tasks no longer exist{pluralize(gone, 's,')}.")

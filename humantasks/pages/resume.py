@@ -1,4 +1,4 @@
-"""What resume links open. The secret is the only credential, so no CSRF token is needed."""
+"""The views behind resume links. The secret is the only credential, so no CSRF token is needed."""
 
 import json
 from collections.abc import Callable
@@ -23,7 +23,7 @@ View = Callable[..., HttpResponse]
 
 
 def _secret_in_path(view: View) -> View:
-    """GET and HEAD must change nothing, since mail scanners follow links."""
+    """Keep a view's URL private. Its GET and HEAD must change nothing: mail scanners follow links."""
 
     @wraps(view)
     def guarded(request: HttpRequest, secret: str) -> HttpResponse:

@@ -47,7 +47,7 @@ def _is_signed(request: HttpRequest) -> bool:
 @csrf_exempt
 @require_POST
 def actions(request: HttpRequest) -> HttpResponse:
-    """Slack wants 200 within three seconds, so whatever there is to say goes through the outbox."""
+    """Handle a Slack click. Slack wants 200 within three seconds, so replies go through the outbox."""
     if not _is_signed(request):
         return problem(
             401, "unauthorized", "This is not signed with BIDE_SLACK_SIGNING_SECRET, or is too old."

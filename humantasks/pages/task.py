@@ -138,7 +138,7 @@ def _context(task: Task, user: User) -> dict[str, Any]:
 
 @require_POST
 def draft(request: HttpRequest, id: UUID) -> HttpResponse:
-    """The page's script posts the form here as it is typed."""
+    """Autosave a draft. The page's script posts the form here as it is typed."""
     if not request.user.is_authenticated:
         return HttpResponse(status=403)
     form = AnswerForm(_readable(request, id))

@@ -1,0 +1,1 @@
+"""A task's transitions: opening, assignment, reminders, answering and closing."""

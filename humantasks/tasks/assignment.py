@@ -1,4 +1,4 @@
-"""Working on a task without answering it. None of this touches its wait."""
+"""Claiming, delegating, reassigning, changing and drafting a task. None of these ends its wait."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,7 +48,7 @@ def _lock_open(task: Task) -> Task:
 
 
 def _require_answerer(task: Task, user: User) -> Person:
-    """Someone who could answer right now."""
+    """Check that the user could answer right now, and return them as a `Person`."""
     person = authorised(user, task)
     check_can_vote(task, person)
     return person
@@ -70,7 +70,7 @@ def _check_transferable(task: Task) -> None:
 
 @transition
 def claim(task: Task, user: User) -> Task:
-    """While it is claimed, nobody else can answer."""
+    """Claim a task, so that nobody else can answer it."""
     task = _lock_open(task)
     person = _require_answerer(task, user)
     if claimant(task) != person.user:
@@ -95,7 +95,7 @@ def may_release(user: User, task: Task) -> bool:
 
 @transition
 def release(task: Task, user: User) -> Task:
-    """A delegated task goes back to whoever delegated it."""
+    """Release the claim. A delegated task goes back to whoever delegated it."""
     task = _lock_open(task)
     if task.claimed_by:
         if not may_release(user, task):
@@ -148,7 +148,7 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
 
 @transition
 def add_comment(task: Task, user: User, comment: str) -> Task:
-    """Also on a task that is over."""
+    """Add a comment, even to a task that has ended."""
     if not (has_role(user, task, Role.MEMBER) and may_read(user, task)):
         raise Forbidden("Only the people whom this task concerns can comment on it.")
     text = checked_text(comment, "comment", MAX_COMMENT).strip()
@@ -181,7 +181,7 @@ def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
 
 @transition
 def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) -> None:
-    """Unchecked, since it is unfinished. It leaves no trace that anyone else can see."""
+    """Save a private draft. It is not validated, and is left out of the audit trail."""
     task = _lock_open(task)
     authorised(user, task)
     content = JSON.encode({"values": without_secrets(values, task.schema), "comment": comment}, "draft")

@@ -1,4 +1,4 @@
-"""An answer counts only for what its task showed. This is what happens when a replay would show another."""
+"""Detecting that a replay asks something other than its task showed, which the answer does not cover."""
 
 import difflib
 import json
@@ -24,7 +24,7 @@ _MOST_LINES = 40
 
 
 def wording_of(details: Any, form: Form | None) -> Wording:
-    """It never raises: opening the task is what refuses a bad form."""
+    """The details and form that a task would show. Never raises: `open_task` refuses a bad form."""
     try:
         schema = _model_schema(form) if isinstance(form, type) else _comparable(saved_form(form)[0])
     except Invalid as error:
@@ -81,7 +81,7 @@ def check_wording(now: Wording, wait: Record) -> None:
 
 
 def _question(run_id: Any, wait: Record) -> Task | BareWait | None:
-    """A fork copies an answer without its task, which stays with the run that asked."""
+    """Find a wait's task. A fork copies an answer without its task, so source runs are searched too."""
     same = {"wait__branch": wait.branch, "wait__name": wait.name, "wait__count": wait.count}
     while run_id:
         for model in (Task, BareWait):

@@ -1,4 +1,4 @@
-"""Answering. Of answer, timeout and cancel, one wins, and the others are told which."""
+"""Answering a task. One of answer, timeout and cancellation wins, and the losers are told which."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -78,7 +78,7 @@ def answer(
 
 
 def decide(asked: Asked, identify: Callable[[Asked], Person], submission: Submission) -> Asked:
-    """`identify` is asked under the lock who is answering, and raises if they may not."""
+    """Validate and save an answer. `identify` runs under the lock, and returns the person or raises."""
     try:
         try:
             checked: Submission | Invalid = _checked(
@@ -174,7 +174,7 @@ def _save_answer(
 def _count_vote(
     asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]
 ) -> None:
-    """One rejection decides. Approval takes the quorum."""
+    """Save a vote, and end the wait on one rejection or a quorum of approvals."""
     delegator = person.on_behalf_of.name if person.on_behalf_of else ""
     text = ANSWER.encode(given, "answer")
     wait.votes.create(
@@ -207,7 +207,7 @@ def _count_vote(
 
 
 def refusal(task: Task) -> BideError:
-    """What to tell someone who acts on a task that is over."""
+    """The error for someone who acts on a task that has ended."""
     winner: dict[str, Any] = {
         "status": task.status,
         "outcome": task.outcome or None,

@@ -77,7 +77,7 @@ class TaskTerms:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What must match on replay. The rest is read once, so a deploy may change it."""
+        """The arguments that must match on replay. The rest are read once, so a deploy may change them."""
         rules = {"quorum": self.quorum, "self_approval": self.self_approval, "default": self.default}
         unusual = {name: value for name, value in rules.items() if value != getattr(TaskTerms, name)}
         return {"title": self.title, "to": digested_assignees(self.to), **unusual}
@@ -97,7 +97,7 @@ class TaskTerms:
 
 
 def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
-    """Project a new wait of the kind `APPROVAL`, due at `terms.expires_at()`. None with projection off."""
+    """Create the task for a new wait that is due at `terms.expires_at()`. None with projection off."""
     run = Run.objects.only("workspace", "started_by", "source_id", "parent_call_id").get(id=run_id)
     barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
     schedule = ReminderSchedule.plan(terms.clock, terms.remind, terms.escalate)
@@ -141,7 +141,7 @@ def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> T
 
 
 def close_task(task: Task, status: TaskStatus) -> None:
-    """The caller holds the run's lock, and has ended the wait."""
+    """Close a task and notify. The caller holds the run's lock, and has ended the wait."""
     had_schedule, task.schedule = bool(task.schedule), {}
     task.status, task.closed_at = status, timezone.now()
     task.save()
@@ -155,7 +155,7 @@ def close_task(task: Task, status: TaskStatus) -> None:
 
 
 def lost_to(wait: Call) -> dict[str, Any] | None:
-    """What won the race that this wait has lost, if it has. It has no title: that task may be private."""
+    """Describe the winner of a race that this wait lost. No title is given: that task may be private."""
     if (won := race_winner(wait)) is None:
         return None
     if won.kind == APPROVAL.name and won.state == CallState.SUCCEEDED:
@@ -190,7 +190,7 @@ APPROVAL = WaitKind("approval", Closure.WAITING_APPROVAL, _abandon)
 
 
 class _TypedAnswer(Codec):
-    """Values that no longer fit the form block the run, as any saved result that does not fit would."""
+    """Decodes an answer with its form's types. Values that no longer fit block the run, as any result."""
 
     def __init__(self, form: Form | None) -> None:
         self.form = form

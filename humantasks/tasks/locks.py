@@ -7,7 +7,7 @@ from recovery.runs.extension import expire_wait, lock_wait
 
 
 def lock_task(task_id: object) -> Task | None:
-    """A task whose time is up is expired first, although no worker has said so yet."""
+    """Lock and reload a task. If its timeout has passed, expire it first without waiting for a worker."""
     tasks = Task.objects.filter(pk=str(task_id))
     for wait_id, expires_at in tasks.values_list("wait_id", "expires_at"):
         lock_wait(wait_id)

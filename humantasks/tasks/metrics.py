@@ -1,4 +1,4 @@
-"""What `/metrics` and `bide doctor` say of tasks."""
+"""Gauges and invariants of tasks, for `/metrics` and `bide doctor`."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters
 
 
 def _stuck_groups() -> Iterator[tuple[Q, int]]:
-    """Tasks with the same rules are judged together, so the cost follows the variety and not the number."""
+    """Count unanswerable tasks, grouped by their rules so that the cost follows the number of groups."""
     rows = Task.objects.filter(queries.OPEN).values(*_RULES).annotate(count=Count("*"))
     samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}
     for task in unanswerable(list(samples)):

@@ -1,4 +1,4 @@
-"""Which tasks a list shows."""
+"""Filters for task lists."""
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -12,7 +12,7 @@ OPEN = Q(status=TaskStatus.OPEN)
 
 
 def listed() -> QuerySet[Task]:
-    """Without the columns that are large or secret."""
+    """All tasks, without the columns that are large or secret."""
     return Task.objects.defer("details", "schedule", "callback_url")
 
 
@@ -25,7 +25,7 @@ def addressed_to(user: User) -> Q:
 
 
 def awaiting(user: User) -> Q:
-    """Open, and the user has neither answered it nor been barred from it."""
+    """Open tasks that the user has neither answered nor been barred from."""
     key = [key_of(user.pk)]
     return OPEN & ~Q(voters__contains=key) & ~Q(barred__contains=key)
 

@@ -1,4 +1,4 @@
-"""When a task is due, expires, reminds and escalates. Pure: facts in, times out."""
+"""Computing a task's due date, timeout, reminders and escalations, with no database access."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ class Clock:
 
 
 class ReminderSchedule(BaseModel):
-    """What is still to come, as `Task.schedule` stores it. Empty once nothing is."""
+    """The reminders and escalations still to come, as `Task.schedule` stores them."""
 
     reminders: list[datetime] = []
     every: timedelta | None = None
@@ -91,7 +91,7 @@ class ReminderSchedule(BaseModel):
         return min([*self.reminders, *(at for at, _ in self.escalations)], default=None)
 
     def take_reminder(self, now: datetime) -> bool:
-        """Whether one is due. However many were missed, they count as one."""
+        """Remove the due reminders, and return whether there were any. Missed ones count as one."""
         missed = [at for at in self.reminders if at <= now]
         self.reminders = self.reminders[len(missed) :]
         if missed and self.every and not self.reminders and self.repeats < MOST_REPEATS:

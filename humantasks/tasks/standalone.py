@@ -68,7 +68,7 @@ ask_a_person.internal = True
 
 @transition
 def create_task(caller: Caller, request: TaskIn) -> tuple[Task, bool]:
-    """It records the wait as the flow's first pass would, so the task exists before a worker runs."""
+    """Start a run and record its wait as a first pass would, so that the task exists at once."""
     workspace, terms = caller.require(Role.MEMBER).workspace, request.terms()
     callback_url = checked_url(request.callback_url, "callback_url") if request.callback_url else ""
     position = CallPosition.first(_NAME, canonical(terms.arguments, "title"))

@@ -10,14 +10,14 @@ register = template.Library()
 
 @register.filter
 def when(moment: datetime) -> SafeString:
-    """The page's script rewrites it in the reader's own time zone and language."""
+    """Render a <time> element, which the page's script localises to the reader's zone and language."""
     text = dateformat.format(timezone.localtime(moment), "j M Y, H:i T")
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(timespec="seconds"), text)
 
 
 @register.filter
 def markdown(text: str) -> SafeString:
-    """Raw HTML stays text. Images are not loaded, since one would tell its host who is reading."""
+    """Render Markdown, with raw HTML as text and no images, which would tell a host who is reading."""
     import nh3
     from markdown_it import MarkdownIt
 

@@ -51,7 +51,7 @@ class ChangeForm(RepositoryForm):
         super().__init__(data, initial={name: getattr(repository, name) for name in shown})
 
     def clean(self) -> dict[str, Any]:
-        """Only what was edited."""
+        """Keep only the fields that were edited."""
         edited = {name: value for name, value in self.cleaned_data.items() if name in self.changed_data}
         return {"credential": ""} | edited if edited.pop("forget_credential", False) else edited
 

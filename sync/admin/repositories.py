@@ -28,7 +28,7 @@ _MOST_WAITS = 50
 
 @dataclass
 class Live:
-    """Sections that draw themselves again while they are `changing`."""
+    """Page sections that refresh themselves while `changing` is true."""
 
     sections: list[Section]
     changing: bool

@@ -1,0 +1,1 @@
+"""Git access: URLs, the git command, remotes and local mirrors."""

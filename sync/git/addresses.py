@@ -1,4 +1,4 @@
-"""Reading a git address. Git gets only what is rebuilt from its parts: never an option or a helper."""
+"""Parsing git URLs. Git gets a URL rebuilt from its parts, so never an option or a remote helper."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _FORMS = "write https://host/path, git@host:path, ssh://git@host/path or an abso
 
 @dataclass(frozen=True)
 class GitAddress:
-    """`url` holds no credential. One that was pasted with it is in `username` and `password`."""
+    """A parsed git URL. A credential pasted with it is moved from `url` to `username` and `password`."""
 
     scheme: str
     url: str
@@ -34,7 +34,7 @@ class GitAddress:
 
 
 def parse_address(given: str) -> GitAddress:
-    """No message quotes the address, which may hold a token."""
+    """Parse a git URL or local path. No error message quotes it, since it may hold a token."""
     text = checked_text(given, "url", 2000).strip()
     if re.search(r"[\x00-\x1f\x7f]", text):
         raise Invalid("url", "it cannot hold a control character")
@@ -90,7 +90,7 @@ def _ssh(url: str, user: str, host: str, port: int, path: str) -> GitAddress:
 
 
 def _local(text: str) -> GitAddress:
-    """Links are followed first, so none leads out of the roots."""
+    """Check a local path against the allowed roots, after resolving links so that none leads out."""
     path = Path(os.path.realpath(checked_text(text, "url", 2000)))
     if not any(path.is_relative_to(root.expanduser().resolve()) for root in conf().sync_local_roots):
         raise Invalid("url", "a local path must lie in a folder that BIDE_SYNC_LOCAL_ROOTS lists")
@@ -98,7 +98,7 @@ def _local(text: str) -> GitAddress:
 
 
 def parse_branch(given: str) -> str:
-    """Empty follows the remote's default branch."""
+    """Validate a branch name. Empty means the remote's default branch."""
     branch = checked_text(given, "branch", blank=True).strip().removeprefix("refs/heads/")
     if _BAD_BRANCH.search(branch):
         raise Invalid("branch", f"git does not allow {branch!r} as the name of a branch")

@@ -24,7 +24,7 @@ _CONFIG = Path(__file__).with_name("gitconfig")
 
 
 class GitError(Exception):
-    """`said` is git's own text, which can quote the remote."""
+    """Git exited with an error. `stderr` can quote the remote."""
 
     def __init__(self, status: int, stderr: str) -> None:
         super().__init__(status)

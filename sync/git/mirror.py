@@ -26,7 +26,7 @@ def key_of(data: bytes) -> UUID:
 
 @dataclass(frozen=True, slots=True)
 class TreeEntry:
-    """A path with git's mode and object id, or with no version where it is removed."""
+    """A path in a git tree. `version` is git's mode and object id, or empty if the path was removed."""
 
     key: UUID
     path: bytes
@@ -52,18 +52,18 @@ class Mirror:
         self.reused = self.folder.exists()
 
     def create(self, like: str) -> None:
-        """`like` is an object id of the remote, whose length tells its kind of hash."""
+        """Create the mirror if it is missing. `like` is a remote object id, whose length gives the hash."""
         if not self.folder.exists():
             kind = "sha1" if len(like) == 40 else "sha256"
             git(self.folder, "init", "--quiet", "--bare", "--template=", f"--object-format={kind}")
 
     def discard(self) -> None:
-        """Raises if it cannot, since the next slice would only meet the same damage."""
+        """Delete the mirror. Raises if it cannot, since the next slice would meet the same damage."""
         if self.folder.exists():
             shutil.rmtree(self.folder)
 
     def check(self) -> None:
-        """Git words its complaint about a half-made mirror as it does one about a wrong URL."""
+        """Check a reused mirror first: git reports a half-made one just as it reports a wrong URL."""
         if self.reused:
             git(self.folder, "rev-parse", "--git-dir")
 
@@ -147,7 +147,7 @@ def delete_mirror(repository_id: UUID | str) -> None:
 
 
 def _delete_unused(cache: Path) -> None:
-    """A deleted repository's mirrors on other machines go this way."""
+    """Delete mirrors unused for a week. This removes a deleted repository's on other machines."""
     for entry in os.scandir(cache):
         with suppress(FileNotFoundError):
             if entry.name.startswith("mirror-") and time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:

@@ -19,7 +19,7 @@ from sync.models.repositories import Cause
 HOST_KEY = re.compile(r"\b(?:ssh|ecdsa)-[\w@.-]+ AAAA[A-Za-z0-9+/=]+")
 _LISTING_SECONDS = 60
 
-# What git said, in its C locale, and what that means. Its own words are not kept: a remote writes them.
+# Git's error text (C locale) and its meaning. The text is never saved, since a remote can write it.
 _REASONS = [
     (
         r"No space left|Disk quota|Read-only file system",
@@ -99,7 +99,7 @@ class Remote:
         return {name: revision for revision, name in heads}, default[1] if default else ""
 
     def fetch(self, branch: str) -> str:
-        """Returns the revision that arrived, which a push may have moved since `branches`."""
+        """Fetch a branch and return its revision, which a push may have moved since `branches`."""
         url, refspec = self.address.url, f"+refs/heads/{branch}:refs/tracked"
         limit = conf().sync_fetch_timeout.total_seconds()
         try:
@@ -114,7 +114,7 @@ class Remote:
 
     @property
     def host_key(self) -> str:
-        """What the SSH server showed, to be required from now on."""
+        """The host key that the SSH server showed, to be required from now on."""
         return (
             "\n".join(HOST_KEY.findall(self._known_hosts.read_text())) if self.address.scheme == "ssh" else ""
         )
@@ -146,7 +146,7 @@ class Remote:
         return variables
 
     def _ssh(self) -> dict[str, str]:
-        """The worker's own keys, agent and configuration are never lent to a workspace."""
+        """The environment for SSH. It never uses the worker's own keys, agent or configuration."""
         pinned = _public_address(self.address)
         lines = _credential(self._repository).split("\n")
         if not any(lines):
@@ -177,7 +177,7 @@ class Remote:
 
 
 def _public_address(address: GitAddress) -> str:
-    """The address that was checked, so that git does not look the name up again. Empty for a listed host."""
+    """Resolve the host to a checked public IP, so git does not look it up again. Empty if allowed."""
     from requests_hardened.ip_filter import InvalidIPAddress, get_ip_address
 
     if is_allowed(address.host, address.port):

@@ -1,0 +1,1 @@
+"""The search index: splitting files into passages, embedding them, and searching."""

@@ -1,4 +1,4 @@
-"""Writing a repository's next edition. The caller holds the lock on the repository."""
+"""Writing the next edition (version) of a repository's index. The caller locks the repository."""
 
 import json
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _INSERT_CHUNKS = f"""
 
 @dataclass
 class PreparedFile:
-    """A file made ready outside any transaction."""
+    """A file split into passages and ready to save. It is prepared outside any transaction."""
 
     entry: TreeEntry
     skipped: str = ""

@@ -28,14 +28,14 @@ _BATCH_BYTES = 1024 * 1024
 
 @dataclass(frozen=True)
 class Ingested:
-    """`counts` is None where the served edition is already the right one."""
+    """The result of a sync. `counts` is None if the served edition is already up to date."""
 
     space: Space | None
     counts: dict[str, int] | None = None
 
 
 def ingest(work: Slice) -> Ingested:
-    """Raises `Unfinished` if another slice must follow."""
+    """Run one slice of a sync. Raises `Unfinished` if another slice must follow."""
     repository = work.repository
     with open_mirror(repository.id) as mirror:
         try:
@@ -61,7 +61,7 @@ def ingest(work: Slice) -> Ingested:
 
 
 def _choose_target(work: Slice, mirror: Mirror) -> None:
-    """A sync keeps its target from slice to slice, so that a busy branch cannot starve it."""
+    """Choose the revision to index. It is kept across slices, so a busy branch cannot starve a sync."""
     repository = work.repository
     resuming = repository.phase != Phase.FETCHING
     if repository.phase == Phase.EMBEDDING or (resuming and mirror.holds(repository.target_rev)):
@@ -81,7 +81,7 @@ def _choose_target(work: Slice, mirror: Mirror) -> None:
 
 
 def _fetch(work: Slice, mirror: Mirror, unless_at: str) -> str:
-    """The head of the branch. Empty if there is nothing new, or no commit at all yet."""
+    """Fetch the branch and return its head. Empty if there is nothing new, or no commit yet."""
     repository = work.repository
     mirror.check()
     remote = Remote(repository, mirror)
@@ -148,7 +148,7 @@ def _remaining_of_changes(repository: Repository, mirror: Mirror) -> list[TreeEn
 def _batches(
     entries: Sequence[TreeEntry], mirror: Mirror
 ) -> Iterator[tuple[list[TreeEntry], dict[str, int]]]:
-    """Bounded in files and in bytes, and so in memory. Each comes with the sizes of what is to be read."""
+    """Split entries into batches of bounded count and bytes. Each comes with its readable blobs' sizes."""
     limit = conf().sync_max_file_bytes
     for start in range(0, len(entries), BATCH_FILES):
         some = entries[start : start + BATCH_FILES]

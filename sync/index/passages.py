@@ -1,4 +1,4 @@
-"""Cutting a file into passages. Their ends depend on the text nearby, so an edit changes few of them."""
+"""Splitting a file into passages. Boundaries depend on nearby text, so an edit changes few passages."""
 
 import re
 import zlib
@@ -42,7 +42,7 @@ def passages(text: str) -> Iterator[Passage]:
 
 
 def _is_boundary(size: int, before: str, line: str) -> bool:
-    """The line's own hash decides, and favours the start of a paragraph."""
+    """Whether a passage ends before this line. The line's hash decides, favouring a paragraph's start."""
     if size < _MIN_CHARACTERS or not line.strip():
         return False
     return zlib.crc32(line.encode()) % (24 if before.strip() else 2) == 0

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible embeddings endpoint. Its own messages can quote a key or a file, so none is kept."""
+"""Calling an OpenAI-compatible embeddings API. Its errors may quote a key or a file, so none is kept."""
 
 import json
 import math
@@ -31,11 +31,11 @@ Vector = list[float]
 
 
 class _InputRefused(ProviderFailed):
-    """Perhaps for its size."""
+    """The provider refused the input, perhaps for its size."""
 
 
 def embed(texts: Sequence[str], dimensions: int | None, timeout: float = TIMEOUT) -> list[Vector]:
-    """A vector of length 1 for each text. `dimensions` is that of the stored vectors, if there are any."""
+    """Return a unit vector for each text. `dimensions` is that of the stored vectors, if there are any."""
     vectors = _embed(texts, time.monotonic() + timeout)
     expected = dimensions or conf().embeddings_dimensions or len(vectors[0])
     for vector in vectors:
@@ -60,7 +60,7 @@ def _embed(texts: Sequence[str], give_up_at: float) -> list[Vector]:
 
 
 def endpoint(url: str) -> str:
-    """The server's address, its base URL and the full one all work."""
+    """Complete the embeddings URL from a server's address, its base URL or the full URL."""
     parts = urllib3.util.parse_url(url)
     base = (parts.path or "").rstrip("/") or "/v1"
     return parts._replace(path=base.removesuffix("/embeddings") + "/embeddings").url
@@ -91,7 +91,7 @@ def _ask(texts: Sequence[str], give_up_at: float) -> list[Vector]:
 
 
 def _read(response: requests.Response, give_up_at: float) -> bytes:
-    """The timeout of `requests` is for each read, and would let a trickle go on for ever."""
+    """Read the body under an overall time limit. The timeout of `requests` applies only to each read."""
     body = bytearray()
     while part := response.raw.read1(65_536, decode_content=True):
         body += part

@@ -53,7 +53,7 @@ Ranking = dict[int, Hit]  # by chunk, best first
 
 
 def search_workspace(workspace: str, query: str, *, repository: str | None = None, limit: int = 10) -> Found:
-    """`repository` is a name or an id. While the provider is away, the search is by words alone."""
+    """Search one repository (by name or id) or all. Full-text only while the provider is unavailable."""
     checked_text(query, "query", MAX_QUERY)
     if not isinstance(limit, int) or not 1 <= limit <= MAX_HITS:
         raise Invalid("limit", f"it must be a whole number from 1 to {MAX_HITS}")

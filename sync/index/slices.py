@@ -1,4 +1,4 @@
-"""One slice of a sync: how long it may last, and the fence around what it writes."""
+"""A slice is one time-limited part of a sync. It writes only while it holds the repository's claim."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from sync.conf import conf
 from sync.failures import Unfinished
 from sync.models import Repository
 
-_STARTING_SHARE = 0.8  # the rest is for the batch in hand
+_STARTING_SHARE = 0.8  # of a slice's time, in which a batch may start; the rest lets it finish
 
 
 class ClaimLost(Exception):
@@ -25,7 +25,7 @@ class Slice:
         self._ends = time.monotonic() + conf().sync_slice.total_seconds() * _STARTING_SHARE
 
     def before_batch(self) -> None:
-        """Every slice does one batch, however slow its fetch was."""
+        """End the slice if its time is up. Every slice does one batch, however slow its fetch was."""
         if draining() or (self.progressed and time.monotonic() > self._ends):
             raise Unfinished
 
@@ -44,6 +44,6 @@ class Slice:
         self.progressed = True
 
     def begin(self, phase: str, left: int) -> None:
-        """Count on from the slice before, if that was in the same phase."""
+        """Start a phase, keeping the previous slice's progress if that was in the same phase."""
         done = self.repository.progress_done if self.repository.phase == phase else 0
         self.save(phase=phase, progress_done=done, progress_total=done + left)

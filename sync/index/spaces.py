@@ -1,4 +1,4 @@
-"""The model in use, and its pgvector index. The tables are the same with pgvector and without."""
+"""The embedding model's vector space and pgvector index. The tables are the same without pgvector."""
 
 import structlog
 from django.db import DatabaseError, connection, transaction
@@ -21,7 +21,7 @@ def model_name() -> str:
 
 
 def current_space() -> Space | None:
-    """None with no provider, and until the model has first answered."""
+    """The configured model's space. None with no provider, and until the model has first answered."""
     return Space.objects.filter(model=model_name(), retired=False).first() if model_name() else None
 
 
@@ -52,7 +52,7 @@ def is_indexed(space: Space) -> bool:
 
 
 def use_pgvector() -> None:
-    """After each `migrate`, so that pgvector can be added to a server at any time."""
+    """Enable pgvector if it is available. Runs after each `migrate`, so it can be added at any time."""
     _execute_if(_PGVECTOR.format("default_version"), "CREATE EXTENSION IF NOT EXISTS vector")
     for space in Space.objects.filter(retired=False):
         _build_index(space)

@@ -28,7 +28,7 @@ _COPY = """
 
 
 def embed_missing(work: Slice) -> Space | None:
-    """The space in which every chunk now has a vector, if there is one."""
+    """Embed the chunks that have no vector. Returns the space that now covers them all, if any."""
     repository = work.repository
     space = spaces.current_space()
     if not spaces.model_name():
@@ -77,7 +77,7 @@ def _batches(ids: list[int]) -> Iterator[dict[UUID, str]]:
 
 
 def _copy_known(repository: Repository, space: Space, texts: dict[UUID, str]) -> None:
-    """Take from `texts` those whose vector another repository of the workspace could give."""
+    """Copy vectors that the workspace already has, and remove their entries from `texts`."""
     given: dict[str, Any] = {
         "repository": repository.id,
         "workspace": repository.workspace_id,

@@ -20,7 +20,7 @@ _TERM = re.compile(r'["“]([^"”]*)["”]|(\w+)')
 
 @lru_cache(maxsize=20_000)
 def _parts(identifier: str) -> tuple[str, ...]:
-    one_word = identifier.isupper() and identifier.isalpha()  # an accented capital is no seam
+    one_word = identifier.isupper() and identifier.isalpha()  # an accented capital is no boundary
     pieces = [identifier] if one_word else _BOUNDARY.split(identifier)
     return tuple(piece.casefold()[:_LONGEST] for piece in pieces if piece)
 
@@ -36,7 +36,7 @@ def _whole(parts: tuple[str, ...]) -> str:
 
 
 def words(text: str) -> str:
-    """The parts in their order, for phrases. After them, each compound as one word."""
+    """The text to index: identifiers' parts in order, for phrases, then each compound as one word."""
     identifiers = _identifiers(text)
     compounds = [_whole(parts) for parts in identifiers if len(parts) > 1]
     return " ".join([part for parts in identifiers for part in parts] + compounds)
@@ -52,5 +52,5 @@ def terms(query: str) -> list[tuple[str, ...]]:
 
 
 def tsquery(wanted: Collection[tuple[str, ...]]) -> str:
-    """Every term must match. The parts hold only letters and digits, so none can be an operator."""
+    """Build a tsquery that needs every term. Parts hold only letters and digits, so none is an operator."""
     return " & ".join(f"({_whole(parts)} | {' <-> '.join(parts)})" for parts in wanted)

@@ -1,7 +1,7 @@
 """The index. A sync writes the next edition beside the one that is served, and one update switches to it.
 
 These rows have no foreign keys in the database. They outlive a deleted repository, unseen, until
-`tidying` has removed them in batches.
+`schedule.cleanup` has removed them in batches.
 """
 
 from typing import Any

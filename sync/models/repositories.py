@@ -1,4 +1,4 @@
-"""A repository's saved state, which is its only scheduler, and the episodes that embedding failures share."""
+"""A repository, whose row alone schedules its syncs, and episodes of embedding failures."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -44,7 +44,7 @@ class Phase(models.TextChoices):
 
 
 class Episode(Claimable):
-    """One spell of embedding failures, for the whole deployment. Its claim is the canary's probe."""
+    """One outage of the embedding provider, for the whole deployment. A probe holds its claim."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     opened_at = models.DateTimeField(default=timezone.now)
@@ -85,7 +85,7 @@ class Repositories(models.Manager["Repository"]):
 
 
 class Repository(Claimable):
-    """Its claim covers one slice of a sync."""
+    """A synced git repository. Its claim covers one slice of a sync."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     name = models.CharField(max_length=100)

@@ -1,0 +1,1 @@
+"""Sync scheduling: backoff, the embedding provider's canary, cleanup and index waits."""

@@ -1,4 +1,4 @@
-"""When a repository is due, and where its recovery stands. These only decide."""
+"""Computing a repository's next due time and recovery state, with no database access."""
 
 import random
 from datetime import datetime, timedelta
@@ -31,7 +31,7 @@ def effective_cadence(failures: int) -> timedelta:
 
 
 def next_due(now: datetime, failures: int) -> datetime:
-    """At the cap the jitter only shortens, so repositories that failed together still drift apart."""
+    """The next due time, with jitter. At the cap it only shortens, so that repositories still spread."""
     cadence = effective_cadence(failures)
     return now + cadence * random.uniform(1 - JITTER, min(1 + JITTER, conf().sync_backoff_cap / cadence))
 

@@ -1,4 +1,4 @@
-"""One canary for the deployment. It paces its own probes, and tells the schedule only that one has passed."""
+"""The canary probes a failing embedding provider, and grants an early sync once a probe passes."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -32,7 +32,7 @@ _SAMPLE = "def settle(order): return ledger.post(order.total)  # A refund is pai
 
 
 def _probe_retry() -> retry.Retry:
-    """The first interval passes before the first probe, so the first failure is followed by two."""
+    """The backoff of probes. One interval precedes the first probe, so two follow its failure."""
     return retry.Retry(MOST_PROBES, first=2 * conf().sync_probe_interval, cap=timedelta(minutes=10))
 
 
@@ -59,7 +59,7 @@ def _schedule_probe(episode: Episode, at: datetime | None) -> None:
 
 
 def join(repository: Repository) -> None:
-    """After an embedding failure. Probes that are under way keep their pace, and resting ones start again."""
+    """Add a repository to the open episode. Probing keeps its pace, or restarts if it had stopped."""
     repository.episode = open_episode() or Episode()
     _keep_probing(repository.episode)
 
@@ -71,7 +71,7 @@ def _keep_probing(episode: Episode) -> None:
 
 
 def leave(repository: Repository, *, synced: bool = False) -> None:
-    """The caller saves the repository. The last one to leave closes the episode."""
+    """Remove a repository from its episode, and close that if it is empty. The caller saves the row."""
     episode_id, repository.episode, repository.bypass_at = repository.episode_id, None, None
     repository.granted_generation = 0
     episode = _lock(episode_id) if episode_id else None
@@ -89,7 +89,7 @@ def leave(repository: Repository, *, synced: bool = False) -> None:
 
 @transition
 def probe_now() -> None:
-    """For an operator who has just repaired the provider. The gap between grants still holds."""
+    """Probe at once, for an operator who has repaired the provider. The gap between grants still holds."""
     lock_schedule()
     episode = open_episode()
     if episode is None or not _awaiting_grant(episode).exists():
@@ -114,7 +114,7 @@ def PROBE(key: str) -> FollowUp | None:
 
 
 def _probe(claim: Claim) -> None:
-    """A full batch of full-length texts: a provider that is short of memory still answers a small one."""
+    """Embed a full batch of full-length texts. A provider short of memory still answers a small one."""
     text = _SAMPLE * (MAX_CHARACTERS // len(_SAMPLE))
     # No two are alike, so that no cache in front of the provider can answer.
     batch = [f"{claim.attempt_id.hex[-8:]} {number} {text}" for number in range(conf().embeddings_batch)]
@@ -143,7 +143,7 @@ def _failed(episode: Episode, failure: ProviderFailed) -> None:
 
 
 def _passed(episode: Episode) -> None:
-    """One in the middle of a sync gets no grant: it succeeds, or its failure starts the probes again."""
+    """Grant early syncs. A running sync gets none: it succeeds, or its failure restarts the probes."""
     now = episode.probed_at = timezone.now()
     episode.probe_error = ""
     episode.generation += 1

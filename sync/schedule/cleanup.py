@@ -1,4 +1,4 @@
-"""Removing what no edition needs, and all that a deleted repository has left, a batch at a time."""
+"""Deleting index rows that no edition needs, or that a deleted repository left, in batches."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def CLEANUP(key: str) -> FollowUp | None:
 
 
 def _delete_some(rows: QuerySet[Any]) -> bool:
-    """Whether there may be more."""
+    """Delete one batch of the rows. Returns whether there may be more."""
     deleted, _ = rows.model.objects.filter(id__in=list(rows.values_list("id", flat=True)[:_ROWS])).delete()
     return bool(deleted == _ROWS)
 
@@ -39,7 +39,7 @@ def _purge(repository_id: str) -> bool:
 
 
 def _remove_unused(repository: Repository) -> bool:
-    # A sync under way may yet want these vectors, for text that has moved. Its success tidies again.
+    # A sync under way may yet want these vectors, for text that has moved. Cleanup follows its success.
     if repository.target_rev:
         return False
     # Those of the configured model are kept too: they are the progress of a re-embedding that failed.

@@ -1,4 +1,4 @@
-"""The deadline at which a repository is synced. The canary arms it too, so it is declared below both."""
+"""The deadline that starts a sync. It has its own module because `lifecycle` and `canary` both arm it."""
 
 from recovery.deadlines.registry import DeadlineKind
 from recovery.models import Queue

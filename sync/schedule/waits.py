@@ -42,7 +42,7 @@ def _history(repository: Repository) -> QuerySet[Commit]:
 
 
 def open_wait(workspace: str, wait_id: UUID, name: str, revision: str) -> str | None:
-    """The wait's result as JSON text, if it has no need to park."""
+    """Register an index wait. Returns its result as JSON text instead, if it is already satisfied."""
     if not Gate.KNOWLEDGE_LIFECYCLE_WAITS.is_on:
         raise Forbidden("bide.indexed() is switched off. Turn on the gate “Knowledge lifecycle waits”.")
     # Locked, so a sync finishes either before this look, or after the row that its fan-out will find.

@@ -1,6 +1,6 @@
 """One module for each agent framework, imported only when one of its agents runs.
 
-Each has `advance(agent, input, state, replies, options) -> Progress`. It goes on from the saved state, and
+Each has `advance(agent, input, state, replies, options) -> AgentProgress`. It resumes the saved state, and
 stops as soon as a model call has finished or a marked tool has been called.
 """
 
@@ -19,7 +19,7 @@ _MODULES = {"langgraph": "langchain", "agents": "openai_agents", "pydantic_ai": 
 
 @dataclass(frozen=True)
 class AgentProgress:
-    """`calls` are what `described` made, by the framework's id for each. With no `state`, it has finished."""
+    """The result of `advance`. `calls` maps call ids to `describe_call` data. No `state` means done."""
 
     state: str | None
     calls: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class AgentProgress:
 
 @dataclass(frozen=True)
 class Reply:
-    """What the model is told of a marked call. `result` is JSON text if `is_json`, and may hold an image."""
+    """A marked call's result for the model. `result` is JSON text if `is_json`, and may hold an image."""
 
     result: str
     is_json: bool = False

@@ -33,7 +33,7 @@ def _defer(tool: Tool, given: dict[str, Any]) -> Any:
 
 
 def _is_media(block: dict[str, Any]) -> bool:
-    """The blocks other than text that LangChain lets a tool's message carry, each with its content."""
+    """Whether a block is an image or file, with content, that LangChain allows in a tool message."""
     has_content = any(
         key in block for key in ("base64", "url", "file_id", "data", "source", "image_url", "file")
     )

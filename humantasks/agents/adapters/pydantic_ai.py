@@ -33,7 +33,7 @@ _TOOL_RETURN: TypeAdapter[Any] = TypeAdapter(ToolReturn)
 
 
 def _tool_result(reply: Reply) -> Any:
-    """A result that holds an image or a file goes as Pydantic AI's own content, and any other as text."""
+    """Convert a reply to Pydantic AI's content if it holds an image or a file, and otherwise to text."""
     if not reply.is_json:
         return reply.text
     content = tool_return_content_ta.validate_json(reply.result)

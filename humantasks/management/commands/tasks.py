@@ -54,7 +54,7 @@ class Command(VerbCommand):
 
 
 def _operator() -> User:
-    """Whoever can run a command can read the database. Only answering needs a real user."""
+    """An unsaved superuser, since a command can read the database anyway. Answering needs a real user."""
     model: User = get_user_model()
     return model(is_superuser=True)
 
