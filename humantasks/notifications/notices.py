@@ -9,7 +9,6 @@ from django.template.loader import render_to_string
 
 from engagement.channels import find_channel
 from engagement.models import Message, State
-from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import cancel_unsent, messages_about
 from humantasks.access.assignees import address_of, members, outsiders
 from humantasks.access.links import issue_link
@@ -17,6 +16,7 @@ from humantasks.access.permissions import address_key, key_of
 from humantasks.kinds import kind_of, task_ended, task_notified
 from humantasks.models import Action, Task, TaskStatus
 from humantasks.notifications import slack
+from humantasks.notifications.messages import queue_about
 from recovery.errors import Invalid
 from recovery.values import shown
 
@@ -49,17 +49,9 @@ def notify_assignees(task: Task, reason: Action, assignees: Sequence[str]) -> No
 def _mail(task: Task, heading: str, address: str, url: str, secret: bool) -> None:
     details = task.details if len(task.details) <= _MOST_DETAILS else ""
     context = {"task": task, "heading": heading, "details": details, "url": url, "secret": secret}
-    queue(
-        "email",
-        address,
-        f"{heading}: {task.title[:200]}",
-        render_to_string("bide/mail/task.txt", context),
-        html=render_to_string("bide/mail/task.html", context),
-        workspace=task.workspace_id,
-        about=task.id,
-        run_id=task.run_id,
-        confidential=secret,
-    )
+    text, html = (render_to_string(f"bide/mail/task.{kind}", context) for kind in ("txt", "html"))
+    subject = f"{heading}: {task.title[:200]}"
+    queue_about(task, "email", address, subject, text, html=html, confidential=secret)
 
 
 def notify_ended(task: Task) -> None:
@@ -82,15 +74,8 @@ def _post_answer(task: Task) -> None:
         "comment": task.comment,
         "values": shown(vote.answer)["values"] if vote else {},
     }
-    queue(
-        "webhook",
-        task.callback_url,
-        payload={"type": f"human_task.{task.status}", "timestamp": task.closed_at, "data": data},
-        workspace=task.workspace_id,
-        about=task.id,
-        run_id=task.run_id,
-        confidential=True,
-    )
+    payload = {"type": f"human_task.{task.status}", "timestamp": task.closed_at, "data": data}
+    queue_about(task, "webhook", task.callback_url, payload=payload, confidential=True)
 
 
 def _failed_messages(tasks: Sequence[Task]) -> QuerySet[Message]:

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from engagement.conf import conf
 from engagement.models import Message, State
-from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import messages_about
 from humantasks.kinds import is_one_click
 from humantasks.models import Outcome, SlackAccount, Task
+from humantasks.notifications.messages import queue_about
 from recovery.auth.access import User
 from recovery.base.conf import Settings
 
@@ -46,16 +46,7 @@ def _send(task: Task, to: str, heading: str, note: str, follows: Message | None 
         "text": html.escape(title, quote=False),
         "blocks": [*blocks, {"type": "actions", "elements": buttons}],
     }
-    queue(
-        "slack",
-        to,
-        title,
-        payload=payload,
-        workspace=task.workspace_id,
-        about=task.id,
-        run_id=task.run_id,
-        follows=follows,
-    )
+    queue_about(task, "slack", to, title, payload=payload, follows=follows)
 
 
 def announce(task: Task, heading: str, users: Sequence[User]) -> None:

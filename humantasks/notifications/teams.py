@@ -7,10 +7,10 @@ from typing import Any
 from django.dispatch import receiver
 
 from engagement.models import State
-from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import messages_about
 from humantasks.kinds import is_one_click, task_ended, task_notified
 from humantasks.models import MAX_COMMENT, Outcome, Task
+from humantasks.notifications.messages import queue_about
 from recovery.auth.access import User
 from recovery.errors import Invalid
 from recovery.transfers import recipients
@@ -60,12 +60,4 @@ def _remove_buttons(task: Task, **_: Any) -> None:
 
 def _queue(task: Task, to: str, **options: Any) -> None:
     with suppress(Invalid):  # somebody who cannot be reached must not stop the task
-        queue(
-            _CHANNEL,
-            to,
-            task.title,
-            workspace=task.workspace_id,
-            about=task.id,
-            run_id=task.run_id,
-            **options,
-        )
+        queue_about(task, _CHANNEL, to, task.title, **options)

@@ -148,9 +148,8 @@ def _save_answer(
         return error
     if isinstance(submission, Invalid):
         return submission if wait.state == CallState.WAITING else _too_late_error(asked, wait)
-    given = Answer(
-        submission.outcome, person.name, submission.comment, submission.values, extra=dict(submission.extra)
-    )  # type: ignore[arg-type]
+    outcome: Any = submission.outcome  # `_checked` has validated it
+    given = Answer(outcome, person.name, submission.comment, submission.values, extra=dict(submission.extra))
     text = ANSWER.encode(given, "answer")
     repeated = any(vote.person == person.key and same_saved(vote.answer, text) for vote in votes)
     if wait.state != CallState.WAITING:
