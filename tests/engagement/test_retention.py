@@ -95,7 +95,7 @@ def test_a_table_with_more_gets_another_pass_as_a_deadline(flows, monkeypatch):
 def test_a_prune_that_dies_halfway_keeps_its_batches_and_goes_on(flows, monkeypatch):
     monkeypatch.setattr(pruner, "BATCH", 10)
     old_sends(100)
-    remove = tables.Table.remove
+    remove = tables.PrunedTable.remove
 
     def die_halfway(table, keys):
         remove(table, keys)
@@ -104,7 +104,7 @@ def test_a_prune_that_dies_halfway_keeps_its_batches_and_goes_on(flows, monkeypa
 
     pruner.start_prune()
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(tables.Table, "remove", die_halfway)
+        patch.setattr(tables.PrunedTable, "remove", die_halfway)
         flows.settle()
     assert Send.objects.count() == 50
     flows.advance("16m")

@@ -97,13 +97,13 @@ def test_a_batch_holds_fewer_runs_when_their_histories_are_long(monkeypatch):
     for calls in (2, 2, 2, 2, 9):
         run = old_run()
         Call.objects.bulk_create(Call(run=run, count=n + 1, state="withdrawn") for n in range(calls))
-    batches, remove = [], tables.Table.remove
+    batches, remove = [], tables.PrunedTable.remove
 
     def noted(table, keys):
         batches.append(Call.objects.filter(run__in=keys).count())
         remove(table, keys)
 
-    monkeypatch.setattr(tables.Table, "remove", noted)
+    monkeypatch.setattr(tables.PrunedTable, "remove", noted)
     assert (pruned(), batches, Call.objects.count()) == (5, [4, 2, 2, 9], 0)
 
 
