@@ -9,8 +9,8 @@ import statistics
 import sys
 import time
 
-from tests.benchmarks.filling import copy_run, settle
 from tests.benchmarks.rig import megabytes, report, rig, spread
+from tests.benchmarks.run_copies import copy_run, settle
 from tests.support.ledger import eventually
 
 LARGE = int(sys.argv[1]) if sys.argv[1:] else 50_000

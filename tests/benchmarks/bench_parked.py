@@ -16,8 +16,8 @@ import psutil
 import psycopg
 from django.db import connection
 
-from tests.benchmarks.filling import copy_run, settle
 from tests.benchmarks.rig import compare, megabytes, report, rig
+from tests.benchmarks.run_copies import copy_run, settle
 from tests.support.ledger import eventually
 
 MANY = int(sys.argv[1]) if sys.argv[1:] else 1_000_000

@@ -5,7 +5,7 @@ from recovery.errors import Invalid, NotFound
 from recovery.models import Workspace
 from sync.index.passages import MAX_CHARACTERS, passages
 from sync.index.search import search_workspace
-from tests.sync.indexing import indexed_repository
+from tests.sync.factories import indexed_repository
 
 FILES = {
     "dates.py": "def parse_http_date(value):\n    return value\n",

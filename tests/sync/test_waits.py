@@ -10,7 +10,7 @@ from sync import repositories
 from sync.models import IndexWait
 from sync.schedule import waits
 from tests.support.flows import as_flow
-from tests.sync.indexing import indexed_repository
+from tests.sync.factories import indexed_repository
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import processes
-from .reporting import Reporter
+from .reporter import Reporter
 from .root import FILE_BYTES, MOST_FILES, OUTPUT_BYTES, Root
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -2,8 +2,8 @@
 
 from tests.chaos.checks.acknowledged import acknowledged_took_effect
 from tests.chaos.checks.aftermath import doctor_clean_and_database_quiet
+from tests.chaos.checks.compute_time import parked_time_not_metered
 from tests.chaos.checks.facts import Facts
-from tests.chaos.checks.metering import parked_time_not_metered
 from tests.chaos.checks.once import nothing_happened_twice
 from tests.chaos.checks.reasons import ended_or_blocked_for_a_reason
 from tests.chaos.checks.substance import enough_happened

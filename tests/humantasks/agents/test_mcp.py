@@ -12,7 +12,7 @@ from recovery.auth.feature_gates import Gate
 from recovery.models import Receipt, Run
 from tests.humantasks.agents.support import answer
 from tests.support.api import Api, person
-from tests.sync.indexing import indexed_repository
+from tests.sync.factories import indexed_repository
 
 READ = {"list_flows", "list_runs", "get_run", "list_tasks", "get_task", "get_proposal", "search"}
 WRITE = {"start_run", "send_signal", "ask_human", "propose_call", "cancel_run"}
