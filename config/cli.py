@@ -10,7 +10,7 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-from recovery.management.base import Unavailable, explaining_the_database
+from recovery.management.base import Unavailable, explain_database_errors
 
 _DJANGOS = (["migrate"], ["createsuperuser"], ["changepassword"])
 
@@ -28,7 +28,7 @@ def main() -> None:
     try:
         django.setup()
         # Django's own commands need the explanation too, but the user's code keeps its tracebacks.
-        with explaining_the_database() if sys.argv[1:2] in _DJANGOS else nullcontext():
+        with explain_database_errors() if sys.argv[1:2] in _DJANGOS else nullcontext():
             execute_from_command_line(sys.argv)
     except (ImproperlyConfigured, Unavailable) as error:
         sys.exit(str(error))

@@ -6,7 +6,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
-from recovery.auth.rate_limits import Throttled, count_login, forgive_login
+from recovery.auth.rate_limits import Throttled, count_login, count_successful_login
 
 
 class ThrottledBackend(ModelBackend):
@@ -27,5 +27,5 @@ class ThrottledBackend(ModelBackend):
             raise ValidationError(str(refusal)) from None  # the form shows it
         user = super().authenticate(request, username, password, **others)
         if user:
-            forgive_login(username, address)
+            count_successful_login(username, address)
         return user

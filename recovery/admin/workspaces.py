@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import Facts, code
 from recovery.admin.restoration import UnrestoredAdmin
-from recovery.auth.access import caller_in, new_key, revoke_keys, stamp
+from recovery.auth.access import caller_in, new_key, prefix_and_digest, revoke_keys
 from recovery.models import ApiKey, Membership, Workspace
 
 
@@ -55,7 +55,7 @@ class ApiKeyAdmin(WorkspaceAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: Any) -> None:
         obj.user_id = obj.user_id or request.user.pk
         secret = new_key()
-        obj.prefix, obj.digest = stamp(secret)
+        obj.prefix, obj.digest = prefix_and_digest(secret)
         obj.save()
         # Shown on the response itself: a message would put the key in a cookie or the session.
         vars(request)["bide_new_key"] = secret

@@ -35,7 +35,7 @@ class Caller:
         return self
 
     def find(self, rows: QuerySet[Row], id: UUID | str) -> Row:
-        """Another workspace's row is as absent as one that never existed."""
+        """Find a row in the caller's workspace. Another workspace's is `NotFound`, like a missing one."""
         noun = str(rows.model._meta.verbose_name)
         row = rows.filter(workspace_id=self.workspace, pk=parse_id(id, noun)).first()
         if row is None:
@@ -63,7 +63,7 @@ def caller_in(workspace: str, user: User) -> Caller | None:
 
 
 def caller_for_key(secret: str) -> Caller | None:
-    """Read afresh for every request, so that a revocation holds at once in every process."""
+    """The caller that an API key stands for. Never cached, so a revocation holds at once everywhere."""
     key = ApiKey.objects.select_related("user").filter(digest=digest(secret)).first()
     if key is None or key.state != "active":
         return None
@@ -79,11 +79,11 @@ def issue_key(
     expires: Duration | None = None,
     rate_limit: int | None = None,
 ) -> str:
-    """Only the digest is stored, so this is the one chance to show the key."""
+    """Create an API key and return it. Only its digest is stored, so it cannot be shown again."""
     if rate_limit is not None and not 0 < rate_limit < 2**31:
         raise Invalid("rate_limit", "it must be between 1 and 2,147,483,647 requests a minute")
     secret = secret or new_key()
-    prefix, hashed = stamp(secret)
+    prefix, hashed = prefix_and_digest(secret)
     ApiKey.objects.get_or_create(
         digest=hashed,
         defaults={
@@ -98,7 +98,7 @@ def issue_key(
 
 
 def revoke_keys(keys: QuerySet[ApiKey]) -> int:
-    """The rows stay, as a record of who had a key and until when."""
+    """Revoke keys and count them. The rows stay, as a record of who had a key and until when."""
     return keys.filter(revoked_at=None).update(revoked_at=timezone.now())
 
 
@@ -106,6 +106,6 @@ def new_key() -> str:
     return f"bide_{secrets.token_urlsafe(32)}"
 
 
-def stamp(secret: str) -> tuple[str, str]:
-    """What is kept of a key: enough to recognise it, and its digest."""
+def prefix_and_digest(secret: str) -> tuple[str, str]:
+    """The two parts of an API key that are stored."""
     return secret[:11], digest(secret)

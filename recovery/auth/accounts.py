@@ -11,7 +11,7 @@ from recovery.base.addresses import normal_address
 
 
 def owners(addresses: Iterable[str]) -> dict[Any, str]:
-    """The id of each user, active or not, who has one of these normal addresses, and that address."""
+    """Map the id of each user, active or not, with one of these normalised addresses to that address."""
     wanted, model = set(addresses) - {""}, get_user_model()
     if not wanted:
         return {}

@@ -13,16 +13,16 @@ class Gate(TextChoices):
 
     @property
     def is_on(self) -> bool:
-        """Read each time, so a switch holds at once in every process."""
+        """Whether the gate is on. Never cached, so a switch holds at once in every process."""
         setting = Switch.objects.filter(gate=self.value).values_list("on", flat=True).first()
-        return self not in _OFF_AT_FIRST if setting is None else setting
+        return self not in _OFF_BY_DEFAULT if setting is None else setting
 
     def switch(self, on: bool, by: str = "") -> None:
         Switch.objects.update_or_create(gate=self.value, defaults={"on": on, "by": by})
 
 
 # This one lets an outside agent change things, so an operator opts in.
-_OFF_AT_FIRST = {Gate.MCP_WRITE_TOOLS}
+_OFF_BY_DEFAULT = {Gate.MCP_WRITE_TOOLS}
 
 WHEN_OFF = {
     Gate.HUMAN_TASK_PROJECTION: "Off, a new ask makes no task. It parks until its wait is answered by id.",

@@ -14,8 +14,8 @@ from recovery.base.conf import APPS
 from recovery.encryption import EncryptedField, WrongKey, rotated
 from recovery.models import KeyCheck
 
-_START = "gAAAAA"  # Fernet's version byte, and the top of its timestamp
-_TOKEN = re.compile(rf"{_START}[\w-]{{90,}}={{0,2}}", re.ASCII)
+_TOKEN_PREFIX = "gAAAAA"  # Fernet's version byte, and the top of its timestamp
+_TOKEN = re.compile(rf"{_TOKEN_PREFIX}[\w-]{{90,}}={{0,2}}", re.ASCII)
 _PAGE = 100
 
 
@@ -29,7 +29,7 @@ class RotationReport:
 
 
 def reencrypt() -> RotationReport:
-    """Safe beside running workers, and safe to interrupt."""
+    """Encrypt every stored secret with the first key. Safe beside running workers, and to interrupt."""
     outcome = RotationReport()
     for rows, column in columns():
         _reencrypt_column(rows, column, outcome)
@@ -81,7 +81,7 @@ def _reencrypt_column(table: models.QuerySet[Any], column: Any, outcome: Rotatio
 
 
 def _with_tokens(rows: models.QuerySet[Any]) -> Iterator[tuple[Any, Any]]:
-    ordered = rows.filter(as_stored__contains=_START).order_by("pk").values_list("pk", "as_stored")
+    ordered = rows.filter(as_stored__contains=_TOKEN_PREFIX).order_by("pk").values_list("pk", "as_stored")
     page = list(ordered[:_PAGE])
     while page:
         yield from page

@@ -19,7 +19,7 @@ KEY_WINDOW_SECONDS = 60
 LOGIN_WINDOW = timedelta(minutes=15)
 # A name takes this many times more guesses from everywhere than from one address, so that one
 # stranger cannot lock its owner out.
-_ADDRESSES = 10
+_NAME_LIMIT_FACTOR = 10
 
 
 class ThrottleSettings(Settings):
@@ -33,7 +33,7 @@ class Throttled(BideError):
 
 
 def count_request(caller: Caller) -> None:
-    """Counted in Redis, for all web processes together. While Redis is away, nothing is refused."""
+    """Count a request in Redis, and raise past the key's limit. With Redis unavailable, none is refused."""
     if caller.key is None or not (limit := caller.key.rate_limit or ThrottleSettings.get().rate_limit):
         return
     window, elapsed = divmod(int(timezone.now().timestamp()), KEY_WINDOW_SECONDS)
@@ -63,14 +63,14 @@ def _subjects(name: str, address: str) -> list[str]:
 
 @transition
 def count_login(name: str, address: str) -> None:
-    """Called before the password is checked, so that guesses sent together are each counted.
+    """Count a sign-in before its password is checked, so that concurrent guesses are each counted.
 
     The counts are in PostgreSQL, since a flushed Redis must not give a guesser a fresh start.
     """
     now, allowed = timezone.now(), ThrottleSettings.get().login_attempts
     lapsed = LoginCount.objects.filter(resets_at__lte=now).select_for_update(skip_locked=True)
     LoginCount.objects.filter(pk__in=lapsed).delete()
-    for subject, limit in zip(_subjects(name, address), (allowed * _ADDRESSES, allowed), strict=True):
+    for subject, limit in zip(_subjects(name, address), (allowed * _NAME_LIMIT_FACTOR, allowed), strict=True):
         count, _ = LoginCount.objects.select_for_update().get_or_create(
             subject=subject, defaults={"resets_at": now + LOGIN_WINDOW}
         )
@@ -84,8 +84,8 @@ def count_login(name: str, address: str) -> None:
         count.save()
 
 
-def forgive_login(name: str, address: str) -> None:
-    """The password was right. Guesses from other addresses stay counted."""
+def count_successful_login(name: str, address: str) -> None:
+    """Undo the count after a correct password. Guesses from other addresses stay counted."""
     everywhere, here = _subjects(name, address)
     LoginCount.objects.filter(subject=everywhere, attempts__gt=0).update(attempts=F("attempts") - 1)
     LoginCount.objects.filter(subject=here).delete()

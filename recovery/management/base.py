@@ -20,7 +20,7 @@ class Unavailable(BideError):
 
 
 @contextmanager
-def explaining_the_database() -> Iterator[None]:
+def explain_database_errors() -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
@@ -39,7 +39,7 @@ def explaining_the_database() -> Iterator[None]:
 class BideCommand(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
-            with explaining_the_database():
+            with explain_database_errors():
                 return super().execute(*args, **options)
         except BideError as error:
             raise CommandError(str(error)) from None

@@ -14,7 +14,7 @@ from ninja.responses import NinjaJSONEncoder
 from pydantic import ValidationError
 
 from recovery.errors import BideError, Invalid, problems
-from recovery.management.base import BideCommand, explaining_the_database
+from recovery.management.base import BideCommand, explain_database_errors
 from recovery.models import Workspace
 from recovery.values import checked_text, parse_json
 
@@ -51,7 +51,7 @@ class VerbCommand(BideCommand):
         if self.exit_code:
             sys.exit(self.exit_code)
 
-    @explaining_the_database()
+    @explain_database_errors()
     def _answer(self, verb: str, options: dict[str, Any]) -> tuple[Any, str]:
         try:
             name = options.get("workspace")

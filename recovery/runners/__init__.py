@@ -1,1 +1,1 @@
-"""Long processes that outlive a deploy."""
+"""`bide.launch`: long commands that run in a sandbox, under a runner process that outlives a deploy."""

@@ -1,4 +1,4 @@
-"""A worker's visits to a launch's sandbox: the one deadline that begins them, and the claim that covers each.
+"""The deadline that begins a launch's reconcile, and the claim that covers it.
 
 Lock order: run, launch, deadline.
 """
@@ -16,7 +16,7 @@ from recovery.models import Queue
 from recovery.runners.models import ACTIVE, Launch, LaunchState
 from recovery.runs.extension import lock_run
 
-TRIES = Retry(attempts=10, first=timedelta(seconds=2), cap=timedelta(minutes=5))
+RETRY = Retry(attempts=10, first=timedelta(seconds=2), cap=timedelta(minutes=5))
 # New work, recovery and clean-up all begin with this deadline, so one pause holds them all.
 RECONCILE = DeadlineKind("launch.visit", Queue.IO)
 
@@ -42,7 +42,7 @@ def lock_launch(key: UUID | str) -> Launch | None:
 
 
 def save_and_arm(launch: Launch, at: datetime | None = None, *, lazy: bool = False) -> None:
-    """Save the locked launch with its next visit."""
+    """Save the locked launch and schedule its next reconcile, unless it is blocked or cleaned up."""
     launch.save()
     if launch.state == LaunchState.BLOCKED or launch.cleaned_at:
         disarm(RECONCILE, launch.id)
@@ -58,8 +58,8 @@ def claim_launch(launch: Launch) -> Claim:
     return CLAIMS.take(launch, conf().lease)
 
 
-def held(claim: Claim) -> Launch:
-    """The locked launch, if this visit may still change it."""
+def lock_claimed(claim: Claim) -> Launch:
+    """Lock the launch. Raise `Superseded` if this claim may no longer change it."""
     launch = lock_launch(claim.key)
     if launch is None or launch.attempt_id != claim.attempt_id or launch.state not in ACTIVE:
         raise Superseded

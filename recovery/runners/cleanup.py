@@ -1,4 +1,4 @@
-"""Ending what is left of a launch, and removing its folder. A restart begins only once that is done."""
+"""Cleanup: ending a launch's processes and removing its folder. A restart begins only after that."""
 
 from uuid import UUID
 
@@ -10,11 +10,11 @@ from recovery.claims.claim import Claim
 from recovery.errors import Conflict, storable
 from recovery.runners import lifecycle
 from recovery.runners.bootstrap import remove_scratch
-from recovery.runners.claims import CLAIMS, TRIES, lock_launch, save_and_arm
+from recovery.runners.claims import CLAIMS, RETRY, lock_launch, save_and_arm
 from recovery.runners.messages import Observation
 from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.public import SandboxUnreachable
-from recovery.runners.reports import absorb
+from recovery.runners.reports import apply_news
 from recovery.runners.sandbox_client import observe
 
 _NOT_CLEANED = "It has not been cleaned up."
@@ -25,9 +25,9 @@ def clean(launch: Launch, claim: Claim) -> None:
     try:
         last = observe(launch, "clean")
     except SandboxUnreachable as error:
-        _not_cleaned(claim, str(error))
+        _record_failure(claim, str(error))
     else:
-        _cleaned(claim, last)
+        _record_cleanup(claim, last)
 
 
 def _own_reason(launch: Launch) -> str:
@@ -35,11 +35,11 @@ def _own_reason(launch: Launch) -> str:
 
 
 @transition
-def _cleaned(claim: Claim, last: Observation) -> None:
+def _record_cleanup(claim: Claim, last: Observation) -> None:
     launch = CLAIMS.settle(claim)
     if launch is None:
         return
-    absorb(launch, last)
+    apply_news(launch, last)
     launch.cleaned_at, launch.stop_reason = timezone.now(), _own_reason(launch)
     if launch.state != LaunchState.RESTARTING:
         save_and_arm(launch)
@@ -52,15 +52,15 @@ def _cleaned(claim: Claim, last: Observation) -> None:
 
 
 @transition
-def _not_cleaned(claim: Claim, trouble: str) -> None:
+def _record_failure(claim: Claim, cause: str) -> None:
     launch = CLAIMS.settle(claim)
     if launch is None:
         return
-    launch.stop_reason = storable(f"{_own_reason(launch)} {_NOT_CLEANED} {trouble}".strip())
-    if launch.attempts < TRIES.attempts:
-        save_and_arm(launch, timezone.now() + TRIES.delay(launch.attempts))
+    launch.stop_reason = storable(f"{_own_reason(launch)} {_NOT_CLEANED} {cause}".strip())
+    if launch.attempts < RETRY.attempts:
+        save_and_arm(launch, timezone.now() + RETRY.delay(launch.attempts))
     elif launch.state == LaunchState.RESTARTING:
-        lifecycle.block(launch, f"It was not restarted, since what is there could not be stopped. {trouble}")
+        lifecycle.block(launch, f"It was not restarted, since what is there could not be stopped. {cause}")
     else:
         launch.save()
 
@@ -71,7 +71,7 @@ def needs_cleaning(launch: Launch) -> bool:
 
 @transition
 def clean_now(launch_id: UUID) -> None:
-    """After clean-up has given up, or to drop a folder that is being kept."""
+    """Schedule a cleanup now: after its retries ran out, or to remove a folder that is being kept."""
     launch = lock_launch(launch_id)
     if launch is None or not needs_cleaning(launch):
         raise Conflict("Only a launch that has ended, and whose folder is still there, can be cleaned up.")

@@ -1,4 +1,4 @@
-"""Gathering the facts for a verdict, and saving what it means."""
+"""Gathering the facts for a launch's recovery verdict, and applying that verdict."""
 
 import dataclasses
 from collections import Counter
@@ -13,12 +13,12 @@ from recovery.claims.recovery_actions import add_evidence
 from recovery.errors import storable
 from recovery.models import Evidence
 from recovery.runners import leases, lifecycle
-from recovery.runners.claims import CLAIMS, TRIES, save_and_arm, stop_if_draining
+from recovery.runners.claims import CLAIMS, RETRY, save_and_arm, stop_if_draining
 from recovery.runners.messages import Observation
 from recovery.runners.models import EventKind, Launch
 from recovery.runners.records import Preparation, begin_preparation
-from recovery.runners.reports import absorb, is_its_runner
-from recovery.runners.verdicts import Facts, Verdict, judge
+from recovery.runners.reports import apply_news, is_current_runner
+from recovery.runners.verdicts import LaunchFacts, Verdict, judge
 
 # A runner ends its command at the timeout. One that has not, this much later, is stuck.
 _OVERDUE = timedelta(seconds=30)
@@ -27,10 +27,10 @@ _KEPT_VERDICTS = 50
 VERDICTS = metrics.Counter("bide_launch_verdicts", "Verdicts of launch recovery.", verdict=Verdict)
 
 
-def gather_facts(launch: Launch, found: Observation) -> Facts:
-    now, preparation, ours = timezone.now(), Preparation.of(launch), is_its_runner(launch, found.identity)
+def gather_facts(launch: Launch, found: Observation) -> LaunchFacts:
+    now, preparation, ours = timezone.now(), Preparation.of(launch), is_current_runner(launch, found.identity)
     events = Counter(dict(launch.events.values_list("kind").annotate(count=Count("id"))))
-    return Facts(
+    return LaunchFacts(
         now=now,
         result_recorded=ours and found.exit is not None,
         runner=found.runner,
@@ -51,19 +51,19 @@ def gather_facts(launch: Launch, found: Observation) -> Facts:
         provider_events=max(events[EventKind.PROVIDER], launch.reports),
         tool_events=max(events[EventKind.TOOL], launch.tool_events),
         reporting=leases.is_reporting(launch),
-        out_of_tries=launch.attempts >= TRIES.attempts,
+        out_of_tries=launch.attempts >= RETRY.attempts,
     )
 
 
-def apply_verdict(launch: Launch, claim: Claim, found: Observation, trouble: str = "") -> Verdict | None:
-    """Returns the verdict if the visit goes on under its claim, to resume or to prepare again."""
-    absorb(launch, found)
+def apply_verdict(launch: Launch, claim: Claim, found: Observation, remark: str = "") -> Verdict | None:
+    """Judge the launch and save the outcome. Return the verdict if the caller must resume or prepare it."""
+    apply_news(launch, found)
     facts = gather_facts(launch, found)
     verdict, why = judge(facts)
-    why = f"{trouble} {why}".strip()
+    why = f"{remark} {why}".strip()
     if verdict in (Verdict.RESUME, Verdict.BOOTSTRAP_INCOMPLETE):
         stop_if_draining()
-    _note(launch, verdict, why, facts, found)
+    _record_verdict(launch, verdict, why, facts, found)
     late = facts.now - (launch.times_out_at or facts.now)
     if verdict == Verdict.BOOTSTRAP_INCOMPLETE:
         launch.generation += 1
@@ -74,7 +74,7 @@ def apply_verdict(launch: Launch, claim: Claim, found: Observation, trouble: str
     if verdict == Verdict.RESUME and late <= timedelta(0):
         return verdict
     if verdict == Verdict.REATTACH and late <= _OVERDUE:
-        leases.take_charge(launch, claim)
+        leases.acquire(launch, claim)
         leases.leave_running(launch)
         return None
     CLAIMS.clear(launch)
@@ -84,15 +84,16 @@ def apply_verdict(launch: Launch, claim: Claim, found: Observation, trouble: str
         lifecycle.time_out(launch)
     elif verdict == Verdict.AWAITING_EVIDENCE:
         launch.stop_reason = storable(why)
-        save_and_arm(launch, facts.now + TRIES.delay(launch.attempts))
+        save_and_arm(launch, facts.now + RETRY.delay(launch.attempts))
     else:
-        lifecycle.block(
-            launch, why if trouble or not facts.out_of_tries else f"{why} {launch.stop_reason}".strip()
-        )
+        last_failure = launch.stop_reason if facts.out_of_tries and not remark else ""
+        lifecycle.block(launch, f"{why} {last_failure}".strip())
     return None
 
 
-def _note(launch: Launch, verdict: Verdict, why: str, facts: Facts, found: Observation) -> None:
+def _record_verdict(
+    launch: Launch, verdict: Verdict, why: str, facts: LaunchFacts, found: Observation
+) -> None:
     launch.verdict = verdict
     VERDICTS.add(verdict)
     identities = {"recorded": launch.identity, "found": found.identity and found.identity.model_dump()}

@@ -1,19 +1,16 @@
-"""What flow code may call."""
+"""`bide.launch`, which a flow calls."""
 
 import os
 from collections.abc import Mapping, Sequence
 
 from recovery.base.durations import Duration, parse_duration
 from recovery.errors import Invalid
-from recovery.runners import (
-    arguments,
-    metrics,  # noqa: F401 (the last two register themselves)
-)
+from recovery.runners import arguments, metrics  # noqa: F401 (importing metrics registers them)
 from recovery.runners.claims import save_and_arm
 from recovery.runners.lifecycle import LAUNCH, RESULT
 from recovery.runners.models import Launch
 from recovery.runners.public import GitRevision, LaunchResult
-from recovery.runners.records import Request
+from recovery.runners.records import LaunchRequest
 from recovery.runners.sandboxes import find_sandbox
 from recovery.runs.extension import Lease, Record, wait_for
 from recovery.values import checked_text
@@ -33,7 +30,7 @@ def launch(
 ) -> LaunchResult:
     """Start a command in a sandbox, and park until it exits. Raises `TimedOut` or `LaunchFailed`."""
     words, sandbox = arguments.checked_argv(argv), checked_text(sandbox, "sandbox")
-    request = Request(
+    request = LaunchRequest(
         source=arguments.checked_source(source),
         env=arguments.checked_env(env),
         files=arguments.checked_files(files),
@@ -46,7 +43,7 @@ def launch(
     def opened(lease: Lease, wait: Record) -> None:
         find_sandbox(sandbox)
         owner = {"workspace_id": lease.workspace, "run_id": lease.run_id, "wait_id": wait.id}
-        save_and_arm(Launch(**owner, sandbox=sandbox, argv=words, source=shown, request=request.sealed()))
+        save_and_arm(Launch(**owner, sandbox=sandbox, argv=words, source=shown, request=request.encrypted()))
 
     result: LaunchResult = wait_for(
         LAUNCH,

@@ -1,4 +1,4 @@
-"""Taking charge of a launch, and letting go of it at a graceful shutdown."""
+"""A launch's lease: a worker acquires it, the runner's reports renew it, and a shutdown suspends it."""
 
 import os
 import socket
@@ -20,11 +20,11 @@ from recovery.runners.models import ACTIVE, Launch
 
 log = structlog.get_logger(__name__)
 
-# Read before a pool forks, so that its children name the process that hears of the shutdown.
+# Read before a pool forks, so that its children name the process that gets the shutdown signal.
 WORKER = f"{socket.gethostname()[:200]}:{os.getpid()}"
 
 
-def take_charge(launch: Launch, claim: Claim) -> None:
+def acquire(launch: Launch, claim: Claim) -> None:
     launch.controller, launch.lease_owner = WORKER, claim.attempt_id
     launch.lease_expires_at = timezone.now() + conf().lease
     launch.generation += 1
@@ -44,14 +44,14 @@ def renew(launch: Launch) -> None:
 
 
 def leave_running(launch: Launch) -> None:
-    """End a visit that found all well."""
+    """End a reconcile that found the runner alive: release the claim and renew the lease."""
     CLAIMS.clear(launch)
     retry.resume(launch)
     renew(launch)
 
 
 def suspend(launch: Launch) -> None:
-    """Whether or not the lease has an owner. It uses up nothing."""
+    """Expire the lease, with or without an owner, so that another worker takes over. It spends no retry."""
     retry.resume(launch)
     launch.lease_expires_at = timezone.now()
     # Due at the expiry itself, so that even a worker with a slow clock finds it in the past.
@@ -59,8 +59,8 @@ def suspend(launch: Launch) -> None:
 
 
 @transition
-def _suspend_ours() -> None:
-    """In one commit, since the next worker may not start until this one has gone. No run is changed."""
+def _suspend_own_launches() -> None:
+    """Suspend them in one commit: the next worker may not start until this one exits. No run is changed."""
     ours = Launch.objects.filter(controller=WORKER, state__in=ACTIVE).select_for_update(no_key=True)
     launches, now = list(ours.order_by("id").values_list("id", "workspace_id")), timezone.now()
     ours.filter(id__in=dict(launches)).update(attempts=0, stop_reason="", lease_expires_at=now)
@@ -70,9 +70,9 @@ def _suspend_ours() -> None:
 
 @signals.worker_shutdown.connect
 def suspend_all(**_: Any) -> None:
-    """The pool has stopped by now, and each visit in hand has suspended its own launch."""
+    """Suspend this worker's launches. The pool has stopped, and each reconcile in it suspended its own."""
     try:
-        _suspend_ours()
+        _suspend_own_launches()
     except Error as error:  # the runners carry on, as after a hard stop
         log.warning("could not suspend this worker's launches", error=redact(error))
         connection.close()

@@ -49,14 +49,14 @@ def _reopened(launch: Launch, resolution: str) -> Iterator[None]:
 
 
 def close(launch: Launch, state: LaunchState, reason: str = "") -> None:
-    """Its next visit ends whatever is left of it, and removes its folder."""
+    """End a launch. Its next reconcile kills any processes that are left, and removes its folder."""
     retry.resume(launch)
     launch.state, launch.stop_reason, launch.finished_at = state, storable(reason), timezone.now()
     launch.request, launch.lease_owner, launch.lease_expires_at = "", None, None
     save_and_arm(launch, launch.keep_until)
 
 
-def _give(launch: Launch, result: LaunchResult, reason: str = "") -> None:
+def _close_with_result(launch: Launch, result: LaunchResult, reason: str = "") -> None:
     launch.exit_code = result.exit_code
     with _reopened(launch, LaunchState.EXITED):
         close(launch, LaunchState.EXITED, reason)
@@ -64,7 +64,7 @@ def _give(launch: Launch, result: LaunchResult, reason: str = "") -> None:
         resolve_wait(launch.wait_id, pydantic_core.to_json(result, bytes_mode="base64").decode())
 
 
-def _raise(launch: Launch, state: LaunchState, error: Exception) -> None:
+def _close_with_error(launch: Launch, state: LaunchState, error: Exception) -> None:
     with _reopened(launch, state):
         close(launch, state, str(error))
         fail_wait(launch.wait_id, error)
@@ -76,19 +76,23 @@ def record_exit(launch: Launch, ending: Exit) -> None:
         return
     if ending.keep:
         launch.keep_until = timezone.now() + KEEP_OMITTED
-    _give(launch, LaunchResult(ending.code, launch.output_text, ending.files, ending.omitted, launch.attempt))
+    _close_with_result(
+        launch, LaunchResult(ending.code, launch.output_text, ending.files, ending.omitted, launch.attempt)
+    )
 
 
 def time_out(launch: Launch) -> None:
-    _raise(launch, LaunchState.TIMED_OUT, TimedOut("The command ran past its timeout, and was stopped."))
+    _close_with_error(
+        launch, LaunchState.TIMED_OUT, TimedOut("The command ran past its timeout, and was stopped.")
+    )
 
 
 def fail(launch: Launch, error: LaunchFailed) -> None:
-    _raise(launch, LaunchState.FAILED, LaunchFailed(str(error)))
+    _close_with_error(launch, LaunchState.FAILED, LaunchFailed(str(error)))
 
 
 def block(launch: Launch, why: str) -> None:
-    """The run replays, meets a call whose outcome is unknown, and blocks on it."""
+    """Block a launch for an operator. Its run replays, finds a call with an unknown outcome, and blocks."""
     launch.state, launch.verdict, launch.stop_reason = LaunchState.BLOCKED, Verdict.AMBIGUOUS, storable(why)
     reason = storable(f"The launch in the sandbox {launch.sandbox} is blocked ({Verdict.AMBIGUOUS}). {why}")
     block_wait(launch.wait_id, reason)
@@ -116,8 +120,8 @@ def _not_yet_stopped(waits: QuerySet[Call]) -> QuerySet[Call]:
 LAUNCH = WaitKind("launch", abandoned=_abandon, under_way=_not_yet_stopped)
 
 
-def _stated(launch: Launch, result: Any) -> LaunchResult:
-    """An exit code, or an object with the fields of a result."""
+def _parse_result(launch: Launch, result: Any) -> LaunchResult:
+    """Parse the result that an operator gives: an exit code, or an object with a result's fields."""
     given = dict(result) if isinstance(result, dict) else {"exit_code": result}
     if set(given) - {"exit_code", "output", "files"} or isinstance(given.get("exit_code"), bool | None):
         raise Invalid("result", 'give the exit code, or an object with "exit_code", "output" and "files"')
@@ -127,18 +131,20 @@ def _stated(launch: Launch, result: Any) -> LaunchResult:
     return stated
 
 
-def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
+def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> None:
     launch = _open_launch(UUID(action.subject))
     assert launch, "a launch that ends closes its action"
     if resolution == "cancel":
         end_run(launch.run, Status.CANCELLED, f"Cancelled by {action.resolved_by}.")
     elif resolution == "record_result":
-        _give(launch, _stated(launch, result), f"{action.resolved_by} recorded this result.")
+        _close_with_result(
+            launch, _parse_result(launch, result), f"{action.resolved_by} recorded this result."
+        )
     else:
         with _reopened(launch, resolution):
             retry.resume(launch)
-            looked_at = LaunchState.RUNNING if launch.attempt else LaunchState.PREPARING
-            launch.state = LaunchState.RESTARTING if resolution == "restart" else looked_at
+            active = LaunchState.RUNNING if launch.attempt else LaunchState.PREPARING
+            launch.state = LaunchState.RESTARTING if resolution == "restart" else active
             save_and_arm(launch)
 
 
@@ -150,6 +156,6 @@ BLOCKED = ActionKind(
         "record_result": "Stop what is there, and go on with the exit code given as the result.",
         "cancel": "Stop what is there, and cancel the run.",
     },
-    _decide,
+    _apply_resolution,
     takes_result=["record_result"],
 )

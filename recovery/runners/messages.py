@@ -1,4 +1,4 @@
-"""What a runner reports and a look finds. A runner outlives the release that started it, so only add."""
+"""What a runner or a sandbox tells Bide. A runner outlives its release, so fields may only be added."""
 
 from datetime import datetime
 from enum import StrEnum

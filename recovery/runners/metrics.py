@@ -1,4 +1,4 @@
-"""What /metrics and `bide doctor` say about launches."""
+"""The gauge and the invariants of launches, for /metrics and `bide doctor`."""
 
 from django.db.models import CharField, Count, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
@@ -21,13 +21,13 @@ metrics.Gauge("bide_launches", "Launches that have not ended.", _open_launches, 
 
 
 @invariant("A launch is under way with no deadline.", "Cancel its run, which also cleans the launch up.")
-def _adrift() -> QuerySet[Launch]:
+def _without_deadline() -> QuerySet[Launch]:
     going = Launch.objects.filter(state__in=OPEN).exclude(state=LaunchState.BLOCKED)
     return going.exclude(has_deadline(RECONCILE, CLAIMS.kind))
 
 
 @invariant("A blocked launch has no open recovery action.", "Cancel its run.")
-def _blocked_for_good() -> QuerySet[Launch]:
+def _blocked_without_action() -> QuerySet[Launch]:
     asked = RecoveryAction.objects.filter(
         subject=Cast(OuterRef("wait_id"), CharField()), state=ActionState.OPEN
     )
@@ -38,7 +38,7 @@ def _blocked_for_good() -> QuerySet[Launch]:
     "A launch has ended, but could not be cleaned up. Its processes may be alive.",
     "Make its sandbox reachable, then choose Clean up on the launch's page.",
 )
-def _left_behind() -> QuerySet[Launch]:
+def _not_cleaned_up() -> QuerySet[Launch]:
     return (
         Launch.objects.exclude(state__in=OPEN)
         .filter(cleaned_at=None)

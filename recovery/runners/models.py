@@ -16,7 +16,7 @@ class LaunchState(models.TextChoices):
     PREPARING = "preparing"
     RUNNING = "running"
     BLOCKED = "blocked"
-    RESTARTING = "restarting"  # what is there is being stopped, and then a new launch takes over its wait
+    RESTARTING = "restarting"  # its processes are being stopped, and then a new launch takes over its wait
     RESTARTED = "restarted"
     EXITED = "exited"
     TIMED_OUT = "timed_out"
@@ -31,9 +31,9 @@ OPEN = (*ACTIVE, LaunchState.BLOCKED, LaunchState.RESTARTING)
 class Launch(Claimable):
     """One command in one sandbox.
 
-    Its claim covers a worker's visit to the sandbox: to prepare, look, spawn or clean up. `attempts`
-    counts the visits since one last went well, while `attempt` counts starts of the command. The lease is
-    apart from the claim, since it outlasts a visit and can have an expiry with no owner.
+    Its claim covers one reconcile, in which a worker prepares, inspects, spawns or cleans up. `attempts`
+    counts the reconciles since one last succeeded, while `attempt` counts starts of the command. The lease
+    is separate from the claim, since it outlasts a reconcile and can have an expiry with no owner.
     """
 
     id = models.UUIDField(primary_key=True, default=new_id)

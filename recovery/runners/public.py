@@ -1,4 +1,4 @@
-"""What users name in their own code. It can be imported before Django is set up."""
+"""The public types of `bide.launch`. They can be imported before Django is set up."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class GitRevision:
 
 
 def without_credentials(text: str) -> str:
-    """A password may be pasted with a slash in it. What follows a colon is one, unless it is a port."""
+    """Remove names and passwords from URLs. After a colon comes a port, or a password, slashes and all."""
     return re.sub(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
 
 

@@ -1,4 +1,4 @@
-"""One visit, from its deadline to the end of its claim."""
+"""Reconciling a launch with its sandbox: claim it, then prepare it, recover it or clean it up."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -15,11 +15,11 @@ from recovery.runners import leases, lifecycle
 from recovery.runners.bootstrap import prepare
 from recovery.runners.claims import (
     CLAIMS,
-    TRIES,
+    RETRY,
     Drained,
     Superseded,
     claim_launch,
-    held,
+    lock_claimed,
     lock_launch,
     save_and_arm,
 )
@@ -36,14 +36,14 @@ from recovery.runners.verdicts import Verdict
 
 log = structlog.get_logger(__name__)
 
-_FETCHES = 5
+_MAX_FETCHES = 5
 
 
 def begin_reconcile(key: str) -> FollowUp | None:
-    """Of two workers that get here together, the second finds the claim taken."""
+    """Claim the launch, and return the work to do after the commit. A second worker finds it claimed."""
     launch = lock_launch(key)
     if launch is None or launch.attempt_id or launch.state == LaunchState.BLOCKED or launch.cleaned_at:
-        return None  # the visit in hand arms the next one as it ends or lapses
+        return None  # a reconcile under way arms the next one as it ends or lapses
     now = timezone.now()
     if draining():
         save_and_arm(launch, now + timedelta(seconds=1))
@@ -57,38 +57,38 @@ def begin_reconcile(key: str) -> FollowUp | None:
     work = clean if launch.state not in ACTIVE else recover if launch.fence else prepare
     claim = claim_launch(launch)
     if work is recover and launch.identity and leases.is_reporting(launch):
-        # As after a graceful shutdown. Its reports say what a look would, and reattaching starts nothing.
+        # As after a graceful shutdown. Its reports show that it is alive, and reattaching starts nothing.
         reporting = Observation(runner=Liveness.ALIVE, identity=launch.identity)
         apply_verdict(launch, claim, reporting, "It has just reported.")
         return None
     if work is prepare:
         begin_preparation(launch)
     launch.save()
-    return lambda: _visit(work, launch, claim)
+    return lambda: _reconcile(work, launch, claim)
 
 
-def _visit(work: Callable[[Launch, Claim], None], launch: Launch, claim: Claim) -> None:
+def _reconcile(work: Callable[[Launch, Claim], None], launch: Launch, claim: Claim) -> None:
     with CLAIMS.renewed(claim):
         try:
             work(launch, claim)
         except Exception as error:
             if not isinstance(error, Superseded | Drained | BideError):
                 log.error("a visit to a launch failed", launch=str(launch.id), exc_info=error)
-            _cut_short(claim, error)
+            _handle_failure(claim, error)
 
 
 @transition
-def _cut_short(claim: Claim, error: Exception) -> None:
+def _handle_failure(claim: Claim, error: Exception) -> None:
     launch = CLAIMS.settle(claim)
     if launch is None:
         return
-    again = timezone.now() + TRIES.delay(launch.attempts)
+    again = timezone.now() + RETRY.delay(launch.attempts)
     if launch.state not in ACTIVE:  # it ended meanwhile, and its clean-up has waited for this claim
         save_and_arm(launch, again if launch.attempts else None)
     elif isinstance(error, Drained):
         leases.suspend(launch)
     elif isinstance(error, LaunchFailed) and (
-        not isinstance(error, FetchFailed) or launch.attempts >= _FETCHES
+        not isinstance(error, FetchFailed) or launch.attempts >= _MAX_FETCHES
     ):
         lifecycle.fail(launch, error)
     else:
@@ -98,17 +98,17 @@ def _cut_short(claim: Claim, error: Exception) -> None:
 
 def recover(launch: Launch, claim: Claim) -> None:
     try:
-        found, trouble = observe(launch, "look"), ""
+        found, remark = observe(launch, "look"), ""
     except SandboxUnreachable as error:
-        found, trouble = Observation(runner=Liveness.UNREACHABLE), str(error)
-    if go_on := _judge(claim, found, trouble):
-        go_on()
+        found, remark = Observation(runner=Liveness.UNREACHABLE), str(error)
+    if follow_up := _judge(claim, found, remark):
+        follow_up()
 
 
 @transition
-def _judge(claim: Claim, found: Observation, trouble: str) -> FollowUp | None:
-    launch = held(claim)
-    match apply_verdict(launch, claim, found, trouble):
+def _judge(claim: Claim, found: Observation, remark: str) -> FollowUp | None:
+    launch = lock_claimed(claim)
+    match apply_verdict(launch, claim, found, remark):
         case Verdict.BOOTSTRAP_INCOMPLETE:
             return lambda: prepare(launch, claim)
         case Verdict.RESUME:

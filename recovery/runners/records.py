@@ -11,7 +11,7 @@ from recovery.runners.models import Launch
 from recovery.runners.public import GitRevision
 
 
-class Request(BaseModel):
+class LaunchRequest(BaseModel):
     """The arguments that may hold secrets, or that only a worker needs."""
 
     source: GitRevision | str | None
@@ -19,7 +19,7 @@ class Request(BaseModel):
     files: list[str]
     timeout: timedelta | None
 
-    def sealed(self) -> str:
+    def encrypted(self) -> str:
         return encrypt(self.model_dump_json())
 
     @classmethod
@@ -27,7 +27,7 @@ class Request(BaseModel):
         return cls.model_validate_json(decrypt(launch.request))
 
 
-class Stage(StrEnum):
+class BootstrapStage(StrEnum):
     ROOT = "root"
     SNAPSHOT = "snapshot"
     PACK = "pack"
@@ -37,16 +37,16 @@ class Stage(StrEnum):
 
 
 class Preparation(BaseModel):
-    """Its deadline is the expiry of the claim that it is made under, and its token is that claim's fence."""
+    """A bootstrap's progress. Its `token` is the fence of its claim, whose expiry is its deadline."""
 
-    stage: Stage
+    stage: BootstrapStage
     token: int | None = None
     commit: str | None = None
     digest: str | None = None
 
     @classmethod
     def of(cls, launch: Launch) -> Self | None:
-        """None if the record is missing or invalid."""
+        """The launch's saved record, or None if that is missing or invalid."""
         try:
             return cls.model_validate(launch.preparation)
         except ValidationError:
@@ -54,7 +54,9 @@ class Preparation(BaseModel):
 
 
 def begin_preparation(launch: Launch) -> None:
-    """For the claim just taken. A commit that an earlier preparation chose stays chosen."""
+    """Reset the record for the claim just taken. A commit that an earlier preparation chose is kept."""
     earlier = Preparation.of(launch)
     commit = earlier.commit if earlier else None
-    launch.preparation = Preparation(stage=Stage.ROOT, token=launch.fence, commit=commit).model_dump()
+    launch.preparation = Preparation(
+        stage=BootstrapStage.ROOT, token=launch.fence, commit=commit
+    ).model_dump()

@@ -1,4 +1,4 @@
-"""Taking in a runner's news, whether it reported it or a worker read it from the durable root."""
+"""Saving a runner's progress, whether it reported it or a worker read it from the durable root."""
 
 from hmac import compare_digest
 from uuid import UUID
@@ -27,16 +27,19 @@ def record_event(launch: Launch, kind: EventKind, name: str, detail: str = "") -
     )
 
 
-def is_its_runner(launch: Launch, identity: Identity | None) -> bool:
-    """A worker may die before it hears who it spawned. Then the attempt decides: each is started once."""
+def is_current_runner(launch: Launch, identity: Identity | None) -> bool:
+    """Whether this is the runner of the launch's current attempt.
+
+    A worker may die before it saves the identity. Then the attempt's number decides: each is started once.
+    """
     if identity is None or identity.attempt != launch.attempt:
         return False
     return launch.identity is None or launch.identity == identity.model_dump()
 
 
-def absorb(launch: Launch, news: News) -> None:
-    """All but the exit, for the caller to save. Anything may arrive twice."""
-    if news.identity is None or not is_its_runner(launch, news.identity):
+def apply_news(launch: Launch, news: News) -> None:
+    """Copy everything but the exit to the launch, which the caller saves. Anything may arrive twice."""
+    if news.identity is None or not is_current_runner(launch, news.identity):
         return
     launch.identity = news.identity.model_dump()
     if news.checkpoint and news.checkpoint.number > launch.checkpoints:
@@ -58,19 +61,19 @@ def accept_report(launch_id: UUID, token: str, news: News) -> Acknowledgement:
     if launch is None or not compare_digest(launch.token_digest, digest(token)):
         raise Forbidden("This token is not that of the launch's current attempt.")
     if launch.state in (LaunchState.RUNNING, LaunchState.BLOCKED):
-        if not is_its_runner(launch, news.identity):
+        if not is_current_runner(launch, news.identity):
             raise Conflict("Another runner is recorded for this attempt.")
-        _note_report(launch, news)
+        _record_report(launch, news)
     over = launch.state not in (LaunchState.RUNNING, LaunchState.BLOCKED)
     return Acknowledgement(seen=Seen.model_validate(launch), period=report_period(), over=over)
 
 
-def _note_report(launch: Launch, news: News) -> None:
+def _record_report(launch: Launch, news: News) -> None:
     if launch.session is None:
         launch.session = new_id()
         record_event(launch, EventKind.PROVIDER, "session opened", str(launch.session))
     launch.reports, launch.reported_at = launch.reports + 1, timezone.now()
-    absorb(launch, news)
+    apply_news(launch, news)
     if news.exit:
         record_event(launch, EventKind.PROVIDER, "exit reported")
         lifecycle.record_exit(launch, news.exit)

@@ -1,4 +1,4 @@
-"""Calling the program in `remote` through a sandbox."""
+"""Calling an operation of the `remote` package in a sandbox."""
 
 import io
 import json
@@ -36,7 +36,7 @@ def program() -> bytes:
 
 
 def call(launch: Launch, operation: str, data: bytes = b"", **details: Any) -> dict[str, Any]:
-    """`launch` is the row as it was claimed, and gives the fence. Every failure is `SandboxUnreachable`."""
+    """Run one operation under the fence of `launch` as claimed. Any failure is `SandboxUnreachable`."""
     timeout = _QUICK_SECONDS if operation in ("create", "look", "start") else _SLOW_SECONDS
     try:
         sandbox = find_sandbox(launch.sandbox)
@@ -50,8 +50,10 @@ def call(launch: Launch, operation: str, data: bytes = b"", **details: Any) -> d
             **details,
         }
         arguments = ["-I", "-S", "-X", "utf8", "-c", _BOOT, str(len(program()))]
-        said = sandbox.run_python(arguments, program() + json.dumps(header).encode() + b"\n" + data, timeout)
-        answer = dict(json.loads(said.splitlines()[-1]))
+        stdout = sandbox.run_python(
+            arguments, program() + json.dumps(header).encode() + b"\n" + data, timeout
+        )
+        answer = dict(json.loads(stdout.splitlines()[-1]))
     except BideError as error:
         raise SandboxUnreachable(f"The sandbox {launch.sandbox} cannot be reached. {error}") from None
     except Exception as error:  # a sandbox may be users' code

@@ -1,4 +1,4 @@
-"""The two sandboxes that Bide brings, and the setting that names every sandbox."""
+"""The built-in sandboxes, local and SSH, and the setting BIDE_SANDBOXES."""
 
 import json
 import re
@@ -34,8 +34,8 @@ def _execute(argv: Sequence[str], input: bytes, timeout: float) -> bytes:
     except OSError as error:
         raise SandboxUnreachable(f"{argv[0]} could not be run: {error.strerror}.") from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().splitlines()
-        raise SandboxUnreachable(said[-1] if said else f"{argv[0]} exited with {done.returncode}.")
+        lines = done.stderr.decode(errors="replace").strip().splitlines()
+        raise SandboxUnreachable(lines[-1] if lines else f"{argv[0]} exited with {done.returncode}.")
     return done.stdout
 
 
@@ -70,8 +70,8 @@ class Ssh(BaseModel):
 
     @field_validator("host_key")
     @classmethod
-    def _keys_alone(cls, text: str) -> str:
-        """From a .pub file, a line of known_hosts or all that ssh-keyscan printed."""
+    def _extract_keys(cls, text: str) -> str:
+        """Take the public keys from a .pub file, a line of known_hosts or the output of ssh-keyscan."""
         keys = [" ".join(key.split()) for key in _PUBLIC_KEY.findall(text)]
         if not keys:
             raise ValueError('give the public key, as in "ssh-ed25519 AAAA…", and not its fingerprint')
@@ -130,7 +130,7 @@ class RunnerSettings(Settings):
 
     @field_validator("sandboxes")
     @classmethod
-    def _each_builds(cls, sandboxes: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    def _check_each(cls, sandboxes: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         for name, options in sandboxes.items():
             try:
                 _build(options)

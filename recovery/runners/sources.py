@@ -1,4 +1,4 @@
-"""Turning a folder or a git revision into one archive with a digest. `pause` raises to stop the work."""
+"""Packing a folder or a git revision as an archive with a digest. `check_stop` raises to stop the work."""
 
 import hashlib
 import os
@@ -32,19 +32,19 @@ _GIT_INHERITS = (
     "no_proxy",
 )
 
-Pause = Callable[[], None]
+StopCheck = Callable[[], None]
 
 
 class FetchFailed(LaunchFailed):
-    """Git failed in a way that may pass."""
+    """Git failed, and a retry may succeed."""
 
 
-def _counter(pause: Pause) -> Callable[[int], None]:
+def _size_counter(check_stop: StopCheck) -> Callable[[int], None]:
     total = 0
 
     def count(size: int) -> None:
         nonlocal total
-        pause()
+        check_stop()
         total += size
         if total > MAX_BYTES:
             raise LaunchFailed("The source is over the limit of 2 GiB. Let the command fetch the rest.")
@@ -52,16 +52,16 @@ def _counter(pause: Pause) -> Callable[[int], None]:
     return count
 
 
-def _until(done: Callable[[], object], pause: Pause, doing: str) -> None:
-    """`done` waits for a tick, and says whether the work has ended."""
+def _wait_until(done: Callable[[], object], check_stop: StopCheck, doing: str) -> None:
+    """Poll `done`, which blocks for one tick, until the work ends, is stopped or times out."""
     give_up = time.monotonic() + SNAPSHOT_SECONDS
     while not done():
-        pause()
+        check_stop()
         if time.monotonic() > give_up:
             raise LaunchFailed(f"{doing} took over {SNAPSHOT_SECONDS / 60:g} minutes.")
 
 
-def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
+def copy_folder(source: str, target: Path, launches: str, check_stop: StopCheck) -> None:
     """Copy on a thread that can be abandoned, since a read from a dead network mount never returns."""
 
     def stop_if_abandoned() -> None:
@@ -71,21 +71,21 @@ def copy_folder(source: str, target: Path, launches: str, pause: Pause) -> None:
     thread = AbandonableThread(lambda: _copy(source, target, launches, stop_if_abandoned), "bide-copy")
     thread.start()
     try:
-        _until(lambda: thread.wait(_TICK_SECONDS), pause, f"Copying the source {source}")
+        _wait_until(lambda: thread.wait(_TICK_SECONDS), check_stop, f"Copying the source {source}")
     finally:
         thread.abandon()
     thread.outcome.result()
 
 
-def _copy(source: str, target: Path, launches: str, pause: Pause) -> None:
-    """Links stay links. Sockets, pipes and Bide's own folders are left out."""
-    folder, count = Path(source).expanduser().resolve(), _counter(pause)
+def _copy(source: str, target: Path, launches: str, check_stop: StopCheck) -> None:
+    """Copy a folder, keeping links as links. Sockets, pipes and Bide's own folders are left out."""
+    folder, count = Path(source).expanduser().resolve(), _size_counter(check_stop)
     if not folder.is_dir():
         raise LaunchFailed(f"The source {source} is not a folder on this worker.")
     own = {path.resolve() for path in (RunnerSettings.get().data, Path(launches), target.parent)}
 
     def left_out(parent: str, names: list[str]) -> list[str]:
-        pause()
+        check_stop()
         paths = (Path(parent, name) for name in names)
         return [p.name for p in paths if p in own or not (p.is_symlink() or p.is_dir() or p.is_file())]
 
@@ -101,13 +101,13 @@ def _copy(source: str, target: Path, launches: str, pause: Pause) -> None:
         raise LaunchFailed(f"The source could not be copied: {error.args[0][0][2]}") from None
 
 
-def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
-    """Leaves a repository with no remote, so the command can run `git diff`. Returns the commit."""
+def check_out(source: GitRevision, target: Path, check_stop: StopCheck) -> str:
+    """Check out a revision and return its commit. The command can run `git diff`, but has no remote."""
 
-    url, login = _set_password_aside(source.url)
+    url, login = _split_password(source.url)
 
     def git(*arguments: str) -> str:
-        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, pause)
+        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, check_stop)
 
     if not shutil.which("git"):
         raise LaunchFailed("The source is a git revision, but git is not installed on this worker.")
@@ -129,7 +129,7 @@ def check_out(source: GitRevision, target: Path, pause: Pause) -> str:
     return commit
 
 
-def _set_password_aside(url: str) -> tuple[str, dict[str, str]]:
+def _split_password(url: str) -> tuple[str, dict[str, str]]:
     """The URL without its password, and an environment in which git gives that to the URL's host alone."""
     bare = without_credentials(url)
     server = re.match(r"(https?://)[^/?#]+", bare, re.IGNORECASE)
@@ -154,7 +154,7 @@ def _set_password_aside(url: str) -> tuple[str, dict[str, str]]:
     }
 
 
-def _git(arguments: list[str], login: dict[str, str], pause: Pause) -> str:
+def _git(arguments: list[str], login: dict[str, str], check_stop: StopCheck) -> str:
     environment = {name: os.environ[name] for name in _GIT_INHERITS if name in os.environ}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", **login}
     outputs: list[str] = []
@@ -174,20 +174,20 @@ def _git(arguments: list[str], login: dict[str, str], pause: Pause) -> str:
             return bool(outputs)
 
         try:
-            _until(ended, pause, "Getting the source with git")
+            _wait_until(ended, check_stop, "Getting the source with git")
         finally:
             if git.poll() is None:
                 os.killpg(git.pid, signal.SIGKILL)
-    said, complaint = outputs
+    stdout, stderr = outputs
     if git.returncode:
-        first = without_credentials(complaint).strip().partition("\n")[0]
+        first = without_credentials(stderr).strip().partition("\n")[0]
         raise FetchFailed(f"Git could not get the source: {first}")
-    return said.strip()
+    return stdout.strip()
 
 
-def pack(snapshot: Path, archive: Path, pause: Pause) -> str:
-    """Returns the archive's digest."""
-    count = _counter(pause)
+def pack(snapshot: Path, archive: Path, check_stop: StopCheck) -> str:
+    """Write the snapshot as a .tar.gz, and return that file's SHA-256."""
+    count = _size_counter(check_stop)
 
     def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:
         count(member.size)

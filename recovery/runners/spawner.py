@@ -9,21 +9,21 @@ from recovery.base.conf import public_url
 from recovery.base.transactions import transition
 from recovery.claims.claim import Claim
 from recovery.runners import leases
-from recovery.runners.claims import held
+from recovery.runners.claims import lock_claimed
 from recovery.runners.messages import Observation, Seen
 from recovery.runners.models import EventKind, Launch, LaunchState
-from recovery.runners.records import Request
-from recovery.runners.reports import absorb, record_event, report_period
+from recovery.runners.records import LaunchRequest
+from recovery.runners.reports import apply_news, record_event, report_period
 from recovery.runners.sandbox_client import observe
 from recovery.values import digest
 
-Order = dict[str, Any]
+StartOrder = dict[str, Any]
 
 
-def record_start(launch: Launch, claim: Claim) -> Order:
-    """Take charge of the locked launch and count an attempt. Returns what its runner is to be told."""
-    request, token, now = Request.of(launch), secrets.token_urlsafe(32), timezone.now()
-    leases.take_charge(launch, claim)
+def record_start(launch: Launch, claim: Claim) -> StartOrder:
+    """Acquire the locked launch's lease and count an attempt. Return the instructions for its runner."""
+    request, token, now = LaunchRequest.of(launch), secrets.token_urlsafe(32), timezone.now()
+    leases.acquire(launch, claim)
     launch.state, launch.attempt, launch.stop_reason = LaunchState.RUNNING, launch.attempt + 1, ""
     launch.token_digest, launch.identity, launch.session, launch.reported_at = digest(token), None, None, None
     if request.timeout and not launch.times_out_at:
@@ -43,13 +43,13 @@ def record_start(launch: Launch, claim: Claim) -> Order:
     }
 
 
-def spawn(launch: Launch, claim: Claim, order: Order) -> None:
-    """Even a draining worker goes through with it: a start that is recorded and not made would block."""
-    _spawned(claim, observe(launch, "start", order=order))
+def spawn(launch: Launch, claim: Claim, order: StartOrder) -> None:
+    """Start the runner, even while draining: a start that is recorded but not made blocks the launch."""
+    _record_spawn(claim, observe(launch, "start", order=order))
 
 
 @transition
-def _spawned(claim: Claim, found: Observation) -> None:
-    launch = held(claim)
-    absorb(launch, found)
+def _record_spawn(claim: Claim, found: Observation) -> None:
+    launch = lock_claimed(claim)
+    apply_news(launch, found)
     leases.leave_running(launch)

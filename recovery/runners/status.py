@@ -1,30 +1,28 @@
-"""Why a launch stands where it does."""
+"""The sentence that explains a launch's state, and its open recovery action."""
 
 from recovery.base.durations import format_moment
 from recovery.models import Pause, Queue, RecoveryAction
 from recovery.models.actions import ActionState
 from recovery.runners import leases
 from recovery.runners.models import ACTIVE, Launch, LaunchState
-from recovery.runners.records import Preparation, Stage
+from recovery.runners.records import BootstrapStage, Preparation
 
-_DOING = {
-    Stage.ROOT: "Its durable root is being created.",
-    Stage.SNAPSHOT: "Its source is being copied.",
-    Stage.PACK: "Its source is being packed.",
-    Stage.VERIFY: "Its source is being sent to the sandbox and verified.",
-    Stage.STAGE: "Its source is being unpacked.",
-    Stage.READY: "It is about to start.",
+_STAGE_REASONS = {
+    BootstrapStage.ROOT: "Its durable root is being created.",
+    BootstrapStage.SNAPSHOT: "Its source is being copied.",
+    BootstrapStage.PACK: "Its source is being packed.",
+    BootstrapStage.VERIFY: "Its source is being sent to the sandbox and verified.",
+    BootstrapStage.STAGE: "Its source is being unpacked.",
+    BootstrapStage.READY: "It is about to start.",
 }
 
 
 def reason(launch: Launch) -> str:
     if launch.state == LaunchState.EXITED:
-        kept = (
-            launch.keep_until
-            and not launch.cleaned_at
-            and f"Its folder is kept until {format_moment(launch.keep_until)}."
-        )
-        return " ".join(filter(None, [f"It exited with {launch.exit_code}.", launch.stop_reason, kept or ""]))
+        sentences = [f"It exited with {launch.exit_code}.", launch.stop_reason]
+        if launch.keep_until and not launch.cleaned_at:
+            sentences.append(f"Its folder is kept until {format_moment(launch.keep_until)}.")
+        return " ".join(filter(None, sentences))
     if launch.stop_reason:
         return launch.stop_reason
     if launch.state == LaunchState.RESTARTING:
@@ -33,7 +31,7 @@ def reason(launch: Launch) -> str:
         return f"Attempt {launch.attempt} is running."
     if launch.attempt_id:
         record = Preparation.of(launch) if launch.state == LaunchState.PREPARING else None
-        return _DOING[record.stage] if record else "A worker is looking at its sandbox."
+        return _STAGE_REASONS[record.stage] if record else "A worker is looking at its sandbox."
     if launch.state in ACTIVE and Pause.objects.filter(queue=Queue.IO).exists():
         return "It needs a worker, but the io queue is paused."
     return "It is waiting for a worker to take charge."

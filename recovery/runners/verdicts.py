@@ -1,4 +1,4 @@
-"""Recovery's one decision: a pure function from evidence to a verdict."""
+"""How to recover a launch: a pure function from evidence to a verdict."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,8 +19,8 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
-    """The evidence. Operators read it, so it holds no payload."""
+class LaunchFacts:
+    """The evidence for a verdict. Operators read it, so it holds no payload."""
 
     now: datetime
     result_recorded: bool
@@ -47,7 +47,7 @@ class Facts:
     out_of_tries: bool
 
 
-def judge(facts: Facts) -> tuple[Verdict, str]:
+def judge(facts: LaunchFacts) -> tuple[Verdict, str]:
     """The verdict, and a sentence that says why."""
     if facts.result_recorded:
         return Verdict.ALREADY_FINALIZED, "A result is recorded."
@@ -69,16 +69,16 @@ def judge(facts: Facts) -> tuple[Verdict, str]:
         return Verdict.AMBIGUOUS, "The sandbox cannot tell whether its runner is alive."
     if facts.runner != Liveness.ABSENT or facts.root_traces:
         return Verdict.AMBIGUOUS, "The sandbox shows a runner other than the one that is recorded."
-    if objections := against_unclaimed(facts):
-        return Verdict.AMBIGUOUS, f"The sandbox shows no runner, but {'; '.join(objections)}."
+    if signs := signs_of_a_start(facts):
+        return Verdict.AMBIGUOUS, f"The sandbox shows no runner, but {'; '.join(signs)}."
     if facts.out_of_tries:
         return Verdict.AMBIGUOUS, "Its preparation was cut short too many times."
     return Verdict.BOOTSTRAP_INCOMPLETE, "Nothing was started, so it is prepared again."
 
 
-def against_unclaimed(facts: Facts) -> list[str]:
-    """Each reason why this is not an unclaimed bootstrap."""
-    objections = {
+def signs_of_a_start(facts: LaunchFacts) -> list[str]:
+    """Each reason why the launch cannot be treated as an unclaimed bootstrap, and prepared again."""
+    signs = {
         "the preparation record is missing or invalid": not facts.preparation_valid,
         "the preparation is not fenced": facts.preparation_valid and not facts.preparation_fenced,
         "it has a controller": facts.controller,
@@ -94,4 +94,4 @@ def against_unclaimed(facts: Facts) -> list[str]:
         # A graceful shutdown leaves a past expiry with no owner, which is no sign of a runner.
         "its lease has not expired": facts.lease_expires_at and facts.lease_expires_at > facts.now,
     }
-    return [objection for objection, holds in objections.items() if holds]
+    return [sign for sign, holds in signs.items() if holds]

@@ -50,11 +50,11 @@ class TeamsSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_its_cloud(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _add_cloud_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         return _PUBLIC_CLOUD | given if given.get("teams_cloud") else given
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _check_complete(self) -> Self:
         if self.teams_claim < 2 * self.teams_timeout:
             raise ValueError("BIDE_TEAMS_CLAIM must be at least twice BIDE_TEAMS_TIMEOUT")
         if self.teams_chunk % CHUNK_UNIT or not 0 < self.teams_chunk < 60 * 1024**2:

@@ -1,4 +1,4 @@
-"""The person's answer to a consent card, and the hour in which they may give it."""
+"""The recipient's answer to a consent card, and the card's expiry."""
 
 from typing import Any
 
@@ -13,10 +13,10 @@ from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation, Transfer
 from recovery.transfers.phases import SETTLED, Phase
 from recovery.transfers.teams.activities import Activity, Callback
-from recovery.transfers.transitions import conflict, lock, move, moved, note
+from recovery.transfers.transitions import lock, mark_conflict, move, moved, record_evidence
 from recovery.values import digest
 
-_UNSENT = "A callback answered a consent card that Bide had not sent."
+UNSENT = "A callback answered a consent card that Bide had not sent."
 
 
 @transition
@@ -26,16 +26,16 @@ def accept_callback(conversation: Conversation, callback: Callback, card_id: str
         raise NotFound("There is no such transfer.")
     if (transfer.conversation_id, transfer.recipient_id) != (conversation.id, conversation.user_id):
         raise Forbidden("This file is for someone else.")
-    # Teams repeats a callback under a new activity id, so it is known by what it says.
-    said = digest(f"{card_id}\n{callback.model_dump_json()}")
-    if said == transfer.answer_digest:
+    # Teams repeats a callback under a new activity id, so it is identified by its content.
+    fingerprint = digest(f"{card_id}\n{callback.model_dump_json()}")
+    if fingerprint == transfer.answer_digest:
         return
-    note(transfer, "callback", {"action": callback.action, "card": card_id, "digest": said})
+    record_evidence(transfer, "callback", {"action": callback.action, "card": card_id, "digest": fingerprint})
     if transfer.phase in (*SETTLED, Phase.CONFLICT):
         return
     if transfer.answer:
-        return conflict(transfer, "A second callback differs from the first.")
-    transfer.answer, transfer.answered_card_id, transfer.answer_digest = callback.action, card_id, said
+        return mark_conflict(transfer, "A second callback differs from the first.")
+    transfer.answer, transfer.answered_card_id, transfer.answer_digest = callback.action, card_id, fingerprint
     if callback.action == "accept" and callback.upload_info:
         transfer.upload_info = callback.upload_info.model_dump_json(by_alias=True)
     if transfer.phase == Phase.CONSENT_SENDING:
@@ -43,30 +43,25 @@ def accept_callback(conversation: Conversation, callback: Callback, card_id: str
     elif transfer.phase in (Phase.AWAITING_CONSENT, Phase.CONSENT_UNKNOWN):
         act_on_answer(transfer)
     else:
-        conflict(transfer, _UNSENT)
+        mark_conflict(transfer, UNSENT)
 
 
 def act_on_answer(transfer: Transfer) -> None:
-    """The card has arrived: either its receipt says so, or this answer to it does."""
+    """Apply the saved answer, once the card is known to have arrived: by its receipt, or by this answer."""
     cards = {transfer.consent_card_id, transfer.answered_card_id} - {""}
     if len(cards) > 1:
-        conflict(transfer, "A callback answered another consent card than the one that Bide sent.")
+        mark_conflict(transfer, "A callback answered another consent card than the one that Bide sent.")
     elif transfer.answer == "decline":
         move(transfer, Phase.DECLINED, f"{transfer.publication.recipient_name} declined the file.")
     elif is_overdue(transfer):
         expire(transfer)
     else:
         transfer.attempts, transfer.next_call_at = 0, None
-        start_hour(transfer)  # now for the upload to begin in
+        start_expiry_clock(transfer)  # again, as the time in which the upload must begin
         move(transfer, Phase.UPLOAD_PENDING)
 
 
-def contradict_refusal(transfer: Transfer) -> None:
-    """Teams says that the card did not go, and yet somebody has answered it."""
-    conflict(transfer, _UNSENT)
-
-
-def start_hour(transfer: Transfer) -> None:
+def start_expiry_clock(transfer: Transfer) -> None:
     transfer.consent_expires_at = timezone.now() + teams_conf().teams_consent_expiry
 
 
@@ -93,7 +88,7 @@ def _arm(transfer: Transfer) -> None:
 
 
 @receiver(moved)
-def _keep_deadline(transfer: Transfer, before: str, **_: Any) -> None:
+def _update_deadline(transfer: Transfer, before: str, **_: Any) -> None:
     if transfer.phase == Phase.AWAITING_CONSENT:
         _arm(transfer)
     elif before == Phase.AWAITING_CONSENT:

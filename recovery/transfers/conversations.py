@@ -1,4 +1,4 @@
-"""Learning each person's chat with the bot, and linking it to their user."""
+"""Recording each person's chat with the bot, and linking it to their user."""
 
 from datetime import timedelta
 from typing import Any
@@ -27,7 +27,7 @@ _RETRY = retry.Retry(attempts=8, first=timedelta(seconds=5))
 
 @transition
 def learn(activity: Activity) -> Conversation | None:
-    """From an authenticated activity. Only a personal chat is kept: file cards work in no other."""
+    """Save the chat of an authenticated activity, if it is personal: file cards work in no other."""
     sender, chat = activity.sender, activity.conversation
     if chat.conversation_type != "personal" or not (sender.aad_object_id and sender.id and chat.id):
         return None
@@ -51,7 +51,7 @@ def learn(activity: Activity) -> Conversation | None:
 
 @deadline("teams.identify", Queue.IO)
 def IDENTIFY(key: str) -> FollowUp | None:
-    """An activity holds no e-mail address, so Teams is asked. It is only a read, and safe to repeat."""
+    """Ask Teams for the person's e-mail address, which no activity holds. The read is safe to repeat."""
     conversation = LOOKUPS.lock(key)
     if conversation is None or conversation.user_id is not None or conversation.attempt_id:
         return None
@@ -75,7 +75,7 @@ def _settle(claim: Claim, outcome: CallResult) -> None:
     elif outcome.verdict == CallStatus.REFUSED:
         conversation.stop_reason = f"Teams would not say who this is. {outcome.cause}"
     else:
-        _again(conversation, outcome.cause, outcome.retry_after)
+        _retry_later(conversation, outcome.cause, outcome.retry_after)
     conversation.save()
 
 
@@ -93,13 +93,13 @@ def _link(conversation: Conversation, member: dict[str, Any]) -> None:
         conversation.stop_reason = f"{count} this person's e-mail address. Choose their user."
 
 
-def _again(conversation: Conversation, cause: str, at_least: timedelta = timedelta(0)) -> None:
+def _retry_later(conversation: Conversation, cause: str, at_least: timedelta = timedelta(0)) -> None:
     if at := _RETRY.after_failure(conversation, cause, at_least):
         arm(IDENTIFY, conversation.id, at)
 
 
 def _lapsed(conversation: Conversation, attempt_id: UUID) -> None:
-    _again(conversation, "Its worker stopped.")
+    _retry_later(conversation, "Its worker stopped.")
     conversation.save()
 
 
@@ -107,6 +107,6 @@ LOOKUPS = Claims(Conversation, "teams.identify_claim", _lapsed)
 
 
 @receiver(post_delete, sender=Conversation)
-def _leave_nothing(instance: Conversation, **_: Any) -> None:
+def _disarm_deadlines(instance: Conversation, **_: Any) -> None:
     for kind in (IDENTIFY, LOOKUPS.kind):
         disarm(kind, instance.pk)

@@ -1,4 +1,7 @@
-"""The three calls of a transfer. Each is claimed, made once, and settled by its receipt or its deadline."""
+"""A transfer's calls to Teams: consent card, upload and file card.
+
+Each is claimed, made once, and settled by its receipt or by the expiry of its claim.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -24,7 +27,7 @@ from recovery.transfers.phases import CONSENT, READY, SENDING, UPLOAD, Phase, St
 from recovery.transfers.teams import client
 from recovery.transfers.teams.activities import UploadInfo
 from recovery.transfers.teams.responses import CallResult, CallStatus
-from recovery.transfers.transitions import conflict, disagreement, lock, move, moved, note
+from recovery.transfers.transitions import disagreement, lock, mark_conflict, move, moved, record_evidence
 
 log = structlog.get_logger(__name__)
 
@@ -45,8 +48,8 @@ def SEND(key: str) -> FollowUp | None:
     if transfer.next_call_at and transfer.next_call_at > now:
         _arm(transfer)
     elif reason := disagreement(transfer):
-        conflict(transfer, reason)
-    elif reason := recipients.objection(transfer):
+        mark_conflict(transfer, reason)
+    elif reason := recipients.why_not_allowed(transfer):
         move(transfer, Phase.CANCELLED, reason)
     elif stage is UPLOAD and not transfer.uploaded and consent.is_overdue(transfer):
         consent.expire(transfer)
@@ -54,7 +57,7 @@ def SEND(key: str) -> FollowUp | None:
         claim = CLAIMS.take(transfer, teams_conf().teams_claim, lazy=False)
         transfer.next_call_at = None
         if stage is CONSENT:
-            consent.start_hour(transfer)
+            consent.start_expiry_clock(transfer)
         move(transfer, stage.sending)
         return lambda: _attempt(transfer, stage, claim)
     return None
@@ -65,7 +68,7 @@ def _arm(transfer: Transfer) -> None:
 
 
 @receiver(moved)
-def _keep_deadline(transfer: Transfer, before: str, **_: Any) -> None:
+def _update_deadline(transfer: Transfer, before: str, **_: Any) -> None:
     if transfer.phase in READY:
         _arm(transfer)
     elif before in READY:
@@ -76,20 +79,19 @@ def _attempt(transfer: Transfer, stage: Stage, claim: Claim) -> None:
     end = min(transfer.uploaded + teams_conf().teams_chunk, transfer.publication.size)
     try:
         call = _prepare(transfer, stage, end)
-    except files.Altered as error:
+    except files.FileAltered as error:
         outcome = CallResult(CallStatus.REFUSED, str(error))
     except Exception as error:
         log.error("could not prepare a call to Teams", transfer=str(transfer.pk), error=redact(error))
-        outcome = CallResult(
-            CallStatus.NOT_STARTED, f"The call could not be prepared ({type(error).__name__})."
-        )
+        cause = f"The call could not be prepared ({type(error).__name__})."
+        outcome = CallResult(CallStatus.NOT_STARTED, cause)
     else:
         outcome = call()
     persistently(lambda: settle(claim, stage, outcome, end))
 
 
 def _prepare(transfer: Transfer, stage: Stage, end: int) -> Callable[[], CallResult]:
-    """All that can fail before anything is sent. It returns the call itself."""
+    """Do everything that can fail before anything is sent, and return the call to make."""
     publication, chat, until = transfer.publication, transfer.conversation, transfer.claim_expires_at
     if not has_bot() or chat is None:
         return lambda: CallResult(CallStatus.NOT_STARTED, "This worker has no BIDE_TEAMS_APP_ID.")
@@ -124,14 +126,16 @@ def settle(claim: Claim, stage: Stage, outcome: CallResult, end: int = 0) -> Non
     # Not `CLAIMS.settle`: a conflict keeps its claim, so the phase must match as well.
     if (transfer.attempt_id, transfer.phase) != (claim.attempt_id, stage.sending):
         facts = {"call": stage.noun, "attempt": claim.attempt_id, "verdict": outcome.verdict}
-        return note(transfer, "late_receipt", facts | {"cause": outcome.cause, "card": outcome.activity_id})
+        return record_evidence(
+            transfer, "late_receipt", facts | {"cause": outcome.cause, "card": outcome.activity_id}
+        )
     CLAIMS.clear(transfer)
     if outcome.verdict == CallStatus.CONFIRMED:
         _confirm(transfer, stage, outcome, end)
     elif outcome.verdict == CallStatus.UNKNOWN:
         _mark_unknown(transfer, stage, outcome.cause)
     elif stage is CONSENT and transfer.answer:
-        consent.contradict_refusal(transfer)
+        mark_conflict(transfer, consent.UNSENT)  # Teams says that the card was not sent, yet it was answered
     elif outcome.verdict == CallStatus.REFUSED:
         move(transfer, Phase.FAILED, f"The {stage.noun} failed. {outcome.cause}")
     else:
@@ -160,19 +164,19 @@ def _confirm(transfer: Transfer, stage: Stage, outcome: CallResult, end: int) ->
 
 def _mark_unknown(transfer: Transfer, stage: Stage, cause: str) -> None:
     mismatch = disagreement(transfer)
-    move(transfer, stage.unknown, stage.doubt(f"{cause} {mismatch}".strip()))
+    move(transfer, stage.unknown, stage.unknown_reason(f"{cause} {mismatch}".strip()))
     if stage is CONSENT and transfer.answer and not mismatch:
         consent.act_on_answer(transfer)
 
 
 def _lapsed(transfer: Transfer, attempt_id: UUID) -> None:
-    """Calls no provider, and never concludes that nothing happened."""
+    """Handle a lapsed claim. This calls no provider, and never concludes that nothing was sent."""
     if transfer.phase in SENDING:
         _mark_unknown(transfer, SENDING[transfer.phase], _LAPSED)
     else:
         move(transfer, transfer.phase, transfer.stop_reason)
         if mismatch := disagreement(transfer):
-            note(transfer, "mismatch", {"reason": mismatch})
+            record_evidence(transfer, "mismatch", {"reason": mismatch})
 
 
 CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock)

@@ -1,4 +1,4 @@
-"""Finding what the deadlines should have done, and doing it by hand with the same handlers."""
+"""`bide recover-transfers`, and the invariants and the gauge of transfers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ from recovery.transfers.consent import EXPIRY
 from recovery.transfers.delivery import CLAIMS, SEND
 from recovery.transfers.models import Publication, Transfer
 from recovery.transfers.phases import READY, SETTLED, STATE_OF, Phase, PublicationState
+from recovery.transfers.transitions import SHARED
 
 _PAGE = 100
 
 
 @dataclass(frozen=True)
-class Finding:
+class OverdueTransfer:
     key: UUID
     what: str
     before: str
@@ -31,8 +32,8 @@ class Finding:
     why_not: str = ""
 
 
-def recover(*, attempts_only: bool = False, dry_run: bool = False) -> Iterator[Finding]:
-    """One transaction for each transfer, so that a locked or broken one holds up no other."""
+def recover(*, attempts_only: bool = False, dry_run: bool = False) -> Iterator[OverdueTransfer]:
+    """Fire overdue deadlines by hand, each in a transaction, so that a bad transfer holds up no other."""
     now = timezone.now()
     due = [("lapsed claim", CLAIMS.kind, Q(claim_expires_at__lte=now))]
     if not attempts_only:
@@ -45,9 +46,9 @@ def recover(*, attempts_only: bool = False, dry_run: bool = False) -> Iterator[F
                 try:
                     after = None if dry_run else _run(kind, key)
                 except Exception as error:
-                    yield Finding(key, what, phase, why_not=redact(error))
+                    yield OverdueTransfer(key, what, phase, why_not=redact(error))
                 else:
-                    yield Finding(key, what, phase, after)
+                    yield OverdueTransfer(key, what, phase, after)
             page = list(rows.filter(pk__gt=page[-1][0])[:_PAGE])
 
 
@@ -66,7 +67,7 @@ def _run(kind: DeadlineKind, key: UUID) -> str:
     "File transfers under way that have no deadline",
     "Run `bide recover-transfers` once they are overdue, or cancel them in the admin.",
 )
-def _stranded() -> QuerySet[Transfer]:
+def _without_deadline() -> QuerySet[Transfer]:
     return Transfer.objects.defer("upload_info").filter(
         Q(~has_deadline(SEND), phase__in=list(READY))
         | Q(~has_deadline(CLAIMS.kind), attempt_id__isnull=False)
@@ -78,11 +79,11 @@ def _stranded() -> QuerySet[Transfer]:
     "File transfers that disagree with their publication",
     "Something other than Bide has written to them. Cancel them in the admin, and send the files again.",
 )
-def _at_odds() -> QuerySet[Transfer]:
+def _inconsistent() -> QuerySet[Transfer]:
     state = Case(*(When(phase=phase, then=Value(str(shown))) for phase, shown in STATE_OF.items()))
-    same = {name: F(name) for name in ("workspace_id", "recipient_id", "digest")}
+    same = {f"publication__{name}": F(name) for name in SHARED}
     rows = Transfer.objects.defer("upload_info").exclude(phase__in=SETTLED)
-    return rows.exclude(publication__state=state, **{f"publication__{name}": to for name, to in same.items()})
+    return rows.exclude(publication__state=state, **same)
 
 
 _UNFINISHED = [state for state in PublicationState if state not in (STATE_OF[phase] for phase in SETTLED)]

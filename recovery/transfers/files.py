@@ -1,4 +1,4 @@
-"""A transfer's file in Django's storage. It is streamed, never held whole, and cannot be left behind."""
+"""A transfer's file in Django's storage. It is streamed, and a deadline removes it afterwards."""
 
 import hashlib
 import io
@@ -28,16 +28,16 @@ Content = Source | Callable[[], Source]
 
 _FOLDER = "bide/transfers"
 _BLOCK = 1024 * 1024
-_UNCLAIMED_FOR = timedelta(hours=1)
+_KEEP_UNUSED = timedelta(hours=1)
 _NOT_IN_NAMES = '"*:<>?/\\|'  # OneDrive refuses these, but only after the person has clicked Allow
 
 
-class Altered(Exception):
+class FileAltered(Exception):
     """The stored file is missing, or is not the one that was sent."""
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     name: str
     size: int
     digest: str
@@ -78,14 +78,14 @@ def _opened(content: Any) -> Iterator[Any]:
 
 
 def reserve(workspace: str) -> str:
-    """A name to store under. Whatever is stored there is removed again, unless a transfer takes it."""
+    """Choose a name in the storage. Its file is removed after an hour, unless a transfer takes it."""
     name = f"{_FOLDER}/{new_id()}"
-    arm(REMOVE, name, timezone.now() + _UNCLAIMED_FOR, workspace=workspace)
+    arm(REMOVE, name, timezone.now() + _KEEP_UNUSED, workspace=workspace)
     return name
 
 
-def store(content: Content, name: str) -> Stored:
-    """Call it outside any transaction."""
+def store(content: Content, name: str) -> StoredFile:
+    """Copy the content to the storage, with its size and digest. Call it outside any transaction."""
     limit, hashed = teams_conf().teams_max_file, hashlib.sha256()
     with _opened(content) as source, tempfile.TemporaryFile() as copy:
         while block := source.read(_BLOCK):
@@ -100,7 +100,7 @@ def store(content: Content, name: str) -> Stored:
         if not size:
             raise Invalid("content", "the file is empty")
         copy.seek(0)
-        return Stored(default_storage.save(name, File(copy)), size, hashed.hexdigest())
+        return StoredFile(default_storage.save(name, File(copy)), size, hashed.hexdigest())
 
 
 def verify(transfer: Transfer) -> None:
@@ -109,7 +109,7 @@ def verify(transfer: Transfer) -> None:
         while block := file.read(_BLOCK):
             hashed.update(block)
     if hashed.hexdigest() != transfer.digest:
-        raise Altered("The stored file no longer matches its digest.")
+        raise FileAltered("The stored file no longer matches its digest.")
 
 
 def read(transfer: Transfer, start: int, end: int) -> bytes:
@@ -117,7 +117,7 @@ def read(transfer: Transfer, start: int, end: int) -> bytes:
         file.seek(start)
         chunk: bytes = file.read(end - start)
     if len(chunk) != end - start:
-        raise Altered("The stored file no longer matches its digest.")
+        raise FileAltered("The stored file no longer matches its digest.")
     return chunk
 
 
@@ -125,11 +125,11 @@ def _stored(transfer: Transfer) -> "File[Any]":
     try:
         return default_storage.open(transfer.stored_as)
     except FileNotFoundError:
-        raise Altered("The stored file is missing. Do web and workers share BIDE_FILES?") from None
+        raise FileAltered("The stored file is missing. Do web and workers share BIDE_FILES?") from None
 
 
 @deadline("transfer.remove_file", Queue.IO)
 def REMOVE(key: str) -> None:
-    """Deleting twice is harmless, so it needs no claim: if it fails, the deadline fires again."""
+    """Delete a stored file. Repeating that is harmless, so it needs no claim: a failure fires it again."""
     if key.startswith(f"{_FOLDER}/"):
         default_storage.delete(key)

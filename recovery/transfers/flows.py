@@ -1,4 +1,4 @@
-"""What flow code may call."""
+"""`bide.send_file`, which a flow calls."""
 
 import hashlib
 from uuid import UUID
@@ -45,7 +45,7 @@ def send_file(
     label = Label.checked(to, name, description)
     given = files.as_bytes(content) if isinstance(content, str) else content
     digest = hashlib.sha256(given).hexdigest() if isinstance(given, bytes | bytearray | memoryview) else None
-    stored: list[files.Stored] = []
+    stored: list[files.StoredFile] = []
     reading = PreparatoryStep("content of", before=call_name)
 
     def store() -> None:

@@ -45,7 +45,7 @@ class Conversation(Claimable):
 
 
 class Publication(InWorkspace):
-    """A file for one person, as users see it. Only `projection.move` changes its state."""
+    """A file for one person, as users see it. Only `transitions.move` changes its state."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     key = models.CharField(max_length=255, null=True, blank=True)

@@ -40,7 +40,7 @@ class Stage(NamedTuple):
     unknown: Phase
     resolutions: tuple[str, ...] = ("cancel",)  # of its unknown
 
-    def doubt(self, cause: str) -> str:
+    def unknown_reason(self, cause: str) -> str:
         return f"It is not known whether the {self.noun} arrived. {cause}"
 
 

@@ -1,4 +1,4 @@
-"""Who may send and who may receive. It is asked when a transfer opens, and again before each call."""
+"""Who may send and receive files. It is checked when a transfer opens, and again before each call."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def with_email(address: str) -> QuerySet[Any]:
 
 
 def parse_recipient(to: Any) -> str:
-    """`user:NAME` or an e-mail address, in one spelling."""
+    """Normalise a recipient, which is `user:NAME` or an e-mail address."""
     text = checked_text(to, "to").strip()
     kind, colon, name = (part.strip() for part in text.partition(":"))
     if kind.lower() == "user" and name:
@@ -37,7 +37,7 @@ def parse_recipient(to: Any) -> str:
 
 
 def chats() -> QuerySet[Conversation]:
-    """Those that can be written to. If a user has several, the first is the one to use."""
+    """The chats that the bot can write to, latest first. If a user has several, use the first."""
     return Conversation.objects.filter(installed=True).select_related("user").order_by("-seen_at")
 
 
@@ -57,8 +57,8 @@ def find_recipient(to: str, workspace: str) -> Conversation:
     return conversation
 
 
-def objection(transfer: Transfer) -> str:
-    """Why this transfer may not go on, if it may not."""
+def why_not_allowed(transfer: Transfer) -> str:
+    """Why the sender or the recipient is no longer allowed this transfer. Empty if both are."""
     publication, workspace = transfer.publication, transfer.workspace_id
     if publication.sender_id is not None:
         sender = users().filter(pk=publication.sender_id).first()

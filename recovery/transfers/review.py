@@ -19,15 +19,15 @@ from recovery.transfers.transitions import disagreement, lock, move, moved
 
 
 def resolutions(transfer: Transfer) -> list[str]:
-    """What may be chosen once no call is in flight."""
+    """The resolutions that an operator may choose, once no call is in flight."""
     if transfer.phase == Phase.FILE_INFO_UNKNOWN and not disagreement(transfer):
         return list(FILE_INFO.resolutions)
     return ["cancel"] if transfer.phase in IN_REVIEW else []
 
 
-def _apply(action: RecoveryAction, resolution: str, result: Any) -> None:
-    transfer = _locked(action.subject)
-    _check(transfer, resolution)
+def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> None:
+    transfer = _lock_existing(action.subject)
+    _check_resolution(transfer, resolution)
     if resolution == "delivered":
         move(transfer, Phase.DELIVERED, f"Marked delivered by {action.resolved_by}.")
     elif resolution == "retry":
@@ -44,13 +44,13 @@ UNKNOWN_TRANSFER = ActionKind(
         "retry": "Send the file card again. The person may see it twice.",
         "cancel": "Cancel the transfer. What has arrived stays with the person.",
     },
-    _apply,
+    _apply_resolution,
     lock=lambda action: lock(action.subject),
     private_evidence=True,
 )
 
 
-def _open(transfer: Transfer) -> RecoveryAction:
+def _open_action(transfer: Transfer) -> RecoveryAction:
     publication = transfer.publication
     return UNKNOWN_TRANSFER.open(
         transfer.pk,
@@ -62,21 +62,21 @@ def _open(transfer: Transfer) -> RecoveryAction:
 
 
 @receiver(moved)
-def _keep_action(transfer: Transfer, before: str, **_: Any) -> None:
+def _update_action(transfer: Transfer, before: str, **_: Any) -> None:
     if before in IN_REVIEW:
         UNKNOWN_TRANSFER.close(transfer.pk, "overtaken")
     if transfer.phase in IN_REVIEW:
-        _open(transfer)
+        _open_action(transfer)
 
 
-def _locked(key: UUID | str) -> Transfer:
+def _lock_existing(key: UUID | str) -> Transfer:
     transfer = lock(key)
     if transfer is None:
         raise NotFound("There is no such file transfer.")
     return transfer
 
 
-def _check(transfer: Transfer, resolution: str) -> None:
+def _check_resolution(transfer: Transfer, resolution: str) -> None:
     if transfer.claim_expires_at:
         until = format_moment(transfer.claim_expires_at)
         raise Conflict(f"A call to Teams may still be running. Its claim lasts until {until}.")
@@ -88,19 +88,19 @@ def _check(transfer: Transfer, resolution: str) -> None:
 
 @transition
 def review(key: UUID, resolution: str, *, version: int, by: str, note: str = "") -> None:
-    transfer = _locked(key)
+    transfer = _lock_existing(key)
     if transfer.version != version:
         raise Conflict(
             f"This transfer is at version {transfer.version}, not {version}. Read it again.",
             version=transfer.version,
         )
-    _check(transfer, resolution)
-    action = _open(transfer)
+    _check_resolution(transfer, resolution)
+    action = _open_action(transfer)
     recovery_actions.resolve(action.id, resolution, version=action.version, by=by, note=note)
 
 
 def withdraw(transfer: Transfer, reason: str) -> None:
-    """No further call will begin. One in flight, or in doubt, still gets its true outcome."""
+    """Cancel a transfer before its next call. One in flight, or in doubt, still gets its true outcome."""
     if transfer.phase not in SETTLED and not transfer.cancel_reason:
         transfer.cancel_reason = reason
         move(transfer, transfer.phase, transfer.stop_reason)
@@ -112,7 +112,7 @@ def may_cancel(transfer: Transfer) -> bool:
 
 @transition
 def cancel(key: UUID, *, by: str) -> None:
-    transfer = _locked(key)
+    transfer = _lock_existing(key)
     if transfer.phase in IN_REVIEW:
         raise Conflict("This transfer's outcome is unknown, so only a review can cancel it.")
     if transfer.phase in SETTLED and transfer.phase != Phase.CANCELLED:
@@ -123,7 +123,7 @@ def cancel(key: UUID, *, by: str) -> None:
 
 
 @receiver(pre_delete, sender=Transfer)
-def _leave_nothing(instance: Transfer, **_: Any) -> None:
+def _cancel_before_delete(instance: Transfer, **_: Any) -> None:
     transfer = lock(instance.pk) if instance.phase not in SETTLED else None
     if transfer and transfer.phase not in SETTLED:
         CLAIMS.clear(transfer)

@@ -21,7 +21,7 @@ MAX_DESCRIPTION = 1000
 
 @dataclass(frozen=True)
 class Label:
-    """What is written on a file: whom it is for, and what it is called."""
+    """A file's recipient, name and description."""
 
     to: str
     name: str
@@ -38,7 +38,7 @@ def open_transfer(
     workspace: str,
     label: Label,
     chat: Conversation,
-    file: files.Stored,
+    file: files.StoredFile,
     *,
     sender_id: Any = None,
     key: str | None = None,
@@ -69,7 +69,7 @@ def open_transfer(
 def send(
     caller: Caller, label: Label, content: files.Content, key: str | None = None
 ) -> tuple[Publication, bool]:
-    """For the API and the admin. Says whether it is new: the same key and file give the first one."""
+    """Start a transfer outside a flow, and say whether it is new: the same key and file give the first."""
     require_bot()
     if key is not None:
         checked_text(key, "key")

@@ -23,13 +23,15 @@ from recovery.values import Codec
 
 DELIVERY = Codec(FileDelivery)
 STOPS = Counter("bide_transfer_stops", "Transfers that ended or went to review.", phase=SETTLED + IN_REVIEW)
+# The columns on which a transfer and its publication must agree, and how a message names each.
+SHARED = {"workspace_id": "workspace", "recipient_id": "recipient", "digest": "file digest"}
 
 # Sent with `transfer` and its phase `before`, so that each module keeps its own deadline in step.
 moved = Signal()
 
 
 def lock(key: Any) -> Transfer | None:
-    """The upload's address is left unread, so that recovery works even without the encryption key."""
+    """Lock a transfer. `upload_info` is deferred, so that recovery works without the encryption key."""
     list(Run.objects.filter(publications=key).select_for_update(no_key=True, of=["self"]).values_list("id"))
     publication = Publication.objects.select_for_update(no_key=True).filter(pk=key).first()
     transfer = Transfer.objects.select_for_update(no_key=True).defer("upload_info").filter(pk=key).first()
@@ -39,13 +41,9 @@ def lock(key: Any) -> Transfer | None:
 
 
 def disagreement(transfer: Transfer) -> str:
-    """Why the two rows cannot be trusted to describe one delivery, if they cannot."""
-    fields = {"workspace_id": "workspace", "recipient_id": "recipient", "digest": "file digest"}
-    differing = [
-        noun
-        for name, noun in fields.items()
-        if getattr(transfer, name) != getattr(transfer.publication, name)
-    ]
+    """How a transfer and its publication disagree. Empty if they describe the same delivery."""
+    other = transfer.publication
+    differing = [noun for name, noun in SHARED.items() if getattr(transfer, name) != getattr(other, name)]
     return f"The transfer and its publication disagree on the {' and '.join(differing)}." if differing else ""
 
 
@@ -88,14 +86,14 @@ def _finish(transfer: Transfer) -> None:
     arm(files.REMOVE, transfer.stored_as, workspace=transfer.workspace_id)
 
 
-def note(transfer: Transfer, kind: str, facts: Mapping[str, Any]) -> None:
-    """Keep evidence. The version rises, so that nobody reviews the transfer without having seen it."""
+def record_evidence(transfer: Transfer, kind: str, facts: Mapping[str, Any]) -> None:
+    """Save evidence. The version rises, so that nobody reviews the transfer without having seen it."""
     add_evidence(transfer.pk, kind, facts, workspace=transfer.publication.workspace_id)
     transfer.version += 1
     Transfer.objects.filter(pk=transfer.pk).update(version=transfer.version)
 
 
-def conflict(transfer: Transfer, reason: str) -> None:
-    """The first reason stays. So does a live claim, since its call may still be running."""
+def mark_conflict(transfer: Transfer, reason: str) -> None:
+    """Put a transfer in conflict. The first reason stays, and so does a claim: its call may be running."""
     if transfer.phase != Phase.CONFLICT:
         move(transfer, Phase.CONFLICT, reason)

@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.auth.access import revoke_keys, stamp
+from recovery.auth.access import prefix_and_digest, revoke_keys
 from recovery.management.base import BideCommand
 from recovery.models import ApiKey
 
@@ -17,7 +17,7 @@ class Command(BideCommand):
 
     def handle(self, key: str | None, user: str | None, **_: Any) -> str:
         if key and not user:
-            prefix, hashed = stamp(given := key.strip().rstrip("….").strip())
+            prefix, hashed = prefix_and_digest(given := key.strip().rstrip("….").strip())
             keys = ApiKey.objects.filter(**{"prefix": prefix} if given == prefix else {"digest": hashed})
             if keys.count() > 1:
                 raise CommandError("Several keys start like that. Give the whole key, or use the admin.")

@@ -1,4 +1,4 @@
-"""The two ways in: a worker's call on standard input, and `$BIDE_RUNNER` for the command."""
+"""The entry points: `answer` for a worker's call, and `main` for the runner and `$BIDE_RUNNER`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from .root import CHECKPOINT_BYTES, Refused, Root
+from .root import CHECKPOINT_BYTES, Rejected, Root
 
 _USAGE = """usage: "$BIDE_RUNNER" checkpoint TEXT      save a checkpoint (- reads standard input)
        "$BIDE_RUNNER" tool NAME [DETAIL]   record that the command acted on the outside world
@@ -20,10 +20,10 @@ def answer() -> None:
     call = json.loads(sys.stdin.buffer.readline())
     try:
         if sys.platform != "linux":
-            raise Refused(f"A sandbox must run Linux, and this one runs {sys.platform}.")
+            raise Rejected(f"A sandbox must run Linux, and this one runs {sys.platform}.")
         root = Root(Path(call["folder"]).expanduser().absolute() / call["launch"])
         reply = OPERATIONS[call["operation"]](root, call)
-    except (Refused, OSError) as error:
+    except (Rejected, OSError) as error:
         reply = {"refused": str(error)}
     print(f"\n{json.dumps(reply)}")  # on a line of its own, whatever a login script has printed
 
@@ -50,5 +50,5 @@ def main() -> None:
             sys.exit(_USAGE)
     except UnicodeDecodeError:
         sys.exit("bide-runner: A checkpoint must be UTF-8 text.")
-    except Refused as error:
+    except Rejected as error:
         sys.exit(f"bide-runner: {error}")

@@ -1,6 +1,6 @@
-"""What a worker asks of a sandbox. Each carries a fence, and a superseded worker's is refused.
+"""The operations that a worker calls in a sandbox. A call with a superseded fence is refused.
 
-Each call is a new process, and most are looks, so what only one operation needs is imported there.
+Each call is a new process, and most are `look`, so what only one operation needs is imported there.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from typing import IO, Any
 
-from .root import Refused, Root
+from .root import Rejected, Root
 
 Answer = dict[str, Any]
 
@@ -23,16 +23,16 @@ Answer = dict[str, Any]
 def _fenced(root: Root, call: dict[str, Any]) -> IO[str]:
     lock = root.lock("root")
     if not root.raise_fence(call["fence"]):
-        raise Refused("A later worker has taken this launch over.")
+        raise Rejected("A later worker has taken this launch over.")
     return lock
 
 
 def _missing(root: Root, call: dict[str, Any]) -> bool:
-    """A root that is missing from another machine proves nothing."""
+    """Whether the durable root is missing. On another host than the launch's, that proves nothing."""
     if root.path.exists():
         return False
     if call["host"] not in (None, socket.gethostname()):
-        raise Refused(f"The launch is on {call['host']}, but this worker reached {socket.gethostname()}.")
+        raise Rejected(f"The launch is on {call['host']}, but this worker reached {socket.gethostname()}.")
     return True
 
 
@@ -63,7 +63,7 @@ def verify(root: Root, call: dict[str, Any]) -> Answer:
         while block := archive.read(1 << 20):
             digest.update(block)
     if digest.hexdigest() != call["digest"]:
-        raise Refused("The source arrived damaged: its digest differs.")
+        raise Rejected("The source arrived damaged: its digest differs.")
     return {}
 
 
@@ -73,7 +73,7 @@ def unpack(root: Root, call: dict[str, Any]) -> Answer:
     archive = root.path / "source.tar.gz"
     with _fenced(root, call):
         if root.traces():
-            raise Refused("A runner has used this folder already.")
+            raise Rejected("A runner has used this folder already.")
         _remove(root.work)
         root.work.mkdir()
         with tarfile.open(archive) as packed:
@@ -89,11 +89,11 @@ def start(root: Root, call: dict[str, Any]) -> Answer:
     with _fenced(root, call) as lock:
         earlier = root.read("identity") or {"attempt": 0}
         if root.liveness() not in ("absent", "dead") or root.read("exit"):
-            raise Refused("A runner may be alive here, or has finished.")
+            raise Rejected("A runner may be alive here, or has finished.")
         if earlier["attempt"] >= call["order"]["attempt"]:
-            raise Refused("This attempt has been started already.")
+            raise Rejected("This attempt has been started already.")
         if not root.end_tree():
-            raise Refused("A process of the last attempt could not be ended.")
+            raise Rejected("A process of the last attempt could not be ended.")
         program, helper = root.path / "runner.zip", root.path / "bide-runner"
         shutil.copyfile(Path(__file__).parents[1], program)
         python = [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", str(program)]
@@ -132,7 +132,7 @@ def clean(root: Root, call: dict[str, Any]) -> Answer:
     with root.lock("root"):
         root.raise_fence(call["fence"])
         if not root.end_tree() or (root.read("identity") and root.liveness() != "dead"):
-            raise Refused("A process of this launch could not be ended from here.")
+            raise Rejected("A process of this launch could not be ended from here.")
         last = _observe(root, call)
         _remove(root.work)  # first, so that a failure leaves the evidence
         _remove(root.path)

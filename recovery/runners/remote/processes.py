@@ -14,26 +14,26 @@ GRACE_SECONDS = 5  # between SIGTERM and SIGKILL
 _KILL_SECONDS = 20
 
 
-class Process(NamedTuple):
+class ProcessStat(NamedTuple):
     pid: int
     parent: int
     session: int
     started: int  # clock ticks since boot
 
 
-def read(pid: int) -> Process | None:
-    """None if it is gone. A zombie counts as gone: a container's first process may never reap it."""
+def read(pid: int) -> ProcessStat | None:
+    """Read a process's stat, or None if it is gone or a zombie: a container's init may never reap it."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
     if fields[0] in (b"Z", b"X") and int(fields[17]) <= 1:  # with other threads, only the main one has ended
         return None
-    return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
+    return ProcessStat(pid, int(fields[1]), int(fields[3]), int(fields[19]))
 
 
-def place() -> dict[str, str]:
-    """Where a PID has its meaning."""
+def pid_scope() -> dict[str, str]:
+    """The host, boot and namespace within which a PID identifies a process."""
     return {
         "host": socket.gethostname(),
         "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
@@ -43,11 +43,11 @@ def place() -> dict[str, str]:
 
 def identify(pid: int) -> dict[str, Any]:
     process = read(pid)
-    return {**place(), "pid": pid, "started": process.started if process else 0}
+    return {**pid_scope(), "pid": pid, "started": process.started if process else 0}
 
 
 def is_here(identity: dict[str, Any]) -> bool:
-    return all(identity[key] == place()[key] for key in ("boot_id", "namespace"))
+    return all(identity[key] == pid_scope()[key] for key in ("boot_id", "namespace"))
 
 
 def is_running(pid: int, started: int) -> bool:
@@ -55,7 +55,7 @@ def is_running(pid: int, started: int) -> bool:
     return process is not None and process.started == started
 
 
-def tree(launch: str, known: list[dict[str, Any]]) -> set[Process]:
+def tree(launch: str, known: list[dict[str, Any]]) -> set[ProcessStat]:
     """The launch's processes, less the caller. `known` holds the identities of its runner and its command.
 
     A living runner adopts every orphan. After its death they are recognised by the launch's id in their
@@ -72,7 +72,7 @@ def tree(launch: str, known: list[dict[str, Any]]) -> set[Process]:
             if process and process.started >= since:
                 later.append(process)
     named = {(identity["pid"], identity["started"]) for identity in known}
-    found = {one for one in later if (one.pid, one.started) in named or _carries(one.pid, launch)}
+    found = {one for one in later if (one.pid, one.started) in named or _has_launch_id(one.pid, launch)}
     while True:
         pids = {one.pid for one in found}
         sessions = {one.session for one in found} & {pid for pid, _ in named}
@@ -82,14 +82,14 @@ def tree(launch: str, known: list[dict[str, Any]]) -> set[Process]:
         found |= more
 
 
-def _carries(pid: int, launch: str) -> bool:
+def _has_launch_id(pid: int, launch: str) -> bool:
     with suppress(OSError):
         return f"BIDE_LAUNCH={launch}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
     return False
 
 
 def end_tree(launch: str, known: list[dict[str, Any]]) -> bool:
-    """Says whether everything is gone."""
+    """Send the launch's processes SIGTERM, then SIGKILL. Return whether all are gone."""
     began, seen = time.monotonic(), set()
     # Whatever was seen once stays known, since its parent's death would hide it.
     while left := tree(launch, known):
@@ -100,7 +100,7 @@ def end_tree(launch: str, known: list[dict[str, Any]]) -> bool:
             new = (process.pid, process.started) not in seen
             if new:
                 seen.add((process.pid, process.started))
-                known = [*known, {**place(), "pid": process.pid, "started": process.started}]
+                known = [*known, {**pid_scope(), "pid": process.pid, "started": process.started}]
             if (new or waited > GRACE_SECONDS) and is_running(process.pid, process.started):
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(process.pid, signal.SIGKILL if waited > GRACE_SECONDS else signal.SIGTERM)

@@ -17,18 +17,18 @@ _PAUSE_SECONDS = 1.0
 
 
 class Reporter(threading.Thread):
-    """It ends once Bide says that the launch is over."""
+    """Posts reports to Bide, until it answers that the launch is over."""
 
     def __init__(self, root: Root, order: dict[str, Any]) -> None:
         super().__init__(daemon=True)
         self.root, self.order = root, order
         self.seen: dict[str, int] = order["seen"]
         self.period: float = order["period"]
-        self.hurry, self.dismissed = threading.Event(), threading.Event()
+        self.send_now, self.launch_over = threading.Event(), threading.Event()
 
     def run(self) -> None:
         due, failing = 0.0, False
-        while not self.dismissed.is_set():
+        while not self.launch_over.is_set():
             # A refusal is treated like an outage: it may be a proxy's, and is no reason to end the command.
             with suppress(OSError, HTTPException, ValueError, KeyError):
                 report = self.root.news(self.seen, _EVENTS_AT_ONCE)
@@ -37,8 +37,8 @@ class Reporter(threading.Thread):
                     due, failing = time.monotonic() + self.period, True
                     self._send(report)
                     failing = False
-            self.hurry.wait(min(_PAUSE_SECONDS, self.period))
-            self.hurry.clear()
+            self.send_now.wait(min(_PAUSE_SECONDS, self.period))
+            self.send_now.clear()
 
     def _send(self, report: dict[str, Any]) -> None:
         request = urllib.request.Request(self.order["url"], json.dumps(report).encode())
@@ -49,6 +49,6 @@ class Reporter(threading.Thread):
             answer = json.load(response)
         self.seen, self.period = answer["seen"], answer["period"]
         if answer["over"]:
-            self.dismissed.set()
+            self.launch_over.set()
         elif len(report["tool_events"]) == _EVENTS_AT_ONCE:
-            self.hurry.set()
+            self.send_now.set()

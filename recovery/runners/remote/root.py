@@ -1,4 +1,4 @@
-"""A launch's durable root: the folder in the sandbox that says what happened, whoever is alive."""
+"""A launch's durable root: the folder in the sandbox that records its progress, and outlives its runner."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ MOST_TOOL_EVENTS = 10_000
 _TRACES = ("identity.json", "command.json", "checkpoint.json", "events.jsonl", "output.json", "exit.json")
 
 
-class Refused(Exception):
-    """Its message says why, and is safe to show."""
+class Rejected(Exception):
+    """An operation was refused. The message says why, and is safe to show."""
 
 
 class Root:
@@ -36,7 +36,7 @@ class Root:
             return None
 
     def write(self, name: str, value: Any) -> None:
-        """Whole or not at all, even across a power cut. Each name has one writer at a time."""
+        """Write a JSON file atomically, even across a power cut. Each name has one writer at a time."""
         draft = self.path / f"{name}.new"
         with draft.open("w") as file:
             json.dump(value, file)
@@ -50,7 +50,7 @@ class Root:
             os.close(folder)
 
     def lock(self, name: str) -> IO[str]:
-        """Held until every process that has the file open has closed it, or died."""
+        """Take a file lock. It is held until every process that has the file open closes it or dies."""
         file = (self.path / f"{name}.lock").open("a")
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
@@ -64,7 +64,7 @@ class Root:
         return False
 
     def raise_fence(self, fence: int) -> bool:
-        """False if a later visit has been here. The caller holds the lock named `root`."""
+        """Record the fence, or return False if a higher one is recorded. Hold the `root` lock."""
         highest = self.read("fence") or 0
         if fence > highest:
             self.write("fence", fence)
@@ -78,7 +78,7 @@ class Root:
         identity = self.read("identity")
         if identity is None:
             return "unknown" if self.traces() else "absent"
-        here = processes.place()
+        here = processes.pid_scope()
         if identity["boot_id"] != here["boot_id"]:  # a reboot, or another machine that shares the disk
             rebooted = identity["host"] == here["host"] and not self.is_locked("runner")
             return "dead" if rebooted else "unknown"
@@ -96,18 +96,18 @@ class Root:
 
     def save_checkpoint(self, data: bytes) -> None:
         if len(data) > CHECKPOINT_BYTES or b"\0" in data:
-            raise Refused("A checkpoint is text of at most 64 KiB. Keep the rest in the working folder.")
+            raise Rejected("A checkpoint is text of at most 64 KiB. Keep the rest in the working folder.")
         with self.lock("events"):
             number = (self.read("checkpoint") or {"number": 0})["number"] + 1
             self.write("checkpoint", {"number": number, "text": data.decode()})
 
     def add_tool_event(self, name: str, detail: str) -> None:
         if not name.strip() or len(name) > 200 or len(detail) > 1000:
-            raise Refused("A tool event has a name of 1 to 200 characters, and a detail of at most 1,000.")
+            raise Rejected("A tool event has a name of 1 to 200 characters, and a detail of at most 1,000.")
         with self.lock("events"), (self.path / "events.jsonl").open("ab") as file:
             lines = self._event_lines()
             if len(lines) >= MOST_TOOL_EVENTS:
-                raise Refused(f"A launch can record {MOST_TOOL_EVENTS:,} tool events.")
+                raise Rejected(f"A launch can record {MOST_TOOL_EVENTS:,} tool events.")
             event = {"number": len(lines) + 1, "name": name, "detail": detail, "at": time.time()}
             event["attempt"] = self.read("identity")["attempt"]
             file.truncate(sum(len(line) + 1 for line in lines))  # drops a line that a crash cut short
@@ -123,7 +123,7 @@ class Root:
         return [json.loads(line) for line in self._event_lines()[after:]]
 
     def output(self) -> tuple[bytes, int]:
-        """The tail, and how many bytes there have been in all."""
+        """The output's tail, and how many bytes there have been in all."""
         saved = self.read("output") or {"data": "", "end": 0}
         return base64.b64decode(saved["data"]), saved["end"]
 
@@ -131,7 +131,7 @@ class Root:
         self.write("output", {"data": base64.b64encode(tail).decode(), "end": end})
 
     def news(self, seen: dict[str, int], most_events: int = MOST_TOOL_EVENTS) -> dict[str, Any]:
-        """What Bide has not seen yet. The exit status comes only with the last of it."""
+        """The progress that Bide has not acknowledged. The exit status comes only with the last of it."""
         ending = self.read("exit")  # read first, since it is written last
         events, checkpoint = self.tool_events(seen["tool_events"]), self.read("checkpoint")
         tail, end = self.output()

@@ -29,7 +29,7 @@ class Runner:
         self.terminated = False
 
     def run(self, root_lock: int) -> None:
-        """`root_lock` is inherited, so nobody can look between this process's birth and its identity."""
+        """Run the command. The inherited `root_lock` keeps workers out until the identity is saved."""
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         with self.root.lock("runner"):
@@ -37,44 +37,43 @@ class Runner:
             os.close(root_lock)
             reporter = Reporter(self.root, self.order)
             reporter.start()
-            pipe, inlet = os.pipe()
+            read_end, write_end = os.pipe()
             try:
-                ending = self._supervise(pipe, inlet, reporter)
+                ending = self._supervise(read_end, write_end, reporter)
             finally:
                 self.root.end_tree()
             for _ in range(64):  # bounded, in case something that could not be ended still writes
-                if not self._read(pipe, 0):
+                if not self._read(read_end, 0):
                     break
             self._save_output()
             if ending is None:
                 return
             self.root.write("exit", {**ending, **self._collect()})
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            reporter.hurry.set()
-            reporter.dismissed.wait(_LINGER_SECONDS)
+            reporter.send_now.set()
+            reporter.launch_over.wait(_LINGER_SECONDS)
 
-    def _supervise(self, pipe: int, inlet: int, reporter: Reporter) -> dict[str, Any] | None:
-        """None if the runner was told to stop, as when its host shuts down: that is no result."""
+    def _supervise(self, read_end: int, write_end: int, reporter: Reporter) -> dict[str, Any] | None:
+        """Return the exit status, or None if the runner was told to stop, as when its host shuts down."""
         try:
-            command = self._start(inlet)
+            command = self._start(write_end)
         except OSError as error:
             self._keep(f"{self.order['argv'][0]}: {error.strerror}\n".encode())
             return {"code": 127 if isinstance(error, FileNotFoundError) else 126, "timed_out": False}
         self.root.write("command", processes.identify(command.pid))
-        give_up = time.monotonic() + (
-            float("inf") if self.order["timeout"] is None else self.order["timeout"]
-        )
+        timeout = self.order["timeout"]
+        give_up = float("inf") if timeout is None else time.monotonic() + timeout
         while True:
-            self._read(pipe, _TICK_SECONDS)
+            self._read(read_end, _TICK_SECONDS)
             if time.monotonic() - self.saved_at > 1:
                 self._save_output()
             code = _reap(command.pid)
-            if (self.terminated and code != 0) or reporter.dismissed.is_set():
+            if (self.terminated and code != 0) or reporter.launch_over.is_set():
                 return None
             if code is not None or time.monotonic() > give_up:
                 return {"code": code, "timed_out": code is None}
 
-    def _start(self, inlet: int) -> subprocess.Popen[bytes]:
+    def _start(self, write_end: int) -> subprocess.Popen[bytes]:
         attempt, checkpoint = self.order["attempt"], self.root.read("checkpoint")
         environment = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -85,22 +84,22 @@ class Runner:
             **({"BIDE_CHECKPOINT": checkpoint["text"]} if checkpoint else {}),
         }
         with self.root.lock(f"command-{attempt}") as lock:
-            # The runner keeps `inlet` open too, so a command that closes its output causes no busy loop.
+            # The runner keeps `write_end` open too, so a command that closes its output causes no busy loop.
             return subprocess.Popen(
                 self.order["argv"],
                 cwd=self.root.work,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=inlet,
-                stderr=inlet,
+                stdout=write_end,
+                stderr=write_end,
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
 
-    def _read(self, pipe: int, seconds: float) -> bool:
-        ready = bool(select.select([pipe], [], [], seconds)[0])
+    def _read(self, read_end: int, seconds: float) -> bool:
+        ready = bool(select.select([read_end], [], [], seconds)[0])
         if ready:
-            self._keep(os.read(pipe, OUTPUT_BYTES))
+            self._keep(os.read(read_end, OUTPUT_BYTES))
         return ready
 
     def _keep(self, data: bytes) -> None:

@@ -10,7 +10,7 @@ Element = dict[str, Any]
 
 
 def text(words: str, **style: str) -> Element:
-    """A TextRun, because a TextBlock would read users' text as Markdown."""
+    """Plain text as a TextRun, because a TextBlock would read users' text as Markdown."""
     if len(words) > MOST_TEXT:
         words = f"{words[:MOST_TEXT]}… (cut short: Teams takes no more)"
     return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": words, **style}]}

@@ -1,4 +1,4 @@
-"""Every call to Teams. Each is made once, under its caller's claim, and ends in an `CallResult`."""
+"""The HTTP calls to Teams. Each is made once, under its caller's claim, and ends in a `CallResult`."""
 
 import threading
 from concurrent.futures import Future
@@ -18,7 +18,7 @@ from recovery.transfers.teams.responses import CallResult, CallStatus
 
 
 def is_listed(url: str, hosts: list[str]) -> bool:
-    """HTTPS, and one of `host`, `host:port` or `*.domain`. With no port an entry means 443."""
+    """Whether a URL is HTTPS on one of `hosts`: `host`, `host:port` or `*.domain`. No port means 443."""
     try:
         parts = parse_url(url)  # the parser that will make the connection
     except ValueError:
@@ -47,7 +47,7 @@ def read_member(conversation: Conversation) -> CallResult:
 
 
 def put_chunk(url: str, chunk: bytes, start: int, size: int, claim_ends: datetime | None) -> CallResult:
-    """The URL is its own credential, and the bot's token never goes with it."""
+    """Upload one chunk. The URL is its own credential, so the bot's token is never sent with it."""
     if not is_listed(url, teams_conf().teams_upload_hosts):
         return CallResult(CallStatus.REFUSED, "Its address is not HTTPS on one of BIDE_TEAMS_UPLOAD_HOSTS.")
     end = start + len(chunk)
@@ -62,7 +62,7 @@ def _as_bot(
     url = f"{conversation.service_url.rstrip('/')}/v3/conversations/{chat}/{path}"
     if not is_listed(url, teams_conf().teams_service_hosts):
         return CallResult(CallStatus.REFUSED, "The chat's address is not on one of BIDE_TEAMS_SERVICE_HOSTS.")
-    granted = _grant()
+    granted = _acquire_token()
     if "access_token" not in granted:
         code = responses.error_code(granted.get("error"))
         return CallResult(CallStatus.NOT_STARTED, f"The bot got no token{code}.")
@@ -73,7 +73,7 @@ def _as_bot(
     return outcome
 
 
-def _grant() -> dict[str, Any]:
+def _acquire_token() -> dict[str, Any]:
     conf = teams_conf()
     authority = f"{conf.teams_login_url.rstrip('/')}/{conf.teams_tenant_id}"
     try:
@@ -87,7 +87,7 @@ def _grant() -> dict[str, Any]:
 
 @lru_cache(maxsize=1)
 def _application(app_id: str, secret: str, authority: str) -> Any:
-    """It keeps each token until shortly before it expires."""
+    """The MSAL client, which caches each token until shortly before it expires."""
     from msal.application import ConfidentialClientApplication  # slow to import
 
     options: dict[str, Any] = {
@@ -105,7 +105,7 @@ def _application(app_id: str, secret: str, authority: str) -> Any:
 def call(
     method: str, url: str, claim_ends: datetime | None = None, most: int = 256 * 1024, **request: Any
 ) -> CallResult:
-    """No more than `most` bytes of the answer are read."""
+    """Make one request within BIDE_TEAMS_TIMEOUT, and read at most `most` bytes of the response."""
     timeout = teams_conf().teams_timeout
     # Past its claim an operator may retry on purpose, so a call that might outlast it is not begun.
     if claim_ends and timezone.now() + timeout > claim_ends:
@@ -125,7 +125,7 @@ def call(
 def _exchange(method: str, url: str, seconds: float, most: int, request: dict[str, Any]) -> CallResult:
     try:
         with session_for(url, seconds) as session:
-            # The first also bounds sending a chunk. It ends early, to show a failure to connect as one.
+            # The connect timeout also bounds sending a chunk. It is shorter, so a failure to connect shows.
             timeout = (seconds * 0.9, seconds)
             with session.request(method, url, stream=True, timeout=timeout, **request) as response:
                 content = response.raw.read(most, decode_content=True)

@@ -1,4 +1,4 @@
-"""What became of one call to Teams. These are pure functions of its answer or its error."""
+"""Classifying the response or the error of one call to Teams. These are pure functions."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class CallStatus(StrEnum):
 
 @dataclass(frozen=True)
 class CallResult:
-    """`cause` is safe to show and to log. `body` is not."""
+    """The outcome of one call to Teams. `cause` is safe to show and to log, and `body` is not."""
 
     verdict: CallStatus
     cause: str = ""
@@ -60,13 +60,13 @@ def of_response(status: int, content: bytes, retry_after: str = "") -> CallResul
 
 
 def error_code(error: Any) -> str:
-    """Only a bare code is shown. The message beside it may quote the request."""
+    """An error's code in brackets, if it is a bare word. Its message may quote the request."""
     code = error.get("code") if isinstance(error, dict) else error
     return f" ({code})" if isinstance(code, str) and re.fullmatch(r"\w{1,64}", code, re.ASCII) else ""
 
 
 def of_error(error: BaseException) -> CallResult:
-    """Only its type is kept: its message holds the URL, which for an upload is a secret."""
+    """Classify an error, keeping only its type: its message holds the URL, which may be a secret."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, _BEFORE_SENDING):
@@ -76,7 +76,7 @@ def of_error(error: BaseException) -> CallResult:
 
 
 def _wrapped(error: BaseException) -> BaseException | None:
-    """Never `__context__`, which may be some earlier error that was merely being handled."""
+    """The error that this one wraps. Never `__context__`, which may be an unrelated earlier error."""
     if isinstance(error, ProxyError):
         return error.original_error
     inner = (error.__cause__, getattr(error, "reason", None), *error.args)
@@ -90,13 +90,12 @@ def of_activity(outcome: CallResult) -> CallResult:
     given = outcome.body.get("id")
     if isinstance(given, str) and 0 < len(given) <= 512 and given.isprintable():
         return CallResult(CallStatus.CONFIRMED, outcome.cause, outcome.status, activity_id=given)
-    return CallResult(
-        CallStatus.UNKNOWN, f"Teams answered {outcome.status} with no message id.", outcome.status
-    )
+    cause = f"Teams answered {outcome.status} with no message id."
+    return CallResult(CallStatus.UNKNOWN, cause, outcome.status)
 
 
 def of_chunk(outcome: CallResult, end: int, size: int) -> CallResult:
-    """Confirmed only if the upload now stands exactly at `end`, so that no byte is ever sent again."""
+    """A chunk is confirmed only if the upload stands exactly at `end`, so that no byte is sent twice."""
     if outcome.verdict != CallStatus.CONFIRMED:
         return outcome
     if end == size:

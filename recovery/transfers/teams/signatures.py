@@ -24,8 +24,8 @@ class NoKeys(BideError):
 
 
 @dataclass
-class _Keys:
-    """Read daily, and at most hourly for an unknown id, so that strangers cannot cause a request each."""
+class _SigningKeys:
+    """Teams's public keys. Read daily, and at most hourly for an unknown id, which anyone can send."""
 
     url: str
     by_id: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class _Keys:
             self.read_at = self.tried_at
 
 
-_keys = cache(_Keys)
+_keys = cache(_SigningKeys)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Signature:
 
 
 def read_signature(authorization: str) -> Signature:
-    """The token by itself, so that a stranger's body is never parsed."""
+    """Verify the bearer token alone, so that an unauthenticated body is never parsed."""
     conf = teams_conf()
     scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer":

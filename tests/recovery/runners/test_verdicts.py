@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from recovery.runners.messages import Liveness
-from recovery.runners.verdicts import Facts, Verdict, judge
+from recovery.runners.verdicts import LaunchFacts, Verdict, judge
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
-UNCLAIMED = Facts(
+UNCLAIMED = LaunchFacts(
     **dict.fromkeys(["result_recorded", "identity_matches", "reporting", "out_of_tries"], False),
     **dict.fromkeys(["has_identity", "has_session", "has_checkpoint"], False),
     **dict.fromkeys(["attempt", "generation", "bootstrap_recoveries"], 0),
@@ -68,7 +68,7 @@ def _values(name):
     return special[name] if name in special else by_type[type(usual)]
 
 
-NAMES = [field.name for field in dataclasses.fields(Facts) if field.name != "now"]
+NAMES = [field.name for field in dataclasses.fields(LaunchFacts) if field.name != "now"]
 # A few changes to a state that does start: wholly random facts would nearly always block.
 CHANGES = st.lists(st.one_of([st.tuples(st.just(name), _values(name)) for name in NAMES]), max_size=4)
 
