@@ -40,11 +40,11 @@ _EXPORTS = {
     "sync.flows": "indexed search",
     "sync.hits": "Hit",
 }
-_HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 
 def _set_up() -> None:
-    """A plain script gets Bide's own settings, unless it has named others."""
+    """Set Django up for a plain script, with Bide's own settings unless it has named others."""
     import django
     from django.apps import apps
 
@@ -58,10 +58,10 @@ def _export(name: str) -> Any:
 
     if name == "testing":
         return importlib.import_module("bide.testing")
-    if name not in _HOME:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'bide' has no attribute {name!r}")
-    if apps.models_ready or not _HOME[name].endswith("flows"):
-        globals()[name] = getattr(importlib.import_module(_HOME[name]), name)
+    if apps.models_ready or not _MODULE_OF[name].endswith("flows"):
+        globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
         return globals()[name]
 
     def when_called(*args: Any, **kwargs: Any) -> Any:
@@ -73,7 +73,7 @@ def _export(name: str) -> Any:
 
 
 if not TYPE_CHECKING:  # so that a type checker reports a misspelt name
-    __all__ = sorted(_HOME)
+    __all__ = sorted(_MODULE_OF)
     __getattr__ = _export
 
     def __dir__():

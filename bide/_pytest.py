@@ -38,7 +38,7 @@ def _bide_database() -> Iterator[None]:
 
 @pytest.fixture
 def _bide_in_use() -> None:
-    """Tells this plugin's `flows` from another fixture of that name."""
+    """A marker that tells this plugin's `flows` from another fixture of that name."""
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def flows(request: pytest.FixtureRequest, _bide_in_use: None) -> Iterator["Harne
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """Asked now, before the fixture above has set Django up itself."""
+    """Note whether pytest-django has settings, before `_bide_database` sets Django up itself."""
     if session.config.pluginmanager.hasplugin("django"):
         from pytest_django.lazy_django import django_settings_is_configured
 

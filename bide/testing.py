@@ -95,8 +95,8 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _is_the_tests_own(error: BaseException) -> bool:
-    """pytest's `fail`, `skip` and timeout. Or, in a flow's body, a BaseException of the test's."""
+def _is_test_interrupt(error: BaseException) -> bool:
+    """Whether an error is pytest's `fail`, `skip` or timeout, or a test's BaseException in a flow's body."""
     if any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__):
         return True
     standard = (
@@ -113,8 +113,8 @@ class Harness:
 
         self._warnings: list[RunWarning] = []
         with ExitStack() as stack:
-            INTERRUPTS.append(_is_the_tests_own)
-            stack.callback(INTERRUPTS.remove, _is_the_tests_own)
+            INTERRUPTS.append(_is_test_interrupt)
+            stack.callback(INTERRUPTS.remove, _is_test_interrupt)
             run_warned.connect(self._keep_warning)
             stack.callback(run_warned.disconnect, self._keep_warning)
             if threading.current_thread() is threading.main_thread():
@@ -123,14 +123,14 @@ class Harness:
             stack.callback(setattr, redis_state, "muted", redis_state.muted)
             redis_state.muted = True
             self._clock = stack.enter_context(time_machine.travel(datetime.now(UTC)))
-            self._leave = stack.pop_all()
+            self._exit_stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leave.close()
+        self._exit_stack.close()
 
     def _keep_warning(self, warning: RunWarning, **_: Any) -> None:
-        """Given later, so that one which the test turns into an error is not raised inside the engine."""
+        """Issue it later: a warning that the test turns into an error must not raise inside the engine."""
         self._warnings.append(warning)
 
     @property
@@ -187,7 +187,7 @@ class Harness:
 
     def advance(self, duration: Duration) -> None:
         """Move the clock, stopping at each deadline on the way."""
-        self._pass_time(parse_duration(duration))
+        self._advance(parse_duration(duration))
 
     def jump(self, duration: Duration) -> None:
         """Move the clock and fire nothing, as if every worker were down."""
@@ -195,9 +195,9 @@ class Harness:
 
     def settle(self) -> None:
         """Fire whatever is due, such as a run that the code under test started."""
-        self._pass_time(timedelta(0))
+        self._advance(timedelta(0))
 
-    def _pass_time(self, left: timedelta) -> None:
+    def _advance(self, left: timedelta) -> None:
         from recovery.deadlines.dispatcher import fire
         from recovery.models import Deadline, Pause
 

@@ -1,4 +1,4 @@
-"""Assembly only. Nothing imports this package."""
+"""The assembled service: settings, Celery, URLs, ASGI, sign-in, MCP and `bide up`. No app imports it."""
 
 import gc
 

@@ -10,6 +10,6 @@ from config.mcp.endpoint import WithMcp
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 os.environ["BIDE_PROCESS"] = "web"
 
-connection_pool.mend()
+connection_pool.install_check()
 application = WithMcp(get_asgi_application())
 call_command("check", stdout=io.StringIO())

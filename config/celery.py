@@ -36,7 +36,7 @@ atexit.register(gc.freeze)
 
 
 @signals.worker_init.connect
-def _spare_what_is_loaded(**_: Any) -> None:
+def _freeze_loaded_objects(**_: Any) -> None:
     gc.freeze()
 
 

@@ -12,7 +12,7 @@ from django.core.management import execute_from_command_line
 
 from recovery.management.base import Unavailable, explain_database_errors
 
-_DJANGOS = (["migrate"], ["createsuperuser"], ["changepassword"])
+_DJANGO_COMMANDS = (["migrate"], ["createsuperuser"], ["changepassword"])
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     try:
         django.setup()
         # Django's own commands need the explanation too, but the user's code keeps its tracebacks.
-        with explain_database_errors() if sys.argv[1:2] in _DJANGOS else nullcontext():
+        with explain_database_errors() if sys.argv[1:2] in _DJANGO_COMMANDS else nullcontext():
             execute_from_command_line(sys.argv)
     except (ImproperlyConfigured, Unavailable) as error:
         sys.exit(str(error))

@@ -1,4 +1,4 @@
-"""The web process's pool of connections, mended to recover at once when PostgreSQL has dropped them all."""
+"""A check for the web process's pool, to recover at once when PostgreSQL drops every connection."""
 
 from typing import Any
 
@@ -19,6 +19,6 @@ def _check_or_renew_all(connection: Connection[Any]) -> None:
         raise
 
 
-def mend() -> None:
-    """Django gives its pool this check, and takes no other."""
+def install_check() -> None:
+    """Replace the pool's `check_connection`: Django passes that one to its pool, and accepts no other."""
     ConnectionPool.check_connection = staticmethod(_check_or_renew_all)  # type: ignore[method-assign,assignment]

@@ -1,4 +1,4 @@
-"""Password sign-in, for the inbox and the admin alike."""
+"""Rate-limited password sign-in. Sessions store the backend's path, so moving it signs everyone out."""
 
 from typing import Any
 

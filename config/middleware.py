@@ -1,4 +1,4 @@
-"""The outermost layer: probes on the way in, and the content security policy on the way out."""
+"""The outermost middleware: it answers health probes, and adds the content security policy."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

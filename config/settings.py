@@ -32,14 +32,14 @@ _NO_DATABASE = "postgres://%2FDATABASE_URL-is-not-set/unset"
 
 
 def _database() -> dict[str, Any]:
-    """Connections are long-lived: the doorbell stays quiet only within one."""
+    """Connections are long-lived, since redundant NOTIFYs are skipped only within one."""
     try:
         database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or _NO_DATABASE))
     except ValueError:
         database = {}
     if database.get("ENGINE") != "django.db.backends.postgresql":
         raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.")
-    # Outside a transaction such a cursor needs its session, which a pooler gives to somebody else.
+    # Outside a transaction a server-side cursor needs its session, which a pooler gives to somebody else.
     database["DISABLE_SERVER_SIDE_CURSORS"] = bool(_core.watch_database_url)
     options = {"connect_timeout": 5, **database.get("OPTIONS", {})}  # type: ignore[dict-item]
     if os.environ.get("BIDE_PROCESS") == "web":  # under ASGI each request has a new thread
@@ -95,7 +95,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "config.auth.oidc.offer",
+                "config.auth.oidc.sign_in_context",
             ]
         },
     }
@@ -116,7 +116,7 @@ MEDIA_ROOT = _service.files or DATA.absolute() / "files"
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True  # straight from the packages, with no collectstatic
 
-_ABOUT: list[Any] = [
+_SHARED_PROCESSORS: list[Any] = [
     structlog.contextvars.merge_contextvars,
     structlog.stdlib.add_log_level,
     structlog.processors.TimeStamper(fmt="iso"),
@@ -125,7 +125,7 @@ _ABOUT: list[Any] = [
 structlog.configure(
     processors=[
         structlog.stdlib.filter_by_level,
-        *_ABOUT,
+        *_SHARED_PROCESSORS,
         structlog.stdlib.ProcessorFormatter.wrap_for_formatter,
     ],
     logger_factory=structlog.stdlib.LoggerFactory(),
@@ -137,7 +137,7 @@ LOGGING = {
         "plain": {
             "()": structlog.stdlib.ProcessorFormatter,
             "processor": renderer(),
-            "foreign_pre_chain": _ABOUT,
+            "foreign_pre_chain": _SHARED_PROCESSORS,
         }
     },
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},

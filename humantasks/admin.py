@@ -11,8 +11,8 @@ from humantasks.notifications import notices
 from humantasks.tasks import metrics, queries
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin
+from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
-from recovery.admin.restoration import UnrestoredAdmin
 
 
 class Attention(admin.SimpleListFilter):
@@ -61,7 +61,7 @@ class TaskAdmin(StateAdmin):
 
 
 @admin.register(SlackAccount)
-class SlackAccountAdmin(UnrestoredAdmin):
+class SlackAccountAdmin(NoFormRestoreAdmin):
     """Uses Django's model permissions, as users do: whoever edits an account can answer as anyone."""
 
     list_display = ["user", "member_id"]

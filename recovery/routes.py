@@ -1,3 +1,5 @@
+"""This app's API routers and URLs, which `bide.urls` mounts."""
+
 from django.urls import path
 
 from recovery.api import actions, control, launches, metrics, runs, teams_bot, transfers

@@ -1,4 +1,4 @@
-"""The admin's front: its look, its sidebar and its dashboard. A settings module may import this one."""
+"""The admin's theme, sidebar and dashboard. A settings module may import this module."""
 
 from typing import Any
 

@@ -7,17 +7,18 @@ from datetime import UTC, datetime, timedelta
 from django.utils import timezone
 from django.utils.html import format_html
 
-from bide.admin.census import count_runs, measure_compute
 from bide.admin.figures import Figure
-from recovery.admin.pages import Table, anchor, list_url, span
+from bide.admin.queries import count_runs, measure_compute
+from recovery.admin.pages import Table, anchor, list_url
+from recovery.base.durations import span
 from recovery.models import Run
 from recovery.models.runs import Status
 
 _BASE, _HEIGHT = 156, 140  # pixels, as in dashboard.html
 _TICKS = 4
 _MOST_WORKSPACES = 10
-_FROM_THE_GROUND = [Status.SUCCEEDED, Status.CANCELLED, Status.WAITING, Status.QUEUED, Status.RUNNING]
-_FROM_THE_GROUND += [status for status in Status if status not in _FROM_THE_GROUND]
+_STACK_ORDER = [Status.SUCCEEDED, Status.CANCELLED, Status.WAITING, Status.QUEUED, Status.RUNNING]
+_STACK_ORDER += [status for status in Status if status not in _STACK_ORDER]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Period:
         return span(self.step)
 
     def starts(self) -> list[datetime]:
-        """Of each step, on round local times. The last step is the one under way."""
+        """The start of each step, on round local times. The last step is the one under way."""
         now = timezone.localtime()
         past = (now - now.replace(hour=0, minute=0, second=0, microsecond=0)) % self.step
         # Short steps count elapsed time, or they would fall into an hour that the clocks skip or repeat.
@@ -59,7 +60,7 @@ class Block:
     url: str
 
 
-class Activity:
+class RunActivity:
     def __init__(self, period: Period, workspaces: list[str], exact: bool = False) -> None:
         self.period, self._starts = period, period.starts()
         self.since = self._starts[0]
@@ -82,7 +83,7 @@ class Activity:
 
     @property
     def totals(self) -> list[Figure]:
-        found = [status for status in _FROM_THE_GROUND if self.total(status)]
+        found = [status for status in _STACK_ORDER if self.total(status)]
         return [Figure(status, f"{self.total(status):,}", self.url(status=status)) for status in found]
 
     @property
@@ -93,7 +94,7 @@ class Activity:
             top: float = _BASE
             times = {"since": start, "before": ends[number]}
             query = {name: at.isoformat(" ", "minutes") for name, at in times.items() if at}
-            for status in _FROM_THE_GROUND:
+            for status in _STACK_ORDER:
                 if count := self._counts[number, status]:
                     # One failure among thousands still shows.
                     height = max(_HEIGHT * count / self._highest, 2)

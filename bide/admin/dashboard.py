@@ -1,4 +1,4 @@
-"""The admin's first page. Every figure keeps to the viewer's workspaces."""
+"""The admin's first page. Every figure counts only the viewer's workspaces."""
 
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils import timezone
 
-from bide.admin.activity import PERIODS, Activity
+from bide.admin.activity import PERIODS, RunActivity
 from bide.admin.figures import Figure, Figures, count
 from engagement.models import Message, State
 from humantasks.models import Task, TaskStatus
@@ -30,7 +30,7 @@ _TASK_AGES = {
     "1 to 7 days": timedelta(days=1),
     "over 7 days": timedelta(days=7),
 }
-_OUTBOX_PATIENCE = timedelta(minutes=5)
+_LATE_AFTER = timedelta(minutes=5)
 
 
 def dashboard(request: HttpRequest) -> HttpResponse:
@@ -38,7 +38,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     if not workspaces:
         return admin.site.index(request)
     period = PERIODS.get(request.GET.get("period", ""), PERIODS["24h"])
-    activity = Activity(period, workspaces, exact="exact" in request.GET)
+    activity = RunActivity(period, workspaces, exact="exact" in request.GET)
     health = queues.health(workspaces)
     sections: list[Section] = [_unfinished(request), _task_ages(request), queue_table(request, health)]
     sections.append(activity.compute_time())
@@ -69,7 +69,7 @@ def _queue_alarms(request: HttpRequest, health: list[queues.QueueHealth]) -> lis
     ]
 
 
-def _alarms(request: HttpRequest, activity: Activity) -> list[Figure]:
+def _alarms(request: HttpRequest, activity: RunActivity) -> list[Figure]:
     now, recently = timezone.now(), f"in the last {activity.period.name}"
     failed = activity.total(Status.FAILED)
     alarms = [
@@ -122,11 +122,11 @@ def _messages(request: HttpRequest, label: str, tone: str, state: State, since: 
 
 
 def _late_messages(request: HttpRequest, label: str) -> Figure:
-    late = timezone.now() - _OUTBOX_PATIENCE
+    late = timezone.now() - _LATE_AFTER
     return count(request, Message, label, "warm", state__exact=State.SCHEDULED, due_at__lte=late)
 
 
-def _outbox(request: HttpRequest, activity: Activity) -> Figures:
+def _outbox(request: HttpRequest, activity: RunActivity) -> Figures:
     figures = [
         _messages(request, "sent", "", State.SENT, activity.since),
         _messages(request, "failed", "bad", State.FAILED, activity.since),
@@ -143,10 +143,10 @@ def _failing_syncs(request: HttpRequest, label: str) -> Figure:
 
 
 def _repositories(request: HttpRequest) -> Figures:
-    well: dict[str, Any] = {"enabled__exact": 1, "consecutive_failures": 0}
+    healthy: dict[str, Any] = {"enabled__exact": 1, "consecutive_failures": 0}
     figures = [
-        count(request, Repository, "synced", **well, synced_at__isnull=False),
-        count(request, Repository, "not synced yet", **well, synced_at__isnull=True),
+        count(request, Repository, "synced", **healthy, synced_at__isnull=False),
+        count(request, Repository, "not synced yet", **healthy, synced_at__isnull=True),
         _failing_syncs(request, "failing"),
         count(request, Repository, "disabled", enabled__exact=0),
     ]

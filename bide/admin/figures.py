@@ -1,4 +1,4 @@
-"""A figure on the dashboard is a count of the very rows that its link lists."""
+"""The dashboard's figures. Each counts exactly the rows that its link lists."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Model
 from django.http import HttpRequest
 
-from recovery.admin.counts import tally, visible
+from recovery.admin.counts import capped_count, visible
 from recovery.admin.pages import list_url
 
 
@@ -27,10 +27,10 @@ class Figures:
 
 
 def count(request: HttpRequest, model: type[Model], label: str, tone: str = "", **lookups: Any) -> Figure:
-    """The lookups are also the link's query. In `label`, "run|runs" is the singular and the plural."""
+    """Count rows, and link to the same lookups. In `label`, "run|runs" is the singular and the plural."""
     rows = visible(request, model)
     if rows is None:
         return Figure(label, 0, "")
-    found = tally(rows.filter(**lookups))
+    found = capped_count(rows.filter(**lookups))
     words = [word.split("|")[0 if found == 1 else -1] for word in label.split()]
     return Figure(" ".join(words), found, list_url(model, **lookups), tone)

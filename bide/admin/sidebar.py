@@ -1,4 +1,4 @@
-"""The sidebar, in the order of an operator's questions. It offers only what the user may open."""
+"""The admin's sidebar. It lists only the screens that the user may open."""
 
 from typing import Any
 

@@ -1,0 +1,1 @@
+"""Single sign-on, and Django's security settings."""

@@ -29,7 +29,7 @@ class Grants:
 
     @classmethod
     def of(cls, grants: Iterable[str]) -> Self:
-        """Where several name one workspace, the highest role holds."""
+        """Parse and combine grants. Where several name one workspace, the highest role holds."""
         total = cls()
         for grant in grants:
             kind, _, name = (part.strip() for part in grant.partition(":"))
@@ -53,7 +53,7 @@ class Grants:
         return bool(self.roles or self.superuser)
 
     def give_to(self, user: User) -> None:
-        """These replace whatever the user had, so that leaving a group at the provider takes effect."""
+        """Replace the user's roles and groups, so that leaving a group at the provider takes effect."""
         user.is_superuser = self.superuser
         user.is_staff = self.superuser or Role.ADMIN in self.roles.values()
         user.save()
@@ -77,7 +77,7 @@ class OidcSettings(Settings):
 
     @field_validator("oidc_issuer")
     @classmethod
-    def _over_tls(cls, issuer: HttpUrl | None) -> HttpUrl | None:
+    def _require_https(cls, issuer: HttpUrl | None) -> HttpUrl | None:
         # TLS to the token endpoint is what vouches for the ID token.
         if issuer and issuer.scheme != "https" and issuer.host not in LOOPBACK:
             raise ValueError("it must start with https://")

@@ -65,7 +65,7 @@ class Adapter(DefaultSocialAccountAdapter):
 
 
 def _claims(answers: Mapping[str, Any]) -> dict[str, Any]:
-    """Providers differ in which of the two holds the name and the groups."""
+    """Merge the ID token and the user information: providers differ in which holds the name and groups."""
     token, info = answers.get("id_token", {}), answers.get("userinfo", {})
     if not token.get("sub") or token["sub"] != info.get("sub"):
         raise Forbidden("The provider's ID token and its user information do not name the same person.")
@@ -73,12 +73,12 @@ def _claims(answers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _admit(claims: Mapping[str, Any]) -> User:
-    """People are known by their subject alone: a name or an address can pass to somebody else."""
+    """Find or create the user by subject alone, since a name or an address can pass to somebody else."""
     given = OidcSettings.get()
     grants = given.grants_for(claims)
     with transaction.atomic():
         account = SocialAccount.objects.filter(provider=PROVIDER, uid=claims["sub"]).first()
-        user: User | None = account.user if account else _enrol(claims) if grants.admit else None
+        user: User | None = account.user if account else _create_user(claims) if grants.admit else None
         if user:  # also one who is no longer admitted, whose keys then stop working
             # Tasks are assigned by address, so one that the provider has not verified is not kept.
             vouched = given.oidc_trust_email or claims.get("email_verified") in (True, "true")
@@ -93,7 +93,7 @@ def _admit(claims: Mapping[str, Any]) -> User:
     return user
 
 
-def _enrol(claims: Mapping[str, Any]) -> User:
+def _create_user(claims: Mapping[str, Any]) -> User:
     name = str(claims.get("preferred_username") or claims.get("email") or claims["sub"])
     user = User(username=User.normalize_username(name))
     user.set_unusable_password()
@@ -146,7 +146,7 @@ def callback(request: HttpRequest, provider_id: str) -> HttpResponse:
     return _with_provider(request, lambda: views.callback(request, provider_id))
 
 
-def offer(request: HttpRequest) -> dict[str, str]:
+def sign_in_context(request: HttpRequest) -> dict[str, str]:
     """A context processor, for the link on the two sign-in pages."""
     given = OidcSettings.get()
     return {"oidc_name": given.oidc_name if given.oidc_issuer else ""}

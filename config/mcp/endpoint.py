@@ -42,7 +42,7 @@ class WithMcp:
                         ready.set()
                         await asyncio.Future()  # until the server's loop ends
 
-                self._life = asyncio.create_task(live(), context=contextvars.Context())
+                self._lifespan = asyncio.create_task(live(), context=contextvars.Context())
                 await ready.wait()
                 self._mcp = app
             return self._mcp

@@ -1,4 +1,4 @@
-"""The MCP server: keys, the gate on its write tools, and errors. The tools are in mcp_tools.py."""
+"""The MCP server: API keys, the gate on its write tools, and errors."""
 
 import functools
 import inspect
@@ -39,7 +39,7 @@ INSTRUCTIONS = (
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
-    """Django's request signals never fire here, so the connection is handed back by hand."""
+    """Run a function in a thread, then close its connection: Django's request signals never fire here."""
 
     def run() -> T:
         try:
@@ -50,7 +50,7 @@ async def _in_thread(function: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(run)
 
 
-class _Keys:
+class _KeyVerifier:
     async def verify_token(self, token: str) -> AccessToken | None:
         caller = await _in_thread(lambda: caller_for_key(token.strip()))
         return AccessToken(token=token.strip(), client_id=caller.name, scopes=[]) if caller else None
@@ -63,7 +63,7 @@ class _Server(MCPServer[Any]):
         return [tool for tool in await super().list_tools() if tool.name not in hidden]
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        """The SDK would drop an argument that it does not know, such as a quorum."""
+        """Refuse an unknown argument, such as a quorum, which the SDK would silently drop."""
         for tool in await super().list_tools():
             known = tool.input_schema.get("properties", {})
             if tool.name == name and (stray := sorted(set(arguments) - set(known))):
@@ -72,8 +72,8 @@ class _Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, context)
 
 
-def _served(function: Callable[..., Any], *, writes: bool) -> Callable[..., Any]:
-    """The tool as the SDK sees it: without its first parameter, which is whoever holds the key."""
+def _as_tool(function: Callable[..., Any], *, writes: bool) -> Callable[..., Any]:
+    """Wrap a function as an MCP tool. Its first parameter, the caller, comes from the API key."""
 
     def call(arguments: dict[str, Any]) -> Any:
         token = get_access_token()
@@ -109,7 +109,7 @@ def make_app() -> Starlette:
     server = _Server(
         "Bide",
         instructions=INSTRUCTIONS,
-        token_verifier=_Keys(),
+        token_verifier=_KeyVerifier(),
         auth=AuthSettings(issuer_url=str(conf().url), resource_server_url=None),
     )
     for function in (*tools.READ, *tools.WRITE):
@@ -120,7 +120,7 @@ def make_app() -> Starlette:
             idempotent_hint=True,
             open_world_hint=writes,
         )
-        server.add_tool(_served(function, writes=writes), annotations=hints)
+        server.add_tool(_as_tool(function, writes=writes), annotations=hints)
     security = TransportSecuritySettings(
         allowed_hosts=[form for host in settings.ALLOWED_HOSTS for form in (host, f"{host}:*")],
         allowed_origins=settings.CSRF_TRUSTED_ORIGINS,

@@ -1,14 +1,17 @@
+"""The screens of recovery actions."""
+
+from collections.abc import Iterable
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from recovery.admin.base import Operation, StateAdmin
-from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
+from recovery.admin.base import Operation, StateAdmin, badge_column
+from recovery.admin.pages import Facts, Section, Summary, Table, link, outline
 from recovery.claims import recovery_actions
 from recovery.errors import Invalid
-from recovery.models import RecoveryAction
+from recovery.models import Evidence, RecoveryAction
 from recovery.models.actions import ActionState
 from recovery.values import parse_json
 
@@ -19,13 +22,21 @@ class ResolveForm(forms.Form):
     result = forms.CharField(required=False, help_text="What it would have returned: text, or JSON.")
     note = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="How you know.")
 
-    def __init__(self, data: Any, action: RecoveryAction) -> None:
-        super().__init__(data, initial={"version": action.version})
-        review = recovery_actions.ACTION_KINDS[action.kind]
-        choices = [(name, review.resolutions[name]) for name in action.resolutions]
+    def __init__(self, data: Any, kind: recovery_actions.ActionKind, names: list[str], version: int) -> None:
+        super().__init__(data, initial={"version": version})
+        choices = [(name, kind.resolutions[name]) for name in names]
         self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
-        if not set(review.takes_result) & set(action.resolutions):
+        if not set(kind.takes_result) & set(names):
             del self.fields["result"]
+
+
+def _resolve_form(data: Any, action: RecoveryAction) -> ResolveForm:
+    return ResolveForm(data, recovery_actions.ACTION_KINDS[action.kind], action.resolutions, action.version)
+
+
+def evidence_table(items: Iterable[Evidence], empty: str) -> Table:
+    rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in items]
+    return Table("Evidence", ["When", "What", "Details"], rows, empty)
 
 
 def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any]) -> None:
@@ -53,6 +64,7 @@ class RecoveryActionAdmin(StateAdmin):
     list_display = ["__str__", "reason", "status", "workspace_id", "created_at"]
     list_filter = ["state", "kind"]
     ordering = ["state", "-pk"]
+    status = badge_column("state")
     operations = [
         Operation(
             "resolve",
@@ -60,13 +72,9 @@ class RecoveryActionAdmin(StateAdmin):
             "Bide acts on your choice at once. If an outside system is involved, check with it first.",
             _resolve,
             offered=lambda action: action.state == ActionState.OPEN,
-            form=ResolveForm,
+            form=_resolve_form,
         )
     ]
-
-    @admin.display(description="state")
-    def status(self, action: RecoveryAction) -> str:
-        return badge(action.state)
 
     def sections(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
         facts = {
@@ -89,5 +97,4 @@ class RecoveryActionAdmin(StateAdmin):
 
     def _evidence(self, request: HttpRequest, action: RecoveryAction) -> Table:
         items = recovery_actions.evidence_for(action, admin=self.may(request, action))
-        rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in items]
-        return Table("Evidence", ["When", "What", "Details"], rows, "None that your role may read.")
+        return evidence_table(items, "None that your role may read.")

@@ -1,4 +1,4 @@
-"""Admin classes that keep to the user's workspaces, and that change state only through transitions."""
+"""Base admin classes. They show only the user's workspaces, and change state only through transitions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
 from recovery.admin.counts import CappedPaginator
-from recovery.admin.pages import Button, Section, page_url
-from recovery.admin.restoration import UnrestoredAdmin
+from recovery.admin.form_restore import NoFormRestoreAdmin
+from recovery.admin.pages import Button, Section, badge, list_url, page_url
 from recovery.auth.access import roles
 from recovery.errors import BideError
 from recovery.models import Role, Workspace
@@ -30,11 +30,16 @@ def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]
     return [name for name, role in vars(request)["bide_roles"].items() if role.covers(at_least)]
 
 
-class WorkspaceAdmin(UnrestoredAdmin):
+def badge_column(field: str, ordering: str | None = None) -> Callable[[Any, Any], str]:
+    """An admin method for a list's column, which shows a field as a badge."""
+    return admin.display(description=field, ordering=ordering)(lambda screen, row: badge(getattr(row, field)))
+
+
+class WorkspaceAdmin(NoFormRestoreAdmin):
     """Rows that a workspace's admins edit. Roles decide, not Django's model permissions."""
 
     view_role = Role.ADMIN
-    # Nothing on a list may read every row.
+    # A list page must never scan the whole table.
     show_full_result_count = False
     show_facets = ShowFacets.NEVER
     paginator = CappedPaginator
@@ -91,7 +96,7 @@ class WorkspaceAdmin(UnrestoredAdmin):
 class Operation:
     """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`.
 
-    That leads back to the row, unless it returns a response.
+    The browser then returns to the row's page, unless `perform` returns a response.
     """
 
     name: str
@@ -110,6 +115,7 @@ class StateAdmin(WorkspaceAdmin):
     view_role = Role.VIEWER
     ordering = ["-pk"]
     operations: Sequence[Operation] = ()
+    add_role: Role | None = None  # who may use `add_view`, for an admin that has its own
 
     def get_sortable_by(self, request: HttpRequest) -> Any:
         """These tables grow without bound, so a column sorts only if its admin asks for that."""
@@ -119,7 +125,7 @@ class StateAdmin(WorkspaceAdmin):
         raise NotImplementedError
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
+        return self.add_role is not None and self.may(request, role=self.add_role)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -164,8 +170,8 @@ class StateAdmin(WorkspaceAdmin):
         if not self.may(request, row, operation.role):
             raise PermissionDenied
         form = operation.form(request.POST if request.method == "POST" else None, row)
+        back = page_url(row)
         if form.is_valid():
-            back = page_url(row)
             try:
                 outcome = operation.perform(request, row, form.cleaned_data)
             except BideError as error:
@@ -185,7 +191,7 @@ class StateAdmin(WorkspaceAdmin):
             form=form,
             submit=operation.label,
             danger=operation.danger,
-            back=page_url(row),
+            back=back,
         )
 
     def before_operation(self, request: HttpRequest, row: Any) -> list[Section]:
@@ -194,7 +200,7 @@ class StateAdmin(WorkspaceAdmin):
 
     @property
     def _list_url(self) -> str:
-        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+        return list_url(self.model)
 
 
 class DeploymentAdmin(StateAdmin):
@@ -207,7 +213,7 @@ class DeploymentAdmin(StateAdmin):
         return rows
 
     def is_operator(self, request: HttpRequest) -> bool:
-        """Refuses whoever may not read the screen, or may not save it and tries to."""
+        """Whether the user may save this screen. Raise on a read or a save that they are not allowed."""
         operator = bool(getattr(request.user, "is_superuser", False))
         if not self.has_view_permission(request) or (request.method == "POST" and not operator):
             raise PermissionDenied

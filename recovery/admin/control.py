@@ -1,3 +1,5 @@
+"""The screens of schedules, and of a flow's pause and concurrency limit."""
+
 import json
 from typing import Any
 
@@ -44,11 +46,9 @@ class FlowControlAdmin(_PausableAdmin):
     fields = ["workspace", "flow", "paused", "concurrency"]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return (
-            _flow_field()
-            if db_field.name == "flow"
-            else super().formfield_for_dbfield(db_field, request, **kwargs)
-        )
+        if db_field.name == "flow":
+            return _flow_field()
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["workspace", "flow"] if obj else []
@@ -67,10 +67,9 @@ class FlowControlAdmin(_PausableAdmin):
 
 
 def _given_input(schedule: Schedule) -> dict[str, Any]:
-    """Without the time, which is filled in for each run."""
-    return {
-        name: value for name, value in json.loads(shown_text(schedule.input)).items() if name != SCHEDULED_AT
-    }
+    """A schedule's input, without the `scheduled_at` that is filled in for each run."""
+    saved = json.loads(shown_text(schedule.input))
+    return {name: value for name, value in saved.items() if name != SCHEDULED_AT}
 
 
 class _ExactNumbers(json.JSONDecoder):

@@ -1,4 +1,4 @@
-"""Counting that stops, so that a page costs the same however many rows there are."""
+"""Capped counts, so that a page costs the same however many rows there are."""
 
 from functools import cached_property
 from typing import Any
@@ -11,15 +11,15 @@ from django.http import HttpRequest
 MOST_COUNTED = 10_000
 
 
-class Tally(int):
-    """It reads "10,000+" where counting stopped."""
+class CappedCount(int):
+    """A count that is shown as "10,000+" once it has passed the cap."""
 
     def __str__(self) -> str:
         return f"{MOST_COUNTED:,}+" if self > MOST_COUNTED else f"{self:,}"
 
 
-def tally(rows: QuerySet[Any]) -> Tally:
-    return Tally(rows.order_by().values("pk")[: MOST_COUNTED + 1].count())
+def capped_count(rows: QuerySet[Any]) -> CappedCount:
+    return CappedCount(rows.order_by().values("pk")[: MOST_COUNTED + 1].count())
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -27,7 +27,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
     @cached_property
     def count(self) -> int:
-        return tally(self.object_list)  # type: ignore[arg-type]
+        return capped_count(self.object_list)  # type: ignore[arg-type]
 
     @property
     def is_capped(self) -> bool:

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, JsonResponse
 from django.urls import URLPattern, path, reverse
 
-from recovery.admin.base import Operation, StateAdmin
+from recovery.admin.base import Operation, StateAdmin, badge_column
 from recovery.admin.pages import TONES, Button, Facts, Summary, Table, badge, code, link
 from recovery.errors import NotFound, storable
 from recovery.ids import parse_id
@@ -29,7 +29,7 @@ TONES.update({"preparing": "busy", "restarting": "warm", "timed_out": "bad", Ver
 
 
 @dataclass
-class Output:
+class OutputSection:
     state: str
     text: str
     note: str
@@ -37,9 +37,9 @@ class Output:
     template = "bide/admin/launch_output.html"
 
 
-def _output(launch: Launch) -> Output:
+def _output(launch: Launch) -> OutputSection:
     cut = f"The last 64 KiB of {launch.output_bytes:,} bytes." if launch.output_bytes > OUTPUT_BYTES else ""
-    return Output(
+    return OutputSection(
         launch.state,
         storable(_TERMINAL_CODES.sub("", launch.output_text), OUTPUT_BYTES),
         cut if launch.output_bytes else "No output yet." if launch.state in OPEN else "No output.",
@@ -51,6 +51,7 @@ def _output(launch: Launch) -> Output:
 class LaunchAdmin(StateAdmin):
     list_display = ["__str__", "status", "sandbox", "attempt", "exit_code", "workspace_id", "created_at"]
     list_filter = ["state"]
+    status = badge_column("state", ordering="state")
     search_fields = ["sandbox"]
     search_help_text = "A sandbox's name, or the id of a launch or a run"
     operations = [
@@ -82,10 +83,6 @@ class LaunchAdmin(StateAdmin):
         except NotFound:
             return queryset.filter(sandbox=storable(term)) if term else queryset, False
         return queryset.filter(Q(id=key) | Q(run_id=key)), False
-
-    @admin.display(description="state", ordering="state")
-    def status(self, launch: Launch) -> str:
-        return badge(launch.state)
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.output_view)

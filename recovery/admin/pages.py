@@ -11,7 +11,6 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from recovery.base.durations import span as span
 from recovery.errors import storable
 from recovery.values import shown
 
@@ -67,7 +66,7 @@ class Summary:
 
 
 class Section(Protocol):
-    """Anything that a template draws, given it as `section`."""
+    """A part of a page. Its template draws it, and receives it as `section`."""
 
     @property
     def template(self) -> str: ...
@@ -82,7 +81,7 @@ def code(text: str, limit: int = 20_000) -> SafeString:
 
 
 def value(text: str, limit: int = 20_000) -> SafeString:
-    """Saved JSON text."""
+    """Show saved JSON text as a code block."""
     return code(json.dumps(shown(text), indent=2 if len(text) > 60 else None, ensure_ascii=False), limit)
 
 

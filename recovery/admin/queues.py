@@ -1,3 +1,5 @@
+"""The screens of queues and deadlines."""
+
 from typing import Any
 
 from django import forms
@@ -9,8 +11,9 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from recovery.admin.base import DeploymentAdmin, StateAdmin, administered
-from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url, span
+from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url
 from recovery.base import sql_functions
+from recovery.base.durations import span
 from recovery.deadlines import queues
 from recovery.deadlines.registry import HANDLERS
 from recovery.models import Deadline, Pause, Queue, Role
@@ -85,7 +88,7 @@ class QueueAdmin(DeploymentAdmin):
         )
 
 
-class Trouble(admin.SimpleListFilter):
+class TroubleFilter(admin.SimpleListFilter):
     title = "trouble"
     parameter_name = "show"
 
@@ -101,7 +104,7 @@ class Trouble(admin.SimpleListFilter):
 @admin.register(Deadline)
 class DeadlineAdmin(StateAdmin):
     list_display = ["kind", "key", "queue", "due_at", "failures", "last_error"]
-    list_filter = [Trouble, "queue"]
+    list_filter = [TroubleFilter, "queue"]
     search_fields = ["key__exact"]
     search_help_text = "A key or a kind"
 

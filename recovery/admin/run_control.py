@@ -77,7 +77,7 @@ OPERATIONS = [
 @admin.action(description="Cancel the selected runs", permissions=["cancel"])
 def cancel_selected(screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run]) -> HttpResponse | None:
     runs = runs.filter(workspace__in=administered(request, Role.MEMBER)).exclude(status__in=FINISHED)
-    return _for_many(
+    return _confirm_and_apply(
         screen, request, runs, "Cancel", lambda id: cancel_run(id, by=request.user.get_username())
     )
 
@@ -85,13 +85,13 @@ def cancel_selected(screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run
 @admin.action(description="Retry the selected runs", permissions=["retry"])
 def retry_selected(screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run]) -> HttpResponse | None:
     runs = runs.filter(RETRYABLE, workspace__in=administered(request))
-    return _for_many(screen, request, runs, "Retry", retry_run)
+    return _confirm_and_apply(screen, request, runs, "Retry", retry_run)
 
 
-def _for_many(
+def _confirm_and_apply(
     screen: StateAdmin, request: HttpRequest, runs: QuerySet[Run], verb: str, change: Callable[[UUID], object]
 ) -> HttpResponse | None:
-    """The confirmation sends back the ids that it showed, so a run that has started since is not touched."""
+    """Run a bulk action. The confirmation posts the ids that it showed, so no newer run changes."""
     chosen = list(runs[:MOST_AT_ONCE])
     if not chosen:
         messages.warning(request, f"You cannot {verb.lower()} any of those runs as they stand.")

@@ -13,21 +13,10 @@ from django.http import HttpRequest
 from django.utils.html import format_html_join
 
 from recovery.admin.counts import visible
-from recovery.admin.pages import (
-    Facts,
-    Section,
-    Table,
-    anchor,
-    badge,
-    code,
-    link,
-    list_url,
-    page_url,
-    span,
-    value,
-)
+from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, link, list_url, page_url, value
 from recovery.admin.timeline import timeline
 from recovery.auth import visibility
+from recovery.base.durations import span
 from recovery.models import Call, Receipt, Run, Segment
 from recovery.models.numbers import LATEST_FIRST
 from recovery.models.runs import Status
@@ -36,7 +25,7 @@ from recovery.runs.warning_store import warnings_of
 from recovery.values import shown_text
 
 _MOST_ROWS = 200
-_MOST_OFFSPRING = 10
+_MOST_SUCCESSORS = 10
 _PREVIEW = 300
 _WORK = ["step", "effect", "race", "patch", "compensation"]
 
@@ -46,7 +35,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     steps, steps_note = _latest(calls.filter(kind__in=_WORK))
     waits, waits_note = _latest(calls.exclude(kind__in=_WORK))
     segments, segments_note = _latest(run.segments.all(), ["-id"])
-    pages = _pages(request, waits)
+    pages = _wait_rows(request, waits)
     return [
         *_warnings(run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
@@ -64,7 +53,7 @@ def _warnings(run: Run) -> list[Table]:
 
 
 def labels(run: Run) -> str:
-    """Each leads to the runs that share it."""
+    """A run's labels, each a link to the runs that share it."""
     pairs = [f"{name}={text}" for name, text in (run.labels or {}).items()]
     chip = '<a class="bide-chip" href="{}">{}</a>'
     return format_html_join(" ", chip, ((list_url(Run, label=pair), pair) for pair in pairs))
@@ -82,7 +71,7 @@ def _facts(request: HttpRequest, run: Run) -> Facts:
             "Parent": link(run.parent),
             f"{run.origin.capitalize()} of": run.source_id
             and link(Run(id=run.source_id), str(run.source_id)),
-            "Led to": _offspring(run),
+            "Led to": _successors(run),
             "Priority": run.priority or None,
             "Input": value(run.input) if reads else visibility.WITHHELD,
             "Result": value(run.result) if reads and run.status == Status.SUCCEEDED else None,
@@ -98,9 +87,9 @@ def _facts(request: HttpRequest, run: Run) -> Facts:
     )
 
 
-def _offspring(run: Run) -> str:
-    """Its latest forks, continuations and compensations."""
-    later = Run.objects.filter(source_id=run.id).only("origin", "status").order_by("-id")[:_MOST_OFFSPRING]
+def _successors(run: Run) -> str:
+    """Links to a run's latest forks, continuations and compensations."""
+    later = Run.objects.filter(source_id=run.id).only("origin", "status").order_by("-id")[:_MOST_SUCCESSORS]
     return format_html_join(
         ", ", "{} {}", ((link(one, f"a {one.origin}"), badge(one.status)) for one in later)
     )
@@ -111,13 +100,13 @@ def _latest(rows: QuerySet[Any], order: Sequence[Any] = LATEST_FIRST) -> tuple[l
     return found, f"The last {_MOST_ROWS} of {rows.count():,}." if len(found) == _MOST_ROWS else ""
 
 
-def _ending(call: Any) -> str | None:
+def _outcome(call: Any) -> str | None:
     if call.state == "succeeded":
         return None if call.preview == "null" else code(shown_text(call.preview), _PREVIEW)
     return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
 
 
-def _pages(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
+def _wait_rows(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
     """The row behind each wait that the user may open: its child run, or whatever an app keeps for it."""
     ids = [call.id for call in calls]
     owners: list[tuple[Any, str]] = [(Run, "parent_call_id")]
@@ -133,7 +122,7 @@ def _pages(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
 
 
 def _steps(calls: list[Call]) -> Table:
-    rows = [[c, c.kind, badge(c.state), c.attempts, c.settled_at, _ending(c)] for c in calls]
+    rows = [[c, c.kind, badge(c.state), c.attempts, c.settled_at, _outcome(c)] for c in calls]
     return Table("Steps", ["Call", "Kind", "State", "Attempts", "Ended", "Result"], rows, "None yet.")
 
 

@@ -28,7 +28,7 @@ def _choice(label: str, values: list[str]) -> forms.CharField:
     return forms.CharField(label=label, required=False, widget=widget)
 
 
-class SearchForm(forms.Form):
+class RunSearchForm(forms.Form):
     q = _text("Key or id", "refund-A-17")
     flow = _text("Flow", "any", list="bide-flows")  # typed, since old runs outlive their flow's code
     status = _choice("Status", Status.values)
@@ -39,20 +39,21 @@ class SearchForm(forms.Form):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request.GET, label_suffix="")
-        self._mine = administered(request, Role.VIEWER)
-        self.fields["workspace"] = _choice("Workspace", self._mine)
+        self._workspaces = administered(request, Role.VIEWER)
+        self.fields["workspace"] = _choice("Workspace", self._workspaces)
         self.flows = startable()
 
     def read(self) -> tuple[RunSearch, list[str]]:
-        """The search and its workspaces. A criterion that cannot be read leaves none, so nothing is found,
-        and a bulk action never reaches too far.
+        """The search and its workspaces.
+
+        An invalid criterion gives no workspaces, so nothing is found and a bulk action never reaches too far.
         """
         if self.is_valid():
             given = dict(self.cleaned_data)
             text, label, workspace = given.pop("q"), given.pop("label"), given.pop("workspace")
             try:
                 search = RunSearch.typed([label] if label else [], text=text, **given)
-                return search, [name for name in self._mine if workspace in ("", name)]
+                return search, [name for name in self._workspaces if workspace in ("", name)]
             except Invalid as error:
                 self.add_error(None, str(error))
         return RunSearch(), []
@@ -61,15 +62,14 @@ class SearchForm(forms.Form):
 class RunList(ChangeList):
     def get_filters_params(self, params: Any = None) -> dict[str, Any]:
         given = super().get_filters_params(params)
-        return {name: values for name, values in given.items() if name not in SearchForm.base_fields}
+        return {name: values for name, values in given.items() if name not in RunSearchForm.base_fields}
 
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Run]:
-        self.search = SearchForm(request)
+        self.search = RunSearchForm(request)
         search, workspaces = self.search.read()
         self._newest = partial(search.newest, workspaces)
-        runs = search.narrow(super().get_queryset(request, exclude_parameters)).filter(
-            workspace__in=workspaces
-        )
+        runs = search.narrow(super().get_queryset(request, exclude_parameters))
+        runs = runs.filter(workspace__in=workspaces)
         # Compute time has no index, since one would slow every activation.
         newest = self._newest(counts.MOST_COUNTED + 1) if ORDER_VAR in self.params else []
         self.sorts_only_the_newest = len(newest) > counts.MOST_COUNTED

@@ -10,24 +10,16 @@ from django.shortcuts import redirect
 from django.utils.html import format_html
 
 from recovery.admin import run_control
-from recovery.admin.base import StateAdmin, administered
-from recovery.admin.pages import (
-    Button,
-    Facts,
-    Section,
-    Summary,
-    badge,
-    link,
-    page_url,
-    span,
-    value,
-)
+from recovery.admin.base import StateAdmin, administered, badge_column
+from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url, value
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
 from recovery.auth import visibility
+from recovery.base.durations import span
 from recovery.errors import BideError
 from recovery.models import Receipt, Role, Run
 from recovery.models.actions import ActionState
+from recovery.models.workspaces import DEFAULT_WORKSPACE
 from recovery.runs import status
 from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.handle import RunHandle
@@ -48,7 +40,7 @@ class StartForm(forms.Form):
     workspace = forms.ChoiceField()
 
     def __init__(self, data: Any, workspaces: list[str]) -> None:
-        super().__init__(data, initial={"input": "{}", "workspace": "default"})
+        super().__init__(data, initial={"input": "{}", "workspace": DEFAULT_WORKSPACE})
         self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])
 
     def clean_input(self) -> Any:
@@ -70,6 +62,8 @@ class RunAdmin(StateAdmin):
     list_display = ["name", "state", "tags", "workspace_id", "started", "took", "compute"]
     list_before_template: Any = "bide/admin/run_search.html"
     sortable_by = ["compute"]
+    state = badge_column("status")
+    add_role = Role.MEMBER
     operations = run_control.OPERATIONS
     actions = [run_control.cancel_selected, run_control.retry_selected]
 
@@ -85,10 +79,6 @@ class RunAdmin(StateAdmin):
         whole = run.key or str(run.id)
         short = whole if run.key and len(whole) <= _LONGEST_KEY else f"…{whole[-12:]}"
         return format_html('{} <span class="bide-quiet" title="{}">{}</span>', run.flow, whole, short)
-
-    @admin.display(description="status")
-    def state(self, run: Run) -> str:
-        return badge(run.status)
 
     @admin.display(description="labels")
     def tags(self, run: Run) -> str:
@@ -111,9 +101,6 @@ class RunAdmin(StateAdmin):
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return self.may(request)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, role=Role.MEMBER)
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if not self.has_add_permission(request):
@@ -153,13 +140,10 @@ class ReceiptAdmin(StateAdmin):
     list_filter = ["state"]
     search_fields = ["correlation__exact"]
     search_help_text = "A correlation"
+    status = badge_column("state")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Receipt]:
         return super().get_queryset(request).defer("payload")
-
-    @admin.display(description="state")
-    def status(self, receipt: Receipt) -> str:
-        return badge(receipt.state)
 
     def sections(self, request: HttpRequest, row: Receipt) -> list[Section]:
         reads = visibility.may_read_answer(request.user, row.wait)

@@ -9,18 +9,19 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from recovery.admin.pages import TONES, span
+from recovery.admin.pages import TONES
+from recovery.base.durations import span
 from recovery.models import Call, Run, Segment
 from recovery.models.runs import CallState, Closure
 
-MOST_LANES = 60
+MOST_TRACKS = 60
 _THINNEST = 0.4  # per cent
 _OPEN = (CallState.WAITING, CallState.READY, CallState.RUNNING, CallState.CHECKING, CallState.UNKNOWN)
 _BAD_ENDS = (Closure.FAILED, Closure.BLOCKED, Closure.WORKER_CRASH)
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Interval:
     start: datetime
     end: datetime
     tone: str
@@ -38,7 +39,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Lane:
+class Track:
     name: str
     kind: str
     outcome: str
@@ -48,7 +49,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class Timeline:
-    lanes: list[Lane]
+    tracks: list[Track]
     start: datetime
     end: datetime
     now: str  # where the present lies, while the run goes on
@@ -71,21 +72,21 @@ def timeline(
     run: Run, calls: Sequence[Call], segments: Sequence[Segment], urls: Mapping[UUID, str]
 ) -> Timeline:
     now = run.finished_at or timezone.now()
-    shown = sorted(calls, key=lambda call: (call.created_at, call.id))[-MOST_LANES:]
-    left_out = run.calls.count() - len(shown) if len(shown) == MOST_LANES else 0
+    shown = sorted(calls, key=lambda call: (call.created_at, call.id))[-MOST_TRACKS:]
+    left_out = run.calls.count() - len(shown) if len(shown) == MOST_TRACKS else 0
     start = shown[0].created_at if left_out else run.created_at
     work = [
-        Stretch(max(s.started_at, start), s.ended_at, _tone(s), f"{s.closure}, on {s.worker}")
+        Interval(max(s.started_at, start), s.ended_at, _tone(s), f"{s.closure}, on {s.worker}")
         for s in segments
         if s.ended_at >= start
     ]
     if run.attempt_id and run.claimed_at:
-        work.append(Stretch(max(run.claimed_at, start), now, "busy", f"running on {run.worker}"))
-    rows = [(call, _stretches(call, work, now)) for call in shown]
-    everything = [*work, *(stretch for _, stretches in rows for stretch in stretches)]
-    place = axis([start, now, *(at for stretch in everything for at in (stretch.start, stretch.end))])
+        work.append(Interval(max(run.claimed_at, start), now, "busy", f"running on {run.worker}"))
+    rows = [(call, _intervals(call, work, now)) for call in shown]
+    everything = [*work, *(interval for _, intervals in rows for interval in intervals)]
+    place = axis([start, now, *(at for interval in everything for at in (interval.start, interval.end))])
 
-    def bars(stretches: list[Stretch]) -> list[Bar]:
+    def bars(intervals: list[Interval]) -> list[Bar]:
         return [
             Bar(
                 f"{min(place[s.start], 100 - _THINNEST):.2f}",
@@ -93,12 +94,12 @@ def timeline(
                 s.tone,
                 f"{span(s.end - s.start)}: {s.title}",
             )
-            for s in stretches
+            for s in intervals
         ]
 
-    lanes = [Lane("On a worker", "", _count(len(work), "segment"), bars(work))]
-    lanes += [Lane(str(c), c.kind, _outcome(c, now), bars(its), urls.get(c.id, "")) for c, its in rows]
-    return Timeline(lanes, min(place), max(place), "" if run.finished_at else f"{place[now]:.2f}", left_out)
+    tracks = [Track("On a worker", "", _count(len(work), "segment"), bars(work))]
+    tracks += [Track(str(c), c.kind, _outcome(c, now), bars(its), urls.get(c.id, "")) for c, its in rows]
+    return Timeline(tracks, min(place), max(place), "" if run.finished_at else f"{place[now]:.2f}", left_out)
 
 
 def _tone(segment: Segment) -> str:
@@ -109,23 +110,23 @@ def _end(call: Call, now: datetime) -> datetime:
     return max(now if call.state in _OPEN else call.settled_at or now, call.created_at)
 
 
-def _stretches(call: Call, work: list[Stretch], now: datetime) -> list[Stretch]:
+def _intervals(call: Call, work: list[Interval], now: datetime) -> list[Interval]:
     start, end, tone = call.created_at, _end(call, now), TONES.get(call.state, "")
     if call.kind not in ("step", "effect"):
         over = call.state == CallState.SUCCEEDED
-        stretches = [Stretch(start, end, "warm" if over else tone, call.summary or call.state)]
+        intervals = [Interval(start, end, "warm" if over else tone, call.summary or call.state)]
     elif call.attempts > 1 or call.state in _OPEN:
         # Attempts keep no times of their own. Each lies within a segment, and backoff lies between them.
         tries = [(max(s.start, start), min(s.end, end)) for s in work if s.start <= end and s.end >= start]
-        stretches = [Stretch(start, end, "idle", call.state if call.state in _OPEN else "with its backoff")]
-        stretches += [Stretch(*times, "bad", "an attempt that failed") for times in tries[:-1]]
+        intervals = [Interval(start, end, "idle", call.state if call.state in _OPEN else "with its backoff")]
+        intervals += [Interval(*times, "bad", "an attempt that failed") for times in tries[:-1]]
         last = "bad" if call.state in (CallState.WAITING, CallState.READY) else tone
-        stretches += [Stretch(*times, last, f"attempt {call.attempts}") for times in tries[-1:]]
+        intervals += [Interval(*times, last, f"attempt {call.attempts}") for times in tries[-1:]]
     else:
-        stretches = [Stretch(start, end, tone, call.state)]
+        intervals = [Interval(start, end, tone, call.state)]
     if call.state == CallState.WAITING and call.due_at and call.due_at > end:
-        stretches.append(Stretch(end, call.due_at, "ahead", "the time that is left"))
-    return stretches
+        intervals.append(Interval(end, call.due_at, "ahead", "the time that is left"))
+    return intervals
 
 
 def _outcome(call: Call, now: datetime) -> str:

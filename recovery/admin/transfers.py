@@ -8,9 +8,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 
-from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import TONES, Facts, Section, Summary, Table, badge, link, outline, page_url
-from recovery.admin.restoration import UnrestoredAdmin
+from recovery.admin.actions import ResolveForm, evidence_table
+from recovery.admin.base import Operation, StateAdmin, administered, badge_column
+from recovery.admin.form_restore import NoFormRestoreAdmin
+from recovery.admin.pages import TONES, Facts, Section, Summary, Table, link, page_url
 from recovery.auth.access import Caller
 from recovery.errors import BideError
 from recovery.ids import new_id
@@ -45,20 +46,11 @@ class SendForm(forms.Form):
         self.fields["workspace"] = forms.ChoiceField(choices=choices, initial=DEFAULT_WORKSPACE)
 
 
-class ReviewForm(forms.Form):
-    version = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1)
-    resolution = forms.ChoiceField()
-    note = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="How you know.")
-
-    def __init__(self, data: Any, row: Publication) -> None:
-        super().__init__(data, initial={"version": row.transfer.version})
-        meanings = review.UNKNOWN_TRANSFER.resolutions
-        # A stale page is refused for its version, which says more than "not a valid choice".
-        names = (
-            meanings if data and not review.resolutions(row.transfer) else review.resolutions(row.transfer)
-        )
-        choices = [(name, meanings[name]) for name in names]
-        self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
+def _review_form(data: Any, row: Publication) -> ResolveForm:
+    kind, names = review.UNKNOWN_TRANSFER, review.resolutions(row.transfer)
+    if data and not names:  # a stale page is refused for its version, which says more than "invalid choice"
+        names = list(kind.resolutions)
+    return ResolveForm(data, kind, names, row.transfer.version)
 
 
 def _review(request: HttpRequest, row: Publication, data: dict[str, Any]) -> None:
@@ -71,6 +63,8 @@ class PublicationAdmin(StateAdmin):
     list_display = ["name", "recipient_name", "state_badge", "reason", "workspace_id", "created_at"]
     list_filter = ["state"]
     search_fields = ["name", "recipient_name"]
+    state_badge = badge_column("state", ordering="state")
+    add_role = Role.MEMBER
     operations = [
         Operation(
             "review",
@@ -78,7 +72,7 @@ class PublicationAdmin(StateAdmin):
             "Ask the person what they can see in Teams first. Bide acts on your choice at once.",
             _review,
             offered=lambda row: bool(review.resolutions(row.transfer)) and not row.transfer.attempt_id,
-            form=ReviewForm,
+            form=_review_form,
         ),
         Operation(
             "cancel",
@@ -90,15 +84,8 @@ class PublicationAdmin(StateAdmin):
         ),
     ]
 
-    @admin.display(description="State", ordering="state")
-    def state_badge(self, row: Publication) -> str:
-        return badge(row.state)
-
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).select_related("transfer").defer("transfer__upload_info")
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, role=Role.MEMBER)
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if not self.has_add_permission(request):
@@ -153,12 +140,11 @@ class PublicationAdmin(StateAdmin):
         if not self.may(request, row):
             return []
         found = Evidence.objects.filter(subject=str(row.id)).order_by("id")[:200]
-        rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in found]
-        return [Table("Evidence", ["When", "What", "Details"], rows, "No callback or late receipt.")]
+        return [evidence_table(found, "No callback or late receipt.")]
 
 
 @admin.register(Conversation)
-class ConversationAdmin(UnrestoredAdmin):
+class ConversationAdmin(NoFormRestoreAdmin):
     """For superusers: whoever links a chat to a user can answer as that user, in every workspace."""
 
     list_display = ["__str__", "email", "user", "installed", "trouble", "seen_at"]

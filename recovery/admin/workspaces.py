@@ -1,3 +1,5 @@
+"""The screens of workspaces, memberships and API keys."""
+
 from typing import Any
 
 from django.contrib import admin, messages
@@ -5,14 +7,14 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from recovery.admin.base import WorkspaceAdmin
+from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Facts, code
-from recovery.admin.restoration import UnrestoredAdmin
 from recovery.auth.access import caller_in, new_key, prefix_and_digest, revoke_keys
 from recovery.models import ApiKey, Membership, Workspace
 
 
 @admin.register(Workspace)
-class WorkspacesAdmin(UnrestoredAdmin):
+class WorkspaceListAdmin(NoFormRestoreAdmin):
     list_display = ["name", "created_at"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:

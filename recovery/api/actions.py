@@ -1,3 +1,5 @@
+"""Routes for recovery actions."""
+
 from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
@@ -9,7 +11,7 @@ from pydantic import BaseModel, Field
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.auth.access import Caller
 from recovery.claims import recovery_actions
-from recovery.models import RecoveryAction, Role
+from recovery.models import Evidence, RecoveryAction, Role
 from recovery.models.actions import ActionState
 from recovery.values import shown
 
@@ -51,11 +53,14 @@ class ActionFilter(Paging):
     run: UUID | None = None
 
 
+def show_evidence(item: Evidence) -> EvidenceOut:
+    return EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data))
+
+
 def show_action(who: Caller, action: RecoveryAction) -> ActionOut:
     fields = {name: getattr(action, name) for name in ActionOut.model_fields}
     items = recovery_actions.evidence_for(action, admin=who.role.covers(Role.ADMIN))
-    evidence = [EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)) for item in items]
-    return ActionOut(**fields | {"evidence": evidence})
+    return ActionOut(**fields | {"evidence": [show_evidence(item) for item in items]})
 
 
 @router.get("/recovery-actions", response=Page[ActionOut])
@@ -79,9 +84,4 @@ def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ActionOut:
     """Choose one of the action's `resolutions`. Another version, or a second choice, answers 409."""
     who = caller(request, Role.ADMIN)
     action = who.find(RecoveryAction.objects.all(), id)
-    return show_action(
-        who,
-        recovery_actions.resolve(
-            action.id, body.resolution, version=body.version, by=who.name, result=body.result, note=body.note
-        ),
-    )
+    return show_action(who, recovery_actions.resolve(action.id, by=who.name, **dict(body)))

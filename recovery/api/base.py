@@ -57,7 +57,7 @@ class Page(BaseModel, Generic[Item]):
 
 
 def page(rows: QuerySet[Row], paging: Paging, show: Callable[[Row], Item]) -> Page[Item]:
-    """Newest first, by id."""
+    """One page of rows, newest first by id."""
     if paging.cursor:
         rows = rows.filter(pk__lt=paging.cursor)
     found = list(rows.order_by("-pk")[: paging.limit + 1])
@@ -79,7 +79,7 @@ def callers_trace(request: HttpRequest) -> AbstractContextManager[None]:
     return telemetry.continuing(request.headers)
 
 
-class _Key(HttpBearer):
+class _KeyAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
         found = caller_for_key(token.strip())
         if found:
@@ -87,7 +87,7 @@ class _Key(HttpBearer):
         return found
 
 
-class _Session(SessionAuth):
+class _SessionAuth(SessionAuth):
     def __call__(self, request: HttpRequest) -> Any:
         # Asked only of a browser, so that a bad key is a 401 and not a CSRF failure.
         if "Authorization" in request.headers or not request.user.is_authenticated:
@@ -130,7 +130,7 @@ def _field(location: tuple[Any, ...]) -> str:
     return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or str(location[0])
 
 
-def _answer(request: HttpRequest, error: Any) -> HttpResponse:
+def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
     if isinstance(error, HttpError) and isinstance(error.__cause__, BideError):
         error = error.__cause__
     if isinstance(error, ValidationError):
@@ -155,12 +155,12 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
 
 
 def _message(text: str) -> str:
-    """A validator's `Invalid` has named the field already."""
+    """A validation message, without the field's name that an `Invalid` has put in it."""
     return text.partition(": ")[2] or text if text.startswith("Value error, ") else text
 
 
 def urls_of(api: NinjaAPI) -> Any:
-    """ninja answers a wrong method before any handler of errors is asked."""
+    """The API's URLs, each wrapped to answer 405 as a problem: ninja sends it before any error handler."""
     patterns, *names = api.urls
     for pattern in patterns:
         if isinstance(pattern, URLPattern) and not iscoroutinefunction(pattern.callback):
@@ -186,9 +186,9 @@ def make_api() -> NinjaAPI:
         title="Bide",
         version="1",
         urls_namespace="bide-api",
-        auth=[_Key(), _Session()],
+        auth=[_KeyAuth(), _SessionAuth()],
         parser=_Parser(),
     )
     for kind in (Exception, Http404, HttpError, ValidationError, AuthenticationError):
-        api.add_exception_handler(kind, _answer)
+        api.add_exception_handler(kind, _error_response)
     return api

@@ -1,3 +1,5 @@
+"""Routes for forks, bulk changes, flow limits and schedules."""
+
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -82,22 +84,19 @@ def _show_flow(control: FlowControl) -> FlowOut:
 @router.get("/flows", response=Page[FlowOut])
 def list_flows(request: HttpRequest) -> Page[FlowOut]:
     controls = {row.flow: row for row in FlowControl.objects.filter(workspace_id=caller(request).workspace)}
-    return Page(
-        items=[_show_flow(controls.get(name, FlowControl(flow=name))) for name in startable()], next=None
-    )
+    items = [_show_flow(controls.get(name, FlowControl(flow=name))) for name in startable()]
+    return Page(items=items, next=None)
 
 
 @router.put("/flows/{name}", response=FlowOut)
 def set_flow(request: HttpRequest, name: str, body: FlowIn) -> FlowOut:
     """Pause or resume a flow, or limit it. What is left out stays as it is."""
     who = caller(request, Role.ADMIN)
-    return _show_flow(
-        control_flow(who.workspace, find_flow(name).name, **body.model_dump(exclude_unset=True))
-    )
+    changes = body.model_dump(exclude_unset=True)
+    return _show_flow(control_flow(who.workspace, find_flow(name).name, **changes))
 
 
 @router.get("/schedules", response=Page[ScheduleOut])
 def list_schedules(request: HttpRequest, query: Query[Paging]) -> Page[ScheduleOut]:
-    return page(
-        Schedule.objects.filter(workspace_id=caller(request).workspace), query, ScheduleOut.model_validate
-    )
+    rows = Schedule.objects.filter(workspace_id=caller(request).workspace)
+    return page(rows, query, ScheduleOut.model_validate)

@@ -87,9 +87,8 @@ def get_launch(request: HttpRequest, id: str) -> LaunchOut:
 
 @router.get("/launches/{id}/events", response=Page[EventOut])
 def list_launch_events(request: HttpRequest, id: str, query: Query[Paging]) -> Page[EventOut]:
-    return page(
-        caller(request).find(Launch.objects.only("id"), id).events.all(), query, EventOut.model_validate
-    )
+    launch = caller(request).find(Launch.objects.only("id"), id)
+    return page(launch.events.all(), query, EventOut.model_validate)
 
 
 @router.post("/launches/{id}/clean-up", response=LaunchOut)
@@ -101,7 +100,7 @@ def clean_up_launch(request: HttpRequest, id: str) -> LaunchOut:
 
 class LaunchToken(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> str | None:
-        """Before the body is read."""
+        """Check the token first, so that an unauthenticated body is never read."""
         assert request.resolver_match
         key = parse_id(request.resolver_match.kwargs["id"], "launch")
         return token if Launch.objects.filter(id=key, token_digest=digest(token)).exists() else None

@@ -10,7 +10,7 @@ from recovery.models import Role
 
 
 def metrics(request: HttpRequest) -> HttpResponse:
-    """The figures are totals of every workspace, for any admin."""
+    """Serve the metrics to any admin. They are totals over every workspace."""
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     caller = caller_for_key(secret.strip()) if scheme.lower() == "bearer" else None
     if caller is None and (scheme or not request.user.is_authenticated):

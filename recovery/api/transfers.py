@@ -7,14 +7,13 @@ from django.http import HttpRequest
 from ninja import File, Form, Query, Router, Schema, Status, UploadedFile
 from pydantic import BaseModel, Field
 
-from recovery.api.actions import EvidenceOut
+from recovery.api.actions import EvidenceOut, show_evidence
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.errors import Forbidden
 from recovery.models import Evidence, Role
 from recovery.transfers import review, start
 from recovery.transfers.models import Publication
 from recovery.transfers.phases import Phase, PublicationState
-from recovery.values import shown
 
 router = Router(tags=["Transfers"])
 
@@ -90,12 +89,8 @@ def send_file(request: HttpRequest, form: Form[SendIn], file: File[UploadedFile]
 
 @router.get("/transfers", response=Page[TransferOut])
 def list_transfers(request: HttpRequest, query: Query[TransferFilter]) -> Page[TransferOut]:
-    rows = publications().filter(workspace_id=caller(request).workspace)
-    if query.state:
-        rows = rows.filter(state=query.state)
-    if query.run:
-        rows = rows.filter(run_id=query.run)
-    return page(rows, query, show)
+    wanted = query.model_dump(include={"run", "state"}, exclude_none=True)
+    return page(publications().filter(workspace_id=caller(request).workspace, **wanted), query, show)
 
 
 @router.get("/transfers/{id}", response=TransferOut)
@@ -107,8 +102,7 @@ def get_transfer(request: HttpRequest, id: str) -> TransferOut:
 def list_transfer_evidence(request: HttpRequest, id: str, query: Query[Paging]) -> Page[EvidenceOut]:
     """Callbacks and late receipts. For admins."""
     publication = caller(request, Role.ADMIN).find(publications(), id)
-    rows = Evidence.objects.filter(subject=str(publication.id))
-    return page(rows, query, lambda item: EvidenceOut(kind=item.kind, at=item.at, data=shown(item.data)))
+    return page(Evidence.objects.filter(subject=str(publication.id)), query, show_evidence)
 
 
 @router.post("/transfers/{id}/cancel", response=TransferOut)

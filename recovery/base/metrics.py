@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from typing import Any
 
+from django.db.models import Count, QuerySet
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -40,6 +42,11 @@ class Gauge(Family):
     ) -> None:
         super().__init__(name, description, **labels)
         self.read = read
+
+
+def count_by(rows: QuerySet[Any], field: str) -> Readings:
+    """A gauge's readings: how many rows have each value of a field."""
+    return {(value,): count for value, count in rows.values_list(field).annotate(Count("id"))}
 
 
 FAMILIES: dict[str, Family] = {}

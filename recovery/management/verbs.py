@@ -1,4 +1,4 @@
-"""Commands with verbs, whose answers are for a person or, with --json, for a program."""
+"""The base of commands with subcommands, which print text or, with --json, JSON."""
 
 import json
 import re
@@ -70,7 +70,7 @@ def add_paging(parser: ArgumentParser) -> None:
 
 
 def read_json(given: str | None, field: str) -> Any:
-    """JSON text, or `-` for what is on standard input."""
+    """Parse a JSON argument, or standard input if the argument is `-`."""
     if given is None:
         return None
     try:
@@ -82,7 +82,7 @@ def read_json(given: str | None, field: str) -> Any:
 
 
 def plain(value: Any) -> str:
-    """One line that cannot steer a terminal."""
+    """Format a value as one line, with control characters escaped so that it cannot steer a terminal."""
     if isinstance(value, datetime):
         return timezone.localtime(value).strftime("%Y-%m-%d %H:%M:%S %Z")
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value

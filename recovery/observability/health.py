@@ -10,7 +10,7 @@ from recovery.base.conf import APPS
 BEHIND = "The database is behind this release. Run `bide migrate`."
 
 
-class _State:
+class _Cache:
     migrated = False  # reading the migrations is slow, and a database does not go back
 
 
@@ -18,11 +18,11 @@ def is_migrated() -> bool:
     """A database that is ahead passes, as it is for the old processes of a rolling deploy."""
     if not sql_functions.installed():
         return False
-    if not _State.migrated:
+    if not _Cache.migrated:
         loader = MigrationLoader(connection)
         latest = [node for node in loader.graph.leaf_nodes() if node[0] in APPS]
-        _State.migrated = all(node in loader.applied_migrations for node in latest)
-    return _State.migrated
+        _Cache.migrated = all(node in loader.applied_migrations for node in latest)
+    return _Cache.migrated
 
 
 def healthz(request: HttpRequest) -> JsonResponse:

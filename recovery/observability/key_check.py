@@ -21,7 +21,7 @@ def missing_key() -> str:
     tokens = list(KeyCheck.objects.values_list("token", flat=True))
     if tokens and all(map(_is_readable, tokens)):
         return ""
-    # With no check to go by, only where Bide alone writes: a flow's payload may hold tokens of its own.
+    # With no check tokens, search only columns that Bide alone writes: a payload may hold its own tokens.
     for rows, column in columns() if tokens else _own_columns():
         if not all(map(_is_readable, tokens_in(rows, column))):
             return (
@@ -56,13 +56,13 @@ def _is_current(token: str) -> bool:
 
 
 def register_key() -> None:
-    """Say that secrets may be stored under this process's first key."""
+    """Record that secrets may be stored under this process's first key."""
     if not any(map(_is_current, KeyCheck.objects.values_list("token", flat=True))):
         KeyCheck.objects.create(token=encrypt("bide"))
 
 
 def forget_other_keys() -> None:
-    """For when every secret that can be read is under the first key."""
+    """Delete the other keys' check tokens, once every readable secret is under the first key."""
     register_key()
     for check in KeyCheck.objects.all():
         if not _is_current(check.token):

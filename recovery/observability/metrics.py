@@ -6,10 +6,9 @@ from typing import Any
 
 import structlog
 from django.db import transaction
-from django.db.models import Count
 from django.dispatch import receiver
 
-from recovery.base.metrics import Counter, Gauge, Readings
+from recovery.base.metrics import Counter, Gauge, Readings, count_by
 from recovery.deadlines import queues
 from recovery.models import Deadline, Queue, RecoveryAction, Run, Workspace
 from recovery.models.actions import ActionState
@@ -32,9 +31,7 @@ FIRED = Counter(
 
 def _live_runs() -> Readings:
     # The index begins with the workspace, so they are all named.
-    live = Run.objects.filter(workspace__in=Workspace.names(), status__in=_LIVE)
-    rows = live.values_list("status").annotate(Count("id"))
-    return {(status,): count for status, count in rows}
+    return count_by(Run.objects.filter(workspace__in=Workspace.names(), status__in=_LIVE), "status")
 
 
 Gauge("bide_runs", "Unfinished runs.", _live_runs, status=_LIVE)
@@ -71,7 +68,7 @@ _queue_gauge(
 
 @receiver(run_stopped)
 def _log_stop(run: Run, **_: Any) -> None:
-    """Its reason may quote a payload, so that is left out."""
+    """Log that a run has stopped. Its reason may quote a payload, so that is left out."""
     write = log.info if run.status == Status.CANCELLED else log.warning
     about = {"run": str(run.id), "flow": run.flow, "workspace": run.workspace_id}
     transaction.on_commit(partial(write, f"run {run.status}", **about))

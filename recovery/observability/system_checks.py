@@ -1,4 +1,4 @@
-"""What is checked when any process starts."""
+"""Django system checks for Bide's settings and the user model."""
 
 from typing import Any
 

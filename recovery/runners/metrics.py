@@ -1,6 +1,6 @@
 """The gauge and the invariants of launches, for /metrics and `bide doctor`."""
 
-from django.db.models import CharField, Count, Exists, OuterRef, QuerySet
+from django.db.models import CharField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
 
 from recovery.base import metrics
@@ -13,8 +13,7 @@ from recovery.runners.models import OPEN, Launch, LaunchState
 
 
 def _open_launches() -> metrics.Readings:
-    counts = Launch.objects.filter(state__in=OPEN).values_list("state").annotate(count=Count("id"))
-    return {(state,): count for state, count in counts}
+    return metrics.count_by(Launch.objects.filter(state__in=OPEN), "state")
 
 
 metrics.Gauge("bide_launches", "Launches that have not ended.", _open_launches, state=OPEN)
@@ -39,8 +38,5 @@ def _blocked_without_action() -> QuerySet[Launch]:
     "Make its sandbox reachable, then choose Clean up on the launch's page.",
 )
 def _not_cleaned_up() -> QuerySet[Launch]:
-    return (
-        Launch.objects.exclude(state__in=OPEN)
-        .filter(cleaned_at=None)
-        .exclude(has_deadline(RECONCILE, CLAIMS.kind))
-    )
+    ended = Launch.objects.exclude(state__in=OPEN).filter(cleaned_at=None)
+    return ended.exclude(has_deadline(RECONCILE, CLAIMS.kind))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Case, Count, F, Q, QuerySet, Value, When
+from django.db.models import Case, F, Q, QuerySet, Value, When
 from django.utils import timezone
 
 from recovery.base.invariants import invariant
-from recovery.base.metrics import Gauge, Readings
+from recovery.base.metrics import Gauge, Readings, count_by
 from recovery.deadlines.arm import has_deadline
 from recovery.deadlines.registry import DeadlineKind
 from recovery.errors import redact
@@ -90,8 +90,7 @@ _UNFINISHED = [state for state in PublicationState if state not in (STATE_OF[pha
 
 
 def _unfinished() -> Readings:
-    counts = Publication.objects.filter(state__in=_UNFINISHED).values_list("state").annotate(Count("id"))
-    return {(state,): count for state, count in counts}
+    return count_by(Publication.objects.filter(state__in=_UNFINISHED), "state")
 
 
 Gauge("bide_transfers", "Unfinished file transfers.", _unfinished, state=_UNFINISHED)

@@ -11,7 +11,8 @@ from django.utils.safestring import SafeString
 from engagement.admin.forms import as_form_error
 from engagement.admin.lists import Intro, ListWithIntro
 from recovery.admin.base import Operation, StateAdmin, administered
-from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, link, list_url, page_url, span
+from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, link, list_url, page_url
+from recovery.base.durations import span
 from recovery.encryption import WrongKey
 from recovery.errors import BideError, Invalid
 from recovery.models import Role

@@ -25,10 +25,10 @@ def test_the_probes_answer_by_address_and_over_plain_http(client, db, settings):
 def test_a_missing_migration_is_not_ready_and_one_from_the_future_is(client, db, monkeypatch):
     with connection.cursor() as cursor:
         cursor.execute("INSERT INTO django_migrations (app, name, applied) VALUES ('sync', '9999', now())")
-        monkeypatch.setattr(health._State, "migrated", False)
+        monkeypatch.setattr(health._Cache, "migrated", False)
         assert client.get("/readyz").status_code == 200
         cursor.execute("DELETE FROM django_migrations WHERE app = 'humantasks'")
-    monkeypatch.setattr(health._State, "migrated", False)
+    monkeypatch.setattr(health._Cache, "migrated", False)
     assert client.get("/readyz").json() == {"status": health.BEHIND}
     assert client.get("/healthz").status_code == 200
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.html import strip_tags
 
 import bide
-from bide.admin import census
+from bide.admin import queries as dashboard_queries
 from bide.admin.activity import PERIODS
 from engagement.models import Message
 from recovery.admin import counts
@@ -152,7 +152,7 @@ def test_compute_time_is_exact_until_there_is_too_much_to_read(root, outcome, mo
                 compute_ms=seconds * 1000
             )
     assert "default 4 14 s small 1 5 s" in cells(root.get("/admin/"))
-    monkeypatch.setattr(census, "MOST_READ", 2)
+    monkeypatch.setattr(dashboard_queries, "MOST_READ", 2)
     sampled = root.get("/admin/")
     assert re.search(r"default 4 about (4|44) s", cells(sampled))
     assert "small 1 5 s" in cells(sampled)
@@ -169,7 +169,7 @@ def cells(response):
     ("sizes", "most"), [([3, 7], 7), ([1, 100, 1], 8), ([100, 100], 5), ([5] * 20, 1), ([2, 6, 100], 4)]
 )
 def test_large_cells_share_what_small_ones_leave(sizes, most):
-    assert census.sample_size(sizes, budget=10) == most
+    assert dashboard_queries.sample_size(sizes, budget=10) == most
 
 
 def test_counting_stops_and_says_so(root, flows, outcome, monkeypatch):

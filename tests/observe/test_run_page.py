@@ -13,8 +13,8 @@ from tests.support.api import person
 from tests.support.flows import as_flow
 
 
-def lanes_of(response):
-    return {lane.name: lane for lane in response.context["sections"][1].lanes}
+def tracks_of(response):
+    return {track.name: track for track in response.context["sections"][1].tracks}
 
 
 def test_the_timeline_draws_steps_retries_waits_children_and_segments(root, flows):
@@ -32,19 +32,19 @@ def test_the_timeline_draws_steps_retries_waits_children_and_segments(root, flow
     )
     flows.advance("2h")
     response = root.get(page_url(run.row))
-    lanes = lanes_of(response)
-    assert list(lanes) == ["On a worker", "fetch", "send_off", "ask"]
-    assert len(lanes["On a worker"].bars) == run.row.segments.count() == 4
-    assert [bar.tone for bar in lanes["fetch"].bars] == ["idle", "bad", "bad", "good"]
-    assert "3 attempts" in lanes["fetch"].outcome
-    assert lanes["send_off"].url == page_url(Run.objects.get(flow="send_off"))
-    assert lanes["ask"].url == page_url(run.task)
-    assert {lanes["send_off"].url, lanes["ask"].url} <= set(links(response))
-    assert [bar.tone for bar in lanes["ask"].bars] == ["warm", "ahead"]
-    starts = [float(lane.bars[0].x) for lane in lanes.values()]
+    tracks = tracks_of(response)
+    assert list(tracks) == ["On a worker", "fetch", "send_off", "ask"]
+    assert len(tracks["On a worker"].bars) == run.row.segments.count() == 4
+    assert [bar.tone for bar in tracks["fetch"].bars] == ["idle", "bad", "bad", "good"]
+    assert "3 attempts" in tracks["fetch"].outcome
+    assert tracks["send_off"].url == page_url(Run.objects.get(flow="send_off"))
+    assert tracks["ask"].url == page_url(run.task)
+    assert {tracks["send_off"].url, tracks["ask"].url} <= set(links(response))
+    assert [bar.tone for bar in tracks["ask"].bars] == ["warm", "ahead"]
+    starts = [float(track.bars[0].x) for track in tracks.values()]
     assert starts == sorted(starts)
     assert all(
-        0 <= float(b.x) < float(b.x) + float(b.width) <= 100.01 for n in lanes.values() for b in n.bars
+        0 <= float(b.x) < float(b.x) + float(b.width) <= 100.01 for n in tracks.values() for b in n.bars
     )
     assert "It is waiting for group:finance to answer “Go?”, until 20" in words(response)
     assert "its time is up in 1 d 23 h." in words(response)
@@ -52,9 +52,9 @@ def test_the_timeline_draws_steps_retries_waits_children_and_segments(root, flow
 
 def test_a_long_history_shows_its_end_and_says_what_is_left_out(root, flows):
     tick = bide.step(name="tick")(lambda: None)
-    run = flows.start(as_flow(lambda: [tick() for _ in range(timeline.MOST_LANES + 5)]))
+    run = flows.start(as_flow(lambda: [tick() for _ in range(timeline.MOST_TRACKS + 5)]))
     response = root.get(page_url(run.row))
-    assert list(lanes_of(response))[-1] == f"tick #{timeline.MOST_LANES + 5}"
+    assert list(tracks_of(response))[-1] == f"tick #{timeline.MOST_TRACKS + 5}"
     assert "The first 5 calls are left out" in words(response)
 
 

@@ -35,7 +35,7 @@ class Command(BideCommand):
 
 
 def _notes() -> list[str]:
-    """What holds work up without losing any."""
+    """Conditions that delay work, but lose none."""
     notes = [f"The {queue.name} queue: {queue.trouble}" for queue in queues.health() if queue.trouble]
     if not try_redis(redis_client().ping, insist=True):
         notes.append("Redis does not answer. Nothing is lost, and nothing fires until it does.")

@@ -60,7 +60,7 @@ class Command(VerbCommand):
             parser.add_argument("--workspace", help="all, unless named")
 
     def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
-        patience = _patience(wait)
+        timeout = _seconds(wait)
         handle: RunHandle[Any] = start_run(
             flow,
             read_json(input, "input"),
@@ -68,17 +68,17 @@ class Command(VerbCommand):
             workspace=given["workspace"],
             labels=parse_labels(given["label"]),
         )
-        return self._show(Run.objects.get(id=handle.id), patience)
+        return self._show(Run.objects.get(id=handle.id), timeout)
 
     def do_list(self, limit: int, cursor: str | None, **given: Any) -> tuple[Any, str]:
         criteria = {name: given[name] for name in ("flow", "key", "status", "label", "since", "before")}
         paging = Paging.model_validate({"limit": limit, "cursor": cursor})
-        found = page_of_runs(RunSearch.typed(**criteria), _within(given["workspace"]), paging)
+        found = page_of_runs(RunSearch.typed(**criteria), _workspaces(given["workspace"]), paging)
         rows = [[run.id, run.flow, run.status, run.created_at, run.key] for run in found.items]
         return found, listing(["ID", "FLOW", "STATUS", "STARTED", "KEY"], rows, found.next)
 
     def do_show(self, run: str, workspace: str | None, wait: str | None, **_: Any) -> tuple[Any, str]:
-        return self._show(_find(run, workspace), _patience(wait))
+        return self._show(_find(run, workspace), _seconds(wait))
 
     def do_cancel(self, run: str, workspace: str | None, **_: Any) -> tuple[Any, str]:
         found = _find(run, workspace)
@@ -93,12 +93,12 @@ class Command(VerbCommand):
             given["idempotency_key"],
             _SENDER,
         )
-        fate = "A run has it." if accepted.state == "consumed" else "It is kept until a run waits for it."
-        return asdict(accepted), f"{'Already accepted' if accepted.duplicate else 'Accepted'}. {fate}"
+        outcome = "A run has it." if accepted.state == "consumed" else "It is kept until a run waits for it."
+        return asdict(accepted), f"{'Already accepted' if accepted.duplicate else 'Accepted'}. {outcome}"
 
-    def _show(self, run: Run, patience: float | None = None) -> tuple[Any, str]:
-        if patience is not None:
-            run = await_stop(run.id, patience)
+    def _show(self, run: Run, timeout: float | None = None) -> tuple[Any, str]:
+        if timeout is not None:
+            run = await_stop(run.id, timeout)
             self.exit_code = 0 if run.status == Status.SUCCEEDED else _NOT_SUCCEEDED
         shown = show_run(run)
         text = facts(
@@ -110,7 +110,7 @@ class Command(VerbCommand):
                 "Labels": run.labels,
                 "Status": run.status,
                 "Reason": f"{shown.reason} {progress_note(run)}".strip(),
-                "You can": ", ".join(_offer(action) for action in shown.actions),
+                "You can": ", ".join(_action_text(action) for action in shown.actions),
                 "Input": shown_text(run.input),
                 "Result": shown_text(run.result) if run.status == Status.SUCCEEDED else None,
                 "Started": run.created_at,
@@ -125,21 +125,21 @@ class Command(VerbCommand):
         return shown, f"{text}\n\n{history}" if calls else text
 
 
-def _offer(action: str) -> str:
+def _action_text(action: str) -> str:
     return action if action == "cancel" else f"{action} (in the admin)"
 
 
-def _patience(wait: str | None) -> float | None:
+def _seconds(wait: str | None) -> float | None:
     return None if wait is None else parse_duration(wait, "wait").total_seconds()
 
 
-def _within(workspace: str | None) -> list[str]:
-    """The workspaces are named even when it is all of them, since the indexes begin with one."""
+def _workspaces(workspace: str | None) -> list[str]:
+    """The workspaces to search. All are named if none is given, since the indexes begin with one."""
     return [workspace] if workspace else Workspace.names()
 
 
 def _find(id_or_key: str, workspace: str | None) -> Run:
-    found = list(Run.objects.filter(named(id_or_key), workspace__in=_within(workspace))[:2])
+    found = list(Run.objects.filter(named(id_or_key), workspace__in=_workspaces(workspace))[:2])
     if not found:
         raise NotFound(f"No run has the id or key {id_or_key!r}.")
     if found[1:]:

@@ -16,7 +16,7 @@ from recovery.ids import first_id
 from recovery.models.runs import Status
 
 MOST_READ = 20_000
-_UNWANTED = ("enable_seqscan", "enable_bitmapscan", "jit")
+_DISABLED_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "jit")
 _LAST_ID = UUID(int=2**128 - 1)
 
 _COUNT = """
@@ -68,9 +68,9 @@ class Usage:
 
 
 def _by_index(sql: str, parameters: Any) -> list[Any]:
-    """The planner cannot see how narrow a cell is, and might scan the table or compile code for each."""
+    """Run a query with scans and JIT off: the planner cannot see how few rows each cell has."""
     with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute(";".join(f"SET LOCAL {name} = off" for name in _UNWANTED))
+        cursor.execute(";".join(f"SET LOCAL {name} = off" for name in _DISABLED_SETTINGS))
         cursor.execute(sql, parameters)
         rows: list[Any] = cursor.fetchall()
         transaction.set_rollback(True)  # or the settings would last as long as a caller's transaction
@@ -78,7 +78,7 @@ def _by_index(sql: str, parameters: Any) -> list[Any]:
 
 
 def count_runs(workspaces: Sequence[str], starts: Sequence[datetime]) -> list[Cell]:
-    """Exact. The last step has no end."""
+    """Count the runs in each cell, exactly. The last step has no end."""
     lows = [first_id(start) for start in starts]
     given = {"workspaces": list(workspaces), "statuses": Status.values}
     rows = _by_index(_COUNT, given | {"lows": lows, "highs": [*lows[1:], _LAST_ID]})
@@ -96,7 +96,7 @@ def sample_size(sizes: Sequence[int], budget: int) -> int:
 
 
 def measure_compute(cells: Sequence[Cell], *, exact: bool) -> list[Usage]:
-    """Compute time is in no index. Past MOST_READ runs, a large cell is judged by its first ones."""
+    """Sum compute time by workspace. No index has it, so past MOST_READ runs large cells are sampled."""
     if not cells:
         return []
     workspaces, statuses, lows, highs, _, sizes = map(list, zip(*cells, strict=True))

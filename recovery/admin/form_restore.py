@@ -10,18 +10,18 @@ from django.template.response import TemplateResponse
 from unfold.admin import ModelAdmin
 
 
-class UnrestoredAdmin(ModelAdmin):
+class NoFormRestoreAdmin(ModelAdmin):
     """The base of every admin class that has bulk actions or inline rows."""
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        return _unrestored(super().changelist_view(request, extra_context))
+        return _without_form_restore(super().changelist_view(request, extra_context))
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         response = super().changeform_view(request, *args, **kwargs)
-        return _unrestored(response) if self.inlines else response
+        return _without_form_restore(response) if self.inlines else response
 
 
-def _unrestored(response: Any) -> Any:
+def _without_form_restore(response: Any) -> Any:
     # Unfold's templates have no block for a form's attributes.
     def mark(page: TemplateResponse) -> None:
         page.content = page.content.replace(b"<form ", b'<form autocomplete="off" ')
