@@ -79,7 +79,8 @@ def callers_trace(request: HttpRequest) -> AbstractContextManager[None]:
     return telemetry.continuing(request.headers)
 
 
-class _KeyAuth(HttpBearer):
+# These two class names are the security schemes of the OpenAPI document.
+class _Key(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
         found = caller_for_key(token.strip())
         if found:
@@ -87,7 +88,7 @@ class _KeyAuth(HttpBearer):
         return found
 
 
-class _SessionAuth(SessionAuth):
+class _Session(SessionAuth):
     def __call__(self, request: HttpRequest) -> Any:
         # Asked only of a browser, so that a bad key is a 401 and not a CSRF failure.
         if "Authorization" in request.headers or not request.user.is_authenticated:
@@ -186,7 +187,7 @@ def make_api() -> NinjaAPI:
         title="Bide",
         version="1",
         urls_namespace="bide-api",
-        auth=[_KeyAuth(), _SessionAuth()],
+        auth=[_Key(), _Session()],
         parser=_Parser(),
     )
     for kind in (Exception, Http404, HttpError, ValidationError, AuthenticationError):
