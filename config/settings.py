@@ -32,7 +32,7 @@ _NO_DATABASE = "postgres://%2FDATABASE_URL-is-not-set/unset"
 
 
 def _database() -> dict[str, Any]:
-    """Connections are long-lived, since redundant NOTIFYs are skipped only within one."""
+    """Connections are long-lived, since the deadline trigger limits its NOTIFYs per connection."""
     try:
         database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or _NO_DATABASE))
     except ValueError:

@@ -162,7 +162,7 @@ def test_the_sandbox_refuses_a_spawn_that_comes_after_recovery_has_looked(job, f
 
 
 def test_a_worker_that_dies_between_spawning_and_recording_it_leaves_one_command(job, flows, monkeypatch):
-    monkeypatch.setattr(spawner, "_spawned", die)
+    monkeypatch.setattr(spawner, "_record_spawn", die)
     with pytest.raises(Killed):
         job(f"{STARTED}; {HOLD}")
     assert Launch.objects.values_list("attempt", "identity").get() == (1, None)
