@@ -61,7 +61,7 @@ class Started:
     @property
     def result(self) -> Any:
         """Raises `RunFailed` if it failed or was cancelled."""
-        from recovery.models.runs import FINISHED
+        from recovery.models import FINISHED
         from recovery.runs.handle import RunHandle
 
         if self.status not in FINISHED:

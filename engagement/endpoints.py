@@ -6,8 +6,7 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from engagement.models import Endpoint
-from engagement.models.outbox import new_secret
+from engagement.models import Endpoint, new_secret
 from recovery.base.transactions import transition
 from recovery.errors import Invalid
 from recovery.values import checked_text

@@ -5,8 +5,7 @@ from datetime import timedelta
 from django.db.models import Count, Q
 from django.utils import timezone
 
-from engagement.models import Hold, Message, State
-from engagement.models.outbox import UNSENT
+from engagement.models import UNSENT, Hold, Message, State
 from recovery.base.metrics import Counter, Gauge, Readings
 
 _CHANNELS = ["email", "webhook", "slack", "teams"]

@@ -9,6 +9,7 @@ class HumanTasksConfig(AppConfig):
     def ready(self) -> None:
         # Importing a module declares its flows, receivers, metrics and kinds of wait and deadline.
         import humantasks.agents.admin
+        import humantasks.agents.external
         import humantasks.agents.flows
         import humantasks.flows
         import humantasks.notifications.teams

@@ -12,8 +12,7 @@ from recovery.base.durations import Duration
 from recovery.base.transactions import transition
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import Conflict, Gone
-from recovery.models import Call
-from recovery.models.runs import FINISHED, CallState, ReceiptState
+from recovery.models import FINISHED, Call, CallState, ReceiptState
 from recovery.runs.extension import (
     RESERVED,
     Accepted,

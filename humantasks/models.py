@@ -12,8 +12,7 @@ from django.utils import timezone
 from recovery.base.conf import public_url
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
-from recovery.models import Call, Run
-from recovery.models.workspaces import InWorkspace
+from recovery.models import Call, InWorkspace, Run
 
 MAX_COMMENT = 10_000
 

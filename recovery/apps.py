@@ -22,6 +22,7 @@ class RecoveryConfig(AppConfig):
         import recovery.observability.metrics
         import recovery.observability.system_checks
         import recovery.runners.flows
+        import recovery.runners.metrics
         import recovery.runs.invariants
         import recovery.transfers.conversations
         import recovery.transfers.diagnosis
@@ -45,7 +46,7 @@ def _after_migrate(using: str, **_: Any) -> None:
     from django.db.migrations.executor import MigrationExecutor
 
     from recovery.base import sql_functions
-    from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
+    from recovery.models import DEFAULT_WORKSPACE, Workspace
 
     if using != "default" or "bide_workspace" not in connections[using].introspection.table_names():
         return

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from recovery.auth.access import User
 from recovery.base.durations import Duration, parse_moment
-from recovery.control.compensation import compensate
-from recovery.control.patches import patched
+from recovery.control.compensation import compensate as compensate
+from recovery.control.patches import patched as patched
 from recovery.errors import Conflict, Invalid
 from recovery.models import Run
-from recovery.runs.branches import gather, race
+from recovery.runs.branches import gather as gather, race as race
 from recovery.runs.calls import timeout_at, wait_for
 from recovery.runs.context import (
     CURRENT_RUN,
@@ -24,34 +24,16 @@ from recovery.runs.context import (
     key_of,
     require_flow,
 )
-from recovery.runs.continuations import start_over
+from recovery.runs.continuations import start_over as start_over
 from recovery.runs.decorators import step
 from recovery.runs.definitions import FLOWS, Flow, find_flow
 from recovery.runs.handle import RunHandle
 from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import CHILD, cancel_run
-from recovery.runs.randomness import random, uuid
+from recovery.runs.randomness import random as random, uuid as uuid
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
 from recovery.runs.start import pair_with_keys, start_run, start_runs
 from recovery.runs.waits import TIMER
-
-__all__ = [
-    "cancel",
-    "child",
-    "compensate",
-    "gather",
-    "now",
-    "patched",
-    "race",
-    "random",
-    "receive",
-    "signal",
-    "sleep",
-    "start",
-    "start_many",
-    "start_over",
-    "uuid",
-]
 
 T = TypeVar("T")
 

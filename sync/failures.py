@@ -6,7 +6,7 @@ from django.db import Error as DatabaseError, InterfaceError, OperationalError
 
 from recovery.encryption import WrongKey
 from recovery.errors import redact, storable
-from sync.models.repositories import Cause
+from sync.models import Cause
 
 
 class SyncFailed(Exception):

@@ -7,15 +7,14 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from engagement.models.outbox import new_secret
+from engagement.models import new_secret
 from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm, disarm
 from recovery.errors import Conflict, Invalid, NotFound
 from recovery.values import checked_text
 from sync.git.addresses import parse_address, parse_branch
 from sync.git.remote import HOST_KEY
-from sync.models import Repository, Space
-from sync.models.repositories import Readiness
+from sync.models import Readiness, Repository, Space
 from sync.schedule import canary
 from sync.schedule.cleanup import CLEANUP
 from sync.schedule.deadlines import DUE

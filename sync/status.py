@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 from recovery.base.durations import format_moment
 from sync.index import spaces
-from sync.models import Episode, Repository
-from sync.models.repositories import Cause, Phase, Readiness, Status
+from sync.models import Cause, Episode, Phase, Readiness, Repository, Status
 from sync.schedule import backoff
 from sync.schedule.backoff import RecoveryState
 

@@ -11,8 +11,7 @@ from bide.admin.figures import Figure
 from bide.admin.queries import count_runs, measure_compute
 from recovery.admin.pages import Table, anchor, list_url
 from recovery.base.durations import span
-from recovery.models import Run
-from recovery.models.runs import Status
+from recovery.models import Run, Status
 
 _BASE, _HEIGHT = 156, 140  # pixels, as in dashboard.html
 _TICKS = 4

@@ -19,9 +19,7 @@ from recovery.admin.pages import Section, list_url
 from recovery.admin.queues import queue_table
 from recovery.deadlines import queues
 from recovery.ids import first_id
-from recovery.models import Deadline, Pause, RecoveryAction, Role, Run
-from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Status
+from recovery.models import FINISHED, ActionState, Deadline, Pause, RecoveryAction, Role, Run, Status
 from sync.models import Repository
 
 _TASK_AGES = {

@@ -13,7 +13,7 @@ from uuid import UUID
 from django.db import connection, transaction
 
 from recovery.ids import first_id
-from recovery.models.runs import Status
+from recovery.models import Status
 
 MOST_READ = 20_000
 _DISABLED_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "jit")

@@ -14,8 +14,7 @@ from pydantic_settings import NoDecode
 from config.auth.security import LOOPBACK
 from recovery.base.conf import Names, Settings
 from recovery.base.durations import Span
-from recovery.models import Membership, Role, Workspace
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Membership, Role, Workspace
 
 EVERYONE = "*"
 _EXAMPLE = '{"Finance": ["member", "group:finance"], "Platform": ["admin:default"]}'

@@ -15,7 +15,7 @@ def main() -> None:
     from django.contrib.auth.models import Group, User
 
     from recovery.auth.access import issue_key
-    from recovery.models.workspaces import DEFAULT_WORKSPACE
+    from recovery.models import DEFAULT_WORKSPACE
 
     if not User.objects.filter(username="admin").exists():
         admin = User.objects.create_superuser("admin", password=os.environ["ADMIN_PASSWORD"])

@@ -19,8 +19,7 @@ from humantasks.tasks.standalone import TaskIn, create_task
 from recovery.api.base import Page
 from recovery.api.runs import RunFilter, RunItem, RunOut, cancel_as, find_runs, show_run_to
 from recovery.auth.access import Caller
-from recovery.models import Run
-from recovery.models.runs import Status
+from recovery.models import Run, Status
 from recovery.runs import start
 from recovery.runs.definitions import FLOWS
 from recovery.runs.handle import RunHandle

@@ -7,8 +7,7 @@ from unfold import widgets
 
 from engagement.channels import channels
 from engagement.endpoints import CALLBACKS, checked_url
-from engagement.models import Rule
-from engagement.models.rules import DAY_SECONDS
+from engagement.models import DAY_SECONDS, Rule
 from engagement.rules.evaluation import entries, recipients_of
 from engagement.rules.events import checked_name
 from recovery.base.durations import parse_duration

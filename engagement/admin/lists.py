@@ -17,7 +17,7 @@ from recovery.admin.pages import Button
 from recovery.base.addresses import parse_address
 from recovery.base.domains import ascii_domain
 from recovery.errors import Invalid, storable
-from recovery.models.workspaces import DEFAULT_WORKSPACE, Role
+from recovery.models import DEFAULT_WORKSPACE, Role
 
 MOST_EXPORTED = 200_000
 

@@ -11,8 +11,8 @@ from engagement.admin.lists import Intro, StateList
 from engagement.channels import channels
 from engagement.models import Message, State
 from engagement.outbox.operations import cancel_unsent, open_action, redispatch
-from recovery.admin.base import Operation
-from recovery.admin.pages import Button, Facts, Section, Summary, badge, code, link, page_url, value
+from recovery.admin.base import Operation, badge_column
+from recovery.admin.pages import Button, Facts, Section, Summary, code, link, page_url, value
 from recovery.errors import Conflict, NotFound
 from recovery.models import Run
 
@@ -79,9 +79,7 @@ class OutboxAdmin(StateList):
         channel = channels().get(message.channel)
         return channel.mask(message.recipient) if channel else ""
 
-    @admin.display(description="state", ordering="state")
-    def status(self, message: Message) -> str:
-        return badge(message.state)
+    status = badge_column("state", "state")
 
     def why(self, message: Message) -> str:
         return "" if message.state == State.SENT else message.stop_reason or message.last_error

@@ -8,8 +8,7 @@ from django.http import HttpRequest
 from django.shortcuts import redirect
 
 from engagement.admin.suppressions import NEVER_EXPIRE
-from engagement.models import Retention, Suppression
-from engagement.models.retention import FLOORS, MOST_DAYS
+from engagement.models import FLOORS, MOST_DAYS, Retention, Suppression
 from engagement.retention import nightly
 from engagement.retention.horizons import horizons, set_horizons
 from engagement.retention.tables import RUNS_SETTING, TABLES

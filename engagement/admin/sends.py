@@ -4,7 +4,8 @@ from django.http import HttpRequest, HttpResponse
 
 from engagement.admin.lists import AddressList, Intro, export
 from engagement.models import Message, Retention, Rule, Send
-from recovery.admin.pages import Facts, Section, Summary, badge, link
+from recovery.admin.base import badge_column
+from recovery.admin.pages import Facts, Section, Summary, link
 
 
 @admin.register(Send)
@@ -21,9 +22,7 @@ class SendAdmin(AddressList):
     def footer(self) -> str:
         return f"The send log keeps {Retention.current().engagement_sends_retain_days} days."
 
-    @admin.display(description="status", ordering="status")
-    def outcome(self, send: Send) -> str:
-        return badge(send.status)
+    outcome = badge_column("status", "status")
 
     @admin.action(description="Export as CSV")
     def export_selected(self, request: HttpRequest, rows: QuerySet[Send]) -> HttpResponse | None:

@@ -18,7 +18,7 @@ from engagement.suppressions.imports import MAX_BYTES, import_suppressions
 from recovery.admin.base import Operation, administered
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
 from recovery.errors import Invalid
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE
 
 NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead address again."
 _SHOWN = 1000

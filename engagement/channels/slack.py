@@ -9,8 +9,7 @@ import requests
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
 from engagement.channels.http import judge_failure
 from engagement.conf import conf
-from engagement.models import Message
-from engagement.models.outbox import Content
+from engagement.models import Content, Message
 from recovery.base.http import parse_retry_after
 from recovery.errors import Invalid
 

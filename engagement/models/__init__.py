@@ -1,22 +1,7 @@
 """Models for the outbox, rules, the send log, suppressions and retention."""
 
-from engagement.models.outbox import Endpoint, Message, State
-from engagement.models.retention import Retention
-from engagement.models.rules import Cooldown, Event, Rule
-from engagement.models.sends import Hold, Send
+from engagement.models.outbox import PRUNABLE, UNSENT, Content, Endpoint, Message, State, new_secret
+from engagement.models.retention import FLOORS, MOST_DAYS, Retention
+from engagement.models.rules import DAY_SECONDS, Cooldown, Event, Rule
+from engagement.models.sends import HELD, Hold, Send
 from engagement.models.suppressions import HashKey, Reason, Suppression
-
-__all__ = [
-    "Cooldown",
-    "Endpoint",
-    "Event",
-    "HashKey",
-    "Hold",
-    "Message",
-    "Reason",
-    "Retention",
-    "Rule",
-    "Send",
-    "State",
-    "Suppression",
-]

@@ -15,8 +15,7 @@ from django.utils import timezone
 from engagement import metrics
 from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channels
 from engagement.conf import conf
-from engagement.models import Message, Reason, State
-from engagement.models.outbox import UNSENT
+from engagement.models import UNSENT, Message, Reason, State
 from engagement.outbox import queries
 from engagement.outbox.lifecycle import end, save
 from engagement.outbox.server_queue import ServerQueue

@@ -12,14 +12,12 @@ from django.utils import timezone
 from engagement import metrics
 from engagement.addresses import hash_address
 from engagement.channels import find_channel
-from engagement.models import Hold, Message, Send, State
-from engagement.models.outbox import Content
-from engagement.models.sends import HELD
+from engagement.models import HELD, Content, Hold, Message, Send, State
 from engagement.outbox.dispatch import SEND
 from engagement.outbox.recipients import Recipient
 from recovery.deadlines.arm import arm
 from recovery.errors import Invalid, storable
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE
 from recovery.values import JSON, checked_text, shown
 
 MAX_SUBJECT = 2000

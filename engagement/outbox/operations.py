@@ -6,8 +6,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from engagement.models import Message, State
-from engagement.models.outbox import UNSENT
+from engagement.models import UNSENT, Message, State
 from engagement.outbox import lifecycle
 from engagement.outbox.dispatch import CLAIMS, SEND, UNKNOWN_SEND, schedule
 from recovery.base import retry
@@ -15,8 +14,7 @@ from recovery.base.transactions import transition
 from recovery.claims import recovery_actions
 from recovery.deadlines.arm import disarm
 from recovery.errors import Conflict, NotFound
-from recovery.models import RecoveryAction
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, RecoveryAction
 
 
 def messages_about(*subjects: object) -> QuerySet[Message]:

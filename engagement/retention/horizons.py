@@ -6,8 +6,7 @@ from typing import Any
 from django.contrib.admin.models import CHANGE
 
 from engagement.audit import audit
-from engagement.models import Retention
-from engagement.models.retention import FLOORS, MOST_DAYS
+from engagement.models import FLOORS, MOST_DAYS, Retention
 from engagement.retention.tables import RUNS_SETTING
 from recovery.auth.access import User
 from recovery.base.transactions import transition

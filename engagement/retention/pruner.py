@@ -12,8 +12,7 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from engagement import metrics
-from engagement.models import Retention, Rule
-from engagement.models.rules import DAY_SECONDS
+from engagement.models import DAY_SECONDS, Retention, Rule
 from engagement.retention.tables import COOLDOWNS, TABLES, PrunedTable
 from recovery.base.shutdown import draining
 from recovery.base.transactions import transition

@@ -9,13 +9,10 @@ from django.db.models import CASCADE, CharField, Exists, Model, OuterRef, Q, Que
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from engagement.models import Cooldown, Message, Retention, Send
-from engagement.models.outbox import PRUNABLE
+from engagement.models import PRUNABLE, Cooldown, Message, Retention, Send
 from recovery.deadlines.arm import has_deadline
 from recovery.deadlines.registry import HANDLERS
-from recovery.models import Call, Evidence, RecoveryAction, Run, Slot
-from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Origin, Segment
+from recovery.models import FINISHED, ActionState, Call, Evidence, Origin, RecoveryAction, Run, Segment, Slot
 from recovery.runners.models import Launch
 from recovery.transfers.models import Publication
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from engagement.models import Cooldown, Event, Hold, Message, Rule, Send
-from engagement.models.sends import HELD
+from engagement.models import HELD, Cooldown, Event, Hold, Message, Rule, Send
 from engagement.outbox.enqueue import MAX_SUBJECT, MessageSource, hold, queue
 from engagement.outbox.recipients import Recipient, resolve
 from recovery.base.addresses import split_list

@@ -17,8 +17,7 @@ from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Invalid
 from recovery.ids import new_id
-from recovery.models import Run
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Run
 from recovery.runs.extension import run_stopped
 from recovery.values import JSON, checked_text
 

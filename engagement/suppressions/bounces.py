@@ -10,7 +10,7 @@ from engagement.models import Message, Reason, Send
 from engagement.suppressions import store
 from recovery.base.addresses import parse_address
 from recovery.errors import Invalid
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE
 
 # Anymail calls soft bounces "bounced" too, so each provider's own report is asked.
 _IS_HARD_BOUNCE: dict[str, Callable[[Any], bool]] = {

@@ -19,7 +19,7 @@ from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
 from recovery.errors import BideError
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE
 
 
 def _verbatim(html: str | None) -> str | None:

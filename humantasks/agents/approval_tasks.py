@@ -15,7 +15,7 @@ from humantasks.models import Outcome, Task
 from humantasks.tasks.lifecycle import ANSWER, APPROVAL, TaskTerms
 from recovery.auth.access import User
 from recovery.errors import Conflict, Invalid
-from recovery.models.runs import Closure
+from recovery.models import Closure
 from recovery.runs.extension import WaitKind
 
 TOOL_APPROVAL = WaitKind("tool_approval", Closure.WAITING_APPROVAL, APPROVAL.abandoned)

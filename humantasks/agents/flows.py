@@ -1,6 +1,3 @@
-"""`bide.run_agent`, and the registration of the built-in proposal flow."""
+"""What flow code may call of the agents."""
 
-from humantasks.agents import external  # noqa: F401  (importing them registers them)
-from humantasks.agents.turns import run_agent
-
-__all__ = ["run_agent"]
+from humantasks.agents.turns import run_agent as run_agent

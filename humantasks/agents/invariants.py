@@ -5,7 +5,7 @@ from django.db.models import F, QuerySet
 from humantasks.agents.models import Execution, Round
 from humantasks.agents.rules import Decision
 from recovery.base.invariants import invariant
-from recovery.models.runs import CallState
+from recovery.models import CallState
 
 
 @invariant(

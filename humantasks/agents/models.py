@@ -9,8 +9,7 @@ from django.utils import timezone
 from humantasks.agents.plans import RISKS, Arguments, Plan, parse_risk
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
-from recovery.models import Call, Run
-from recovery.models.workspaces import InWorkspace
+from recovery.models import Call, InWorkspace, Run
 
 
 class Proposal(InWorkspace):

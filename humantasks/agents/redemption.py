@@ -19,8 +19,7 @@ from recovery.base.durations import Duration, parse_duration
 from recovery.base.transactions import transition
 from recovery.errors import BideError, Conflict, Gone, NotApplied
 from recovery.ids import new_id
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs.extension import (
     EXTERNAL_EFFECT,
     AttemptResult,

@@ -17,8 +17,7 @@ from humantasks.agents.models import Proposal, Round
 from humantasks.agents.plans import MASK
 from humantasks.models import Task
 from recovery.auth.access import Caller
-from recovery.models import Role
-from recovery.models.runs import FINISHED, CallState
+from recovery.models import FINISHED, CallState, Role
 from recovery.values import shown
 
 

@@ -45,7 +45,7 @@ class TaskItem(BaseModel, from_attributes=True):
     closed_at: datetime | None
 
 
-class EventOut(BaseModel, from_attributes=True):
+class TaskEventOut(BaseModel, from_attributes=True):
     action: Action
     actor: str
     detail: str
@@ -71,7 +71,7 @@ class TaskOut(TaskItem, extra="allow"):
     comment: str | None = None
     values: Any = None
     votes: list[VoteOut] | None = None
-    history: list[EventOut] | None = None
+    history: list[TaskEventOut] | None = None
 
 
 class TaskFilter(Paging):
@@ -123,5 +123,5 @@ def show_task(task: Task, user: User) -> TaskOut:
         comment=task.comment,
         values=votes[-1].values if votes and task.status == TaskStatus.COMPLETED else None,
         votes=votes,
-        history=[EventOut.model_validate(event) for event in task.events.all()],
+        history=[TaskEventOut.model_validate(event) for event in task.events.all()],
     )

@@ -13,8 +13,7 @@ from recovery.api.base import Body, Page, caller
 from recovery.auth.access import User
 from recovery.deadlines import pubsub
 from recovery.errors import BideError, Conflict, NotFound
-from recovery.models import Call, Role
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState, Role
 
 router = Router(tags=["Tasks"])
 

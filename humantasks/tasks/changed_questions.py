@@ -11,8 +11,7 @@ from humantasks.models import Action, BareWait, Task
 from humantasks.tasks.audit import record as audit
 from recovery.claims.recovery_actions import ActionKind, add_evidence
 from recovery.errors import Invalid, storable
-from recovery.models import RecoveryAction, Run
-from recovery.models.runs import Origin
+from recovery.models import Origin, RecoveryAction, Run
 from recovery.runs.extension import FAIL, Diverged, FlowPass, Record, replace_wait, retry_or_fail, set_shown
 from recovery.values import digest
 

@@ -18,8 +18,7 @@ from recovery.auth.access import User
 from recovery.base.transactions import transition
 from recovery.deadlines import pubsub
 from recovery.errors import BideError, Conflict, Gone, Invalid
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs.extension import (
     answer_wait,
     expire_rivals,

@@ -26,8 +26,7 @@ from recovery.auth.feature_gates import Gate
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import disarm
 from recovery.errors import Invalid, TimedOut
-from recovery.models import Call, Run
-from recovery.models.runs import CallState, Closure
+from recovery.models import Call, CallState, Closure, Run
 from recovery.runs.extension import Lease, Record, WaitKind, race_winner, unmonitored, wait_for
 from recovery.values import Codec, checked_text, shown
 

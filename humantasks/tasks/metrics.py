@@ -11,7 +11,7 @@ from humantasks.tasks.reminders import REMIND
 from recovery.base.invariants import invariant
 from recovery.base.metrics import Gauge, Readings
 from recovery.deadlines.arm import has_deadline
-from recovery.models.runs import FINISHED, CallState
+from recovery.models import FINISHED, CallState
 
 _RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters"]
 

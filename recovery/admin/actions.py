@@ -11,8 +11,7 @@ from recovery.admin.base import Operation, StateAdmin, badge_column
 from recovery.admin.pages import Facts, Section, Summary, Table, link, outline
 from recovery.claims import recovery_actions
 from recovery.errors import Invalid
-from recovery.models import Evidence, RecoveryAction
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, Evidence, RecoveryAction
 from recovery.values import parse_json
 
 

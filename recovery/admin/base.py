@@ -19,8 +19,7 @@ from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Button, Section, badge, list_url, page_url
 from recovery.auth.access import roles
 from recovery.errors import BideError
-from recovery.models import Role, Workspace
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Role, Workspace
 
 
 def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]:

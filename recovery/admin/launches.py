@@ -10,7 +10,7 @@ from django.http import HttpRequest, JsonResponse
 from django.urls import URLPattern, path, reverse
 
 from recovery.admin.base import Operation, StateAdmin, badge_column
-from recovery.admin.pages import TONES, Button, Facts, Summary, Table, badge, code, link
+from recovery.admin.pages import Button, Facts, Summary, Table, badge, code, link
 from recovery.errors import NotFound, storable
 from recovery.ids import parse_id
 from recovery.models import Evidence, Role
@@ -19,13 +19,10 @@ from recovery.runners.cleanup import clean_now, needs_cleaning
 from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.records import Preparation
 from recovery.runners.remote.root import OUTPUT_BYTES
-from recovery.runners.verdicts import Verdict
 from recovery.runs.lifecycle import cancel_run
 
 _MOST_ROWS = 100
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-
-TONES.update({"preparing": "busy", "restarting": "warm", "timed_out": "bad", Verdict.AMBIGUOUS: "bad"})
 
 
 @dataclass

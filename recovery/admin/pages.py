@@ -15,15 +15,14 @@ from recovery.errors import storable
 from recovery.values import shown
 
 # Badges are grey unless their word is here.
-TONES = {
-    **dict.fromkeys(
-        ["succeeded", "completed", "approved", "consumed", "resolved", "sent", "ok", "on"], "good"
-    ),
-    **dict.fromkeys(["failed", "blocked", "unknown", "worker-crash", "rejected", "stalled"], "bad"),
-    **dict.fromkeys(["waiting", "open", "accepted", "checking", "paused", "backoff-suppressed"], "warm"),
-    **dict.fromkeys(["suppressed", "held"], "warm"),
-    **dict.fromkeys(["running", "queued", "ready", "scheduled", "sending", "syncing", "pending"], "busy"),
+_WORDS = {
+    "good": "succeeded completed approved consumed resolved sent ok on published",
+    "bad": "failed blocked unknown worker-crash rejected stalled timed_out ambiguous delivery_unknown",
+    "warm": "waiting open accepted checking paused backoff-suppressed suppressed held restarting "
+    "awaiting_consent",
+    "busy": "running queued ready scheduled sending syncing pending preparing streaming",
 }
+TONES = {word: tone for tone, words in _WORDS.items() for word in words.split()}
 
 
 @dataclass

@@ -15,9 +15,7 @@ from recovery.admin.base import Operation, StateAdmin, administered
 from recovery.admin.pages import Table, badge, link, page_url
 from recovery.control.bulk import for_each
 from recovery.control.forks import fork_run
-from recovery.models import Role, Run
-from recovery.models.numbers import IN_ORDER
-from recovery.models.runs import FINISHED, RETRYABLE
+from recovery.models import FINISHED, IN_ORDER, RETRYABLE, Role, Run
 from recovery.runs.lifecycle import cancel_run, retry_run
 from recovery.runs.status import allowed_actions
 

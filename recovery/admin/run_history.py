@@ -17,9 +17,7 @@ from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, lin
 from recovery.admin.timeline import timeline
 from recovery.auth import visibility
 from recovery.base.durations import span
-from recovery.models import Call, Receipt, Run, Segment
-from recovery.models.numbers import LATEST_FIRST
-from recovery.models.runs import Status
+from recovery.models import LATEST_FIRST, Call, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
 from recovery.runs.warning_store import warnings_of
 from recovery.values import shown_text

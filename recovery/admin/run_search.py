@@ -12,8 +12,7 @@ from unfold.views import ChangeList
 from recovery.admin import counts
 from recovery.admin.base import administered
 from recovery.errors import Invalid
-from recovery.models import Role, Run
-from recovery.models.runs import Status
+from recovery.models import Role, Run, Status
 from recovery.runs.definitions import startable
 from recovery.runs.search import RunSearch
 

@@ -17,9 +17,7 @@ from recovery.admin.run_search import RunList
 from recovery.auth import visibility
 from recovery.base.durations import span
 from recovery.errors import BideError
-from recovery.models import Receipt, Role, Run
-from recovery.models.actions import ActionState
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, ActionState, Receipt, Role, Run
 from recovery.runs import status
 from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.handle import RunHandle

@@ -11,8 +11,7 @@ from django.utils import timezone
 
 from recovery.admin.pages import TONES
 from recovery.base.durations import span
-from recovery.models import Call, Run, Segment
-from recovery.models.runs import CallState, Closure
+from recovery.models import Call, CallState, Closure, Run, Segment
 
 MOST_TRACKS = 60
 _THINNEST = 0.4  # per cent

@@ -11,18 +11,15 @@ from django.template.defaultfilters import filesizeformat
 from recovery.admin.actions import ResolveForm, evidence_table
 from recovery.admin.base import Operation, StateAdmin, administered, badge_column
 from recovery.admin.form_restore import NoFormRestoreAdmin
-from recovery.admin.pages import TONES, Facts, Section, Summary, Table, link, page_url
+from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
 from recovery.auth.access import Caller
 from recovery.errors import BideError
 from recovery.ids import new_id
-from recovery.models import Evidence, Role
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Evidence, Role
 from recovery.transfers import review, start
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Conversation, Publication
 from recovery.transfers.phases import Phase, PublicationState
-
-TONES.update(published="good", delivery_unknown="bad", awaiting_consent="warm", streaming="busy")
 
 _SENTENCES: dict[str, str] = {
     PublicationState.PENDING: "The consent card is on its way to {}.",

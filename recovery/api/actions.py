@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.auth.access import Caller
 from recovery.claims import recovery_actions
-from recovery.models import Evidence, RecoveryAction, Role
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, Evidence, RecoveryAction, Role
 from recovery.values import shown
 
 router = Router(tags=["Recovery"])

@@ -23,8 +23,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from recovery.auth.access import Caller, caller_for_key, roles
 from recovery.auth.rate_limits import count_request
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge
-from recovery.models import Role
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Role
 from recovery.runs.spans import TracingSettings
 from recovery.values import MAX_DEPTH, checked_text, parse_json
 
@@ -151,7 +150,7 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
             return problem(404, "not_found", "There is nothing at this address.")
     log.error("request failed", exc_info=error)
     if isinstance(error, OperationalError | InterfaceError):
-        return problem(503, "unavailable", "The database is busy or away. Send the request again.")
+        return problem(503, "unavailable", "The database is busy or unavailable. Send the request again.")
     return problem(500, "internal", "Bide could not handle this request. Its log says where it failed.")
 
 

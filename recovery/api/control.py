@@ -25,7 +25,7 @@ class ForkIn(Body):
     effects: Effects | None = None
 
 
-class BulkIn(Body):
+class RunSelection(Body):
     ids: list[UUID] = Field(max_length=500)
 
 
@@ -66,13 +66,13 @@ def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
 
 
 @router.post("/bulk/cancel", response=Tally)
-def cancel_many(request: HttpRequest, body: BulkIn) -> Tally:
+def cancel_many(request: HttpRequest, body: RunSelection) -> Tally:
     who = caller(request, Role.MEMBER)
     return for_each(body.ids, lambda id: cancel_run(id, by=who.name, workspace=who.workspace))
 
 
 @router.post("/bulk/retry", response=Tally)
-def retry_many(request: HttpRequest, body: BulkIn) -> Tally:
+def retry_many(request: HttpRequest, body: RunSelection) -> Tally:
     who = caller(request, Role.ADMIN)
     return for_each(body.ids, lambda id: retry_run(who.find(Run.objects.only("id"), id).id))
 

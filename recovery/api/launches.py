@@ -50,7 +50,7 @@ class LaunchOut(LaunchItem):
     times_out_at: datetime | None
 
 
-class EventOut(BaseModel, from_attributes=True):
+class LaunchEventOut(BaseModel, from_attributes=True):
     id: UUID
     kind: EventKind
     attempt: int
@@ -85,10 +85,10 @@ def get_launch(request: HttpRequest, id: str) -> LaunchOut:
     return LaunchOut.model_validate(stored | derived)
 
 
-@router.get("/launches/{id}/events", response=Page[EventOut])
-def list_launch_events(request: HttpRequest, id: str, query: Query[Paging]) -> Page[EventOut]:
+@router.get("/launches/{id}/events", response=Page[LaunchEventOut])
+def list_launch_events(request: HttpRequest, id: str, query: Query[Paging]) -> Page[LaunchEventOut]:
     launch = caller(request).find(Launch.objects.only("id"), id)
-    return page(launch.events.all(), query, EventOut.model_validate)
+    return page(launch.events.all(), query, LaunchEventOut.model_validate)
 
 
 @router.post("/launches/{id}/clean-up", response=LaunchOut)

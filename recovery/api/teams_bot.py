@@ -31,7 +31,7 @@ def messages(request: HttpRequest) -> HttpResponse:
         refusal = error
     except (OperationalError, InterfaceError) as error:
         log.error("an activity from Teams was not saved", error=redact(error))
-        return problem(503, "unavailable", "The database is busy or away. Send the activity again.")
+        return problem(503, "unavailable", "The database is busy or unavailable. Send the activity again.")
     log.warning("refused an activity from Teams", reason=str(refusal))
     return problem(refusal.status, refusal.code, str(refusal))
 

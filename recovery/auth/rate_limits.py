@@ -13,7 +13,7 @@ from recovery.base.conf import Settings
 from recovery.base.redis_client import redis_client, try_redis
 from recovery.base.transactions import transition
 from recovery.errors import BideError
-from recovery.models.workspaces import LoginCount
+from recovery.models import LoginCount
 
 KEY_WINDOW_SECONDS = 60
 LOGIN_WINDOW = timedelta(minutes=15)

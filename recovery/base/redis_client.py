@@ -47,7 +47,7 @@ def try_redis(send: Callable[[], object], *, insist: bool = False) -> bool:
         send()
     except Exception as error:
         if time.monotonic() > redis_state.unavailable_until:
-            log.warning("Redis is away; the watcher will send what is due", error=redact(error))
+            log.warning("Redis is unavailable; the watcher will send what is due", error=redact(error))
         redis_state.unavailable_until = time.monotonic() + UNAVAILABLE_SECONDS
         return False
     redis_state.unavailable_until = 0.0

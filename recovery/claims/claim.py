@@ -18,8 +18,7 @@ from recovery.claims import heartbeat
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import FollowUp, deadline
 from recovery.ids import new_id
-from recovery.models import Queue
-from recovery.models.attempts import Claimable
+from recovery.models import Claimable, Queue
 
 Row = TypeVar("Row", bound=Claimable)
 

@@ -11,8 +11,7 @@ from django.utils import timezone
 
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid, storable
-from recovery.models import Evidence, RecoveryAction, Run
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, Evidence, RecoveryAction, Run
 from recovery.values import checked_text
 
 ACTION_KINDS: dict[str, "ActionKind"] = {}

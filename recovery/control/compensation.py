@@ -13,9 +13,16 @@ from recovery.claims.recovery_actions import ActionKind
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Invalid, RunFailed, describe
-from recovery.models import Deadline, RecoveryAction, Run
-from recovery.models.numbers import LATEST_FIRST
-from recovery.models.runs import COMPENSATION, CallState, Origin, Status
+from recovery.models import (
+    COMPENSATION,
+    LATEST_FIRST,
+    CallState,
+    Deadline,
+    Origin,
+    RecoveryAction,
+    Run,
+    Status,
+)
 from recovery.runs import queries
 from recovery.runs.context import derived_seed
 from recovery.runs.decorators import flow

@@ -18,8 +18,7 @@ from recovery.claims.limiter import Limiter
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.dispatcher import record_failure
 from recovery.deadlines.registry import deadline
-from recovery.models import FlowControl, Run, Slot
-from recovery.models.runs import Status
+from recovery.models import FlowControl, Run, Slot, Status
 from recovery.runs import queries
 from recovery.runs.definitions import FLOWS
 from recovery.runs.leases import LEASES

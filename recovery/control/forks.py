@@ -6,8 +6,7 @@ from uuid import UUID
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
-from recovery.models import Call, Run
-from recovery.models.runs import COMPENSATION, ENDED, FINISHED, WRITTEN, CallState, Origin, Status
+from recovery.models import COMPENSATION, ENDED, FINISHED, WRITTEN, Call, CallState, Origin, Run, Status
 from recovery.runs import queries
 from recovery.runs.failures import was_refused
 from recovery.runs.history import position

@@ -1,6 +1,6 @@
 """`patched`: changing a flow's code while runs that passed that point are parked."""
 
-from recovery.models.runs import CallState
+from recovery.models import CallState
 from recovery.runs.replay import current_branch
 
 

@@ -14,8 +14,7 @@ from recovery.base import sql_functions
 from recovery.base.conf import conf
 from recovery.deadlines import broker
 from recovery.deadlines.registry import DeadlineKind
-from recovery.models import Deadline
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Deadline
 
 GRACE = timedelta(seconds=2)  # how late an enqueued deadline may be before the watcher sends it again
 LEAD = timedelta(seconds=5)  # how early the watcher enqueues one that the commit hook did not

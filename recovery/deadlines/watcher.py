@@ -80,7 +80,7 @@ class Watcher(threading.Thread):
                     connection.execute(f"LISTEN {CHANNEL}")
                     self._watch(connection)
             except Exception as error:
-                log.warning("the watch lost PostgreSQL and will reconnect", error=redact(error))
+                log.warning("the watcher lost PostgreSQL and will reconnect", error=redact(error))
                 self._stopping.wait(POLL_SECONDS)
 
     def _watch(self, connection: psycopg.Connection[Any]) -> None:

@@ -12,8 +12,7 @@ from django.db.models import QuerySet
 from recovery.auth.key_rotation import columns, tokens_in
 from recovery.deadlines.queues import workers
 from recovery.encryption import EncryptedField, WrongKey, decrypt, encrypt, rotated
-from recovery.models import Call, KeyCheck
-from recovery.models.runs import FINISHED, WRITTEN
+from recovery.models import FINISHED, WRITTEN, Call, KeyCheck
 
 
 def missing_key() -> str:

@@ -10,9 +10,17 @@ from django.dispatch import receiver
 
 from recovery.base.metrics import Counter, Gauge, Readings, count_by
 from recovery.deadlines import queues
-from recovery.models import Deadline, Queue, RecoveryAction, Run, Workspace
-from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Closure, Status
+from recovery.models import (
+    FINISHED,
+    ActionState,
+    Closure,
+    Deadline,
+    Queue,
+    RecoveryAction,
+    Run,
+    Status,
+    Workspace,
+)
 from recovery.runs.lifecycle import run_stopped
 
 log = structlog.get_logger(__name__)

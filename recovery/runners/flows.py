@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from recovery.base.durations import Duration, parse_duration
 from recovery.errors import Invalid
-from recovery.runners import arguments, metrics  # noqa: F401 (importing metrics registers them)
+from recovery.runners import arguments
 from recovery.runners.claims import save_and_arm
 from recovery.runners.lifecycle import LAUNCH, RESULT
 from recovery.runners.models import Launch

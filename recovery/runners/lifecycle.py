@@ -13,8 +13,7 @@ from django.utils import timezone
 from recovery.base import retry
 from recovery.claims.recovery_actions import ActionKind
 from recovery.errors import Invalid, TimedOut, storable
-from recovery.models import Call, RecoveryAction
-from recovery.models.runs import CallState, Status
+from recovery.models import Call, CallState, RecoveryAction, Status
 from recovery.runners.claims import lock_launch, save_and_arm
 from recovery.runners.messages import Exit, ExitCode
 from recovery.runners.models import OPEN, Launch, LaunchState

@@ -6,8 +6,7 @@ from django.db.models.functions import Cast
 from recovery.base import metrics
 from recovery.base.invariants import invariant
 from recovery.deadlines.arm import has_deadline
-from recovery.models import RecoveryAction
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, RecoveryAction
 from recovery.runners.claims import CLAIMS, RECONCILE
 from recovery.runners.models import OPEN, Launch, LaunchState
 

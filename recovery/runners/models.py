@@ -7,9 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from recovery.ids import new_id
-from recovery.models.attempts import Claimable
-from recovery.models.runs import Call, Run
-from recovery.models.workspaces import InWorkspace
+from recovery.models import Call, Claimable, InWorkspace, Run
 
 
 class LaunchState(models.TextChoices):

@@ -1,8 +1,7 @@
 """The sentence that explains a launch's state, and its open recovery action."""
 
 from recovery.base.durations import format_moment
-from recovery.models import Pause, Queue, RecoveryAction
-from recovery.models.actions import ActionState
+from recovery.models import ActionState, Pause, Queue, RecoveryAction
 from recovery.runners import leases
 from recovery.runners.models import ACTIVE, Launch, LaunchState
 from recovery.runners.records import BootstrapStage, Preparation

@@ -10,9 +10,7 @@ from recovery.base.transactions import transition
 from recovery.claims.recovery_actions import ACTION_KINDS, ActionKind, add_evidence
 from recovery.deadlines import pubsub
 from recovery.errors import storable
-from recovery.models import RecoveryAction, Run
-from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, Closure, Status
+from recovery.models import FINISHED, ActionState, Closure, RecoveryAction, Run, Status
 from recovery.runs import queries
 from recovery.runs.halts import Diverged
 from recovery.runs.history import Lease

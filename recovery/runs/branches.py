@@ -6,8 +6,7 @@ from typing import Any
 
 from recovery.deadlines import pubsub
 from recovery.errors import Invalid
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs.halts import HistoryChanged
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored

@@ -10,8 +10,7 @@ from django.utils import timezone
 from recovery.base.durations import Duration, parse_moment
 from recovery.deadlines.arm import disarm
 from recovery.errors import BideError, TimedOut, storable
-from recovery.models import Call
-from recovery.models.runs import WRITTEN, CallState
+from recovery.models import WRITTEN, Call, CallState
 from recovery.runs.code_manifest import save_manifest
 from recovery.runs.failures import Failure, was_refused
 from recovery.runs.halts import CodeMismatch

@@ -6,8 +6,7 @@ from typing import Any, NoReturn
 from recovery.base.transactions import transition
 from recovery.deadlines import pubsub
 from recovery.errors import Misuse
-from recovery.models import Run
-from recovery.models.runs import Closure, Origin, Status
+from recovery.models import Closure, Origin, Run, Status
 from recovery.runs import queries
 from recovery.runs.context import derived_seed
 from recovery.runs.definitions import FLOWS

@@ -16,8 +16,7 @@ from recovery.claims.recovery_actions import add_evidence
 from recovery.deadlines.arm import arm
 from recovery.errors import Misuse, NotApplied, describe, storable
 from recovery.ids import new_id
-from recovery.models import Call, Evidence
-from recovery.models.runs import FINISHED, CallState
+from recovery.models import FINISHED, Call, CallState, Evidence
 from recovery.runs import queries
 from recovery.runs.attempts import AttemptResult, invoke
 from recovery.runs.calls import call_result

@@ -13,8 +13,7 @@ from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
 from recovery.encryption import WrongKey
 from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
-from recovery.models import Call
-from recovery.models.runs import CallState, Closure, Status
+from recovery.models import Call, CallState, Closure, Status
 from recovery.runs import halts, queries, spans, stragglers
 from recovery.runs.blocks import announce_block, block_diverged
 from recovery.runs.context import isolated_context

@@ -12,8 +12,7 @@ from recovery.claims.claim import Claim
 from recovery.deadlines.arm import arm
 from recovery.errors import storable
 from recovery.ids import new_id
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs.attempts import AttemptResult
 from recovery.runs.code_manifest import save_manifest
 from recovery.runs.effects import settle_effect

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recovery.errors import TimedOut, storable
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs import effects
 from recovery.runs.calls import call_result
 from recovery.runs.definitions import Effect

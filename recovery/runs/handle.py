@@ -12,8 +12,7 @@ from django.db import connection
 from recovery.base.durations import Duration, parse_duration
 from recovery.deadlines import pubsub
 from recovery.errors import Misuse, TimedOut
-from recovery.models import Run
-from recovery.models.runs import FINISHED, Status
+from recovery.models import FINISHED, Run, Status
 from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import failure_of, follow_continuations

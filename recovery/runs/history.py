@@ -5,8 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from recovery.claims.claim import Claim
-from recovery.models import Call
-from recovery.models.runs import call_label
+from recovery.models import Call, call_label
 
 
 @dataclass(frozen=True)

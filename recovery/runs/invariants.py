@@ -4,9 +4,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from recovery.base.invariants import invariant
 from recovery.deadlines.arm import has_deadline
-from recovery.models import Call, Receipt, RecoveryAction, Run, Slot
-from recovery.models.actions import ActionState
-from recovery.models.runs import FINISHED, CallState, Status
+from recovery.models import FINISHED, ActionState, Call, CallState, Receipt, RecoveryAction, Run, Slot, Status
 from recovery.runs.leases import LEASES
 from recovery.runs.queries import WAKE
 from recovery.runs.unknown_effects import EFFECTS

@@ -12,8 +12,7 @@ from recovery.base.transactions import transition
 from recovery.claims.claim import Claims
 from recovery.deadlines.arm import NewDeadline
 from recovery.errors import storable
-from recovery.models import Run
-from recovery.models.runs import Closure, Status
+from recovery.models import Closure, Run, Status
 from recovery.runs import queries
 from recovery.runs.blocks import CODE_MISMATCH, CRASH_LOOP, WORKER_ERROR, block_run
 from recovery.runs.halts import CodeMismatch, WorkerError

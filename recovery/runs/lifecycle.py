@@ -15,8 +15,7 @@ from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Conflict, NotFound, RunFailed, storable
 from recovery.ids import parse_id
-from recovery.models import Call, Run
-from recovery.models.runs import COMPENSATION, FINISHED, CallState, Closure, Origin, Status
+from recovery.models import COMPENSATION, FINISHED, Call, CallState, Closure, Origin, Run, Status
 from recovery.runs import queries, stragglers
 from recovery.runs.failures import was_refused
 from recovery.runs.waits import (

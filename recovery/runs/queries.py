@@ -19,8 +19,7 @@ from recovery.deadlines import broker
 from recovery.deadlines.arm import NewDeadline
 from recovery.deadlines.registry import DeadlineKind
 from recovery.ids import new_id
-from recovery.models import Queue, Run
-from recovery.models.runs import CallState, Closure, Status
+from recovery.models import CallState, Closure, Queue, Run, Status
 from recovery.runs import spans, versions
 from recovery.runs.definitions import FLOWS
 from recovery.runs.history import Lease, Record

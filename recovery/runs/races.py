@@ -12,8 +12,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from recovery.base.transactions import lock_name
-from recovery.models import Call, Run
-from recovery.models.runs import FINISHED, CallState, Status
+from recovery.models import FINISHED, Call, CallState, Run, Status
 from recovery.runs.history import Record
 from recovery.runs.waits import WAIT_KINDS, expire_wait
 

@@ -19,8 +19,7 @@ from recovery.deadlines.arm import NewDeadline
 from recovery.encryption import WrongKey, key_missing
 from recovery.errors import BideError, Invalid, Misuse, redact
 from recovery.ids import new_id
-from recovery.models import Call, Run
-from recovery.models.runs import COMPENSATION, CallState
+from recovery.models import COMPENSATION, Call, CallState, Run
 from recovery.runs import halts, queries
 from recovery.runs.arguments import checksums, differences
 from recovery.runs.code_manifest import code_has_changed

@@ -17,8 +17,7 @@ from django.utils.dateparse import parse_datetime
 from recovery.base.durations import parse_duration
 from recovery.errors import Invalid
 from recovery.ids import first_id
-from recovery.models import Run, Workspace
-from recovery.models.runs import Status
+from recovery.models import Run, Status, Workspace
 from recovery.values import checked_text
 
 _ID_SKEW = timedelta(minutes=1)

@@ -18,9 +18,7 @@ from recovery.deadlines.arm import NewDeadline, arm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
-from recovery.models import Call, Receipt
-from recovery.models.numbers import IN_ORDER, LATEST_FIRST
-from recovery.models.runs import CallState, ReceiptState
+from recovery.models import IN_ORDER, LATEST_FIRST, Call, CallState, Receipt, ReceiptState
 from recovery.runs.calls import wait_for
 from recovery.runs.history import Lease, Record
 from recovery.runs.queries import WAKE

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from recovery.claims.recovery_actions import ActionKind
-from recovery.models import Call, RecoveryAction
-from recovery.models.runs import ENDED, CallState
+from recovery.models import ENDED, Call, CallState, RecoveryAction
 from recovery.runs.blocks import FAIL, retry_or_fail
 from recovery.runs.failures import was_refused
 from recovery.runs.halts import Diverged

@@ -5,10 +5,19 @@ from django.utils import timezone
 
 from recovery.base.durations import format_moment, span
 from recovery.deadlines import queues
-from recovery.models import Call, Deadline, Pause, Queue, Run
-from recovery.models.actions import ActionState
-from recovery.models.numbers import IN_ORDER
-from recovery.models.runs import FINISHED, CallState, Origin, Status
+from recovery.models import (
+    FINISHED,
+    IN_ORDER,
+    ActionState,
+    Call,
+    CallState,
+    Deadline,
+    Origin,
+    Pause,
+    Queue,
+    Run,
+    Status,
+)
 from recovery.runs import queries
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 from recovery.runs.waits import WAIT_DUE

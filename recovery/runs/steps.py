@@ -7,8 +7,7 @@ from typing import Any
 
 from recovery.base.retry import Retry
 from recovery.errors import Invalid
-from recovery.models import Call
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState
 from recovery.runs.attempts import AttemptResult, invoke
 from recovery.runs.calls import call_result
 from recovery.runs.definitions import Step

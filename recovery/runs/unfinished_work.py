@@ -2,8 +2,7 @@
 
 from uuid import UUID
 
-from recovery.models import Call, Run, Straggler
-from recovery.models.runs import FINISHED
+from recovery.models import FINISHED, Call, Run, Straggler
 from recovery.runs.lifecycle import CHILD
 from recovery.runs.waits import WAIT_KINDS
 

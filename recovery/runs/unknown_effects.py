@@ -8,8 +8,7 @@ from django.utils import timezone
 
 from recovery.claims.claim import Claims
 from recovery.claims.recovery_actions import ActionKind, add_evidence
-from recovery.models import Call, RecoveryAction, Run
-from recovery.models.runs import FINISHED, CallState, Status
+from recovery.models import FINISHED, Call, CallState, RecoveryAction, Run, Status
 from recovery.runs import queries
 from recovery.runs.blocks import FAIL, unblock
 from recovery.runs.context import key_of

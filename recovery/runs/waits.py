@@ -9,8 +9,7 @@ from django.utils import timezone
 
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
-from recovery.models import Call
-from recovery.models.runs import CallState, Closure
+from recovery.models import Call, CallState, Closure
 from recovery.runs import queries
 from recovery.runs.failures import Failure
 

@@ -7,8 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from recovery.deadlines.arm import arm
 from recovery.errors import Invalid
-from recovery.models import Call, Run
-from recovery.models.runs import CallState
+from recovery.models import Call, CallState, Run
 from recovery.runs.extension import FlowPass, Lease, PreparatoryStep, Record, WaitKind, wait_for
 from recovery.transfers import files, recipients, review
 from recovery.transfers.conf import require_bot

@@ -7,9 +7,7 @@ from django.utils import timezone
 
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
-from recovery.models import Run
-from recovery.models.attempts import Claimable
-from recovery.models.workspaces import InWorkspace
+from recovery.models import Claimable, InWorkspace, Run
 from recovery.transfers.phases import SENDING, Phase, PublicationState
 
 # The id outlives its user, so that a deleted sender is not taken for no sender.

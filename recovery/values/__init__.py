@@ -10,18 +10,3 @@ from recovery.values.digests import canonical, digest
 from recovery.values.limits import MAX_DEPTH, check_depth
 from recovery.values.numbers import parse_json
 from recovery.values.saved_text import Saved, same_saved, shown, shown_text
-
-__all__ = [
-    "JSON",
-    "MAX_DEPTH",
-    "Codec",
-    "Saved",
-    "canonical",
-    "check_depth",
-    "checked_text",
-    "digest",
-    "parse_json",
-    "same_saved",
-    "shown",
-    "shown_text",
-]

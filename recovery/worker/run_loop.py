@@ -18,7 +18,7 @@ from recovery.base.transactions import persistently
 from recovery.control.concurrency import claim_next_run
 from recovery.deadlines import broker
 from recovery.deadlines.arm import arm
-from recovery.models.runs import Status
+from recovery.models import Status
 from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.queries import WAKE, lock_run

@@ -18,8 +18,7 @@ from recovery.errors import BideError, Invalid
 from recovery.models import Role
 from sync import repositories
 from sync.admin.forms import AddRepositoryForm, ChangeForm
-from sync.models import Chunk, IndexWait, Repository
-from sync.models.index import Skip
+from sync.models import Chunk, IndexWait, Repository, Skip
 from sync.schedule import backoff
 from sync.status import sentence
 from sync.webhooks import webhook_url

@@ -8,8 +8,7 @@ from django.urls import URLPattern, path
 
 from recovery.admin.base import StateAdmin, administered
 from recovery.errors import BideError
-from recovery.models import Role
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Role
 from sync.admin.forms import SearchForm
 from sync.hits import Found
 from sync.index.search import search_workspace

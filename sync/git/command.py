@@ -12,7 +12,7 @@ from typing import IO
 
 from recovery.base.shutdown import draining
 from sync.failures import SyncFailed, Unfinished
-from sync.models.repositories import Cause
+from sync.models import Cause
 
 _MAX_OUTPUT = 64 * 1024 * 1024
 _INHERITED = (

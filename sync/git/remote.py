@@ -13,8 +13,7 @@ from sync.failures import SyncFailed
 from sync.git.addresses import GitAddress, parse_address
 from sync.git.command import GitError, GitTimeout, git
 from sync.git.mirror import Mirror
-from sync.models import Repository
-from sync.models.repositories import Cause
+from sync.models import Cause, Repository
 
 HOST_KEY = re.compile(r"\b(?:ssh|ecdsa)-[\w@.-]+ AAAA[A-Za-z0-9+/=]+")
 _LISTING_SECONDS = 60

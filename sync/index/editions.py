@@ -11,8 +11,7 @@ from django.db.models import Count, QuerySet, Sum
 from sync.git.mirror import TreeEntry
 from sync.index.passages import Passage, passages
 from sync.index.words import CONFIGURATION, words
-from sync.models import Commit, File, Repository
-from sync.models.index import Skip
+from sync.models import Commit, File, Repository, Skip
 
 # As JSON, since psycopg escapes an array of texts character by character in Python.
 _INSERT_CHUNKS = f"""

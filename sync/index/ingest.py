@@ -16,9 +16,7 @@ from sync.index import editions
 from sync.index.editions import PreparedFile
 from sync.index.slices import Slice
 from sync.index.vectors import embed_missing
-from sync.models import Repository, Space
-from sync.models.index import Skip
-from sync.models.repositories import Cause, Phase, Readiness
+from sync.models import Cause, Phase, Readiness, Repository, Skip, Space
 
 MAX_FILES = 200_000
 MAX_HISTORY = 50_000

@@ -13,8 +13,7 @@ from sync.conf import conf
 from sync.failures import ProviderFailed, Unfinished
 from sync.index import provider, spaces
 from sync.index.slices import Slice
-from sync.models import Chunk, Embedding, Repository, Space
-from sync.models.repositories import Phase
+from sync.models import Chunk, Embedding, Phase, Repository, Space
 
 _BUSY_PAUSE = timedelta(minutes=1)  # rate limits are counted by the minute
 

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import TextChoices
 
 from sync.conf import conf
-from sync.models import Episode, Repository
-from sync.models.repositories import Status
+from sync.models import Episode, Repository, Status
 
 JITTER = 0.2
 FIRST_GRANT_GAP = timedelta(minutes=1)

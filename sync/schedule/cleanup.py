@@ -6,8 +6,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import FollowUp, deadline
-from recovery.models import Queue
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Queue
 from sync.git.mirror import delete_mirror
 from sync.index.spaces import current_space
 from sync.models import Chunk, Commit, Embedding, File, Repository, Space

@@ -19,8 +19,7 @@ from sync.conf import conf
 from sync.failures import SyncFailed, Unfinished, classify_failure, lost_connection
 from sync.index.ingest import Ingested, ingest
 from sync.index.slices import ClaimLost, Slice
-from sync.models import Repository
-from sync.models.repositories import Cause, Phase, Readiness
+from sync.models import Cause, Phase, Readiness, Repository
 from sync.schedule import backoff, canary
 from sync.schedule.cleanup import CLEANUP
 from sync.schedule.deadlines import DUE

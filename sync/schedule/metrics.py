@@ -7,10 +7,8 @@ from django.db.models import Q, QuerySet
 from recovery.base.invariants import invariant
 from recovery.base.metrics import Gauge, Readings
 from recovery.deadlines.arm import has_deadline
-from recovery.models import Call
-from recovery.models.runs import CallState
-from sync.models import Episode, IndexWait, Repository
-from sync.models.repositories import Status
+from recovery.models import Call, CallState
+from sync.models import Episode, IndexWait, Repository, Status
 from sync.schedule import canary, lifecycle, waits
 from sync.schedule.deadlines import DUE
 

@@ -10,7 +10,7 @@ from recovery.auth.feature_gates import Gate
 from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Forbidden, Gone, Invalid, NotFound
-from recovery.models.runs import CallState
+from recovery.models import CallState
 from recovery.runs.extension import WaitKind, answer_wait, fail_wait, lock_wait
 from recovery.values import JSON, checked_text
 from sync.models import Commit, IndexWait, Repository

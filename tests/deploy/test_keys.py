@@ -6,8 +6,7 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 
 from recovery.base.redis_client import redis_state
-from recovery.models import ApiKey
-from recovery.models.workspaces import LoginCount
+from recovery.models import ApiKey, LoginCount
 from tests.support.api import Api, person
 from tests.support.browser import PASSWORD
 from tests.support.races import at_once

@@ -5,8 +5,7 @@ from cryptography.fernet import Fernet
 from django.core.management import CommandError, call_command
 
 import bide
-from engagement.models import Message
-from engagement.models.outbox import Content, Endpoint
+from engagement.models import Content, Endpoint, Message
 from recovery import encryption
 from recovery.auth import key_rotation
 from recovery.encryption import WrongKey, decrypt, encrypt

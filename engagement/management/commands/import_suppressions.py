@@ -6,7 +6,7 @@ from django.core.management.base import CommandError, CommandParser
 from engagement.models import Reason
 from engagement.suppressions.imports import MAX_BYTES, import_suppressions
 from recovery.management.base import BideCommand
-from recovery.models.workspaces import DEFAULT_WORKSPACE, Workspace
+from recovery.models import DEFAULT_WORKSPACE, Workspace
 
 
 class Command(BideCommand):

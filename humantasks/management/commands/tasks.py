@@ -10,8 +10,7 @@ from recovery.auth.access import Caller, User
 from recovery.errors import Invalid, NotFound
 from recovery.ids import parse_id
 from recovery.management.verbs import VerbCommand, add_paging, facts, listing, read_json
-from recovery.models import Role
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Role
 from recovery.values import checked_text
 
 

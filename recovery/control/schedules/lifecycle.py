@@ -17,9 +17,7 @@ from recovery.control.schedules.declarations import DECLARED, SCHEDULED_AT, stor
 from recovery.control.schedules.timetable import Timetable
 from recovery.deadlines.arm import arm, disarm, has_deadline
 from recovery.deadlines.registry import deadline
-from recovery.models import Schedule, Workspace
-from recovery.models.control import CatchUp, Overlap
-from recovery.models.runs import FINISHED, Status
+from recovery.models import FINISHED, CatchUp, Overlap, Schedule, Status, Workspace
 from recovery.runs import queries
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import end_run, lock_latest

@@ -9,8 +9,7 @@ from django.db import transaction
 
 from recovery.auth.access import issue_key
 from recovery.management.base import BideCommand
-from recovery.models import Membership, Role, Workspace
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, Membership, Role, Workspace
 
 
 class Command(BideCommand):

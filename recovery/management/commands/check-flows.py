@@ -5,8 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from recovery.control.replay_check import check_replay
 from recovery.management.base import BideCommand
-from recovery.models import Run
-from recovery.models.runs import FINISHED, Status
+from recovery.models import FINISHED, Run, Status
 from recovery.runs.outside_reads import RunWarning
 
 

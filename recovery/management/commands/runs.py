@@ -7,10 +7,7 @@ from recovery.api.runs import page_of_runs, show_run
 from recovery.base.durations import parse_duration, span
 from recovery.errors import Invalid, NotFound
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
-from recovery.models import Run, Workspace
-from recovery.models.numbers import LATEST_FIRST
-from recovery.models.runs import Status
-from recovery.models.workspaces import DEFAULT_WORKSPACE
+from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status, Workspace
 from recovery.runs.handle import RunHandle, await_stop
 from recovery.runs.lifecycle import cancel_run
 from recovery.runs.search import RunSearch, named, parse_labels
