@@ -87,7 +87,7 @@ def _call_with_timeout(
                 del connections["default"]
 
     on_late = None if in_test else lambda ended: context.run(late, ended)
-    thread = AbandonableThread(lambda: context.run(work), record.name, on_late)
+    thread = AbandonableThread[AttemptResult](lambda: context.run(work), record.name, on_late)
     with shared_connection() if in_test else nullcontext() as shared:
         thread.start()
         thread.wait(timeout.total_seconds())
