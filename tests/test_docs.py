@@ -1,5 +1,6 @@
 """The docs' examples run, their links lead somewhere, and the reference leaves nothing out."""
 
+import pkgutil
 import re
 import sys
 import types
@@ -69,3 +70,9 @@ def test_the_reference_has_every_public_name():
 def test_every_setting_is_documented():
     names = [f"BIDE_{field.upper()}" for group in Settings.__subclasses__() for field in group.model_fields]
     assert not [name for name in names if name not in EVERYTHING]
+
+
+def test_the_building_blocks_exist():
+    table = (ROOT / "docs/architecture.md").read_text().partition("## Building blocks")[2].partition("\n## ")[0]
+    names = re.findall(r"`(\w+(?:\.\w+)+)`", table)
+    assert names and all(pkgutil.resolve_name(f"recovery.{name}") for name in names)
