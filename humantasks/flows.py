@@ -8,7 +8,7 @@ from humantasks.callbacks import callback as callback
 from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
 from humantasks.tasks.lifecycle import TaskTerms, wait_for_answer
-from humantasks.tasks.schedules import Escalations, Reminders, When
+from humantasks.tasks.reminder_schedules import Escalations, Reminders, When
 
 
 def ask(

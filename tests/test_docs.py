@@ -73,6 +73,8 @@ def test_every_setting_is_documented():
 
 
 def test_the_building_blocks_exist():
-    table = (ROOT / "docs/architecture.md").read_text().partition("## Building blocks")[2].partition("\n## ")[0]
+    table = (
+        (ROOT / "docs/architecture.md").read_text().partition("## Building blocks")[2].partition("\n## ")[0]
+    )
     names = re.findall(r"`(\w+(?:\.\w+)+)`", table)
     assert names and all(pkgutil.resolve_name(f"recovery.{name}") for name in names)

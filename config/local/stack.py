@@ -105,7 +105,7 @@ class Stack:
         return outside
 
     def python(self, module: str, *arguments: str) -> list[str]:
-        return [sys.executable, "-P", "-m", "config.local.launch", module, *arguments]
+        return [sys.executable, "-P", "-m", "config.launch", module, *arguments]
 
     def start_processes(self) -> None:
         celery = ("celery", "-A", "config", "--quiet")

@@ -30,7 +30,7 @@ from humantasks.tasks.audit import record
 from humantasks.tasks.completion import refusal
 from humantasks.tasks.lifecycle import parse_priority
 from humantasks.tasks.locks import lock_task
-from humantasks.tasks.schedules import Clock
+from humantasks.tasks.reminder_schedules import Clock
 from recovery.auth.access import User
 from recovery.base.transactions import transition
 from recovery.errors import Forbidden, Gone, Invalid

@@ -20,8 +20,8 @@ from humantasks.models import Action, BareWait, Draft, Outcome, Priority, Task, 
 from humantasks.notifications import notices
 from humantasks.tasks.audit import ENDED, age_bucket, record
 from humantasks.tasks.changed_questions import MAX_DETAILS, check_wording, digest_of, wording_of
+from humantasks.tasks.reminder_schedules import Clock, Escalations, Reminders, ReminderSchedule, When
 from humantasks.tasks.reminders import REMIND, arm_next
-from humantasks.tasks.schedules import Clock, Escalations, Reminders, ReminderSchedule, When
 from recovery.auth.feature_gates import Gate
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import disarm

@@ -7,7 +7,7 @@ from humantasks.models import Action, Task
 from humantasks.notifications import notices
 from humantasks.tasks.audit import record
 from humantasks.tasks.locks import lock_task
-from humantasks.tasks.schedules import ReminderSchedule
+from humantasks.tasks.reminder_schedules import ReminderSchedule
 from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
 

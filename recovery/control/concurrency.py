@@ -5,18 +5,15 @@ refused is queued with no deadline. Each change to a concurrency key's slots arm
 """
 
 import json
-import threading
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db import OperationalError
 from django.db.models import Min, Q, QuerySet
 from django.utils import timezone
 
 from recovery.base.transactions import lock_name, transition
 from recovery.claims.limiter import Limiter
 from recovery.deadlines.arm import arm, disarm
-from recovery.deadlines.dispatcher import record_failure
 from recovery.deadlines.registry import deadline
 from recovery.models import FlowControl, Run, Slot, Status
 from recovery.runs import queries
@@ -27,7 +24,6 @@ from recovery.values import checked_text, digest, shown_text
 
 _UNLIMITED = 2**31 - 1
 _WOKEN_AT_ONCE = 100
-_last = threading.local()  # the workspace that this thread served last
 
 
 @dataclass(frozen=True)
@@ -37,21 +33,6 @@ class ConcurrencyKey:
     size: int
     keep: bool = False
     period: timedelta | None = None
-
-
-def claim_next_run() -> DueRun | None:
-    """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
-    while due := queries.claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
-        _last.workspace = due.workspace
-        try:
-            if claimed := due if due.lease else _admit(due):
-                return claimed
-        except OperationalError:
-            raise
-        except Exception as error:  # this run backs off, so that those behind it go ahead
-            record_failure(error, queries.WAKE.name, str(due.run_id))
-            return due
-    return None
 
 
 def _flow_lock(workspace: str, flow: str) -> str:
@@ -106,7 +87,7 @@ def _has_room(key: ConcurrencyKey, run: Run) -> bool:
 
 
 @transition
-def _admit(candidate: DueRun) -> DueRun | None:
+def admit(candidate: DueRun) -> DueRun | None:
     """Take the run's slots and its lease, or queue it. None if another worker had the same candidate."""
     lock_name(_flow_lock(candidate.workspace, candidate.flow))
     run = queries.lock_run(candidate.run_id)

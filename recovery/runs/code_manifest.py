@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from recovery.models import CodeManifest
-from recovery.runs.code_owners import SITE_FOLDERS, is_library
 from recovery.runs.definitions import FLOWS
+from recovery.runs.module_origins import SITE_FOLDERS, is_library
 from recovery.values import digest
 
 # Each module's spec, which a reload replaces, and the digest of its file when that spec was first seen.

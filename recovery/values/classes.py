@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from recovery.values.leaves import Unkeepable
+from recovery.values.scalars import Unkeepable
 
 Name = str | list[Any]  # "module:Class", or a generic model's name followed by those of its arguments
 

@@ -15,13 +15,13 @@ from recovery.values.corrections import CorrectionWriter, corrected
 from recovery.values.differences import Difference, differences, same
 from recovery.values.digests import unwritable
 from recovery.values.dropped_keys import dropped_keys
-from recovery.values.leaves import Unkeepable
 from recovery.values.limits import MAX_BYTES, MAX_CORRECTIONS, MAX_DEPTH, check_depth
 from recovery.values.numbers import with_plain_floats
 from recovery.values.parts import is_plain
 from recovery.values.plain_json import as_json, written
 from recovery.values.records import is_invalid, with_converted_fields
 from recovery.values.saved_text import SORTED, Saved
+from recovery.values.scalars import Unkeepable
 from recovery.values.schemas import Schema
 from recovery.values.sets import with_sorted_sets
 

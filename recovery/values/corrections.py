@@ -6,7 +6,7 @@ A correction is JSON data. A scalar stands for itself, and anything else is one 
     ["like", correction]                        what was read if it is equivalent to this, or else this
     ["zone", name]                              put the time that was read in this zone
     ["parts", class, [[key, correction], ...]]  a container, a model, a dataclass or a secret
-    ["exact", class, form]                      one of `leaves.FORMS`
+    ["exact", class, form]                      one of `scalars.FORMS`
     ["member", class, correction]               an enum's member, by its value
     ["class", class]                            the class itself
     ["json", class, text]                       anything else that pydantic writes and reads
@@ -25,8 +25,8 @@ from pydantic import AliasChoices, BaseModel, TypeAdapter
 
 from recovery.values.classes import Classes
 from recovery.values.differences import is_equivalent, ordered_parts, same
-from recovery.values.leaves import FORMS, Unkeepable, exact_form
 from recovery.values.parts import SCALARS, SECRETS, UNSET, Key, Parts, assembled, is_record, parts
+from recovery.values.scalars import FORMS, Unkeepable, exact_form
 from recovery.values.sets import kind
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(maxsize=256)(TypeAdapter)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from recovery.values.leaves import Unkeepable, exact_form, has_foreign_zone
 from recovery.values.parts import SCALARS, SECRETS, SETTING, UNSET, Key, Parts, is_record, parts
+from recovery.values.scalars import Unkeepable, exact_form, has_foreign_zone
 from recovery.values.sets import in_order, kind
 
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Any
 from uuid import UUID
 
-from recovery.values.leaves import Unkeepable, exact_form
 from recovery.values.parts import UNSET, is_record, parts, replaced
+from recovery.values.scalars import Unkeepable, exact_form
 
 
 def in_order(items: Iterable[Any]) -> list[Any]:

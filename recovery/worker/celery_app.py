@@ -18,7 +18,7 @@ from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
 from recovery.observability import health
-from recovery.worker.liveness_step import LivenessStep
+from recovery.worker.liveness_bootstep import LivenessStep
 
 PRUNE_TASK = "bide.prune"
 

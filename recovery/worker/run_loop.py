@@ -4,29 +4,33 @@ A thread claims due runs by workspace, then by priority. Celery spends more on a
 run, so while runs are due the thread goes from one to the next, and a few messages stand for the backlog.
 """
 
+import threading
 import time
 from functools import lru_cache
 
 import structlog
-from django.db import close_old_connections
+from django.db import OperationalError, close_old_connections
 from django.utils import timezone
 
 from recovery.base import compat
 from recovery.base.redis_client import celery_app
 from recovery.base.shutdown import draining
 from recovery.base.transactions import persistently
-from recovery.control.concurrency import claim_next_run
+from recovery.control.concurrency import admit
 from recovery.deadlines import broker
 from recovery.deadlines.arm import arm
+from recovery.deadlines.dispatcher import record_failure
 from recovery.models import Status
 from recovery.runs.executor import activate
 from recovery.runs.history import Lease
-from recovery.runs.queries import WAKE, lock_run
+from recovery.runs.leases import LEASES
+from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run
 
 log = structlog.get_logger(__name__)
 
 MAX_LOOP_SECONDS = 5
 _CHECKS_PER_SECOND = 20
+_last = threading.local()  # the workspace that this thread served last
 
 
 def run_due_runs() -> bool:
@@ -49,6 +53,21 @@ def run_due_runs() -> bool:
             close_old_connections()
         due = claim_next_run()
     return True
+
+
+def claim_next_run() -> DueRun | None:
+    """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
+    while due := claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
+        _last.workspace = due.workspace
+        try:
+            if claimed := due if due.lease else admit(due):
+                return claimed
+        except OperationalError:
+            raise
+        except Exception as error:  # this run backs off, so that those behind it go ahead
+            record_failure(error, WAKE.name, str(due.run_id))
+            return due
+    return None
 
 
 def keep_if_queued(key: str) -> None:

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bide import BusinessHours
-from humantasks.tasks.schedules import Clock
+from humantasks.tasks.reminder_schedules import Clock
 from recovery.errors import Invalid
 from recovery.models import Deadline
 from tests.humantasks.helpers import route, trail

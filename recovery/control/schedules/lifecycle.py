@@ -21,8 +21,8 @@ from recovery.models import FINISHED, CatchUp, Overlap, Schedule, Status, Worksp
 from recovery.runs import queries
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import end_run, lock_latest
-from recovery.values.moments import with_moment
 from recovery.values.saved_text import as_new
+from recovery.values.scheduled_times import with_moment
 
 MISSED_AFTER = timedelta(minutes=1)
 

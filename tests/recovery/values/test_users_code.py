@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, create_model, field_valid
 
 import bide
 from recovery.values import Codec
-from recovery.values.moments import with_moment
+from recovery.values.scheduled_times import with_moment
 from tests.recovery.values.generated import PARIS, portrait
 
 LIMIT = {"now": Decimal(100)}

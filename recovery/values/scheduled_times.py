@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from recovery.values.leaves import FORMS
 from recovery.values.saved_text import Saved
+from recovery.values.scalars import FORMS
 
 
 def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:
