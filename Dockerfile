@@ -1,9 +1,10 @@
 FROM python:3.13-slim AS build
 WORKDIR /src
 RUN python -m venv /opt/bide
+COPY requirements.txt .
+RUN /opt/bide/bin/pip install --no-cache-dir --no-deps --requirement requirements.txt
 COPY . .
-# requirements.txt only pins versions here, so the tools for development stay out.
-RUN /opt/bide/bin/pip install --no-cache-dir --constraint requirements.txt '.[otel]'
+RUN /opt/bide/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.13-slim
 # git syncs repositories, and ssh reaches sandboxes.

@@ -1,41 +1,60 @@
 PYTHON ?= python3
 BIN = .venv/bin
-PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
+PYTEST = $(BIN)/pytest -n 3 --dist worksteal
+RUNTIME = .venv/requirements.installed
+DEV = .venv/requirements-dev.installed
+
+# uv installs several times faster than pip. It is large, so it stays only while it is in use.
+GET_UV = $(BIN)/pip install -qq --no-cache-dir --upgrade --target .venv/uv uv==0.13.15
+PIP_INDEX = $$($(BIN)/pip config list | sed -n "s/^[^.]*\.index-url='\(.*\)'/\1/p" | head -n 1)
+UV = UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$(PIP_INDEX)}" .venv/uv/bin/uv --quiet --no-cache
+LOCK = $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+
+# Installing compiles nothing, so Python must keep the bytecode of what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: up test test-slow lint bench chaos lock
 
-up: .venv/installed
-	exec $(BIN)/bide up $(ARGS)
+up: $(RUNTIME)
+	@exec $(BIN)/bide up $(ARGS)
 
-test: .venv/installed
+test: $(DEV)
 	$(BIN)/python -m tests.support.prepare
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-slow: .venv/installed
+test-slow: $(DEV)
 	$(BIN)/python -m tests.support.prepare --slow
 	$(PYTEST) -m slow $(ARGS)
 
-lint: .venv/installed
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/pip install -q -c requirements.txt -e '.[bench]'
+bench: $(DEV)
+	$(BIN)/pip install -q -c requirements-dev.txt -e '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-chaos: .venv/installed
+chaos: $(DEV)
 	$(BIN)/python -m tests.support.prepare
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-# Needs uv.
-lock:
-	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+lock: | $(BIN)/pip
+	$(GET_UV)
+	@$(LOCK) --extra dev -o requirements-dev.txt
+	@$(LOCK) --extra otel -c requirements-dev.txt -o requirements.txt
+	rm -r .venv/uv
 
-.venv/installed: requirements.txt pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bide needs Python 3.11 or later. Try: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements.txt
-	$(BIN)/pip install -q --no-deps -e .
-	touch $@
+	@echo "Creating the environment in .venv."
+	@$(PYTHON) -m venv .venv
+
+# pip takes over where uv fails, since only pip reads the rest of pip's configuration.
+.venv/%.installed: %.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing the packages in $<."
+	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . \
+		|| { echo "Trying pip instead."; $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
+	@rm -rf .venv/uv
+	@touch $@ $(RUNTIME)
