@@ -7,6 +7,7 @@ import sys
 import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -71,10 +72,12 @@ class Stack:
         self.remember("ADMIN_PASSWORD", secrets.token_urlsafe(12))
         self.remember("API_KEY", new_key())
         if not given.get("DATABASE_URL"):
+            print("Starting PostgreSQL.", flush=True)
             password = self.remember("POSTGRES_PASSWORD", secrets.token_hex(24))
             postgres = Postgres(self.data, self._postgres_data(), self._port("POSTGRES_PORT"), password)
             given["DATABASE_URL"] = self._serve(postgres)
         if not given.get("REDIS_URL"):
+            print("Starting Redis.", flush=True)
             password = self.remember("REDIS_PASSWORD", secrets.token_hex(24))
             given["REDIS_URL"] = self._serve(Redis(self.data, self._port("REDIS_PORT"), password))
         self._check_services()
@@ -108,27 +111,25 @@ class Stack:
         return [sys.executable, "-P", "-m", "config.launch", module, *arguments]
 
     def start_processes(self) -> None:
+        """All are started before any is waited for."""
+        print("Starting the workers.", flush=True)
         celery = ("celery", "-A", "config", "--quiet")
-        commands = {
-            "web": (
-                *("uvicorn", "config.asgi:application", "--port", str(self.port), "--log-level", "warning"),
-                *("--timeout-graceful-shutdown", "5"),
-            ),
-            **{
-                queue: (*celery, "worker", "-Q", queue, "-c", str(threads), "-n", f"{queue}@%h")
-                for queue, threads in WORKERS.items()
-            },
-            "beat": (*celery, "beat"),
+        workers = {
+            queue: self._spawn(queue, *celery, "worker", "-Q", queue, "-c", str(threads), "-n", f"{queue}@%h")
+            for queue, threads in WORKERS.items()
         }
-        for name, command in commands.items():
-            process = Process(name, self.data, self.python(*command), to_terminal=True, env=self.environment)
-            self.processes.append(process)
-            process.start()
-        for process in self.processes:
-            if process.name == "web":
-                process.wait_until(self._web_answers)
-            elif process.name in WORKERS:
-                process.wait_until(lambda queue=process.name: self._is_watching(queue))  # type: ignore[misc]
+        self._spawn("beat", *celery, "beat")
+        print("Starting the web server.", flush=True)
+        options = ("--port", str(self.port), "--log-level", "warning", "--timeout-graceful-shutdown", "5")
+        self._spawn("web", "uvicorn", "config.asgi:application", *options).wait_until(self._web_answers)
+        for queue, worker in workers.items():
+            worker.wait_until(partial(self._is_watching, queue))
+
+    def _spawn(self, name: str, *command: str) -> Process:
+        process = Process(name, self.data, self.python(*command), to_terminal=True, env=self.environment)
+        self.processes.append(process)
+        process.start()
+        return process
 
     def _web_answers(self) -> bool:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

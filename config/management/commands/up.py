@@ -37,9 +37,8 @@ class Command(BaseCommand):
         try:
             stack.claim_folder()
             stack.start_services()
-            print("Preparing the database.", flush=True)
+            print("Migrating the database.", flush=True)
             self._prepare(stack)
-            print("Starting the web server and the workers.", flush=True)
             stack.start_processes()
             self._welcome(stack, demo=DEMO in modules)
             while True:
