@@ -19,7 +19,7 @@ def _digest(postgres):
     """Of all that shapes the schema: the server, and each installed app's migrations and SQL functions."""
     folders = [Path(app.path) for app in apps.get_app_configs()]
     patterns = ("migrations/*.py", "**/*.sql")
-    files = sorted(file for folder in folders for pattern in patterns for file in folder.glob(pattern))
+    files = [file for folder in folders for pattern in patterns for file in sorted(folder.glob(pattern))]
     hashed = hashlib.sha256((postgres.data / "PG_VERSION").read_bytes())
     for file in files:
         hashed.update(file.name.encode() + file.read_bytes())
