@@ -10,7 +10,7 @@ PIP_INDEX = $$($(BIN)/pip config list | sed -n "s/^[^.]*\.index-url='\(.*\)'/\1/
 UV = UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$(PIP_INDEX)}" .venv/uv/bin/uv --quiet --no-cache
 LOCK = $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-# Installing compiles nothing, so Python must keep the bytecode of what it imports.
+# To save time and disk, installing leaves no bytecode. So Python must keep that of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: up test test-slow lint bench chaos lock
@@ -57,4 +57,5 @@ $(BIN)/pip:
 	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . \
 		|| { echo "Trying pip instead."; $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
 	@rm -rf .venv/uv
+	@find .venv/lib/*/site-packages -name __pycache__ -prune -exec rm -r {} +
 	@touch $@ $(RUNTIME)
