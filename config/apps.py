@@ -25,8 +25,8 @@ class ServiceConfig(AppConfig):
 
     def ready(self) -> None:
         importlib.import_module("config.celery")  # every process enqueues through it
-        register(check_environment)
-        register(check_secrets)
+        register(check_environment, "bide")
+        register(check_secrets, "bide")
         post_migrate.connect(forget_the_demo, sender=apps.get_app_config("recovery"))
 
 

@@ -9,6 +9,10 @@ from django.conf import settings
 import bide
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+# Celery would import every route to run Django's checks, and ignore the result. Bide runs those that matter.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+# With remote control off no other worker replies, so mingling only costs a second at each connection.
+os.environ.setdefault("CELERY_WORKER_WITHOUT_MINGLE", "1")
 
 app = Celery("bide")
 app.conf.update(

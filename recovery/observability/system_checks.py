@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from recovery.base.conf import Settings
 
 
-@register()
+@register("bide")
 def check_settings(**_: Any) -> list[Error]:
     errors = []
     for group in Settings.__subclasses__():
@@ -23,7 +23,7 @@ def check_settings(**_: Any) -> list[Error]:
     return errors
 
 
-@register()
+@register("bide")
 def check_user_model(**_: Any) -> list[Error]:
     """Assignees are found by query, so a property of the same name would fail inside a run."""
     fields = {field.name for field in get_user_model()._meta.get_fields()}

@@ -124,7 +124,7 @@ class _WatcherStep(bootsteps.StartStopStep):
         from recovery.observability.key_check import missing_key, register_key
 
         try:
-            call_command("check", stdout=io.StringIO())
+            call_command("check", tags=["bide", "models"], stdout=io.StringIO())  # a worker serves no URL
             if not str(worker.app.conf.broker_read_url).startswith(("redis://", "rediss://")):
                 raise SystemExit("Bide needs Celery's broker to be a redis:// or rediss:// address.")
             if not health.is_migrated():

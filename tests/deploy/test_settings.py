@@ -88,3 +88,14 @@ def test_a_user_model_that_assignees_cannot_be_found_in_is_refused(monkeypatch):
     assert system_checks.check_user_model() == []
     monkeypatch.setattr(system_checks, "get_user_model", lambda: Workspace)
     assert "the field is_active" in system_checks.check_user_model()[1].msg
+
+
+def test_a_placeholder_stops_a_worker_which_loads_no_route_to_find_it(bare_environment):
+    nowhere = {"DATABASE_URL": "postgres://bide@127.0.0.1:1/bide", "REDIS_URL": "redis://127.0.0.1:1"}
+    argv = [sys.executable, "-v", "-m", "celery", "-A", "config", "worker"]
+    environment = bare_environment | nowhere | {"SECRET_KEY": "change-me"}
+    refused = subprocess.run(argv, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert refused.returncode
+    assert "SECRET_KEY is a placeholder" in refused.stderr
+    imported = set(re.findall(r"^import '(\S+)'", refused.stderr, re.M))
+    assert imported & {"config.celery", "config.urls", "mcp", "msal"} == {"config.celery"}
