@@ -1,6 +1,6 @@
 """Schedules declared in code. `schedule` can be called before Django is set up."""
 
-import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -99,6 +99,6 @@ def schedule(
     """Start a flow on a cron line or at an interval. Call it at the top level of a module in BIDE_FLOWS."""
     fields = _fields(find_flow(flow), input, Timetable.read(cron, every, time_zone), overlap, catch_up)
     key = (workspace, checked_text(name or fields["flow"], "name", 200))
-    caller = inspect.stack(0)[1].frame.f_globals["__name__"]
+    caller = sys._getframe(1).f_globals["__name__"]  # inspect.stack would search every loaded module
     if DECLARED.setdefault(key, Declared(caller, fields)).fields != fields:
         raise Invalid("name", f"two schedules are named {key[1]}: give one another name")
