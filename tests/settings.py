@@ -21,4 +21,7 @@ PASSWORD_HASHERS = [
     "django.contrib.auth.hashers.MD5PasswordHasher",
     "django.contrib.auth.hashers.PBKDF2PasswordHasher",
 ]
-SERVESTATIC_AUTOREFRESH = True  # or each test client would index every static file
+MIDDLEWARE = [
+    "tests.support.static.IndexedOnce" if name.startswith("servestatic.") else name
+    for name in MIDDLEWARE  # noqa: F405
+]
