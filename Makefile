@@ -57,5 +57,5 @@ $(BIN)/pip:
 	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . \
 		|| { echo "Trying pip instead."; $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
 	@rm -rf .venv/uv
-	@find .venv/lib/*/site-packages -name __pycache__ -prune -exec rm -r {} +
+	@find .venv/lib -name '*.pyc' \( -path '*/pip/*' -o -path '*/setuptools/*' \) -delete
 	@touch $@ $(RUNTIME)
