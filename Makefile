@@ -4,9 +4,10 @@ PYTEST = $(BIN)/pytest -n 3 --dist worksteal
 RUNTIME = .venv/requirements.installed
 DEV = .venv/requirements-dev.installed
 
+PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON)) -m pip
 # uv installs several times faster than pip. It is large, so it stays only while it is in use.
-GET_UV = $(BIN)/pip install -qq --no-cache-dir --upgrade --target .venv/uv uv==0.13.15
-PIP_INDEX = $$($(BIN)/pip config list | sed -n "s/^[^.]*\.index-url='\(.*\)'/\1/p" | head -n 1)
+GET_UV = $(PIP) install -qq --no-cache-dir --upgrade --target .venv/uv uv==0.13.15
+PIP_INDEX = $$($(PIP) config list | sed -n "s/^[^.]*\.index-url='\(.*\)'/\1/p" | head -n 1)
 UV = UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$(PIP_INDEX)}" .venv/uv/bin/uv --quiet --no-cache
 LOCK = $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
@@ -40,22 +41,23 @@ chaos: $(DEV)
 	$(BIN)/python -m tests.support.prepare
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-lock: | $(BIN)/pip
-	$(GET_UV)
+lock: | $(BIN)/activate
+	@$(GET_UV)
 	@$(LOCK) --extra dev -o requirements-dev.txt
 	@$(LOCK) --extra otel -c requirements-dev.txt -o requirements.txt
-	rm -r .venv/uv
+	@rm -r .venv/uv
 
-$(BIN)/pip:
+# Giving the environment its pip is slow, so uv does that later if this Python has a pip to fetch uv with.
+$(BIN)/activate:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bide needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	@echo "Creating the environment in .venv."
-	@$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv $$($(PYTHON) -c 'import pip' 2>/dev/null && echo --without-pip) .venv
 
 # pip takes over where uv fails, since only pip reads the rest of pip's configuration.
-.venv/%.installed: %.txt pyproject.toml | $(BIN)/pip
+.venv/%.installed: %.txt pyproject.toml | $(BIN)/activate
 	@echo "Installing the packages in $<."
-	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . \
-		|| { echo "Trying pip instead."; $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
+	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . pip || { \
+		echo "Trying pip instead." && $(BIN)/python -m ensurepip --default-pip >/dev/null \
+		&& $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
 	@rm -rf .venv/uv
-	@find .venv/lib -name '*.pyc' \( -path '*/pip/*' -o -path '*/setuptools/*' \) -delete
 	@touch $@ $(RUNTIME)
