@@ -61,3 +61,5 @@ $(BIN)/activate:
 		&& $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
 	@rm -rf .venv/uv
 	@touch $@ $(RUNTIME)
+	@# On another core, compile what the workers and the web server will otherwise each compile at once.
+	@$(BIN)/python -c 'import celery.bin.celery, celery.apps.worker, redis, uvicorn, mcp.server' >/dev/null 2>&1 &
