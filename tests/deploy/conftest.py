@@ -23,7 +23,15 @@ def empty_database(postgres):
 @pytest.fixture
 def bare_environment(tmp_path):
     """None of this process's settings, and a TMPDIR where no other test's worker keeps its pulse."""
-    ours = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "DJANGO_", "BIDE_", "CELERY_", "PYTHONDONTWRITEBYTECODE")
+    ours = (
+        "DATABASE_URL",
+        "REDIS_URL",
+        "SECRET_KEY",
+        "DJANGO_",
+        "BIDE_",
+        "CELERY_",
+        "PYTHONDONTWRITEBYTECODE",
+    )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return kept | {"TMPDIR": str(tmp_path)}
 
