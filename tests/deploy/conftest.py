@@ -22,7 +22,7 @@ def empty_database(postgres):
 
 @pytest.fixture
 def bare_environment(tmp_path):
-    """None of this process's settings, and a TMPDIR where no other test's worker keeps its pulse."""
+    """None of this process's settings, and a TMPDIR where no other test's worker keeps its liveness file."""
     ours = (
         "DATABASE_URL",
         "REDIS_URL",
