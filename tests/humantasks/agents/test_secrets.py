@@ -42,7 +42,7 @@ def test_a_guess_cannot_be_tried_against_the_history_and_a_changed_secret_still_
 
 def test_a_run_that_parked_with_unkeyed_digests_goes_on(flows, world, monkeypatch):
     with monkeypatch.context() as released:
-        released.setattr(calls, "sealed", lambda replay, arguments, *_: arguments)
+        released.setattr(calls, "keyed_if_secret", lambda flow, arguments, *_: arguments)
         run = flows.start(world.flow)
         flows.approve(run.task)
     assert (guessable(), DigestKey.objects.count(), check_replay(run.row)) == (2, 0, None)
