@@ -46,6 +46,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or every collection would walk all that the test modules imported
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -58,7 +59,8 @@ def services():
 @pytest.fixture(scope="session")
 def postgres(services):
     port, password = settings.SERVICES["postgres_port"], settings.SERVICES["password"]
-    server = Postgres(services, services / "data", port, password, {"fsync": "off"})
+    for_speed = dict.fromkeys(["fsync", "full_page_writes", "jit", "autovacuum"], "off")
+    server = Postgres(services, services / "data", port, password, for_speed)
     server.start()
     yield server
     server.stop()
