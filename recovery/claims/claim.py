@@ -16,7 +16,7 @@ from django.utils import timezone
 from recovery.base.transactions import transition
 from recovery.claims import heartbeat
 from recovery.deadlines.arm import arm, disarm
-from recovery.deadlines.registry import FollowUp, deadline
+from recovery.deadlines.registry import FastPath, FollowUp, deadline
 from recovery.ids import new_id
 from recovery.models import Claimable, Queue
 
@@ -38,7 +38,7 @@ class Claims(Generic[Row]):
     state, so that a constraint can tie the two.
 
     `lapsed(row, attempt_id)` runs in the transaction of the expiry, with the claim cleared in memory.
-    `lock(key)` is for an owner that must lock other rows first.
+    `lock(key)` is for an owner that must lock other rows first. `fast_path` is its deadline's.
     """
 
     def __init__(
@@ -49,11 +49,12 @@ class Claims(Generic[Row]):
         *,
         lock: Callable[[Any], Row | None] | None = None,
         queue: Queue = Queue.TIMERS,
+        fast_path: FastPath | None = None,
     ) -> None:
         self._rows = model._default_manager
         self._lapsed = lapsed
         self.lock = lock or (lambda key: self._rows.select_for_update(no_key=True).filter(pk=key).first())
-        self.kind = deadline(kind, queue)(self.lapse)
+        self.kind = deadline(kind, queue, fast_path=fast_path)(self.lapse)
 
     def take(self, row: Row, lasts: timedelta, *, lazy: bool = True, attempt_id: UUID | None = None) -> Claim:
         """Claim the row. The attempt is counted now, so that one which kills its worker counts too."""

@@ -3,6 +3,7 @@
 Each is claimed, made once, and settled by its receipt or by the expiry of its claim.
 """
 
+import json
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,6 +13,7 @@ import structlog
 from django.dispatch import receiver
 from django.utils import timezone
 
+from recovery.base import sql_functions
 from recovery.base.retry import Retry
 from recovery.base.shutdown import draining
 from recovery.base.transactions import persistently, transition
@@ -19,6 +21,7 @@ from recovery.claims.claim import Claim, Claims
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import FollowUp, deadline
 from recovery.errors import redact
+from recovery.ids import new_id
 from recovery.models import Queue
 from recovery.transfers import consent, files, recipients
 from recovery.transfers.conf import has_bot, teams_conf
@@ -179,4 +182,13 @@ def _lapsed(transfer: Transfer, attempt_id: UUID) -> None:
             record_evidence(transfer, "mismatch", {"reason": mismatch})
 
 
-CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock)
+def _lapse_in_one_statement(key: str, token: str) -> bool:
+    stages = {
+        phase: {"unknown": s.unknown, "reason": s.unknown_reason(_LAPSED), "resolutions": s.resolutions}
+        for phase, s in SENDING.items()
+    }
+    rows = sql_functions.call("lapse_transfer", key, token, timezone.now(), new_id(), json.dumps(stages))
+    return bool(rows[0][0])
+
+
+CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock, fast_path=_lapse_in_one_statement)

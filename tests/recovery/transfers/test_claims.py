@@ -2,6 +2,7 @@
 
 import io
 import socket
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,8 @@ from django.utils import timezone
 
 from recovery.base import shutdown
 from recovery.deadlines import broker, queues
-from recovery.models import Deadline, Evidence, RecoveryAction, Workspace
+from recovery.deadlines.registry import HANDLERS
+from recovery.models import Count, Deadline, Evidence, RecoveryAction, Workspace
 from recovery.transfers import delivery, transitions
 from recovery.transfers.delivery import CLAIMS
 from recovery.transfers.models import Conversation, Publication, Transfer
@@ -209,9 +211,14 @@ def test_a_receipt_whose_save_is_interrupted_ends_unknown(world, flows, teams, m
     assert (phase(key), teams.counts()) == (stage.unknown, AFTER[kind_of(stage)])
 
 
-def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows):
+@pytest.mark.parametrize("in_sql", [True, False])
+def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows, monkeypatch, in_sql):
     broken, other = world.open("broken"), world.open("other")
     world.claim(broken), world.claim(other)
+    # Each statement of a worker is a transaction, and here the test's own stands around them.
+    handler = HANDLERS["transfer.claim"]
+    fast_path = transaction.atomic(handler.fast_path) if in_sql else None
+    monkeypatch.setitem(HANDLERS, "transfer.claim", replace(handler, fast_path=fast_path))
     sql = connection.cursor().execute
     sql("SET CONSTRAINTS ALL IMMEDIATE")
     sql("ALTER TABLE bide_publication ADD CONSTRAINT breaks CHECK (name <> 'broken' OR state = 'pending')")
@@ -222,6 +229,25 @@ def test_a_failing_projection_rolls_back_and_holds_up_no_other(world, flows):
     sql("ALTER TABLE bide_publication DROP CONSTRAINT breaks")
     flows.advance("1m")
     assert (phase(broken), deadlines()) == ("consent_unknown", [])
+
+
+@each_stage
+def test_the_sql_function_and_the_handler_recover_a_claim_alike(world, flows, stage):
+    key = world.ready(stage)
+    world.claim(key)
+    Deadline.objects.update(due_at=timezone.now())
+    token, fast_path = str(Deadline.objects.get().token), HANDLERS["transfer.claim"].fast_path
+    assert not fast_path(str(key), token)  # the claim's own time has not come
+    flows.jump("91s")
+    saved = []
+    for lapse in (lambda: fast_path(str(key), token), lambda: CLAIMS.lapse(key)):
+        with transaction.atomic():
+            lapse()
+            action = RecoveryAction.objects.values().get() | {"id": None, "created_at": None}
+            stops = list(Count.objects.filter(name="bide_transfer_stops").values())
+            saved.append([action, stops, Transfer.objects.values().get(), Publication.objects.values().get()])
+            transaction.set_rollback(True)
+    assert saved[0] == saved[1]
 
 
 def test_the_commit_hook_enqueues_the_claims_deadline_rounded_up(
