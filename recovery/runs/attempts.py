@@ -55,6 +55,8 @@ def invoke(
         outcome = context.run(call)
     else:
         outcome = _call_with_timeout(branch.replay, record, context, call, timeout, late)
+    if outcome.error is not None:
+        spans.log_failed_attempt(record, outcome.error)
     for change in outcome.warnings:
         branch.replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
     return outcome

@@ -55,8 +55,8 @@ def activation(lease: "Lease") -> Iterator[None]:
 def call(record: "Record") -> Iterator[None]:
     """The span of one attempt of a step, an effect or a check."""
     with bound_contextvars(call=record.name), _span(f"{record.kind} {record.name}", {"call": str(record)}):
-        try:
-            yield
-        except BaseException as error:
-            log.warning("attempt failed", error=redact(error))
-            raise
+        yield
+
+
+def log_failed_attempt(record: "Record", error: BaseException) -> None:
+    log.warning("attempt failed", call=record.name, error=redact(error))

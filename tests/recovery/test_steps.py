@@ -143,7 +143,7 @@ def test_an_async_step_is_awaited(flows):
     assert run.result == ["x", str(run.id)]
 
 
-def test_a_step_that_overruns_fails_with_timed_out(flows):
+def test_a_step_that_overruns_fails_with_timed_out(flows, caplog):
     release = threading.Event()
 
     @bide.step(timeout=0.05)
@@ -168,6 +168,9 @@ def test_a_step_that_overruns_fails_with_timed_out(flows):
     Workspace.objects.create(name="made-by-the-test")
     assert flows.start(impatient).result == 1
     release.set()
+    logged = [record.msg for record in caplog.records if isinstance(record.msg, dict)]
+    failed = [line["call"].rpartition(".")[2] for line in logged if line["event"] == "attempt failed"]
+    assert failed == ["stuck", "stuck_async"]
 
 
 def test_nul_survives_in_inputs_results_and_signals(flows):
