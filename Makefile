@@ -54,12 +54,14 @@ $(BIN)/activate:
 	@$(PYTHON) -m venv $$($(PYTHON) -c 'import pip' 2>/dev/null && echo --without-pip) .venv
 
 # pip takes over where uv fails, since only pip reads the rest of pip's configuration.
+# A package that was half copied counts as installed, so after an interruption all are installed again.
 .venv/%.installed: %.txt pyproject.toml | $(BIN)/activate
-	@echo "Installing the packages in $<."
-	@$(GET_UV) && $(UV) pip install --python .venv --no-deps -r $< -e . pip || { \
+	@echo "Installing the packages in $<. This is done once."
+	@again=$$(test -e $@.begun && echo --force-reinstall); touch $@.begun; \
+	$(GET_UV) && $(UV) pip install --python .venv $$again --no-deps -r $< -e . pip || { \
 		echo "Trying pip instead." && $(BIN)/python -m ensurepip --default-pip >/dev/null \
-		&& $(BIN)/pip install -q --no-compile --no-deps -r $< -e .; }
-	@rm -rf .venv/uv
+		&& $(BIN)/pip install -q --no-compile $$again --no-deps -r $< -e .; }
+	@rm -rf .venv/uv $@.begun
 	@touch $@ $(RUNTIME)
 	@# On another core, compile what the workers and the web server will otherwise each compile at once.
 	@$(BIN)/python -c 'import celery.bin.celery, celery.apps.worker, redis, uvicorn, mcp.server' >/dev/null 2>&1 &

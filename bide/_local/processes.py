@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +58,8 @@ class Process:
 
     def start(self, ready: Callable[[], bool] | None = None) -> None:
         end_leftover(self._record)
-        with self.log.open("ab") as log:
-            self._log_start = log.tell()
-            output = None if self._to_terminal else log
+        with nullcontext() if self._to_terminal else self.log.open("ab") as output:
+            self._log_start = output.tell() if output else 0
             self._child = subprocess.Popen(
                 self.argv,
                 stdin=subprocess.DEVNULL,
@@ -79,9 +78,13 @@ class Process:
         give_up = time.monotonic() + 120
         while not ready():
             if not self.running or time.monotonic() > give_up:
-                said = self.log.read_bytes()[self._log_start :].decode(errors="replace")[-2000:]
-                raise Unusable(f"{self.name} did not start.\n{said}")
+                raise Unusable(f"{self.name} did not start.\n{self._last_output()}")
             time.sleep(0.05)
+
+    def _last_output(self) -> str:
+        if self._to_terminal:
+            return "Its output is above."
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")[-2000:]
 
     def ask_to_stop(self) -> None:
         if self._child and self.running:

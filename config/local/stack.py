@@ -147,7 +147,7 @@ class Stack:
     def revive(self) -> None:
         for process in (*self.services, *self.processes):
             if not process.running:
-                print(f"{process.name} stopped. Starting it again.", file=sys.stderr)
+                print(f"The {process.name} process stopped. Starting it again.", file=sys.stderr)
                 process.kill()
                 process.start()
 

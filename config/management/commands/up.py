@@ -3,6 +3,7 @@ import shlex
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ class Command(BaseCommand):
         try:
             stack.claim_folder()
             stack.start_services()
-            print("Migrating the database.", flush=True)
+            print("Migrating the database. The first time takes longest.", flush=True)
             self._prepare(stack)
             stack.start_processes()
             self._welcome(stack, demo=DEMO in modules)
@@ -47,16 +48,17 @@ class Command(BaseCommand):
         except (SetUpError, OSError) as error:
             raise CommandError(str(error)) from None
         except KeyboardInterrupt:
-            pass
+            with suppress(OSError):  # after a hang-up, the terminal is gone
+                print("\nStopping.", flush=True)
         finally:
             _stop(stack)
 
     def _prepare(self, stack: Stack) -> None:
         """In a process of its own, since this one read its settings before the database existed."""
         secrets = {name: stack.saved[name] for name in ("ADMIN_PASSWORD", "API_KEY")}
-        if subprocess.run(
-            stack.python("config.local.first_start"), env=stack.environment | secrets
-        ).returncode:
+        command = stack.python("config.local.first_start")
+        # Its own session keeps Ctrl-C, and so a traceback, from it. `run` kills it on the way out.
+        if subprocess.run(command, env=stack.environment | secrets, start_new_session=True).returncode:
             raise SetUpError("Bide could not start. The cause is above.")
 
     def _welcome(self, stack: Stack, demo: bool) -> None:
