@@ -32,7 +32,10 @@ class ServerQueue:
         return self.limiter.with_room(due).order_by("due_at")
 
     def next_due(self) -> datetime | None:
-        """When the first is due. It looks ahead, since a worker with a fast clock may have queued it."""
+        """The due time of the queue's first message, or None if none is ready.
+
+        A message that is due within `_SKEW` counts, since a worker whose clock is ahead may have queued it.
+        """
         return self._ready(timezone.now() + _SKEW).values_list("due_at", flat=True).first()
 
     def first(self) -> Message | None:

@@ -50,7 +50,7 @@ def check_wording(now: Wording, wait: Record) -> None:
         return
     flow = FlowPass("A task")
     asked = flow.query(lambda: _question(flow.lease.run_id, wait))
-    # With no task left to compare with, only the digest tells. The first release kept none.
+    # With no task left to compare with, only the digest tells. Release 0.1 kept none.
     then = _shown_by(asked) if asked else dict.fromkeys(now if wait.shown else (), "(no longer stored)")
     changed = [part for part, text in then.items() if text != now[part]]
     names = " and ".join(changed)

@@ -3,7 +3,7 @@
 from django.db import models
 from django.db.models import F, Func, Value
 
-# Rows of the first release have no number. They came before all others, and only their ids order them.
+# Rows of release 0.1 have no number. They came before all others, and only their ids order them.
 IN_ORDER = (F("number").asc(nulls_first=True), F("id").asc())
 LATEST_FIRST = (F("number").desc(nulls_last=True), F("id").desc())
 

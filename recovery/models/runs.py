@@ -176,9 +176,9 @@ class Call(Claimable, Numbered):
     correlation = models.CharField(max_length=255, null=True, blank=True)
     has_check = models.BooleanField(db_default=False)
     lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay does not load it
-    # The paths of the races' branches that it is in, outermost first. The first release left it null.
+    # The paths of the races' branches that it is in, outermost first. Release 0.1 left it null.
     races = ArrayField(models.TextField(), null=True, default=list, editable=False)
-    # A checksum of each argument, to name one that differs. The first release left it null.
+    # A checksum of each argument, to name one that differs. Release 0.1 left it null.
     checksums = models.JSONField(null=True, editable=False)
     # Of a wait for an answer: the code that opened it, and whether that pass had read outside a step.
     code = models.CharField(max_length=64, blank=True, db_default="")

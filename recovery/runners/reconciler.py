@@ -73,7 +73,7 @@ def _reconcile(work: Callable[[Launch, Claim], None], launch: Launch, claim: Cla
             work(launch, claim)
         except Exception as error:
             if not isinstance(error, Superseded | Drained | BideError):
-                log.error("a visit to a launch failed", launch=str(launch.id), exc_info=error)
+                log.error("reconciling a launch failed", launch=str(launch.id), exc_info=error)
             _handle_failure(claim, error)
 
 

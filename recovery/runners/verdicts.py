@@ -77,7 +77,7 @@ def judge(facts: LaunchFacts) -> tuple[Verdict, str]:
 
 
 def signs_of_a_start(facts: LaunchFacts) -> list[str]:
-    """Each reason why the launch cannot be treated as an unclaimed bootstrap, and prepared again."""
+    """The evidence that a runner may have started. Only a launch with none is safe to prepare again."""
     signs = {
         "the preparation record is missing or invalid": not facts.preparation_valid,
         "the preparation is not fenced": facts.preparation_valid and not facts.preparation_fenced,

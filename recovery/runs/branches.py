@@ -10,7 +10,7 @@ from recovery.models import Call, CallState
 from recovery.runs.halts import HistoryChanged
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.races import fork_path, is_rival, rivals_of
+from recovery.runs.races import branches_path, is_rival, rivals_of
 from recovery.runs.replay import Branch, Replay, current_branch
 from recovery.runs.signals import rebuffer_signals
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
@@ -18,10 +18,12 @@ from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 MAX_PATH = 1000  # a branch's path is part of an index key
 
 
-def _fork(parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, racing: bool) -> list[Branch]:
+def _new_branches(
+    parent: Branch, name: str, count: int, callables: tuple[Any, ...], *, racing: bool
+) -> list[Branch]:
     if not all(map(callable, callables)):
         raise Invalid(name, "give it callables, as in `lambda: step(x)`, not their results")
-    stem = fork_path(parent.path, name, count)
+    stem = branches_path(parent.path, name, count)
     if len(stem) > MAX_PATH:
         raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
     paths = [f"{stem}.{index + 1}" for index in range(len(callables))]
@@ -36,7 +38,7 @@ def gather(*callables: Callable[[], Any], name: str = "gather") -> list[Any]:
     If one raises, the others still finish. Then the first error is raised.
     """
     parent = current_branch("bide.gather()")
-    branches = _fork(parent, name, parent.count(name), callables, racing=False)
+    branches = _new_branches(parent, name, parent.count(name), callables, racing=False)
     ends = [branch.run(function) for branch, function in zip(branches, callables, strict=True)]
     if any(branch.parked for branch in branches):
         parent.park()
@@ -53,7 +55,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
         raise Invalid(name, "give it at least one callable")
     replay = parent.replay
     record = parent.match_call("race", name, str(len(callables)), ["the number of branches"])
-    branches = _fork(parent, name, record.count, callables, racing=True)
+    branches = _new_branches(parent, name, record.count, callables, racing=True)
     if record.state is None:
         # If several waits ended before this pass, the branch that was ready first is asked first.
         order = sorted(range(len(branches)), key=lambda i: replay.branch_ranks.rank(branches[i].path))

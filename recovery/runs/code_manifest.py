@@ -80,6 +80,6 @@ def _digest(parts: frozenset[tuple[str, str]]) -> str:
 
 
 def code_has_changed(since: str) -> bool:
-    """Whether the code differs from that manifest. True if unknown, as for the first release's calls."""
+    """Whether the code differs from that manifest. True if unknown, as for release 0.1's calls."""
     then, now = CodeManifest.objects.filter(digest=since).first(), _manifest()
     return then is None or any(now.get(name, part) != part for name, part in then.parts.items())

@@ -60,7 +60,7 @@ def idempotency_key() -> str:
 
 def key_of(call: "Record | Call", run: UUID, seed: UUID | None) -> UUID:
     """The idempotency key of a call of this run."""
-    # A worker of the first release knows no seed, and may have begun the call during an upgrade.
+    # A worker of release 0.1 knows no seed, and may have begun the call during an upgrade.
     root = seed if seed and call.races is not None else run
     return uuid5(root, f"{call.branch}\n{call.name}\n{call.count}")
 

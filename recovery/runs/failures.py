@@ -18,7 +18,7 @@ from recovery.runs.saved_errors.stand_ins import rebuild
 
 log = structlog.get_logger(__name__)
 
-# The first release refuses any key but its own three, and passes over a type whose module is not loaded.
+# Release 0.1 refuses any key but its own three, and passes over a type whose module is not loaded.
 # So the snapshot is saved as the last of the types, under a name that no module has.
 _SEALED = "sealed snapshot:"
 
@@ -30,7 +30,7 @@ class Failure:
     types: list[str]  # "module:name", from the error's own class to the most general
     message: str
     traceback: str
-    sealed: str = field(default="", repr=False)  # its encrypted snapshot; the first release saved none
+    sealed: str = field(default="", repr=False)  # its encrypted snapshot; release 0.1 saved none
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -68,7 +68,7 @@ class Failure:
         """A `StepFailed` that is also of the original type. Raises `WrongKey` if it cannot be decrypted."""
         if self.sealed:
             return rebuild(_unseal(self.sealed), call_id, lookups or ClassLookups())
-        # Exactly as the first release made it, since a parked flow has already acted on that.
+        # Exactly as release 0.1 made it, since a parked flow has already acted on that.
         kind = next(filter(None, (_stand_in(_loaded(name)) for name in self.types)), StepFailed)
         error = kind.__new__(kind)
         BaseException.__init__(error, self.message)

@@ -21,11 +21,11 @@ Arguments = Callable[[Record | None, Record | None], str]
 
 
 class GatedEffect:
-    """The calling flow's next effect of this name, with the waits before it.
+    """One call of an effect by the current flow, with the waits that ask whether it may run.
 
-    The waits share a name, which `wait_name` makes from the effect's count, and only the last one counts.
-    Another process may add one with `add_wait`. Their counts may have gaps, since a fork copies none that
-    was withdrawn.
+    An effect can be asked about several times, as when a tool's plan changes after its approval. Only the
+    last wait decides. All have the name that `wait_name` makes from the effect's count, and another process
+    may add one. Their counts may have gaps, since a fork copies no wait that was withdrawn.
     """
 
     def __init__(

@@ -16,20 +16,23 @@ from recovery.models import FINISHED, Call, CallState, Run, Status
 from recovery.runs.history import Record
 from recovery.runs.waits import WAIT_KINDS, expire_wait
 
-# When a call ended. The time tells apart only the first release's calls, which have no number.
+# When a call ended. The time tells apart only release 0.1's calls, which have no number.
 Rank = tuple[float, datetime]
 _NEVER: Rank = (math.inf, datetime.max.replace(tzinfo=UTC))
 
 
 def races_of(call: Record | Call) -> Sequence[str]:
-    """The racing branches that hold a call. For the first release's calls, they are guessed from the path."""
+    """The paths of the race branches that a call is inside, outermost first.
+
+    Release 0.1 did not save them, so for its calls they are worked out from the call's own path.
+    """
     if call.races is not None:
         return call.races
     paths = list(accumulate(call.branch.split("/"), lambda path, part: f"{path}/{part}"))[1:]
     return [path for path in paths if not path.rpartition("/")[2].startswith(("gather#", "tools#"))]
 
 
-def fork_path(parent: str, name: str, count: int) -> str:
+def branches_path(parent: str, name: str, count: int) -> str:
     """The path of a `gather` or a `race`. Each of its branches adds a dot and its own number."""
     return f"{parent}/{quote(name, safe='')}#{count}"
 
@@ -153,12 +156,15 @@ def _child_may_have_won(calls: QuerySet[Call]) -> bool:
 
 
 def race_winner(loser: Call) -> Call | None:
-    """The call with which another branch won a race that this one, or its run as a child, has lost."""
+    """The call that won the race which `loser` lost, or None if it lost no race.
+
+    The race may be in an ancestor run, if `loser` belongs to a child that a losing branch had started.
+    """
     for call in _with_parents(loser):
         calls = Call.objects.filter(run_id=call.run_id, lost=False).defer("result")
         for path in reversed(races_of(call)) if call.lost else ():
             decided = {
-                f"{fork_path(race.branch, race.name, race.count)}." for race in calls.filter(kind="race")
+                f"{branches_path(race.branch, race.name, race.count)}." for race in calls.filter(kind="race")
             }
             won = list(calls.filter(branch__startswith=_stem(path)))
             if _stem(path) in decided and won and all(is_rival(one.branch, path) for one in won):

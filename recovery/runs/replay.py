@@ -101,7 +101,7 @@ class Replay:
             raise self.aborted
 
     def mark_matched(self, record: Record) -> None:
-        """Note that the pass has reached this recorded call, or need not."""
+        """Stop expecting a recorded call: the pass has reached it, or its branch has lost a race."""
         self.must_match.discard(record)
         self.unmatched.discard(record)
         self.unmatched_answers.discard(record)
@@ -114,7 +114,11 @@ class Replay:
             self.abort(halts.StrictViolation(f"Strict mode: {read.warning(file, line)}"))
 
     def drift(self, record: Record) -> str:
-        """Why a deploy cannot be taken for the cause of a change since this call opened. Empty if it can."""
+        """Why the flow seems non-deterministic, given that this pass has not reached a recorded call.
+
+        It is empty if a deploy explains the new path: the code has changed since the call opened, and the
+        body has read nothing outside a step.
+        """
         if self.warnings.first_read:
             return self.warnings.where_it_read
         if record.read_outside:

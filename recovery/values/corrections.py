@@ -1,4 +1,7 @@
-"""Corrections: what must change in the reading of a value's plain JSON to give the value itself.
+"""Corrections, which make a saved value come back exactly.
+
+A value is saved as plain JSON and read back through its annotation. That can lose something, such as a
+time's zone. A correction is saved beside the JSON, and says how to restore what was lost.
 
 A correction is JSON data. A scalar stands for itself, and anything else is one of:
 

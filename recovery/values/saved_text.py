@@ -11,7 +11,7 @@ from recovery.encryption import decrypt, encrypt
 from recovery.values.digests import canonical
 
 # It follows the plain JSON of a value whose sets are to be sorted, and any reader of JSON passes over it.
-# The first release's sets lack it, and keep the order that its runs may have recorded.
+# Release 0.1's sets lack it, and keep the order that its runs may have recorded.
 SORTED = " "
 
 

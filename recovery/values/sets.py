@@ -102,7 +102,7 @@ def _has_fixed_hash(item: Any) -> bool:
 
 
 def with_sorted_sets(value: Any) -> Any:
-    """The value with sorted sets. Sets of numbers stay: their order is fixed, and the first release's."""
+    """The value with sorted sets. Sets of numbers stay: their order is stable, and 0.1 recorded it."""
 
     def sort(item: Any) -> Any:
         if type(item) in (set, frozenset) and not (item and all(map(_has_fixed_hash, item))):

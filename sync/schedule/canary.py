@@ -32,7 +32,7 @@ _SAMPLE = "def settle(order): return ledger.post(order.total)  # A refund is pai
 
 
 def _probe_retry() -> retry.Retry:
-    """The backoff of probes. One interval precedes the first probe, so two follow its failure."""
+    """The backoff after a failed probe. It starts at two intervals, since the first probe waited one."""
     return retry.Retry(MOST_PROBES, first=2 * conf().sync_probe_interval, cap=timedelta(minutes=10))
 
 
