@@ -94,7 +94,7 @@ def _instead_of_sending(message: Message) -> Callable[[], object] | None:
     if message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
         why = "The message that it follows was not sent, or is no longer kept."
         return partial(end, message, State.CANCELLED, why)
-    if message.channel == "email" and (found := store.for_message(message).first()):
+    if message.channel == "email" and (found := store.for_message(message)):
         reason = Reason(found.reason)
         why = f"The address is suppressed: {reason.label.lower()}."
         return partial(end, message, State.SUPPRESSED, why, reason)

@@ -10,6 +10,7 @@ from engagement.addresses import hash_address, mask_address
 from engagement.audit import audit
 from engagement.models import Message, Reason, Suppression
 from recovery.auth.access import User
+from recovery.base import sql_functions
 from recovery.base.addresses import parse_address, unquoted
 from recovery.base.legacy_addresses import look_alike
 from recovery.base.transactions import transition
@@ -61,20 +62,26 @@ def lift(workspace: str, address_hash: str, by: User) -> None:
 
 def covering(rows: QuerySet[Suppression], address: str) -> QuerySet[Suppression]:
     """Filter suppressions to those that apply to a normalised address."""
-    return rows.filter(_covers(hash_address(address), address, Reason.values))
+    return rows.filter(_covers(*_hashes(hash_address(address), address), Reason.values))
 
 
-def for_message(message: Message) -> QuerySet[Suppression]:
+def for_message(message: Message) -> Suppression | None:
+    """The suppression that stops a mail, if there is one."""
+    own, look_alikes = _hashes(message.address_hash, message.recipient)
+    if not sql_functions.call("has_suppression", message.workspace_id, own + look_alikes)[0][0]:
+        return None
     reasons = [one for one in Reason.values if message.unsubscribable or one != Reason.UNSUBSCRIBE]
-    covers = _covers(message.address_hash, message.recipient, reasons)
-    return Suppression.objects.filter(covers, workspace_id=message.workspace_id)
+    covers = _covers(own, look_alikes, reasons)
+    return Suppression.objects.filter(covers, workspace_id=message.workspace_id).first()
 
 
-def _covers(address_hash: str, address: str, reasons: list[str]) -> Q:
-    covers = Q(address_hash=address_hash, reason__in=reasons)
-    if (bare := unquoted(address)) != address:
-        covers |= _covers(hash_address(bare), bare, reasons)
-    if other := look_alike(address):
-        inherited = Q(look_alike_reason__in=reasons) | Q(look_alike_reason=None, reason__in=reasons)
-        covers |= Q(inherited, address_hash=hash_address(other))
-    return covers
+def _hashes(address_hash: str, address: str) -> tuple[list[str], list[str]]:
+    """The hashes of an address with and without its quotes, and those that release 0.1 gave them."""
+    spellings = {address, unquoted(address)}
+    own = [address_hash if one == address else hash_address(one) for one in spellings]
+    return own, [hash_address(other) for other in map(look_alike, spellings) if other]
+
+
+def _covers(own: list[str], look_alikes: list[str], reasons: list[str]) -> Q:
+    inherited = Q(look_alike_reason__in=reasons) | Q(look_alike_reason=None, reason__in=reasons)
+    return Q(address_hash__in=own, reason__in=reasons) | Q(inherited, address_hash__in=look_alikes)
