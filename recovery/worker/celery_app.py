@@ -125,8 +125,8 @@ class _WatcherStep(bootsteps.StartStopStep):
 
         try:
             call_command("check", tags=["bide", "models"], stdout=io.StringIO())  # a worker serves no URL
-            if not str(worker.app.conf.broker_read_url).startswith(("redis://", "rediss://")):
-                raise SystemExit("Bide needs Celery's broker to be a redis:// or rediss:// address.")
+            if worker.app.connection_for_read().transport.driver_type != "redis":
+                raise SystemExit("Bide needs Redis as Celery's broker: redis://, rediss:// or sentinel://")
             if not health.is_migrated():
                 raise SystemExit(health.BEHIND)
             if not _notifications_arrive():
