@@ -2,15 +2,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-import dj_database_url
 import structlog
-from django.core.exceptions import ImproperlyConfigured
 
 from bide.admin import UNFOLD  # noqa: F401
+from config import database_url
 from config.auth.security import security_settings
 from config.environment import DATA, ServiceSettings, load_saved
 from config.mail import mail_settings
 from recovery.base.conf import CoreSettings
+from recovery.base.hung_connections import GuardedConnection
 from recovery.observability.logs import redact_exceptions, renderer
 
 load_saved()
@@ -33,19 +33,18 @@ _NO_DATABASE = "postgres://%2FDATABASE_URL-is-not-set/unset"
 
 def _database() -> dict[str, Any]:
     """Connections are long-lived, since the deadline trigger limits its NOTIFYs per connection."""
-    try:
-        database = dict(dj_database_url.parse(os.environ.get("DATABASE_URL") or _NO_DATABASE))
-    except ValueError:
-        database = {}
-    if database.get("ENGINE") != "django.db.backends.postgresql":
-        raise ImproperlyConfigured("DATABASE_URL must look like postgres://user:password@host:5432/name.")
+    database = database_url.parse(os.environ.get("DATABASE_URL") or _NO_DATABASE)
     # Outside a transaction a server-side cursor needs its session, which a pooler gives to somebody else.
     database["DISABLE_SERVER_SIDE_CURSORS"] = bool(_core.watch_database_url)
-    options = {"connect_timeout": 5, **database.get("OPTIONS", {})}  # type: ignore[dict-item]
     if os.environ.get("BIDE_PROCESS") == "web":  # under ASGI each request has a new thread
-        pool = {"min_size": 2, "max_size": _service.web_connections, "timeout": 10}
-        return database | {"OPTIONS": options | {"pool": pool}, "CONN_HEALTH_CHECKS": True}
-    return database | {"OPTIONS": options, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+        database["OPTIONS"]["pool"] = {
+            "min_size": 2,
+            "max_size": _service.web_connections,
+            "timeout": 10,
+            "connection_class": GuardedConnection,
+        }
+        return database | {"CONN_HEALTH_CHECKS": True}
+    return database | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 
 
 DATABASES = {"default": _database()}

@@ -3,6 +3,7 @@
 A trigger wakes it with NOTIFY when a deadline is saved. The migration `0002_doorbell` creates that.
 """
 
+import math
 import os
 import select
 import threading
@@ -12,13 +13,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import psycopg
 import structlog
 from django.utils import timezone
+from psycopg.conninfo import conninfo_to_dict
 
 from recovery.base import sql_functions
 from recovery.base.compat import connection_options
 from recovery.base.conf import conf
+from recovery.base.hung_connections import GuardedConnection
 from recovery.deadlines import broker
 from recovery.errors import redact
 
@@ -43,7 +45,7 @@ class _SentRearm:
     at: float
 
 
-def connect(application_name: str) -> psycopg.Connection[Any]:
+def connect(application_name: str) -> GuardedConnection:
     """A direct connection: a pooler drops LISTEN, and Django's would be shared with forked children."""
     options: dict[str, Any] = {
         **_KEEPALIVES,
@@ -51,9 +53,11 @@ def connect(application_name: str) -> psycopg.Connection[Any]:
         "connect_timeout": 5,
         "application_name": application_name,
     }
-    if not conf().watch_database_url:
+    if not (url := conf().watch_database_url):
         options = connection_options() | options
-    return psycopg.connect(conf().watch_database_url, autocommit=True, **options)
+    elif "," in str((given := conninfo_to_dict(url)).get("host")):  # a replica refuses LISTEN
+        options["target_session_attrs"] = given.get("target_session_attrs", "read-write")
+    return GuardedConnection.connect(url, autocommit=True, **options)
 
 
 class Watcher(threading.Thread):
@@ -83,7 +87,7 @@ class Watcher(threading.Thread):
                 log.warning("the watcher lost PostgreSQL and will reconnect", error=redact(error))
                 self._stopping.wait(POLL_SECONDS)
 
-    def _watch(self, connection: psycopg.Connection[Any]) -> None:
+    def _watch(self, connection: GuardedConnection) -> None:
         self._sent.clear()
         awake_until = time.monotonic() + AWAKE_SECONDS
         while not self._stopping.is_set():
@@ -98,21 +102,27 @@ class Watcher(threading.Thread):
             if notified:
                 awake_until = time.monotonic() + AWAKE_SECONDS
 
-    def _no_silent_writer(self, connection: psycopg.Connection[Any]) -> bool:
+    def _no_silent_writer(self, connection: GuardedConnection) -> bool:
         row = connection.execute("SELECT pg_try_advisory_xact_lock(%s)", [NOTIFY_LOCK]).fetchone()
         return bool(row and row[0])
 
-    def _was_notified(self, connection: psycopg.Connection[Any]) -> bool:
+    def _was_notified(self, connection: GuardedConnection) -> bool:
         return bool(list(connection.notifies(timeout=0)))
 
-    def _sleep(self, connection: psycopg.Connection[Any], seconds: float | None) -> bool:
+    def _sleep(self, connection: GuardedConnection, seconds: float | None) -> bool:
         poll = select.poll()
         poll.register(connection.fileno(), select.POLLIN)
         poll.register(self._interrupted, select.POLLIN)
-        poll.poll(None if seconds is None else min(seconds, 86_400) * 1000 + 1)
+        wake_at = time.monotonic() + (math.inf if seconds is None else seconds)
+        lease = conf().lease.total_seconds()
+        while (left := wake_at - time.monotonic()) > 0 and not poll.poll(min(left, lease) * 1000 + 1):
+            if left > lease:
+                connection.ping()  # a connection that hangs is as silent as one with nothing to say
+                if self._was_notified(connection):
+                    return True
         return self._was_notified(connection)
 
-    def _check_queues(self, connection: psycopg.Connection[Any]) -> float | None:
+    def _check_queues(self, connection: GuardedConnection) -> float | None:
         """Send the rearms that are due. Returns the seconds until the next check, if one is needed."""
         earliest = dict(
             connection.execute(

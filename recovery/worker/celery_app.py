@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from recovery.base import compat
 from recovery.base.conf import MAX_SKEW_SECONDS
+from recovery.base.hung_connections import guard_djangos_connections
 from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
@@ -51,6 +52,7 @@ _TASK: dict[str, Any] = {"acks_late": True, "ignore_result": True, "shared": Fal
 
 def _configure(instance: Any, **_: Any) -> None:
     app = instance.app
+    guard_djangos_connections()
     for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
         compat.add_queue(app, name)
     app.conf.broker_transport = app.conf.broker_transport or compat.transport_for(
