@@ -9,7 +9,9 @@ from django.conf import settings
 from django.core.checks import Error, register
 from django.db.models.signals import post_migrate
 
+from config import redis_url
 from config.auth.security import LOOPBACK
+from config.environment import ServiceSettings
 from recovery.base.conf import conf
 
 _PLACEHOLDER = re.compile(
@@ -48,8 +50,9 @@ def check_environment(**_: Any) -> list[Error]:
         for name in ("DATABASE_URL", "REDIS_URL", "SECRET_KEY")
         if not os.environ.get(name)
     ]
-    if settings.REDIS_URL and not settings.REDIS_URL.startswith(("redis://", "rediss://")):
-        errors.append(Error("REDIS_URL must look like redis://:password@host:6379/0.", id="bide.E004"))
+    options = ServiceSettings.get().redis_options
+    if settings.REDIS_URL and (fault := redis_url.fault(settings.REDIS_URL, options)):
+        errors.append(Error(fault, id="bide.E004"))
     return errors
 
 

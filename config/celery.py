@@ -7,6 +7,8 @@ from celery import Celery, signals
 from django.conf import settings
 
 import bide
+from config.environment import ServiceSettings
+from config.redis_url import broker_settings
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 # Celery would import every route to run Django's checks, and ignore the result. Bide runs those that matter.
@@ -16,7 +18,7 @@ os.environ.setdefault("CELERY_WORKER_WITHOUT_MINGLE", "1")
 
 app = Celery("bide")
 app.conf.update(
-    broker_url=settings.REDIS_URL,
+    **broker_settings(settings.REDIS_URL, ServiceSettings.get().redis_options),
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     task_default_queue="timers",

@@ -4,7 +4,7 @@ import os
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from dotenv import load_dotenv
 from pydantic import Field, field_validator
@@ -26,6 +26,7 @@ class ServiceSettings(Settings):
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     files: Path | None = None
     time_zone: str = "UTC"
+    redis_options: dict[str, Any] = Field({}, repr=False)  # Celery's `broker_transport_options`
     web_connections: int = Field(10, ge=2)
     # Under the year that browsers' preload lists ask for, so that joining them takes a choice.
     hsts: Span = timedelta(days=180)

@@ -9,15 +9,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psycopg
-import redis
+from celery import Celery
 from dotenv import dotenv_values
 
 from bide._local.processes import Process, end_leftover, free_port
 from bide._local.programs import SetUpError, home
 from bide._local.services import Postgres, Redis, postgres_can_reach
+from config import redis_url
+from config.environment import ServiceSettings
 from recovery.auth.access import new_key
+from recovery.base.redis_client import cause_of, open_broker
 from recovery.deadlines.watcher import APPLICATION
 
 WORKERS = {"timers": 4, "runs": 8, "io": 8}  # threads for each queue
@@ -94,10 +98,16 @@ class Stack:
             psycopg.connect(self.environment["DATABASE_URL"], connect_timeout=5).close()
         except psycopg.OperationalError as error:
             raise SetUpError(f"DATABASE_URL does not answer: {error}") from None
+        url, options = self.environment["REDIS_URL"], ServiceSettings.get().redis_options
+        if fault := redis_url.fault(url, options):
+            raise SetUpError(fault)
+        app: Celery[Any] = Celery(set_as_current=False, fixups=[])
+        app.conf.update(redis_url.broker_settings(url, options))
         try:
-            redis.Redis.from_url(self.environment["REDIS_URL"], socket_timeout=5).ping()
-        except (redis.RedisError, ValueError) as error:
-            raise SetUpError(f"REDIS_URL does not answer: {error}") from None
+            with open_broker(app) as broker:
+                broker.connect()
+        except Exception as error:
+            raise SetUpError(f"REDIS_URL does not answer: {cause_of(error)}") from None
 
     def _postgres_data(self) -> Path:
         inside = self.data / "postgres"

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from recovery.auth.access import Caller
 from recovery.base.conf import Settings
-from recovery.base.redis_client import redis_client, try_redis
+from recovery.base.redis_client import redis_client, redis_name, try_redis
 from recovery.base.transactions import transition
 from recovery.errors import BideError
 from recovery.models import LoginCount
@@ -37,7 +37,7 @@ def count_request(caller: Caller) -> None:
     if caller.key is None or not (limit := caller.key.rate_limit or ThrottleSettings.get().rate_limit):
         return
     window, elapsed = divmod(int(timezone.now().timestamp()), KEY_WINDOW_SECONDS)
-    name = f"bide:rate:{caller.key.id}:{window}"
+    name = redis_name(f"bide:rate:{caller.key.id}:{window}")
     replies: list[int] = []
 
     def count() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import kombu
 import psycopg
+import redis
 from celery import Celery
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from kombu.transport import redis as base
@@ -56,21 +57,43 @@ class RedisChannel(base.Channel):
         yield client or self._shared
 
 
+class SentinelChannel(RedisChannel, base.SentinelChannel):
+    pass
+
+
 class Transport(base.Transport):
     """kombu's Redis transport, changed to outlive a restart of Redis and to reuse its client."""
 
     Channel = RedisChannel
 
 
-def transport_for(url: str) -> str | None:
-    """The transport for a broker URL. None selects kombu's own, which it needs for TLS."""
-    return f"{__name__}:Transport" if url.startswith("redis://") else None
+class SentinelTransport(base.SentinelTransport):
+    Channel = SentinelChannel
 
 
-def redis_list(producer: kombu.Producer, queue: str) -> str:
-    """The key of the Redis list that holds a queue's messages."""
-    channel: Any = producer.channel
-    return f"{channel.global_keyprefix}{queue}"
+class BrokerConnection(kombu.Connection):
+    """Swaps in the transports above, whichever URL selected kombu's.
+
+    Naming them in `broker_transport` would not do: kombu turns TLS on by the transport's name, and forgets
+    the setting when it moves to the next URL of a list.
+    """
+
+    _REPLACED: dict[type, type] = {base.Transport: Transport, base.SentinelTransport: SentinelTransport}
+
+    def get_transport_cls(self) -> Any:
+        selected: Any = super().get_transport_cls()
+        return self._REPLACED.get(selected, selected)
+
+
+def use_own_transports(app: "Celery[Any]") -> None:
+    amqp: Any = app.amqp
+    amqp.Connection = BrokerConnection
+
+
+def redis_pool(channel: Any) -> redis.ConnectionPool:
+    """A channel's connections, with the address, credentials, TLS and Sentinel that kombu worked out."""
+    pool: redis.ConnectionPool = channel.pool
+    return pool
 
 
 def on_poll(consumer: Any, polled: Callable[[], None]) -> None:

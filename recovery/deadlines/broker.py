@@ -1,19 +1,16 @@
 """The Celery messages that Bide sends. PostgreSQL has every deadline, so failing to send one is no error."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import celery
-import kombu
 from django.utils import timezone
 
 from recovery.base import compat
-from recovery.base.redis_client import TIMEOUTS, celery_app, redis_client, try_redis
+from recovery.base.redis_client import celery_app, producer, redis_client, redis_name, try_redis
 
 FIRE = "bide.fire"
 FORWARD = "bide.forward"
@@ -39,27 +36,13 @@ class FireMessage(NamedTuple):
     due_at: datetime
 
 
-@cache
-def _producer(app: "celery.Celery[Any]", pid: int) -> kombu.Producer:
-    """Bide's own producer, so that its timeouts never affect the host project's. Threads can share it."""
-    url = app.conf.broker_write_url
-    options = {**app.conf.broker_transport_options, **TIMEOUTS, "max_retries": 0}
-    connection = app.connection_for_write(url, transport=compat.transport_for(url), transport_options=options)
-    return kombu.Producer(connection.default_channel, auto_declare=False)
-
-
 def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None = None) -> None:
-    app = celery_app()
-    message = compat.task_message(app, task, arguments, eta)
-    _producer(app, os.getpid()).publish(routing_key=queue, serializer="json", retry=False, **message)
-
-
-def _redis_key(queue: str) -> str:
-    return compat.redis_list(_producer(celery_app(), os.getpid()), queue)
+    message = compat.task_message(celery_app(), task, arguments, eta)
+    producer().publish(routing_key=queue, serializer="json", retry=False, **message)
 
 
 def _send_now(message: FireMessage) -> None:
-    if message.kind != WAKE or redis_client().llen(_redis_key(message.queue)) < ENOUGH_WAKES:
+    if message.kind != WAKE or redis_client().llen(redis_name(message.queue)) < ENOUGH_WAKES:
         _publish(FIRE, [message.kind, message.key, message.token], message.queue)
 
 
@@ -98,5 +81,5 @@ def any_waiting(queues: list[str]) -> bool:
     """Whether a message waits in one of these queues. False if Redis is unavailable."""
     found: list[Any] = []
     if queues:
-        try_redis(lambda: found.append(redis_client().exists(*map(_redis_key, queues))))
+        try_redis(lambda: found.append(redis_client().exists(*map(redis_name, queues))))
     return any(found)

@@ -1,37 +1,40 @@
 """Waiting in a caller's process for a row to change, woken by Redis pub/sub instead of polling."""
 
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
 
 from django.db import connection, transaction
 
 from recovery.base.compat import connection_pool
 from recovery.base.redis_client import redis_client, try_redis
+from recovery.deadlines.subscription import channel, subscription
 
 # A pub/sub message can be lost, so the row is read again this often regardless.
 _RECHECK_SECONDS = 5.0
+_RECHECK_SECONDS_WITHOUT_REDIS = 1.0
 
 
 def publish(subject: object) -> None:
     """Tell whoever waits on this id, once the current transaction has committed."""
-    transaction.on_commit(lambda: try_redis(lambda: redis_client().publish(f"bide:{subject}", "")))
+    transaction.on_commit(lambda: try_redis(lambda: redis_client().publish(channel(subject), "")))
+
+
+def recheck_seconds() -> float:
+    return _RECHECK_SECONDS if subscription.is_live else _RECHECK_SECONDS_WITHOUT_REDIS
 
 
 def wait_until(done: Callable[[], bool], subject: object, seconds: float) -> bool:
+    """Block this thread until `done()`, or for so many seconds. Returns whether it is done."""
     if done():
         return True
-    give_up = time.monotonic() + seconds
-    with closing(redis_client().pubsub()) as listener:
-        # The subscription's confirmation is a message too, so the row is reread once none can be missed.
-        listening = try_redis(lambda: listener.subscribe(f"bide:{subject}"))
-        while (left := give_up - time.monotonic()) > 0:
-            pause = min(left, _RECHECK_SECONDS)
+    give_up, woken = time.monotonic() + seconds, threading.Event()
+    with subscription.listening(subject, woken.set):
+        while not done():  # first for what was published before it listened
+            if (left := give_up - time.monotonic()) <= 0:
+                return False
             if connection_pool() and not connection.in_atomic_block:
-                connection.close()  # back to the pool, or a few waiting requests would hold all of it
-            listening = listening and try_redis(lambda: listener.get_message(timeout=pause))  # noqa: B023
-            if not listening:
-                time.sleep(min(pause, 1))
-            if done():
-                return True
-    return False
+                connection.close()  # back to the pool, or a few waiting threads would hold all of it
+            woken.wait(min(left, recheck_seconds()))
+            woken.clear()
+    return True

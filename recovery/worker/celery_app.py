@@ -55,9 +55,7 @@ def _configure(instance: Any, **_: Any) -> None:
     guard_djangos_connections()
     for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
         compat.add_queue(app, name)
-    app.conf.broker_transport = app.conf.broker_transport or compat.transport_for(
-        str(app.conf.broker_read_url)
-    )
+    compat.use_own_transports(app)
 
 
 def _drain(**_: Any) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.deploy.estate import Estate
 from tests.recovery.transfers.conftest import _servers, configure, teams  # noqa: F401
+from tests.support.managed_redis import managed_redis
 from tests.support.teams import loopback_only
 
 
@@ -18,6 +19,12 @@ def empty_database(postgres):
         server.execute(f"CREATE DATABASE {name}")
         yield f"{postgres.url.rpartition('/')[0]}/{name}"
         server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def managed(tmp_path):
+    with managed_redis(tmp_path) as made:
+        yield made
 
 
 @pytest.fixture

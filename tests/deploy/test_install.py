@@ -1,5 +1,6 @@
 """The wheel, and its four apps in somebody else's project."""
 
+import json
 import shutil
 import sys
 import zipfile
@@ -11,6 +12,7 @@ from hatchling.builders.wheel import WheelBuilder
 from bide._local.processes import Process
 from tests.support.cluster import ROOT
 from tests.support.ledger import eventually
+from tests.support.managed_redis import PREFIX
 
 PACKAGES = ("bide", "config", "engagement", "humantasks", "recovery", "sync")
 
@@ -41,13 +43,15 @@ def test_the_wheel_holds_every_file_of_every_package(unpacked):
 
 @pytest.mark.slow
 def test_the_apps_work_in_a_project_with_its_own_config_users_and_celery(
-    unpacked, empty_database, redis_server, bare_environment, tmp_path
+    unpacked, empty_database, managed, bare_environment, tmp_path
 ):
     shop = shutil.copytree(Path(__file__).with_name("host"), tmp_path / "shop")
     given = {
         "PYTHONPATH": str(unpacked),
         "SHOP_DATABASE": empty_database,
-        "SHOP_BROKER": redis_server.url.removesuffix("0") + "1",
+        "SHOP_BROKER": managed.url(managed.sentinel(managed.node()).port, "sentinel"),
+        "SHOP_CERTIFICATES": json.dumps(managed.certificates.options),
+        "SHOP_BROKER_OPTIONS": json.dumps({"global_keyprefix": PREFIX, **managed.sentinel_options()}),
     }
     argv = [sys.executable, "a_day_at_the_shop.py"]
     day = Process("shop", tmp_path, argv, cwd=shop, env=bare_environment | given)

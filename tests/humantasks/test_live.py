@@ -47,7 +47,7 @@ def test_a_marker_in_every_field_reaches_no_metric_or_log(cluster, smtp, receive
         link = re.search(r"http://\S+", smtp.to(outsider)[0].get_body(["plain"]).get_content())[0]
         with ThreadPoolExecutor(1) as pool:
             waiting = pool.submit(http.get, task, params={"wait": 60})
-            web.wait_until(lambda: cluster.redis_client().pubsub_channels(f"bide:{task[-36:]}"))
+            web.wait_until(cluster.redis_client().pubsub_numpat)
             assert httpx.get(f"{link}/", timeout=90).status_code == 404
             answer = {"outcome": "approved", f"values.{MARKER}": MARKER, "comment": MARKER}
             assert httpx.post(link, data=answer, timeout=90).status_code == 200

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 import bide
 from bide.testing import Harness, Started
-from recovery.base.redis_client import redis_client
+from recovery.deadlines.subscription import subscription
 from recovery.models import ApiKey, Membership, Run
 from tests.support.api import person
 from tests.support.flows import as_flow
@@ -174,7 +174,7 @@ def test_waiting_for_a_run_is_told_by_a_hint(
     assert ann.get(f"/runs/{run.id}", wait=0.05).json()["status"] == "waiting"
 
     def cancel_once_it_listens():
-        eventually(lambda: redis_client().pubsub_channels())
+        eventually(lambda: subscription.is_live and subscription._listeners)
         bide.cancel(run.id)
         connection.close()
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from queue import Empty
 from types import SimpleNamespace
 
-import kombu
 import psycopg
 import pytest
 import redis
@@ -23,8 +22,7 @@ from recovery.base import compat
 @pytest.fixture
 def broker(redis_server):
     options = {"global_keyprefix": "compat:"}
-    transport = compat.transport_for(redis_server.url)
-    with kombu.Connection(redis_server.url, transport=transport, transport_options=options) as opened:
+    with compat.BrokerConnection(redis_server.url, transport_options=options) as opened:
         yield opened
 
 
@@ -68,7 +66,27 @@ def test_a_queues_messages_are_in_the_named_list(broker, redis_server):
     queue = broker.SimpleQueue("listed")
     queue.put("work")
     with redis.Redis.from_url(redis_server.url) as client:
-        assert client.llen(compat.redis_list(queue.producer, "listed")) == 1
+        assert client.llen("compat:listed") == 1
+    assert redis.Redis(connection_pool=compat.redis_pool(queue.channel)).llen("compat:listed") == 1
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://127.0.0.1:1",
+        "rediss://127.0.0.1:1",
+        "redis+socket:///nowhere",
+        "sentinel://127.0.0.1:1;sentinel://127.0.0.1:2",
+    ],
+)
+def test_every_kind_of_redis_gets_bides_transport_and_keeps_it(app, url):
+    compat.use_own_transports(app)
+    opened = app.connection_for_read(url).clone()
+    opened.maybe_switch_next()
+    channel = opened.transport.Channel
+    assert issubclass(channel, compat.RedisChannel)
+    assert issubclass(channel, compat.SentinelChannel) == url.startswith("sentinel")
+    assert bool(opened.ssl) == url.startswith("rediss")
 
 
 def test_polls_and_free_slots_can_be_seen(broker):

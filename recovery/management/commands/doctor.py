@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from recovery.base.invariants import INVARIANTS
-from recovery.base.redis_client import redis_client, try_redis
+from recovery.base.redis_client import cause_of, redis_client
 from recovery.deadlines import queues
 from recovery.management.base import BideCommand
 from recovery.models import Deadline
@@ -37,8 +37,11 @@ class Command(BideCommand):
 def _notes() -> list[str]:
     """Conditions that delay work, but lose none."""
     notes = [f"The {queue.name} queue: {queue.trouble}" for queue in queues.health() if queue.trouble]
-    if not try_redis(redis_client().ping, insist=True):
-        notes.append("Redis does not answer. Nothing is lost, and nothing fires until it does.")
+    try:
+        redis_client().ping()
+    except Exception as error:
+        cause = cause_of(error)
+        notes.append(f"Redis does not answer ({cause}). Nothing is lost, and nothing fires until it does.")
     if failing := Deadline.objects.filter(failures__gt=0).count():
         notes.append(f"{failing:,} deadlines have failed to fire and are being retried. See the admin.")
     return notes

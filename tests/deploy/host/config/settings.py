@@ -1,6 +1,8 @@
 """Somebody's own project, set up as docs/existing-project.md says."""
 
+import json
 import os
+import ssl
 
 import dj_database_url
 
@@ -15,6 +17,8 @@ AUTH_USER_MODEL = "shop.Clerk"
 ROOT_URLCONF = "config.urls"
 STATIC_URL = "/assets/"
 CELERY_BROKER_URL = os.environ["SHOP_BROKER"]
+CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **json.loads(os.environ["SHOP_CERTIFICATES"])}
+CELERY_BROKER_TRANSPORT_OPTIONS = json.loads(os.environ["SHOP_BROKER_OPTIONS"])
 INSTALLED_APPS = [
     "unfold",
     "django.contrib.admin",
