@@ -7,7 +7,9 @@ from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
-from recovery.api.base import make_api, problem, urls_of
+from humantasks.pages import outage
+from recovery.api.base import make_api, urls_of
+from recovery.api.problems import problem
 
 # Each has `routers`, which go under /api/v1, and `urlpatterns`, which go at the root.
 _PARTS = [
@@ -25,6 +27,10 @@ for part in _PARTS:
 def no_such_route(request: HttpRequest) -> HttpResponse:
     return problem(404, "not_found", "There is no such route. They are listed at /api/docs.")
 
+
+# Django reads these only from the root URLconf.
+handler400 = outage.bad_request
+handler500 = outage.server_error
 
 urlpatterns = [
     *(pattern for part in _PARTS for pattern in part.urlpatterns),

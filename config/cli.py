@@ -10,7 +10,8 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-from recovery.management.base import Unavailable, explain_database_errors
+from recovery.management.base import explain_database_errors
+from recovery.observability.outages import Unavailable
 
 _DJANGO_COMMANDS = (["migrate"], ["createsuperuser"], ["changepassword"])
 

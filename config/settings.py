@@ -5,7 +5,7 @@ from typing import Any
 import structlog
 
 from bide.admin import UNFOLD  # noqa: F401
-from config import database_url
+from config import connection_pool, database_url
 from config.auth.security import security_settings
 from config.environment import DATA, ServiceSettings, load_saved
 from config.mail import mail_settings
@@ -42,6 +42,7 @@ def _database() -> dict[str, Any]:
             "max_size": _service.web_connections,
             "timeout": 10,
             "connection_class": GuardedConnection,
+            **connection_pool.RECONNECTING,
         }
         return database | {"CONN_HEALTH_CHECKS": True}
     return database | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}

@@ -2,6 +2,7 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
+from bide.urls import handler400, handler500  # noqa: F401
 from config.auth import oidc
 
 urlpatterns = [

@@ -16,7 +16,7 @@ from engagement.models import Message, Reason, Suppression
 from engagement.suppressions import store
 from engagement.suppressions.bounces import apply_report
 from engagement.unsubscribe_links import read_token, with_footer
-from recovery.api.base import problem
+from recovery.api.problems import problem
 from recovery.errors import NotFound
 
 

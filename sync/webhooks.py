@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from recovery.api.base import problem
+from recovery.api.problems import problem
 from recovery.base.conf import public_url
 from recovery.errors import BideError, NotFound
 from sync.models import Repository

@@ -10,23 +10,27 @@ import anyio
 import pydantic
 import structlog
 from django.conf import settings
-from django.db import connection
+from django.db import Error as DatabaseError, connection
 from mcp.server import MCPServer
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.transport_security import TransportSecuritySettings
-from mcp.types import Tool, ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import INTERNAL_ERROR, Tool, ToolAnnotations
 from starlette.applications import Starlette
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from config.mcp import tools
+from recovery.api.problems import send_problem
 from recovery.auth.access import caller_for_key
 from recovery.auth.feature_gates import Gate
 from recovery.auth.rate_limits import count_request
 from recovery.base.conf import conf
-from recovery.errors import BideError, Forbidden, message
+from recovery.errors import BideError, Forbidden, message, redact
 from recovery.models import Role
+from recovery.observability.outages import Unavailable, outage_behind
 
 T = TypeVar("T")
 
@@ -44,6 +48,11 @@ async def _in_thread(function: Callable[[], T]) -> T:
     def run() -> T:
         try:
             return function()
+        except DatabaseError as error:
+            if outage := outage_behind(error):
+                log.warning("the database could not serve an MCP request", error=redact(error))
+                raise outage from None
+            raise
         finally:
             connection.close()
 
@@ -56,9 +65,24 @@ class _KeyVerifier:
         return AccessToken(token=token.strip(), client_id=caller.name, scopes=[]) if caller else None
 
 
+def _with_503(app: ASGIApp) -> ASGIApp:
+    """A key that cannot be checked just now is neither a wrong one nor a fault of the server."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except Unavailable as outage:
+            await send_problem(send, outage)
+
+    return answer
+
+
 class _Server(MCPServer[Any]):
     async def list_tools(self) -> list[Tool]:
-        writing = await _in_thread(lambda: Gate.MCP_WRITE_TOOLS.is_on)
+        try:
+            writing = await _in_thread(lambda: Gate.MCP_WRITE_TOOLS.is_on)
+        except Unavailable as outage:
+            raise MCPError(INTERNAL_ERROR, f"{outage.code}: {outage}") from None
         hidden = set() if writing else {tool.__name__ for tool in tools.WRITE}
         return [tool for tool in await super().list_tools() if tool.name not in hidden]
 
@@ -125,9 +149,11 @@ def make_app() -> Starlette:
         allowed_hosts=[form for host in settings.ALLOWED_HOSTS for form in (host, f"{host}:*")],
         allowed_origins=settings.CSRF_TRUSTED_ORIGINS,
     )
-    return server.streamable_http_app(
+    app = server.streamable_http_app(
         stateless_http=True,
         json_response=True,
         transport_security=security,
         max_request_body_size=settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
     )
+    app.add_middleware(_with_503)
+    return app

@@ -16,7 +16,7 @@ from humantasks.access.links import find_link, link_holder
 from humantasks.callbacks import call_back
 from humantasks.models import Task
 from humantasks.pages.answer_form import AnswerForm, browser_time_zone
-from recovery.api.base import problem
+from recovery.api.problems import problem
 from recovery.errors import BideError, Invalid, TooLarge
 
 View = Callable[..., HttpResponse]

@@ -14,7 +14,7 @@ from engagement.outbox.enqueue import queue
 from humantasks.models import Outcome, SlackAccount, Task
 from humantasks.notifications.slack import SlackSettings
 from humantasks.tasks import completion
-from recovery.api.base import problem
+from recovery.api.problems import problem
 from recovery.errors import BideError, Forbidden
 
 _TOLERANCE_SECONDS = 300

@@ -10,9 +10,8 @@ from uuid import UUID
 
 import structlog
 from django.core.exceptions import RequestDataTooBig
-from django.db import InterfaceError, OperationalError
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern
 from ninja import NinjaAPI, Schema
 from ninja.errors import AuthenticationError, HttpError, ValidationError
@@ -20,10 +19,12 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from recovery.api.problems import problem, problem_for
 from recovery.auth.access import Caller, caller_for_key, roles
 from recovery.auth.rate_limits import count_request
-from recovery.errors import BideError, Forbidden, Invalid, TooLarge
+from recovery.errors import BideError, Forbidden, Invalid, TooLarge, redact
 from recovery.models import DEFAULT_WORKSPACE, Role
+from recovery.observability.outages import outage_behind
 from recovery.runs.spans import TracingSettings
 from recovery.values import MAX_DEPTH, checked_text, parse_json
 
@@ -113,18 +114,6 @@ class _Parser(Parser):
             raise BideError(f"The body is not JSON: {error}") from None
 
 
-def problem(status: int, code: str, detail: str, /, **extra: Any) -> HttpResponse:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "code": code, "detail": detail}
-    response = JsonResponse(
-        {**extra, **body, "status": status}, status=status, content_type="application/problem+json"
-    )
-    if status == HTTPStatus.UNAUTHORIZED:
-        response["WWW-Authenticate"] = "Bearer"
-    if "retry_after" in extra:
-        response["Retry-After"] = extra["retry_after"]
-    return response
-
-
 def _field(location: tuple[Any, ...]) -> str:
     # ninja puts the source first, then for a body the name of the view's parameter.
     return ".".join(map(str, location[2 if location[0] == "body" else 1 :])) or str(location[0])
@@ -140,7 +129,7 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
         error = TooLarge("body", "it is too large: a payload can be at most 1 MiB")
     match error:
         case BideError():
-            return problem(error.status, error.code, str(error), **error.extra)
+            return problem_for(error)
         case AuthenticationError():
             return problem(401, "unauthorized", _BAD_KEY if "Authorization" in request.headers else _NO_KEY)
         case HttpError():
@@ -148,9 +137,10 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
             return problem(error.status_code, code, str(error))
         case Http404():
             return problem(404, "not_found", "There is nothing at this address.")
+    if outage := outage_behind(error):
+        log.warning("the database could not serve a request", error=redact(error))
+        return problem_for(outage)
     log.error("request failed", exc_info=error)
-    if isinstance(error, OperationalError | InterfaceError):
-        return problem(503, "unavailable", "The database is busy or unavailable. Send the request again.")
     return problem(500, "internal", "Bide could not handle this request. Its log says where it failed.")
 
 

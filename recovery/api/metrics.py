@@ -3,7 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from recovery.api.base import problem
+from recovery.api.problems import problem
 from recovery.auth.access import caller_for_key, workspaces
 from recovery.base.metrics import MetricsCollector
 from recovery.models import Role

@@ -3,14 +3,15 @@
 from typing import Any
 
 import structlog
-from django.db import InterfaceError, OperationalError
+from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from recovery.api.base import problem
+from recovery.api.problems import problem_for
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge, problems, redact
+from recovery.observability.outages import outage_behind
 from recovery.transfers import conversations
 from recovery.transfers.conf import require_bot
 from recovery.transfers.teams.activities import INVOKES, Activity
@@ -29,11 +30,13 @@ def messages(request: HttpRequest) -> HttpResponse:
         refusal: BideError = Invalid(*problems(error, "activity")[0])
     except BideError as error:
         refusal = error
-    except (OperationalError, InterfaceError) as error:
+    except DatabaseError as error:
+        if not (outage := outage_behind(error)):
+            raise
         log.error("an activity from Teams was not saved", error=redact(error))
-        return problem(503, "unavailable", "The database is busy or unavailable. Send the activity again.")
+        return problem_for(outage)
     log.warning("refused an activity from Teams", reason=str(refusal))
-    return problem(refusal.status, refusal.code, str(refusal))
+    return problem_for(refusal)
 
 
 def _receive(request: HttpRequest) -> dict[str, Any]:

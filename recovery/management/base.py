@@ -5,18 +5,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.db import OperationalError, ProgrammingError
+from django.db import InternalError, OperationalError, ProgrammingError
 from psycopg import errors
 
 from recovery.errors import BideError, redact
 from recovery.observability.health import BEHIND
+from recovery.observability.outages import READ_ONLY, Unavailable
 
 _WHERE = "Check DATABASE_URL. If you use `bide up`, start it, and run this beside it or set BIDE_DATA."
-
-
-class Unavailable(BideError):
-    status = 503
-    code = "unavailable"
 
 
 @contextmanager
@@ -29,6 +25,10 @@ def explain_database_errors() -> Iterator[None]:
         # With no SQLSTATE it is about the connection, and quotes no statement and no password.
         cause = str(error).partition("\n")[0]
         raise Unavailable(f"PostgreSQL does not answer ({cause}). {_WHERE}") from None
+    except InternalError as error:
+        if isinstance(error.__cause__, errors.ReadOnlySqlTransaction):
+            raise Unavailable.because(READ_ONLY) from None
+        raise
     except ProgrammingError as error:
         missing = errors.UndefinedTable | errors.UndefinedColumn | errors.UndefinedFunction
         if isinstance(error.__cause__, missing):

@@ -6,6 +6,7 @@ from django.http import HttpRequest, JsonResponse
 
 from recovery.base import sql_functions
 from recovery.base.conf import APPS
+from recovery.observability.outages import READ_ONLY, RETRY_SECONDS
 
 BEHIND = "The database is behind this release. Run `bide migrate`."
 
@@ -25,6 +26,13 @@ def is_migrated() -> bool:
     return _Cache.migrated
 
 
+def is_read_only() -> bool:
+    """True of a replica, and of a primary that has been fenced."""
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW transaction_read_only")
+        return bool(cursor.fetchone() == ("on",))
+
+
 def healthz(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"status": "ok"})
 
@@ -32,7 +40,9 @@ def healthz(request: HttpRequest) -> JsonResponse:
 def readyz(request: HttpRequest) -> JsonResponse:
     """Redis is not asked: without it, work is still accepted and kept."""
     try:
-        trouble = "" if is_migrated() else BEHIND
+        trouble = READ_ONLY if is_read_only() else "" if is_migrated() else BEHIND
     except Error:
         trouble = "PostgreSQL does not answer."
-    return JsonResponse({"status": trouble or "ok"}, status=503 if trouble else 200)
+    if trouble:
+        return JsonResponse({"status": trouble}, status=503, headers={"Retry-After": str(RETRY_SECONDS)})
+    return JsonResponse({"status": "ok"})

@@ -37,6 +37,8 @@ class Command(BideCommand):
 def _notes() -> list[str]:
     """Conditions that delay work, but lose none."""
     notes = [f"The {queue.name} queue: {queue.trouble}" for queue in queues.health() if queue.trouble]
+    if health.is_read_only():
+        notes.append("The database is read-only. Nothing is lost, but nothing starts or fires.")
     try:
         redis_client().ping()
     except Exception as error:

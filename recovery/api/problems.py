@@ -1,0 +1,33 @@
+"""Errors as RFC 9457 problems."""
+
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpResponse, JsonResponse
+
+from recovery.errors import BideError
+
+
+def problem(status: int, code: str, detail: str, /, **extra: Any) -> HttpResponse:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "code": code, "detail": detail}
+    response = JsonResponse(
+        {**extra, **body, "status": status}, status=status, content_type="application/problem+json"
+    )
+    if status == HTTPStatus.UNAUTHORIZED:
+        response["WWW-Authenticate"] = "Bearer"
+    if "retry_after" in extra:
+        response["Retry-After"] = extra["retry_after"]
+    return response
+
+
+def problem_for(error: BideError) -> HttpResponse:
+    return problem(error.status, error.code, str(error), **error.extra)
+
+
+async def send_problem(send: Any, error: BideError) -> None:
+    """Answer over ASGI, outside Django. The connection is closed, since open files may be what is short."""
+    response = problem_for(error)
+    fields = {**response.headers, "Content-Length": str(len(response.content)), "Connection": "close"}
+    headers = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})
