@@ -14,8 +14,18 @@ class NotificationSettings(Settings):
     send_timeout: Span = Field(timedelta(seconds=30), gt=timedelta(0))
     sends_per_server: int = Field(4, ge=1)
     sends_per_recipient: int = Field(1, ge=1)
+    # Each takes a file descriptor, and a process is often allowed 1,024.
+    sends_per_worker: int = Field(750, ge=1)
+    webhook_burst: int | None = Field(None, ge=0)
     slack_token: str = Field("", repr=False)
     slack_api_url: HttpUrl = HttpUrl("https://slack.com/api/")
+
+    @property
+    def burst(self) -> int:
+        """A limit for each server that the operator has chosen is exceeded only if they choose that too."""
+        if self.webhook_burst is not None:
+            return self.webhook_burst
+        return 0 if "sends_per_server" in self.model_fields_set else 200
 
     @property
     def retry(self) -> Retry:

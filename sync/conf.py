@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, HttpUrl, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, HttpUrl, model_validator
 from pydantic_settings import NoDecode
 
 from recovery.base.conf import Settings
@@ -31,7 +31,7 @@ class SyncSettings(Settings):
     sync_slice: Span = Field(timedelta(minutes=5), le=timedelta(minutes=5))
     # Git cannot resume a fetch, so this is the one piece of work that may be allowed to outlast a slice.
     sync_fetch_timeout: Span = Field(timedelta(minutes=4), gt=timedelta(0), le=timedelta(days=1))
-    # Below the eight threads of an `io` worker, so that mail is never stuck behind syncs.
+    sync_max_fetch: ByteSize = Field(ByteSize(20 * 1024**3), gt=0)
     sync_concurrency: int = Field(6, ge=1)
     sync_per_host: int = Field(4, ge=1)
     sync_max_file_bytes: int = Field(1024 * 1024, ge=1, le=16 * 1024 * 1024)

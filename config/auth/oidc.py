@@ -17,14 +17,17 @@ from django.shortcuts import redirect, render
 from django.urls import path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
-from requests import RequestException
+from requests import RequestException, Session
 
 from config.auth.grants import OidcSettings
+from recovery.base.call_limits import limited
+from recovery.base.http import limited_session
 from recovery.errors import Forbidden, redact
 
 log = structlog.get_logger(__name__)
 
 PROVIDER = "oidc"
+TIMEOUT = 20.0  # for all the requests to the provider that one page makes
 
 
 class Adapter(DefaultSocialAccountAdapter):
@@ -43,6 +46,9 @@ class Adapter(DefaultSocialAccountAdapter):
             },
         )
         return [app] if given.oidc_issuer else []
+
+    def get_requests_session(self) -> Session:
+        return limited_session(TIMEOUT)
 
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
         """Ends the exchange here, so that none of allauth's own sign-up pages is needed."""
@@ -126,7 +132,8 @@ def _with_provider(request: HttpRequest, step: Callable[[], HttpResponse]) -> Ht
     if not OidcSettings.get().oidc_issuer:
         raise Http404
     try:
-        return step()
+        with limited(TIMEOUT):
+            return step()
     except RequestException as error:
         return _failure(request, error)
 

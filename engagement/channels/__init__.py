@@ -52,7 +52,11 @@ class Channel:
     label: ClassVar[str]
 
     def send(self, message: Message) -> Result:
-        """Make one attempt, under a claim and outside any transaction. An exception counts as unknown."""
+        """Make one attempt, under a claim and outside any transaction. An exception counts as unknown.
+
+        Make the call through `recovery.base.http`, or inside `call_limits.limited`. Those limit its time, and
+        give back the database connection that the thread may have borrowed.
+        """
         raise NotImplementedError
 
     def recipient(self, text: str, workspace: str) -> str:

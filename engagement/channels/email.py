@@ -1,7 +1,7 @@
 """E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
 
-import math
 from email.utils import formataddr
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -15,9 +15,10 @@ from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.models import Message
 from engagement.unsubscribe_links import unsubscribe_url, with_footer
+from recovery.base import call_limits
 from recovery.base.addresses import parse_address, split_list, split_mailbox
 from recovery.base.domains import ascii_domain
-from recovery.base.http import parse_retry_after
+from recovery.base.http import limited_session, parse_retry_after
 from recovery.errors import Invalid
 
 
@@ -65,21 +66,42 @@ class EmailChannel(Channel):
             cause = type(error).__name__
             return NotSent(f"The mail settings do not work ({cause}). Check EMAIL_URL and BIDE_EMAIL_FROM.")
         if isinstance(backend, SmtpBackend):
-            backend.timeout = backend.timeout or math.ceil(conf().send_timeout.total_seconds())
             return smtp.send(backend, mail)
-        if hasattr(backend, "esp_name"):
-            return _through_provider(backend, mail)
-        return Sent() if backend.send_messages([mail]) else Refused("The mail backend did not take it.")
+        try:
+            if hasattr(backend, "esp_name"):
+                return _through_provider(backend, mail)
+            return Sent() if _hand_over(backend, mail) else Refused("The mail backend did not take it.")
+        except TimeoutError as error:
+            return judge_failure(error)
 
     def close_connection(self) -> None:
         smtp.close_connection()
+
+
+def _hand_over(backend: Any, mail: Any) -> int:
+    """Send through a backend whose sockets are out of reach. At the limit it is left to end by itself."""
+    return (
+        call_limits.within(conf().send_timeout.total_seconds(), partial(backend.send_messages, [mail])) or 0
+    )
+
+
+def _post(backend: Any, mail: Any) -> None:
+    """Send through one of Anymail's backends that use requests. A timeout in its own settings is kept."""
+    from anymail import utils
+
+    own = utils.get_anymail_setting("requests_timeout", default=None)  # type: ignore[no-untyped-call]
+    given = own or conf().send_timeout.total_seconds()
+    seconds = float(sum(filter(None, given)) if isinstance(given, tuple) else given)
+    with backend, call_limits.limited(seconds):
+        limited_session(seconds, session=backend.session)
+        backend.send_messages([mail])
 
 
 def _through_provider(backend: Any, mail: Any) -> Result:
     from anymail import exceptions
 
     try:
-        backend.send_messages([mail])
+        (_post if hasattr(backend, "create_session") else _hand_over)(backend, mail)
     except exceptions.AnymailRecipientsRefused:
         return Refused(f"{backend.esp_name} refused the recipient.")
     except exceptions.AnymailAPIError as error:

@@ -5,6 +5,7 @@ from urllib3.exceptions import MaxRetryError, SSLError
 
 from engagement.channels import NotSent, Refused, Unknown
 from recovery.base.http import PrivateAddress
+from recovery.base.http_adapter import ResponseTooLarge
 
 
 def judge_failure(error: BaseException) -> NotSent | Refused | Unknown:
@@ -19,4 +20,8 @@ def judge_failure(error: BaseException) -> NotSent | Refused | Unknown:
     # requests wraps a failure to connect in MaxRetryError, and the address filter gives plain text.
     elif isinstance(error, requests.ConnectionError) and isinstance(cause, MaxRetryError | str):
         return NotSent("Could not connect.")
+    if isinstance(error, ResponseTooLarge):
+        return Unknown("The answer was over the limit on its size.")
+    if isinstance(error, requests.Timeout | TimeoutError):
+        return Unknown("No whole answer came within BIDE_SEND_TIMEOUT.")
     return Unknown(f"No answer came ({type(error).__name__}).")

@@ -10,11 +10,12 @@ from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown
 from engagement.channels.http import judge_failure
 from engagement.conf import conf
 from engagement.models import Content, Message
-from recovery.base.http import parse_retry_after
+from recovery.base.http import limited_session, parse_retry_after
 from recovery.errors import Invalid
 
 _SECTION = 3000
 _MOST_BLOCKS = 50
+_MOST_BYTES = 8 * 1024 * 1024  # the answer repeats the message
 _TRANSIENT = {"ratelimited", "rate_limited", "service_unavailable"}
 _MAY_HAVE_APPLIED = {"internal_error", "fatal_error", "request_timeout"}
 
@@ -55,13 +56,13 @@ class SlackChannel(Channel):
             **(earlier.receipt if earlier else {"channel": message.recipient}),
         }
         try:
-            response = requests.post(
-                f"{str(conf().slack_api_url).rstrip('/')}/chat.{'update' if earlier else 'postMessage'}",
-                json=arguments,
-                headers={"Authorization": f"Bearer {conf().slack_token}"},
-                timeout=conf().send_timeout.total_seconds(),
-                allow_redirects=False,
-            )
+            with limited_session(conf().send_timeout.total_seconds(), _MOST_BYTES) as session:
+                response = session.post(
+                    f"{str(conf().slack_api_url).rstrip('/')}/chat.{'update' if earlier else 'postMessage'}",
+                    json=arguments,
+                    headers={"Authorization": f"Bearer {conf().slack_token}"},
+                    allow_redirects=False,
+                )
         except requests.RequestException as error:
             return judge_failure(error)
         return _judge(response)

@@ -10,11 +10,14 @@ from typing import Any, Literal
 from django.core.mail import EmailMessage
 from django.core.mail.message import sanitize_address
 
-from engagement.channels import NotSent, Refused, Result, Sent, Unknown
+from engagement.channels import NotSent, Refused, Result, Sent, Unknown, smtp_client
+from engagement.conf import conf
+from recovery.base.call_limits import limited
 
 Phase = Literal["the greeting", "MAIL FROM", "RCPT TO", "DATA"]
 
 DEAD_ADDRESS = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
+MOST_BYTES = 256 * 1024  # of replies
 _thread_local = threading.local()
 
 
@@ -35,7 +38,11 @@ def judge_reply(phase: Phase, code: int, text: str) -> NotSent | Refused:
 
 
 def send(backend: Any, mail: EmailMessage) -> Result:
-    """Send through Django's SMTP backend, and keep the connection for this thread's next message."""
+    """Send through Django's SMTP backend, and keep the connection for this thread's next message.
+
+    The backend's timeout is for everything up to the message's last byte, and then again for the reply to
+    that: giving up on it early would make the outcome unknown.
+    """
     try:
         sender, recipient = _sender(mail.from_email), mail.to[0]  # the recipient is bare ASCII already
         data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
@@ -43,6 +50,8 @@ def send(backend: Any, mail: EmailMessage) -> Result:
         return NotSent(f"The mail could not be put together ({type(error).__name__}). Check BIDE_EMAIL_FROM.")
     data = data.removesuffix(b"\r\n") + b"\r\n.\r\n"
     if not hasattr(_thread_local, "backend"):
+        backend.timeout = backend.timeout or conf().send_timeout.total_seconds()
+        smtp_client.limit(backend)
         _thread_local.backend = backend
     result = _transact(_thread_local.backend, sender, recipient, data)
     if not isinstance(result, Sent):
@@ -57,24 +66,30 @@ def _sender(text: str) -> str:
 
 def _transact(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
     try:
-        backend.open()
-        server: smtplib.SMTP = backend.connection
-        server.ehlo_or_helo_if_needed()
-        options = ["BODY=8BITMIME"] if server.has_extn("8bitmime") and not data.isascii() else []
-        _expect("MAIL FROM", server.mail(sender, options), 250)
-        _expect("RCPT TO", server.rcpt(recipient), 250, 251)
-        _expect("DATA", server.docmd("DATA"), 354)
-        server.send(data)  # if this fails, the final dot never left
+        with limited(backend.timeout, MOST_BYTES):
+            backend.open()
+            server: smtplib.SMTP = backend.connection
+            server.ehlo_or_helo_if_needed()
+            options = ["BODY=8BITMIME"] if server.has_extn("8bitmime") and not data.isascii() else []
+            _expect("MAIL FROM", server.mail(sender, options), 250)
+            _expect("RCPT TO", server.rcpt(recipient), 250, 251)
+            _expect("DATA", server.docmd("DATA"), 354)
+            server.send(data)  # if this fails, the final dot never left
     except _Declined as declined:
         return declined.result
     except smtplib.SMTPResponseException as error:
         return judge_reply("the greeting", error.smtp_code, str(error.smtp_error))
+    except smtp_client.ReplyTooLarge:
+        return NotSent(f"The mail server's replies were over the limit of {MOST_BYTES // 1024} KiB.")
     except OSError as error:
+        if isinstance(error.__context__, TimeoutError) or isinstance(error, TimeoutError):
+            return NotSent(f"The mail server did not take the message within {backend.timeout:g} s.")
         return NotSent(f"The mail server could not be reached, or hung up early ({type(error).__name__}).")
     except ValueError as error:  # such as a password that is not ASCII
         return NotSent(f"The mail settings do not work ({type(error).__name__}). Check EMAIL_URL.")
     try:
-        code, text = server.getreply()
+        with limited(backend.timeout, MOST_BYTES):
+            code, text = server.getreply()
     except OSError:
         code, text = 0, b""
     if 200 <= code < 300:
@@ -96,7 +111,5 @@ def _expect(phase: Phase, reply: tuple[int, bytes], *codes: int) -> None:
 
 def close_connection() -> None:
     if backend := vars(_thread_local).pop("backend", None):
-        with suppress(OSError):
-            if backend.connection and backend.connection.sock:
-                backend.connection.sock.settimeout(1)  # the answer to QUIT is not worth a wait
+        with suppress(OSError), limited(1, MOST_BYTES):  # the answer to QUIT is not worth a wait
             backend.close()

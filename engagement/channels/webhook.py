@@ -75,10 +75,9 @@ class WebhookChannel(Channel):
         url, body = _unsealed(message.recipient) if one_off else endpoint.url, _body(message)
         headers = signed_headers(endpoint.secrets, f"msg_{message.id.hex}", timezone.now(), body)
         try:
-            with session_for(url, conf().send_timeout.total_seconds()) as session:
-                # Streamed and never read, so an endless answer costs nothing.
-                response = session.post(url, body.encode(), headers=headers, stream=True)
-                response.close()
+            # The body is never read, so an endless one costs nothing.
+            with session_for(url, conf().send_timeout.total_seconds(), most_bytes=0) as session:
+                response = session.post(url, body.encode(), headers=headers)
         except requests.RequestException as error:
             return judge_failure(error)
         status = response.status_code

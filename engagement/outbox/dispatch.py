@@ -21,11 +21,13 @@ from engagement.outbox.lifecycle import end, save
 from engagement.outbox.server_queue import ServerQueue
 from engagement.suppressions import store
 from recovery.base.conf import conf as core
+from recovery.base.shared_connections import release_connection
 from recovery.base.shutdown import draining
 from recovery.base.transactions import persistently, transition
 from recovery.claims.claim import Claim, Claims
 from recovery.claims.recovery_actions import ACTION_KINDS, add_evidence
 from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.bulkheads import Bulkhead, assign
 from recovery.deadlines.registry import FollowUp, deadline
 from recovery.encryption import WrongKey
 from recovery.errors import redact, storable
@@ -67,6 +69,16 @@ def DEQUEUE(server: str) -> FollowUp | None:
     queue = ServerQueue(server)
     attempt = _claim_next(queue) if queue.next_due() else None
     return partial(_send_batch, attempt) if attempt else None
+
+
+def _channel_of(key: str) -> str:
+    return Message.objects.filter(id=key).values_list("channel", flat=True).first() or ""
+
+
+# Each channel has a reserve, so no number of stalled webhooks stops mail. A server's name begins with it.
+_BULKHEAD = Bulkhead(lambda: conf().sends_per_worker, pool="sends")
+assign(SEND, _BULKHEAD, reserve_of=_channel_of)
+assign(DEQUEUE, _BULKHEAD, reserve_of=lambda server: server.partition(" ")[0])
 
 
 def _arm_dequeue(queue: ServerQueue, pause: timedelta = timedelta(0)) -> None:
@@ -148,6 +160,7 @@ def _send(message: Message) -> Result:
         return NotSent(f"This worker has no channel named {message.channel}.")
     try:
         message.content  # noqa: B018  decrypted first, so that a missing key is no unknown outcome
+        release_connection()
         return channels()[message.channel].send(message)
     except WrongKey as error:
         return NotSent(str(error))

@@ -14,6 +14,28 @@ BEGIN
     );
 END $$;
 
+-- How many sends a server may have in flight. The URLs of one webhook host may be unrelated receivers, so it
+-- may also have what other hosts leave of the burst. Two hosts that ask at once may both be given that.
+CREATE OR REPLACE FUNCTION @outbox_server_limit(p_server text, p_per_server int, p_burst int) RETURNS int
+LANGUAGE bounded SET enable_bitmapscan = off AS $$
+BEGIN
+    IF p_burst <= p_per_server OR NOT starts_with(p_server, 'webhook ') THEN
+        RETURN p_per_server;
+    END IF;
+    RETURN greatest(p_per_server, p_burst - (
+        SELECT count(*) FROM engagement_outbox
+        WHERE state = 'sending' AND server <> p_server AND starts_with(server, 'webhook ')
+    ));
+END $$;
+
+-- Locks the queue, and returns its server's limit.
+CREATE OR REPLACE FUNCTION @outbox_enter_queue(p_server text, p_per_server int, p_burst int) RETURNS int
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM @outbox_lock_queue(p_server);
+    RETURN @outbox_server_limit(p_server, p_per_server, p_burst);
+END $$;
+
 CREATE OR REPLACE FUNCTION @outbox_is_stale(p_id uuid, p_token uuid) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN NOT EXISTS (SELECT FROM bide_deadline WHERE kind = 'outbox.send' AND key = p_id::text AND token = p_token);
@@ -21,7 +43,7 @@ END $$;
 
 -- True if the deadline needs no handler: it is stale, or its message has no room and now waits in the queue.
 CREATE OR REPLACE FUNCTION @outbox_wait_in_queue(
-    p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_per_recipient int
+    p_id uuid, p_token uuid, p_now timestamptz, p_per_server int, p_burst int, p_per_recipient int
 ) RETURNS boolean LANGUAGE bounded SET enable_bitmapscan = off AS $$
 DECLARE
     m record;
@@ -40,7 +62,7 @@ BEGIN
         RETURN true;
     END IF;
     flying := @outbox_in_flight(m.server, p_id);
-    is_full := cardinality(flying) >= p_per_server;
+    is_full := cardinality(flying) >= @outbox_server_limit(m.server, p_per_server, p_burst);
     IF NOT is_full AND cardinality(array_positions(flying, m.address_hash::text)) < p_per_recipient THEN
         RETURN false;
     END IF;
@@ -66,12 +88,13 @@ END $$;
 -- It does not ask whether there is a reason not to send that one: the caller does.
 CREATE OR REPLACE FUNCTION @outbox_settle_and_claim_next(
     p_id uuid, p_attempt uuid, p_receipt jsonb, p_labels text, p_now timestamptz,
-    p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_per_recipient int
+    p_next_attempt uuid, p_expires timestamptz, p_expiry json, p_per_server int, p_burst int, p_per_recipient int
 ) RETURNS TABLE (o_message text, o_room boolean)
 LANGUAGE bounded SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     own_server text;
     flying text[];
+    server_limit int;
     following record;
 BEGIN
     SELECT server INTO own_server FROM engagement_outbox WHERE id = p_id AND attempt_id = p_attempt FOR NO KEY UPDATE;
@@ -79,6 +102,10 @@ BEGIN
         RETURN;
     END IF;
     flying := @outbox_in_flight(own_server, p_id);
+    server_limit := @outbox_server_limit(own_server, p_per_server, p_burst);
+    IF cardinality(flying) >= server_limit THEN  -- other hosts now need the burst
+        RETURN;
+    END IF;
     SELECT id, workspace_id, address_hash INTO following FROM engagement_outbox
     WHERE server = own_server AND state = 'scheduled' AND due_at <= p_now
       AND cardinality(array_positions(flying, address_hash::text)) < p_per_recipient
@@ -101,7 +128,7 @@ BEGIN
 
     flying := flying || following.address_hash::text;
     o_room := false;
-    IF cardinality(flying) < p_per_server THEN
+    IF cardinality(flying) < server_limit THEN
         o_room := EXISTS (
             SELECT FROM (
                 SELECT address_hash FROM engagement_outbox

@@ -17,7 +17,7 @@ from recovery.ids import new_id
 
 
 def _limits() -> list[int]:
-    return [conf().sends_per_server, conf().sends_per_recipient]
+    return [conf().sends_per_server, conf().burst, conf().sends_per_recipient]
 
 
 def wait_in_queue(key: str, token: str) -> bool:

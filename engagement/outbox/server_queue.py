@@ -1,4 +1,4 @@
-"""Each server's queue. Few sends to one server or recipient are in flight, so a slow one holds few threads.
+"""Each server's queue. Few sends to one server or recipient are in flight, so a slow one holds up no other.
 
 A message that is due and finds no room gives up its deadline and waits in the queue. Whoever ends a send
 looks at the queue under its lock, so no message is left behind.
@@ -22,10 +22,10 @@ class ServerQueue:
     """Making one locks the queue, until the transaction ends."""
 
     def __init__(self, server: str) -> None:
-        sql_functions.call("outbox_lock_queue", server)
+        [(limit,)] = sql_functions.call("outbox_enter_queue", server, conf().sends_per_server, conf().burst)
         self.server, self._messages = server, Message.objects.filter(server=server)
         sending = self._messages.filter(state=State.SENDING)
-        self.limiter = Limiter(sending, conf().sends_per_server, address_hash=conf().sends_per_recipient)
+        self.limiter = Limiter(sending, limit, address_hash=conf().sends_per_recipient)
 
     def _ready(self, by: datetime) -> QuerySet[Message]:
         due = self._messages.filter(state=State.SCHEDULED, due_at__lte=by)

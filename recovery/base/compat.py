@@ -178,9 +178,9 @@ def transaction_depth() -> int:
 
 
 @contextmanager
-def shared_connection() -> Iterator[Any]:
-    """This thread's connection, which other threads may use until the block ends."""
-    database = connections[DEFAULT_DB_ALIAS]
+def shared_connection(database: Any = None) -> Iterator[Any]:
+    """A connection, by default this thread's, which any thread may use until the block ends."""
+    database = database or connections[DEFAULT_DB_ALIAS]
     database.inc_thread_sharing()
     try:
         yield database

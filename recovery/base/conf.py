@@ -67,6 +67,7 @@ class CoreSettings(Settings):
     code_version: str = Field("", max_length=64)
     strict: bool = False
     allow_hosts: Names = []
+    calls_per_worker: int = Field(32, ge=1)
     encryption_keys: Names = Field([], repr=False)
     watch_database_url: str = Field("", repr=False)
 

@@ -30,9 +30,9 @@ class Limiter:
 
     def with_room(self, rows: QuerySet[Row]) -> QuerySet[Row]:
         """Those of the rows for which there is room."""
-        for (column, value), count in self._held.items():
-            if count >= self._per[column]:
-                rows = rows.exclude(**{column: value})
+        for column, most in self._per.items():
+            full = [value for (held, value), count in self._held.items() if held == column and count >= most]
+            rows = rows.exclude(**{f"{column}__in": full}) if full else rows
         return rows if self.free > 0 else rows.none()
 
     def add(self, row: Model) -> None:

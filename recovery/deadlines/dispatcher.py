@@ -1,5 +1,6 @@
 """Fires the deadline that a Celery message names: checks its token, and calls its kind's handler."""
 
+import operator
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -26,7 +27,7 @@ class UnknownKind(Exception):
     """This worker's code does not know the kind, perhaps because it is older than the sender's."""
 
 
-def fire(kind: str, key: str, token: str) -> None:
+def fire(kind: str, key: str, token: str, run: Callable[[FollowUp], object] = operator.call) -> None:
     handler = HANDLERS.get(kind)
     if handler and handler.consumer and (_consume(kind, handler.consumer) or key == broker.NO_ROW):
         return
@@ -34,7 +35,7 @@ def fire(kind: str, key: str, token: str) -> None:
         if handler and handler.fast_path and handler.fast_path(key, token):
             return
         if follow_up := _handle(Deadline.objects.filter(kind=kind, key=key, token=token)):
-            follow_up()
+            run(follow_up)
     except Exception as error:
         record_failure(error, kind, key, token=token)
 

@@ -11,6 +11,7 @@ from recovery.base.retry import Retry
 from recovery.base.shutdown import draining
 from recovery.claims.claim import Claim, Claims
 from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.bulkheads import Bulkhead, assign
 from recovery.deadlines.registry import DeadlineKind
 from recovery.models import Queue
 from recovery.runners.models import ACTIVE, Launch, LaunchState
@@ -19,6 +20,13 @@ from recovery.runs.extension import lock_run
 RETRY = Retry(attempts=10, first=timedelta(seconds=2), cap=timedelta(minutes=5))
 # New work, recovery and clean-up all begin with this deadline, so one pause holds them all.
 RECONCILE = DeadlineKind("launch.visit", Queue.IO)
+
+
+def _sandbox_of(key: str) -> str:
+    return Launch.objects.filter(id=key).values_list("sandbox", flat=True).first() or ""
+
+
+assign(RECONCILE, Bulkhead(), reserve_of=_sandbox_of)
 
 
 class Superseded(Exception):

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from recovery.base.shared_connections import release_connection
 from recovery.errors import BideError, redact
 from recovery.runners.messages import Observation, Seen
 from recovery.runners.models import Launch
@@ -50,6 +51,7 @@ def call(launch: Launch, operation: str, data: bytes = b"", **details: Any) -> d
             **details,
         }
         arguments = ["-I", "-S", "-X", "utf8", "-c", _BOOT, str(len(program()))]
+        release_connection()
         stdout = sandbox.run_python(
             arguments, program() + json.dumps(header).encode() + b"\n" + data, timeout
         )

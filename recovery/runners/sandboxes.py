@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +14,8 @@ from django.utils.module_loading import import_string
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic_settings import NoDecode
 
+from recovery.base.call_limits import AnswerTooLarge
+from recovery.base.commands import run_command
 from recovery.base.conf import Settings
 from recovery.errors import Invalid, problems
 from recovery.runners.public import Sandbox, SandboxUnreachable
@@ -25,11 +26,10 @@ _PUBLIC_KEY = re.compile(r"(?:ssh|ecdsa|sk)-[\w@.-]+\s+AAAA[A-Za-z0-9+/]+=*")
 
 def _execute(argv: Sequence[str], input: bytes, timeout: float) -> bytes:
     try:
-        # In a session of its own, so that killing the worker does not cut a spawn in half.
-        done = subprocess.run(
-            argv, input=input, capture_output=True, timeout=timeout, env={}, start_new_session=True
-        )
-    except subprocess.TimeoutExpired:
+        done = run_command(argv, {}, timeout, feed=input)
+    except AnswerTooLarge:
+        raise SandboxUnreachable("Its answer is over the limit of 64 MiB.") from None
+    except TimeoutError:
         raise SandboxUnreachable(f"It did not answer within {timeout:.0f} s.") from None
     except OSError as error:
         raise SandboxUnreachable(f"{argv[0]} could not be run: {error.strerror}.") from None

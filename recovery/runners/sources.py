@@ -4,22 +4,32 @@ import hashlib
 import os
 import re
 import shutil
-import signal
-import subprocess
 import tarfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from recovery.base.call_limits import AnswerTooLarge
+from recovery.base.commands import run_command
+from recovery.base.git_limits import FetchLimits
+from recovery.base.shared_connections import release_connection
 from recovery.base.threads import AbandonableThread
 from recovery.runners.public import GitRevision, LaunchFailed, without_credentials
 from recovery.runners.sandboxes import RunnerSettings
 
 MAX_BYTES = 2 * 1024**3
+MAX_FETCH_BYTES = 20 * 1024**3  # a whole history may be fetched to find one revision
 SNAPSHOT_SECONDS = 1800
 _TICK_SECONDS = 0.25
+_GIT_OPTIONS = (
+    "-c",
+    "core.logAllRefUpdates=false",
+    "-c",
+    "maintenance.auto=false",
+    "-c",
+    "fetch.unpackLimit=1",
+)
 # The shell's own printf, so that the password is in no process's arguments.
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$BIDE_GIT_USER" "$BIDE_GIT_PASSWORD"; }; f"""
 _GIT_INHERITS = (
@@ -58,7 +68,11 @@ def _wait_until(done: Callable[[], object], check_stop: StopCheck, doing: str) -
     while not done():
         check_stop()
         if time.monotonic() > give_up:
-            raise LaunchFailed(f"{doing} took over {SNAPSHOT_SECONDS / 60:g} minutes.")
+            raise _too_slow(doing)
+
+
+def _too_slow(doing: str) -> LaunchFailed:
+    return LaunchFailed(f"{doing} took over {SNAPSHOT_SECONDS / 60:g} minutes.")
 
 
 def copy_folder(source: str, target: Path, launches: str, check_stop: StopCheck) -> None:
@@ -68,6 +82,7 @@ def copy_folder(source: str, target: Path, launches: str, check_stop: StopCheck)
         if thread.outcome.cancelled():
             raise LaunchFailed("Nobody waits for this copy any more.")
 
+    release_connection()
     thread = AbandonableThread(lambda: _copy(source, target, launches, stop_if_abandoned), "bide-copy")
     thread.start()
     try:
@@ -105,9 +120,15 @@ def check_out(source: GitRevision, target: Path, check_stop: StopCheck) -> str:
     """Check out a revision and return its commit. The command can run `git diff`, but has no remote."""
 
     url, login = _split_password(source.url)
+    limits = FetchLimits(target / ".git", MAX_FETCH_BYTES)
+
+    def check(pid: int) -> None:
+        check_stop()
+        if excess := limits.excess(pid):
+            raise LaunchFailed(f"The source is too large: its server {excess}.")
 
     def git(*arguments: str) -> str:
-        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, check_stop)
+        return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, check)
 
     if not shutil.which("git"):
         raise LaunchFailed("The source is a git revision, but git is not installed on this worker.")
@@ -154,31 +175,16 @@ def _split_password(url: str) -> tuple[str, dict[str, str]]:
     }
 
 
-def _git(arguments: list[str], login: dict[str, str], check_stop: StopCheck) -> str:
+def _git(arguments: list[str], login: dict[str, str], check: Callable[[int], None]) -> str:
     environment = {name: os.environ[name] for name in _GIT_INHERITS if name in os.environ}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", **login}
-    outputs: list[str] = []
-    with subprocess.Popen(
-        ["git", "-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false", *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=environment,
-        errors="replace",
-        start_new_session=True,
-    ) as git:
-
-        def ended() -> bool:
-            with suppress(subprocess.TimeoutExpired):
-                outputs.extend(git.communicate(timeout=_TICK_SECONDS))
-            return bool(outputs)
-
-        try:
-            _wait_until(ended, check_stop, "Getting the source with git")
-        finally:
-            if git.poll() is None:
-                os.killpg(git.pid, signal.SIGKILL)
-    stdout, stderr = outputs
+    try:
+        git = run_command(["git", *_GIT_OPTIONS, *arguments], environment, SNAPSHOT_SECONDS, check=check)
+    except AnswerTooLarge:
+        raise FetchFailed("Git could not get the source: its messages are over 64 MiB.") from None
+    except TimeoutError:
+        raise _too_slow("Getting the source with git") from None
+    stdout, stderr = (output.decode(errors="replace") for output in (git.stdout, git.stderr))
     if git.returncode:
         first = without_credentials(stderr).strip().partition("\n")[0]
         raise FetchFailed(f"Git could not get the source: {first}")
@@ -187,6 +193,7 @@ def _git(arguments: list[str], login: dict[str, str], check_stop: StopCheck) -> 
 
 def pack(snapshot: Path, archive: Path, check_stop: StopCheck) -> str:
     """Write the snapshot as a .tar.gz, and return that file's SHA-256."""
+    release_connection()
     count = _size_counter(check_stop)
 
     def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, TypeVar
 
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from recovery.deadlines.arm import arm
-from recovery.deadlines.registry import deadline
+from recovery.base import call_limits
+from recovery.deadlines.arm import arm, disarm
+from recovery.deadlines.registry import FollowUp, deadline
 from recovery.errors import Invalid, TooLarge
 from recovery.ids import new_id
 from recovery.models import Queue
@@ -23,12 +25,14 @@ from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Transfer
 from recovery.values import checked_text
 
+T = TypeVar("T")
 Source = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes]
 Content = Source | Callable[[], Source]
 
 _FOLDER = "bide/transfers"
 _BLOCK = 1024 * 1024
 _KEEP_UNUSED = timedelta(hours=1)
+_REMOVE_AGAIN = timedelta(minutes=5)
 _NOT_IN_NAMES = '"*:<>?/\\|'  # OneDrive refuses these, but only after the person has clicked Allow
 
 
@@ -104,32 +108,52 @@ def store(content: Content, name: str) -> StoredFile:
 
 
 def verify(transfer: Transfer) -> None:
-    hashed = hashlib.sha256()
-    with _stored(transfer) as file:
+    def digest(file: "File[Any]") -> str:
+        hashed = hashlib.sha256()
         while block := file.read(_BLOCK):
             hashed.update(block)
-    if hashed.hexdigest() != transfer.digest:
+        return hashed.hexdigest()
+
+    if _with_stored(transfer, digest) != transfer.digest:
         raise FileAltered("The stored file no longer matches its digest.")
 
 
 def read(transfer: Transfer, start: int, end: int) -> bytes:
-    with _stored(transfer) as file:
+    def part(file: "File[Any]") -> bytes:
         file.seek(start)
-        chunk: bytes = file.read(end - start)
+        return bytes(file.read(end - start))
+
+    chunk = _with_stored(transfer, part)
     if len(chunk) != end - start:
         raise FileAltered("The stored file no longer matches its digest.")
     return chunk
 
 
-def _stored(transfer: Transfer) -> "File[Any]":
+def _with_stored(transfer: Transfer, use: "Callable[[File[Any]], T]") -> T:
+    def open_and_use() -> T:
+        with default_storage.open(transfer.stored_as) as file:
+            return use(file)
+
     try:
-        return default_storage.open(transfer.stored_as)
+        return _in_storage(open_and_use)
     except FileNotFoundError:
         raise FileAltered("The stored file is missing. Do web and workers share BIDE_FILES?") from None
 
 
+def _in_storage(work: Callable[[], T]) -> T:
+    """The storage may be remote. It gets a claim's length, since no call to Teams could follow after that."""
+    return call_limits.within(teams_conf().teams_claim.total_seconds(), work)
+
+
 @deadline("transfer.remove_file", Queue.IO)
-def REMOVE(key: str) -> None:
-    """Delete a stored file. Repeating that is harmless, so it needs no claim: a failure fires it again."""
-    if key.startswith(f"{_FOLDER}/"):
-        default_storage.delete(key)
+def REMOVE(key: str) -> FollowUp | None:
+    """Delete a stored file. Repeating that is harmless, so it needs no claim: its deadline outlasts it."""
+    if not key.startswith(f"{_FOLDER}/"):
+        return None
+    arm(REMOVE, key, timezone.now() + _REMOVE_AGAIN)
+    return partial(_remove, key)
+
+
+def _remove(name: str) -> None:
+    _in_storage(partial(default_storage.delete, name))
+    disarm(REMOVE, name)

@@ -19,6 +19,7 @@ from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
 from recovery.observability import health
+from recovery.worker import io_signals
 from recovery.worker.liveness_bootstep import LivenessStep
 
 PRUNE_TASK = "bide.prune"
@@ -44,6 +45,7 @@ def install(app: "Celery[Any]") -> None:
     app.steps["consumer"].add(LivenessStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
     signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
+    io_signals.connect()
 
 
 # Acknowledged late, so that a worker holds no more messages than it has slots.
@@ -71,7 +73,7 @@ def _with_database(work: Callable[[], object]) -> None:
 
 
 def _fire(kind: str, key: str, token: str) -> None:
-    from recovery.deadlines.dispatcher import fire
+    from recovery.deadlines.io_threads import fire
 
     _with_database(lambda: fire(kind, key, token))
 

@@ -1,20 +1,15 @@
 """Running the real `git`: without the machine's configuration, and within limits of time and output."""
 
 import os
-import signal
-import subprocess
-import tempfile
-import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO
 
+from recovery.base.call_limits import AnswerTooLarge
+from recovery.base.commands import run_command
 from recovery.base.shutdown import draining
 from sync.failures import SyncFailed, Unfinished
 from sync.models import Cause
 
-_MAX_OUTPUT = 64 * 1024 * 1024
 _INHERITED = (
     *("PATH", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"),
@@ -41,6 +36,7 @@ def git(
     feed: bytes = b"",
     environment: Mapping[str, str] | None = None,
     seconds: float = 60,
+    check: Callable[[int], object] = lambda pid: None,
 ) -> bytes:
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
         "GIT_DIR": str(folder),
@@ -52,44 +48,20 @@ def git(
         "LC_ALL": "C",
         **(environment or {}),
     }
-    with (
-        tempfile.TemporaryFile() as given,
-        tempfile.TemporaryFile() as out,
-        tempfile.TemporaryFile() as stderr,
-    ):
-        given.write(feed)
-        given.seek(0)
-        try:
-            process = subprocess.Popen(
-                ["git", *arguments],
-                stdin=given,
-                stdout=out,
-                stderr=stderr,
-                env=variables,
-                start_new_session=True,
-            )
-        except FileNotFoundError:
-            raise SyncFailed(Cause.GIT, "Git is not installed on the worker.") from None
-        _wait(process, time.monotonic() + seconds, out, stderr)
-        if process.returncode:
-            stderr.seek(max(stderr.tell() - 8000, 0))
-            raise GitError(process.returncode, stderr.read().decode(errors="replace"))
-        out.seek(0)
-        return out.read()
 
+    def stop_if_needed(pid: int) -> None:
+        if draining():
+            raise Unfinished
+        check(pid)
 
-def _wait(process: "subprocess.Popen[bytes]", give_up_at: float, *outputs: IO[bytes]) -> None:
     try:
-        while process.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.1)
-            if any(os.fstat(output.fileno()).st_size > _MAX_OUTPUT for output in outputs):
-                raise SyncFailed(Cause.GIT, "The repository is too large: a listing of it is over 64 MiB.")
-            if process.returncode is None and draining():
-                raise Unfinished
-            if process.returncode is None and time.monotonic() > give_up_at:
-                raise GitTimeout
-    finally:
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)  # with its ssh and its helpers
-            process.wait()
+        done = run_command(["git", *arguments], variables, seconds, feed=feed, check=stop_if_needed)
+    except FileNotFoundError:
+        raise SyncFailed(Cause.GIT, "Git is not installed on the worker.") from None
+    except AnswerTooLarge:
+        raise SyncFailed(Cause.GIT, "The repository is too large: a listing of it is over 64 MiB.") from None
+    except TimeoutError:
+        raise GitTimeout from None
+    if done.returncode:
+        raise GitError(done.returncode, done.stderr[-8000:].decode(errors="replace"))
+    return done.stdout

@@ -17,7 +17,10 @@ from sync.git.command import GitError, git
 
 _UNUSED_SECONDS = 7 * 86_400
 _ABSENT = "000000"
-_PARTIAL_FILES = ("objects/*/tmp_*", "objects/pack/.tmp*", "objects/pack/*.keep", "refs/*.lock", "*.lock")
+_PARTIAL_FILES = (
+    *("objects/*/tmp_*", "objects/*/*.temp", "objects/pack/.tmp*", "objects/pack/*.keep"),
+    *("refs/*.lock", "*.lock"),
+)
 
 
 def key_of(data: bytes) -> UUID:

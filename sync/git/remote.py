@@ -6,6 +6,8 @@ import shlex
 import socket
 from pathlib import Path
 
+from recovery.base import call_limits
+from recovery.base.git_limits import FetchLimits
 from recovery.base.http import is_allowed
 from recovery.errors import Invalid
 from sync.conf import conf
@@ -79,6 +81,7 @@ class Remote:
         except Invalid as error:
             raise SyncFailed(Cause.ACCESS, f"The URL is no longer allowed ({error}).") from None
         self._repository, self._mirror = repository, mirror
+        self._limits = FetchLimits(mirror.folder, conf().sync_max_fetch, "BIDE_SYNC_MAX_FETCH")
         self._known_hosts = mirror.scratch / "known_hosts"
         ways = {"file": self._local, "ssh": self._ssh, "https": self._http, "http": self._http}
         self._environment = {"GIT_ALLOW_PROTOCOL": self.address.scheme} | ways[self.address.scheme]()
@@ -119,10 +122,17 @@ class Remote:
         )
 
     def _git(self, seconds: float, *arguments: str) -> bytes:
+        folder = self._mirror.folder
         try:
-            return git(self._mirror.folder, *arguments, environment=self._environment, seconds=seconds)
+            return git(
+                folder, *arguments, environment=self._environment, seconds=seconds, check=self._check_size
+            )
         except GitError as error:
             raise explain(error.stderr, self.address.url) or error from None
+
+    def _check_size(self, pid: int) -> None:
+        if excess := self._limits.excess(pid):
+            raise SyncFailed(Cause.GIT, f"The repository is too large: {self.address.url} {excess}.")
 
     def _local(self) -> dict[str, str]:
         if not Path(self.address.url).is_dir():  # or git would try the name with .git, outside the check
@@ -182,10 +192,11 @@ def _public_address(address: GitAddress) -> str:
     if is_allowed(address.host, address.port):
         return ""
     try:
-        found, _ = get_ip_address(address.host, address.port, allow_loopback=False)
+        with call_limits.limited(_LISTING_SECONDS):
+            found, _ = call_limits.wait_for(lambda: get_ip_address(address.host, address.port, False))
     except InvalidIPAddress:
         problem = "is a private address. To allow it, list the host in BIDE_ALLOW_HOSTS"
-    except (socket.gaierror, UnicodeError):
+    except (socket.gaierror, TimeoutError, UnicodeError):
         problem = "does not resolve"
     else:
         return f"[{found}]" if found.version == 6 else str(found)

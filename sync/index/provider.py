@@ -12,7 +12,8 @@ from typing import Any
 import requests
 import urllib3
 
-from recovery.base.http import parse_retry_after
+from recovery.base.http import limited_session, parse_retry_after
+from recovery.base.http_adapter import ResponseTooLarge
 from sync.conf import conf
 from sync.failures import ProviderFailed
 
@@ -72,34 +73,24 @@ def _ask(texts: Sequence[str], give_up_at: float) -> list[Vector]:
     sized = {"dimensions": settings.embeddings_dimensions} if settings.embeddings_dimensions else {}
     try:
         # The operator's own setting, and often a private address, so it is not filtered.
-        with requests.post(
-            endpoint(str(settings.embeddings_url)),
-            json=request | sized,
-            headers={"Authorization": f"Bearer {key}"} if (key := settings.embeddings_key.strip()) else {},
-            timeout=max(give_up_at - time.monotonic(), 0.001),
-            allow_redirects=False,
-            stream=True,
-        ) as response:
-            body = _read(response, give_up_at)
-    except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+        with limited_session(max(give_up_at - time.monotonic(), 0.001), _MAX_ANSWER_BYTES) as session:
+            response = session.post(
+                endpoint(str(settings.embeddings_url)),
+                json=request | sized,
+                headers={"Authorization": f"Bearer {key}"}
+                if (key := settings.embeddings_key.strip())
+                else {},
+                allow_redirects=False,
+            )
+    except requests.Timeout:
         raise ProviderFailed("did not answer in time") from None
+    except ResponseTooLarge:
+        raise ProviderFailed("answered with more than 64 MiB") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise ProviderFailed(f"could not be reached ({type(error).__name__})") from None
     if response.status_code != 200:
-        raise _refusal(response, body)
-    return _vectors(body, len(texts))
-
-
-def _read(response: requests.Response, give_up_at: float) -> bytes:
-    """Read the body under an overall time limit. The timeout of `requests` applies only to each read."""
-    body = bytearray()
-    while part := response.raw.read1(65_536, decode_content=True):
-        body += part
-        if time.monotonic() > give_up_at:
-            raise requests.Timeout
-        if len(body) > _MAX_ANSWER_BYTES:
-            raise ProviderFailed("answered with more than 64 MiB")
-    return bytes(body)
+        raise _refusal(response, response.content)
+    return _vectors(response.content, len(texts))
 
 
 def _refusal(response: requests.Response, body: bytes) -> ProviderFailed:

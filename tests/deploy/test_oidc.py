@@ -5,10 +5,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.test import Client
 
 from bide._local.processes import free_port
+from config.auth import oidc
 from config.auth.grants import OidcSettings
 from recovery.auth.access import caller_for_key, issue_key, roles
 from tests.deploy.provider import CLIENT_ID, CLIENT_SECRET, Provider
 from tests.support.api import person
+from tests.support.stalling import Stalling, drip_body, endless_body
 
 ANN = {
     "sub": "u-17",
@@ -169,3 +171,11 @@ def test_each_failure_names_its_cause(provider, settings, client):
 def test_bad_settings_are_named(given, message):
     with pytest.raises(ImproperlyConfigured, match=message):
         OidcSettings.read(**given)
+
+
+@pytest.mark.parametrize(("script", "seconds"), [(drip_body, 0.5), (endless_body, 600)])
+def test_a_provider_that_drips_or_floods_holds_no_request(provider, settings, monkeypatch, script, seconds):
+    monkeypatch.setattr(oidc, "TIMEOUT", seconds)
+    with Stalling(script) as server:
+        settings.BIDE_OIDC_ISSUER = server.url
+        assert Client().get("/oidc/login/").status_code == 502

@@ -14,6 +14,25 @@ from .root import Root
 
 _EVENTS_AT_ONCE = 100
 _PAUSE_SECONDS = 1.0
+_REPORT_SECONDS = 60
+_MOST_BYTES = 1024 * 1024
+
+
+def _post(request: urllib.request.Request) -> bytes:
+    """The answer, or nothing. urllib's timeout is for each read, so a thread limits the whole call."""
+    answers = [b""]
+
+    def post() -> None:
+        with (
+            suppress(OSError, HTTPException, ValueError),
+            urllib.request.urlopen(request, timeout=10) as response,
+        ):
+            answers.append(response.read(_MOST_BYTES))
+
+    thread = threading.Thread(target=post, daemon=True)
+    thread.start()
+    thread.join(_REPORT_SECONDS)
+    return answers[-1]
 
 
 class Reporter(threading.Thread):
@@ -30,7 +49,7 @@ class Reporter(threading.Thread):
         due, failing = 0.0, False
         while not self.launch_over.is_set():
             # A refusal is treated like an outage: it may be a proxy's, and is no reason to end the command.
-            with suppress(OSError, HTTPException, ValueError, KeyError):
+            with suppress(OSError, RuntimeError, ValueError, KeyError):
                 report = self.root.news(self.seen, _EVENTS_AT_ONCE)
                 fresh = any(value for name, value in report.items() if name != "identity")
                 if time.monotonic() >= due or (fresh and not failing):
@@ -45,8 +64,7 @@ class Reporter(threading.Thread):
         request.add_header("Content-Type", "application/json")
         request.add_header("User-Agent", "bide-runner")
         request.add_unredirected_header("Authorization", f"Bearer {self.order['token']}")
-        with urllib.request.urlopen(request, timeout=10) as response:
-            answer = json.load(response)
+        answer = json.loads(_post(request))
         self.seen, self.period = answer["seen"], answer["period"]
         if answer["over"]:
             self.launch_over.set()

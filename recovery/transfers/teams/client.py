@@ -1,7 +1,5 @@
 """The HTTP calls to Teams. Each is made once, under its caller's claim, and ends in a `CallResult`."""
 
-import threading
-from concurrent.futures import Future
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -10,6 +8,7 @@ from urllib.parse import quote
 from django.utils import timezone
 from urllib3.util import parse_url
 
+from recovery.base.call_limits import limited
 from recovery.base.http import session_for
 from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation
@@ -77,10 +76,11 @@ def _acquire_token() -> dict[str, Any]:
     conf = teams_conf()
     authority = f"{conf.teams_login_url.rstrip('/')}/{conf.teams_tenant_id}"
     try:
-        application = _application(
-            str(conf.teams_app_id), conf.teams_app_secret.get_secret_value(), authority
-        )
-        return dict(application.acquire_token_for_client([conf.teams_scope]))
+        with limited(conf.teams_timeout.total_seconds()):  # MSAL may make several requests
+            application = _application(
+                str(conf.teams_app_id), conf.teams_app_secret.get_secret_value(), authority
+            )
+            return dict(application.acquire_token_for_client([conf.teams_scope]))
     except Exception as error:
         return {"error": type(error).__name__}
 
@@ -105,30 +105,15 @@ def _application(app_id: str, secret: str, authority: str) -> Any:
 def call(
     method: str, url: str, claim_ends: datetime | None = None, most: int = 256 * 1024, **request: Any
 ) -> CallResult:
-    """Make one request within BIDE_TEAMS_TIMEOUT, and read at most `most` bytes of the response."""
+    """Make one request within BIDE_TEAMS_TIMEOUT, for a response of at most `most` bytes."""
     timeout = teams_conf().teams_timeout
     # Past its claim an operator may retry on purpose, so a call that might outlast it is not begun.
     if claim_ends and timezone.now() + timeout > claim_ends:
         return CallResult(CallStatus.NOT_STARTED, "Too little of its claim was left to begin the call.")
-    # The library's timeout is for each read. The thread bounds the whole call, however slowly it trickles.
-    ended: Future[CallResult] = Future()
-    seconds = timeout.total_seconds()
-    threading.Thread(
-        target=lambda: ended.set_result(_exchange(method, url, seconds, most, request)), daemon=True
-    ).start()
     try:
-        return ended.result(seconds)
-    except TimeoutError as error:
-        return responses.of_error(error)
-
-
-def _exchange(method: str, url: str, seconds: float, most: int, request: dict[str, Any]) -> CallResult:
-    try:
-        with session_for(url, seconds) as session:
-            # The connect timeout also bounds sending a chunk. It is shorter, so a failure to connect shows.
-            timeout = (seconds * 0.9, seconds)
-            with session.request(method, url, stream=True, timeout=timeout, **request) as response:
-                content = response.raw.read(most, decode_content=True)
-        return responses.of_response(response.status_code, content, response.headers.get("Retry-After", ""))
+        with session_for(url, timeout.total_seconds(), most) as session:
+            response = session.request(method, url, **request)
+        retry_after = response.headers.get("Retry-After", "")
+        return responses.of_response(response.status_code, response.content, retry_after)
     except Exception as error:
         return responses.of_error(error)
