@@ -89,10 +89,10 @@ def test_a_wrong_password_is_retried_and_the_right_one_sends(flows, settings):
 
     with MailServer(authenticator=check, auth_require_tls=False) as server:
         bide.notify("ann@example.com", "Hi")
-        for password, state in [("wrong", "scheduled"), ("p%40ss", "sent")]:
+        for password, span, state in [("wrong", "1m", "scheduled"), ("p%40ss", "5m", "sent")]:
             for name, value in mail_settings(f"smtp://me:{password}@127.0.0.1:{server.port}", "a.b").items():
                 setattr(settings, name, value)
-            flows.advance("5m")
+            flows.advance(span)
             assert Message.objects.get().state == state
 
 
