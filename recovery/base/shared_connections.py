@@ -8,15 +8,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.functional import SimpleLazyObject
+from psycopg.pq import TransactionStatus
 
 from recovery.base.compat import shared_connection
 
 _TRUSTED_SECONDS = 1  # a connection that was checked as lately as this is lent without another check
 _KEPT_IDLE = 2
+_OVERDUE_SECONDS = 1
 
 
 class _Borrower(threading.local):
@@ -26,9 +29,24 @@ class _Borrower(threading.local):
 _borrower = _Borrower()
 
 
+@dataclass(eq=False)
+class _Slot:
+    database: Any = None
+    taken_at: float = field(default_factory=time.monotonic)
+
+    def is_overdue(self) -> bool:
+        """Whether its thread is stuck on something else, such as a dead mount or a project's own channel."""
+        raw = self.database and self.database.connection
+        is_idle = bool(raw) and raw.info.transaction_status == TransactionStatus.IDLE
+        return is_idle and time.monotonic() > self.taken_at + _OVERDUE_SECONDS
+
+
 class SharedConnections:
+    """Lends `size` connections at once. One that is overdue no longer counts, so it holds up nobody."""
+
     def __init__(self, size: int) -> None:
-        self._free, self._lock = threading.Semaphore(size), threading.Lock()
+        self._size, self._lock = size, threading.Condition()
+        self._slots: set[_Slot] = set()
         self._idle: list[tuple[Any, float]] = []  # each with when it was last checked
         self._users = 0
 
@@ -66,10 +84,24 @@ class SharedConnections:
     def _borrow(self) -> Any:
         with ExitStack() as loan:
             loan.callback(self._borrow_when_needed)
-            loan.enter_context(self._free)
-            database = connections[DEFAULT_DB_ALIAS] = loan.enter_context(self._lent())
+            slot = loan.enter_context(self._slot())
+            slot.database = connections[DEFAULT_DB_ALIAS] = loan.enter_context(self._lent())
             _borrower.loan = loan.pop_all()
-        return database
+        return slot.database
+
+    @contextmanager
+    def _slot(self) -> Iterator[_Slot]:
+        with self._lock:
+            while len(self._slots) >= self._size:
+                if not self._lock.wait(_OVERDUE_SECONDS):
+                    self._slots = {slot for slot in self._slots if not slot.is_overdue()}
+            self._slots.add(slot := _Slot())
+        try:
+            yield slot
+        finally:
+            with self._lock:
+                self._slots.discard(slot)
+                self._lock.notify()
 
     @contextmanager
     def _lent(self) -> Iterator[Any]:

@@ -3,9 +3,10 @@
 import threading
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 
+from recovery.base import shared_connections
 from recovery.base.call_limits import limited
 from recovery.deadlines import bulkheads, io_threads
 from recovery.deadlines.arm import arm
@@ -54,7 +55,8 @@ def kinds(transactional_db, monkeypatch):
     del HANDLERS["test.slow"], HANDLERS["test.other"]
 
 
-def test_a_hundred_stalled_calls_share_two_connections_and_are_waited_for(kinds, settings):
+def test_a_hundred_stalled_calls_share_two_connections_and_are_waited_for(kinds, settings, monkeypatch):
+    monkeypatch.setattr(shared_connections, "_OVERDUE_SECONDS", 600)
     settings.BIDE_CALLS_PER_WORKER, (slow, _) = 100, kinds
     slow.fire(*range(100))
     eventually(lambda: len(slow.begun) == 100)
@@ -88,6 +90,15 @@ def test_a_reserve_is_kept_for_each_name_and_is_bounded_too(kinds):
 def test_work_that_holds_its_connections_takes_none_of_another_pool(kinds):
     slow, other = kinds
     bulkheads.assign(other.kind, bulkheads.Bulkhead(pool="apart"), reserve_of=str)
+    slow.work = transaction.atomic(lambda key: (backend(), slow.begun.append(key), slow.over.wait()))
+    slow.fire("a", "b")
+    eventually(lambda: len(slow.begun) == 2)
+    other.fire("c")
+    assert eventually(lambda: other.begun) == ["c"]
+
+
+def test_work_that_stalls_without_giving_its_connection_back_holds_up_nobody(kinds):
+    slow, other = kinds
     slow.work = lambda key: (backend(), slow.begun.append(key), slow.over.wait())
     slow.fire("a", "b")
     eventually(lambda: len(slow.begun) == 2)
