@@ -152,6 +152,23 @@ def raw_cursor() -> Iterator[psycopg.RawCursor[Any]]:
         yield cursor
 
 
+def on_new_connection(prepare: Callable[[psycopg.Connection[Any], dict[str, Any]], None]) -> None:
+    """Have each new connection to the default database prepared, given its options, before any statement.
+
+    `connection_created` is too late for that: Django has set the time zone by then.
+    """
+    backend: Any = type(connections[DEFAULT_DB_ALIAS])
+    connect = backend.get_new_connection
+
+    def get_new_connection(wrapper: Any, options: dict[str, Any]) -> Any:
+        made = connect(wrapper, options)
+        if wrapper.alias == DEFAULT_DB_ALIAS:
+            prepare(made, options)
+        return made
+
+    backend.get_new_connection = get_new_connection
+
+
 def connection_options() -> dict[str, Any]:
     """The arguments of `psycopg.connect` for Django's database."""
     options: dict[str, Any] = connections[DEFAULT_DB_ALIAS].get_connection_params()

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS
-from django.db.backends.signals import connection_created
 from psycopg.abc import RV, PQGen
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
+from recovery.base import compat
 from recovery.base.conf import conf
 from recovery.base.server_activity import Activity, Finding, probe_of
 
@@ -117,14 +116,14 @@ class GuardedConnection(psycopg.Connection[Any]):
             silence.learn(activity, pid, self._sent_at)
 
 
-def _guard(connection: Any, **_: Any) -> None:
+def _guard(connection: psycopg.Connection[Any], options: Mapping[str, Any]) -> None:
     # Django has no setting for the class of a connection that is not pooled.
-    if connection.alias == DEFAULT_DB_ALIAS and type(connection.connection) is psycopg.Connection:
-        guarded = cast(GuardedConnection, connection.connection)
+    if type(connection) is psycopg.Connection:
+        guarded = cast(GuardedConnection, connection)
         guarded.__class__ = GuardedConnection
-        guarded.remember("", connection.get_connection_params())
+        guarded.remember("", options)
 
 
 def guard_djangos_connections() -> None:
     """Guard each connection to Bide's database that this process, or a fork of it, opens from now on."""
-    connection_created.connect(_guard)
+    compat.on_new_connection(_guard)

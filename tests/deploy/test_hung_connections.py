@@ -12,12 +12,12 @@ import bide
 from recovery.base.hung_connections import ConnectionHung, GuardedConnection, Silence
 from recovery.base.server_activity import Activity, Finding, Session
 from recovery.models import Run
-from tests.deploy.flows import deploy_held
+from tests.deploy.flows import deploy_held, deploy_parked
 from tests.deploy.test_database import FLOWS, pooled_url  # noqa: F401
 from tests.recovery.test_faults import FLOWS as FAULT_FLOWS, wait_until_asleep
 from tests.support.api import person
 from tests.support.ledger import eventually
-from tests.support.relay import Relay
+from tests.support.relay import Link, Relay
 from tests.support.replica import with_ports
 
 WORKING, IDLE = Session(True, 3, 3), Session(False, 3, 3)
@@ -151,6 +151,27 @@ def test_a_worker_saves_its_step_after_all_its_connections_hang(cluster, ledger,
         ledger.release("holding")
         eventually(Run.objects.filter(id=run.id, status="succeeded").exists)
     assert ledger.entries == ["holding"]
+
+
+def test_a_worker_gets_past_a_connection_that_hangs_at_its_first_statement(cluster):
+    hung = []
+
+    class HangsOnce(Link):
+        def ask(self, data):
+            self.hung = b"set_config('TimeZone'" in data and not hung
+            if self.hung:
+                hung.append(self)
+            return self.hung or super().ask(data)
+
+    with Relay(urlsplit(cluster.database_url).port, HangsOnce) as relay:
+        hung.append("not while it starts")
+        url = with_ports(cluster.database_url, [relay.port]) + "?options=-c%20timezone%3DAsia/Tokyo"
+        cluster.worker(FLOWS, "--concurrency=1", DATABASE_URL=url, BIDE_LEASE="6s")
+        eventually(lambda: cluster.redis_client().info("clients")["blocked_clients"])
+        hung.clear()
+        run = bide.start(deploy_parked, {"on": "nothing"})
+        eventually(Run.objects.filter(id=run.id, status="succeeded").exists, 60)
+    assert hung
 
 
 def test_a_sleeping_watcher_notices_that_its_connection_hangs(cluster, ledger):

@@ -199,3 +199,14 @@ def test_another_thread_can_use_a_shared_connection(db):
         thread.start()
         thread.join()
     assert got == [(1,)] and not shared.allow_thread_sharing
+
+
+def test_a_new_connection_is_prepared_before_its_first_statement(db, monkeypatch):
+    other, seen = connection.copy(), []
+    monkeypatch.setattr(type(other), "get_new_connection", type(other).get_new_connection)  # to undo it
+    other.settings_dict["TIME_ZONE"] = "Asia/Tokyo"
+    compat.on_new_connection(lambda made, options: seen.append((str(made.info.timezone), options["dbname"])))
+    other.connect()
+    other.close()
+    [(zone, name)] = seen
+    assert zone != "Asia/Tokyo" and name == other.settings_dict["NAME"]
