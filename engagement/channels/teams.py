@@ -1,5 +1,7 @@
 """A card in one person's chat with the Teams bot. A message that follows another replaces it."""
 
+from django.db import OperationalError
+
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
 from engagement.models import Message
 from recovery.auth.access import User
@@ -33,6 +35,8 @@ class TeamsChannel(Channel):
             chat = recipients.find_recipient(message.recipient, message.workspace_id)
         except Invalid:
             return Refused("This person has left the workspace, or no longer has a chat with the bot.")
+        except OperationalError:
+            return NotSent("PostgreSQL did not say which chat is this person's.")
         content = message.content
         given = content.payload.get("card") if isinstance(content.payload, dict) else None
         card = given or cards.card(content.subject, content.body)

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from django.db import OperationalError, connection
 
 import bide
 from engagement.models import Message
+from recovery.transfers.models import Conversation
 from tests.support.flows import as_flow
 from tests.support.receiver import Reply
 
@@ -37,6 +39,21 @@ def test_a_notification_is_repeated_only_if_it_never_started(world, flows, teams
     bide.notify("teams:ann", "Hello", "é" * 50_000)
     flows.advance("1d")
     assert (Message.objects.get().state, len(teams.of("card"))) == (state, cards)
+
+
+def test_a_card_whose_chat_could_not_be_read_is_sent_later_with_no_review(world, flows, teams):
+    lost = []
+
+    def lose_once(execute, sql, *arguments):
+        if Conversation._meta.db_table in sql and not lost:
+            lost.append(sql)
+            raise OperationalError("the connection is lost")
+        return execute(sql, *arguments)
+
+    bide.notify("teams:ann", "Hello", "there")
+    with connection.execute_wrapper(lose_once):
+        flows.advance("1d")
+    assert (len(lost), Message.objects.get().state, len(teams.of("card"))) == (1, "sent", 1)
 
 
 def test_a_person_without_the_bot_cannot_be_notified(world):
