@@ -172,7 +172,7 @@ def _send(message: Message) -> Result:
 def _finish(attempt: Attempt, result: Result, go_on: bool) -> Attempt | None:
     if go_on and isinstance(result, Sent):
         attempt.message.receipt = result.receipt
-        if following := queries.settle_and_claim_next(attempt.message, attempt.claim, CLAIMS.kind):
+        if following := queries.settle_and_claim_next(attempt.message, attempt.claim, CLAIMS):
             message, claim, has_room = following
             if has_room:
                 with suppress(DatabaseError):  # only for speed, and the claim just taken must be used

@@ -10,9 +10,7 @@ from engagement import metrics
 from engagement.conf import conf
 from engagement.models import Message, State
 from recovery.base import sql_functions
-from recovery.claims.claim import Claim
-from recovery.deadlines.arm import NewDeadline
-from recovery.deadlines.registry import DeadlineKind
+from recovery.claims.claim import Claim, Claims
 from recovery.ids import new_id
 
 
@@ -25,7 +23,7 @@ def wait_in_queue(key: str, token: str) -> bool:
 
 
 def settle_and_claim_next(
-    sent: Message, claim: Claim, expiry: DeadlineKind
+    sent: Message, claim: Claim, claims: Claims[Message]
 ) -> tuple[Message, Claim, bool] | None:
     """The next message with its claim, and whether the queue has room and work for another thread."""
     now, attempt_id = timezone.now(), new_id()
@@ -33,7 +31,7 @@ def settle_and_claim_next(
     arguments = [
         *(claim.key, claim.attempt_id, json.dumps(sent.receipt)),
         " ".join(metrics.ENDED.closed([sent.channel, State.SENT])),
-        *(now, attempt_id, expires, NewDeadline.of(expiry, expires, lazy=True).as_json(), *_limits()),
+        *(now, attempt_id, expires, claims.expiry(expires).as_json(), *_limits()),
     ]
     for saved, has_room in sql_functions.call("outbox_settle_and_claim_next", *arguments):
         message = _message(json.loads(saved))

@@ -141,6 +141,13 @@ def may_hold_waiting_task() -> bool:
     return not state.active_requests or len(state.reserved_requests) > len(state.active_requests)
 
 
+def tasks_in_hand() -> int:
+    """How many tasks this worker is running. Only its main process can tell."""
+    from celery.worker import state
+
+    return len(state.active_requests)
+
+
 @contextmanager
 def raw_cursor() -> Iterator[psycopg.RawCursor[Any]]:
     """A cursor on Django's connection and in its transaction. Django's own would quote values in Python."""
@@ -181,6 +188,12 @@ def connection_pool() -> Any:
     return getattr(connection, "pool", None)
 
 
+def close_pool(database: Any) -> None:
+    """Close psycopg's pool and end its threads. The next query opens another."""
+    if getattr(database, "pool", None):
+        database.close_pool()
+
+
 def skip_health_check() -> None:
     """Spare the next query Django's round trip to test the connection."""
     connection.health_check_done = True  # type: ignore[attr-defined]
@@ -190,8 +203,21 @@ def connection_had_errors() -> bool:
     return bool(connection.errors_occurred)
 
 
-def transaction_depth() -> int:
-    return len(connection.atomic_blocks)
+def check_before_next_query(database: Any) -> None:
+    """Have Django test this connection before it is next used, and open another if it is dead."""
+    database.health_check_enabled, database.health_check_done = True, False
+
+
+def transaction_depth(database: Any) -> int:
+    return len(database.atomic_blocks)
+
+
+def roll_back_to_depth(database: Any, depth: int) -> bool:
+    """Leave the `atomic` blocks above this depth, as an error would. Returns whether there were any."""
+    blocks = database.atomic_blocks[depth:]
+    for block in reversed(blocks):
+        block.__exit__(RuntimeError, RuntimeError(), None)
+    return bool(blocks)
 
 
 @contextmanager

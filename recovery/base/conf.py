@@ -61,6 +61,8 @@ class CoreSettings(Settings):
     url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
     flows: Names = []
     lease: Span = Field(timedelta(seconds=15), ge=timedelta(seconds=1))
+    stall_timeout: Span = Field(timedelta(minutes=30), ge=timedelta(seconds=1))
+    body_timeout: Span = Field(timedelta(minutes=10), ge=timedelta(seconds=1))
     # Well below Redis's visibility timeout of an hour, past which a held ETA task is delivered again.
     eta_horizon: Span = Field(timedelta(minutes=2), le=timedelta(minutes=30))
     deploy_grace: Span = timedelta(minutes=1)

@@ -1,8 +1,7 @@
 """Installs and calls the PostgreSQL functions of the apps' `.sql` files. Each transition is one round trip.
 
-Functions keep their plans without prepared statements, which a pooler would break, and carry their own
-lock timeout. Their names hold a digest of their source, so during a rolling deploy each release calls its
-own. `migrate` creates them.
+Functions keep their plans without prepared statements, which a pooler would break. Their names hold a digest
+of their source, so during a rolling deploy each release calls its own. `migrate` creates them.
 """
 
 import hashlib
@@ -15,9 +14,10 @@ from django.apps import apps
 from django.db import connection, transaction
 
 from recovery.base.compat import raw_cursor
+from recovery.base.transactions import lock_timeout
 
 # A plan made while a table was nearly empty must not scan it once a burst has filled it.
-_OPTIONS = "LANGUAGE plpgsql SET lock_timeout = '5s' SET enable_seqscan = off SET jit = off"
+_OPTIONS = "LANGUAGE plpgsql SET enable_seqscan = off SET jit = off"
 # Every release has a function `arm`. Its comment is when that release last ran `migrate`.
 _OUTDATED = """
     WITH ours AS (
@@ -70,11 +70,14 @@ def installed() -> bool:
 
 
 def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
-    """Call one of the functions, in the current transaction if there is one."""
+    """Call one of the functions, in the current transaction and under its lock timeout if there is one."""
+    statement = _select(name, len(arguments), None if connection.in_atomic_block else lock_timeout())
     with raw_cursor() as cursor:
-        return cursor.execute(_select(name, len(arguments)), arguments).fetchall()
+        return cursor.execute(statement, arguments).fetchall()
 
 
 @cache
-def _select(name: str, count: int) -> bytes:
-    return f"SELECT * FROM {full_name(name)}({', '.join(f'${n + 1}' for n in range(count))})".encode()
+def _select(name: str, count: int, timeout: str | None) -> bytes:
+    # PostgreSQL checks a condition that names no column once, before it calls the function.
+    first = f" WHERE (SELECT set_config('lock_timeout', '{timeout}', true)) <> ''" if timeout else ""
+    return f"SELECT * FROM {full_name(name)}({', '.join(f'${n + 1}' for n in range(count))}){first}".encode()

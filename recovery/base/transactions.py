@@ -1,22 +1,61 @@
 """Transitions: short transactions whose lock waits are bounded."""
 
 import functools
+import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
+import structlog
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
 from recovery.base.conf import conf
+from recovery.base.this_worker import this_worker
+from recovery.errors import redact
+
+log = structlog.get_logger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_CONTENDED = {"55P03", "40P01"}  # lock_not_available, deadlock_detected
+TRANSIENT = (OperationalError, InterfaceError, InternalError)
+
+_CONTENDED = ("55P03", "40P01")  # lock_not_available, deadlock_detected
+# SQLSTATEs, or their classes: connection, login, rollback, resources, shutdown, read-only and idle timeout.
+_UNAVAILABLE = ("08", "28", "40", "53", "57P", "25006", "25P03", *_CONTENDED)
 _CONTENDED_SECONDS = 12
-# The second bound makes PostgreSQL drop a frozen process that holds row locks.
-_BOUNDS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+_PATIENT, _BRIEF, _NOT_AT_ALL = "5s", "100ms", "1ms"
+_lock_timeout = ContextVar("bide_lock_timeout", default=_PATIENT)
+
+
+class _LongLock:
+    met_at = -math.inf  # when a brief wait of this process last timed out
+
+
+def lock_timeout() -> str:
+    return _lock_timeout.get()
+
+
+@contextmanager
+def impatiently() -> Iterator[None]:
+    """Have transitions raise, instead of waiting for a lock that a long transaction holds.
+
+    They still wait for as long as another transition takes. One transaction may hold thousands of locks, so
+    for a second after such a wait has timed out, they do not wait at all.
+    """
+    timeout = _NOT_AT_ALL if time.monotonic() < _LongLock.met_at + 1 else _BRIEF
+    token = _lock_timeout.set(timeout)
+    try:
+        yield
+    except OperationalError as error:
+        if timeout == _BRIEF and is_contended(error):
+            _LongLock.met_at = time.monotonic()
+        raise
+    finally:
+        _lock_timeout.reset(token)
 
 
 def transition(function: Callable[P, T]) -> Callable[P, T]:
@@ -34,10 +73,14 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
         def once() -> T:
             with transaction.atomic():
                 with connection.cursor() as cursor:
-                    cursor.execute(_BOUNDS)
+                    # The second bound makes PostgreSQL drop a frozen process that holds row locks.
+                    cursor.execute(
+                        f"SET LOCAL lock_timeout = '{lock_timeout()}';"
+                        " SET LOCAL idle_in_transaction_session_timeout = '10s'"
+                    )
                 return function(*args, **kwargs)
 
-        return _retry(once, _contended, _CONTENDED_SECONDS)
+        return _retry_contended(once)
 
     return run
 
@@ -49,16 +92,21 @@ def one_statement(function: Callable[P, T]) -> Callable[P, T]:
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         if connection.in_atomic_block:
             return transition(function)(*args, **kwargs)
-        return _retry(lambda: function(*args, **kwargs), _contended, _CONTENDED_SECONDS)
+        return _retry_contended(lambda: function(*args, **kwargs))
 
     return run
 
 
-def persistently(write: Callable[[], T]) -> T:
-    """Retry an idempotent write while PostgreSQL is unavailable, for as long as a lease lasts."""
+def persistently(write: Callable[[], T], *, seconds: float = math.inf) -> T:
+    """Retry an idempotent write for as long as PostgreSQL is unavailable, so that no known result is lost.
+
+    Any other error that may pass is retried for as long as a lease lasts, and so is every error outside a
+    worker, where somebody waits for the answer.
+    """
     if connection.in_atomic_block:
         return write()
-    return _retry(write, lambda error: True, conf().lease.total_seconds())
+    briefly = min(seconds, conf().lease.total_seconds())
+    return _retry(write, lambda error: seconds if this_worker.is_real and _is_unavailable(error) else briefly)
 
 
 def lock_name(name: str) -> None:
@@ -67,18 +115,36 @@ def lock_name(name: str) -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
-def _contended(error: Exception) -> bool:
-    return getattr(error.__cause__, "sqlstate", None) in _CONTENDED
+def _sqlstate(error: BaseException) -> str:
+    return getattr(error.__cause__, "sqlstate", None) or ""
 
 
-def _retry(write: Callable[[], T], is_transient: Callable[[Exception], bool], seconds: float) -> T:
-    give_up = time.monotonic() + seconds
+def is_contended(error: BaseException) -> bool:
+    return _sqlstate(error) in _CONTENDED
+
+
+def _is_unavailable(error: Exception) -> bool:
+    return not _sqlstate(error) or _sqlstate(error).startswith(_UNAVAILABLE)
+
+
+def _retry_contended(write: Callable[[], T]) -> T:
+    if lock_timeout() != _PATIENT:
+        return write()
+    return _retry(write, lambda error: _CONTENDED_SECONDS if is_contended(error) else 0)
+
+
+def _retry(write: Callable[[], T], seconds_for: Callable[[Exception], float]) -> T:
+    began, warned = time.monotonic(), False
     while True:
         try:
             return write()
-        except (OperationalError, InterfaceError, InternalError) as error:
-            if not is_transient(error) or time.monotonic() > give_up:
+        except TRANSIENT as error:
+            spent = time.monotonic() - began
+            if spent >= seconds_for(error):
                 raise
-            if not _contended(error):
+            if spent > _CONTENDED_SECONDS and not warned:
+                log.warning("waiting for PostgreSQL, with the work in hand kept", error=redact(error))
+                warned = True
+            if not is_contended(error):
                 connection.close()
-            time.sleep(random.uniform(0.02, 0.2))
+            time.sleep(random.uniform(0.02, min(0.2 + spent / 20, 1)))

@@ -16,6 +16,10 @@ from recovery.errors import redact
 log = structlog.get_logger(__name__)
 
 
+class TryAgain(Exception):
+    """A renewal met a locked row, and did not wait for it."""
+
+
 @dataclass(eq=False)
 class _Renewal:
     renew: Callable[[], bool]
@@ -37,6 +41,8 @@ class _Renewer(threading.Thread):
                 try:
                     if not held.renew():
                         held.next_at = float("inf")
+                except TryAgain:
+                    held.next_at = time.monotonic() + held.period / 5
                 except Exception as error:
                     log.warning("could not renew a claim", error=redact(error))
                     held.next_at = time.monotonic() + held.period / 5
@@ -59,10 +65,10 @@ def _renewer(pid: int) -> _Renewer:
 
 
 @contextmanager
-def every(seconds: float, renew: Callable[[], bool]) -> Iterator[None]:
-    """Call `renew` while the block runs, until it returns False."""
+def every(seconds: float, renew: Callable[[], bool], *, first: float | None = None) -> Iterator[None]:
+    """Call `renew` while the block runs, until it returns False. It must never wait for a lock."""
     renewer = _renewer(os.getpid())
-    held = _Renewal(renew, seconds, time.monotonic() + seconds)
+    held = _Renewal(renew, seconds, time.monotonic() + (seconds if first is None else first))
     with renewer.changed:
         renewer.held.add(held)
         if held.next_at < renewer.wakes_at:
@@ -72,3 +78,9 @@ def every(seconds: float, renew: Callable[[], bool]) -> Iterator[None]:
     finally:
         with renewer.changed:
             renewer.held.discard(held)
+
+
+def wait_until_idle() -> None:
+    """Wait until this process has nothing to renew or watch."""
+    while _renewer(os.getpid()).held:
+        time.sleep(0.1)

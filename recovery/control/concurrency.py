@@ -117,7 +117,7 @@ def admit(candidate: DueRun) -> DueRun | None:
         if Slot.objects.filter(lane=full.name, held=False).exclude(size=full.size).update(size=full.size):
             changed.add(full.name)
         disarm(queries.WAKE, run.id)
-    claimed = None if full else queries.claim_run(LEASES.kind, admitted=run.id)
+    claimed = None if full else queries.claim_run(LEASES, admitted=run.id)
     for name in sorted(changed):
         arm(DEQUEUE, name, workspace=run.workspace_id)
     return candidate._replace(lease=claimed.lease) if claimed else candidate

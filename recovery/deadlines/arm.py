@@ -29,17 +29,30 @@ class NewDeadline:
     look_at: datetime
     token: str
     enqueued: bool
+    notice: timedelta | None = None
 
     @classmethod
-    def of(cls, kind: DeadlineKind, at: datetime | None = None, *, lazy: bool = False) -> "NewDeadline":
-        """A deadline due `at`, or now. A `lazy` one seldom fires, so only the watcher enqueues it."""
+    def of(
+        cls,
+        kind: DeadlineKind,
+        at: datetime | None = None,
+        *,
+        lazy: bool = False,
+        notice: timedelta | None = None,
+    ) -> "NewDeadline":
+        """A deadline due `at`, or now. A `lazy` one seldom fires, so only the watcher enqueues it.
+
+        One with a `notice` is lazy too, and fires no sooner than that after it was enqueued. Enqueueing
+        writes to its row. So the database was up by then, and whoever means to move it has had the chance.
+        """
         now = timezone.now()
         if at is None:
             due = now - timedelta(microseconds=now.microsecond % 1000)
         else:
             due = at.astimezone(UTC) + timedelta(microseconds=-at.microsecond % 1000)
-        enqueued = not lazy and due - now <= conf().eta_horizon
-        return cls(kind, due, max(due, now) + GRACE if enqueued else due - LEAD, str(uuid4()), enqueued)
+        enqueued = not (lazy or notice) and due - now <= conf().eta_horizon
+        look_at = max(due, now) + GRACE if enqueued else due - (notice or LEAD)
+        return cls(kind, due, look_at, str(uuid4()), enqueued, notice)
 
     def as_json(self) -> str:
         return json.dumps(
@@ -49,8 +62,13 @@ class NewDeadline:
                 "due_at": self.due_at.isoformat(),
                 "look_at": self.look_at.isoformat(),
                 "token": self.token,
+                "notice": self.notice and f"{self.notice.total_seconds()} s",
             }
         )
+
+    def save(self, key: object, workspace: str) -> None:
+        sql_functions.call("arm", self.as_json(), str(key), workspace)
+        self.enqueue_on_commit(key)
 
     def enqueue_on_commit(self, key: object) -> None:
         if self.enqueued:
@@ -67,9 +85,7 @@ def arm(
     lazy: bool = False,
 ) -> None:
     """Save or move a deadline in the current transaction. Deadlines are locked last."""
-    deadline = NewDeadline.of(kind, at, lazy=lazy)
-    sql_functions.call("arm", deadline.as_json(), str(key), workspace)
-    deadline.enqueue_on_commit(key)
+    NewDeadline.of(kind, at, lazy=lazy).save(key, workspace)
 
 
 def disarm(kind: DeadlineKind, *keys: object) -> None:

@@ -9,12 +9,14 @@ BEGIN
         urgency := coalesce((SELECT priority FROM bide_run WHERE id = p_key::uuid), 0);
     END IF;
     IF plan IS NOT NULL THEN
-        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token, priority)
-        SELECT p.kind, p_key, p_workspace, p.queue, p.due_at, p.look_at, p.token, urgency
-        FROM json_to_record(plan) AS p(kind text, queue text, due_at timestamptz, look_at timestamptz, token uuid)
+        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token, priority, notice)
+        SELECT p.kind, p_key, p_workspace, p.queue, p.due_at, p.look_at, p.token, urgency, p.notice
+        FROM json_to_record(plan)
+            AS p(kind text, queue text, due_at timestamptz, look_at timestamptz, token uuid, notice interval)
         ON CONFLICT (kind, key) DO UPDATE
         SET queue = excluded.queue, due_at = excluded.due_at, look_at = excluded.look_at,
-            token = excluded.token, priority = excluded.priority, failures = 0, last_error = '';
+            token = excluded.token, priority = excluded.priority, notice = excluded.notice,
+            failures = 0, last_error = '';
     END IF;
 END $$;
 
@@ -48,6 +50,7 @@ END $$;
 
 -- Takes one page of a workspace's deadlines in a queue. What is due by p_horizon is marked as enqueued, and the rest is put off.
 -- Given p_due_after, it takes only what was marked for a time after that.
+-- A deadline's notice runs from now. It is longer, up to threefold, by as much as this look is late.
 CREATE OR REPLACE FUNCTION @rearm_page(
     p_queue text, p_workspace text, p_before timestamptz, p_due_after timestamptz, p_size int,
     p_now timestamptz, p_horizon timestamptz, p_grace interval, p_lead interval
@@ -55,15 +58,19 @@ CREATE OR REPLACE FUNCTION @rearm_page(
 BEGIN
     RETURN QUERY
     WITH page AS MATERIALIZED (
-        SELECT id FROM bide_deadline
+        SELECT id, CASE WHEN notice IS NULL THEN due_at
+                        ELSE greatest(due_at, p_now + least(notice + (p_now - look_at), 3 * notice)) END AS due_at
+        FROM bide_deadline
         WHERE queue = p_queue AND workspace_id = p_workspace AND look_at <= p_before
           AND look_at > coalesce(p_due_after + p_grace, '-infinity') AND due_at > coalesce(p_due_after, '-infinity')
         ORDER BY look_at LIMIT p_size FOR UPDATE SKIP LOCKED
     ), taken AS (
         UPDATE bide_deadline d
-        SET look_at = CASE WHEN d.due_at <= p_horizon THEN greatest(d.due_at, p_now, p_before) + p_grace
-                           ELSE d.due_at - p_lead END
-        WHERE d.id = ANY (ARRAY(SELECT id FROM page))
+        SET look_at = CASE WHEN page.due_at <= p_horizon THEN greatest(page.due_at, p_now, p_before) + p_grace
+                           ELSE page.due_at - p_lead END,
+            due_at = page.due_at, notice = NULL,
+            token = CASE WHEN d.notice IS NULL THEN d.token ELSE gen_random_uuid() END
+        FROM page WHERE d.id = page.id AND d.id = ANY (ARRAY(SELECT id FROM page))
         RETURNING d.kind, d.key, d.token, d.due_at
     )
     SELECT t.kind::text, t.key::text, t.token, t.due_at FROM taken t ORDER BY t.due_at;

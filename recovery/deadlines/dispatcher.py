@@ -5,14 +5,15 @@ from collections.abc import Callable
 from datetime import timedelta
 
 import structlog
+from django.db import OperationalError
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from recovery.base import sql_functions
 from recovery.base.retry import Retry
-from recovery.base.transactions import transition
+from recovery.base.transactions import impatiently, is_contended, transition
 from recovery.deadlines import broker
-from recovery.deadlines.arm import NewDeadline
+from recovery.deadlines.arm import GRACE, NewDeadline
 from recovery.deadlines.registry import HANDLERS, DeadlineKind, FollowUp
 from recovery.errors import redact
 from recovery.models import Deadline, Pause, Queue
@@ -21,6 +22,7 @@ log = structlog.get_logger(__name__)
 
 # A failing deadline is never given up: only its backoff is used.
 _BACKOFF = Retry(attempts=0, first=timedelta(seconds=1), cap=timedelta(minutes=5))
+_SOON = timedelta(milliseconds=20)
 
 
 class UnknownKind(Exception):
@@ -32,12 +34,25 @@ def fire(kind: str, key: str, token: str, run: Callable[[FollowUp], object] = op
     if handler and handler.consumer and (_consume(kind, handler.consumer) or key == broker.NO_ROW):
         return
     try:
-        if handler and handler.fast_path and handler.fast_path(key, token):
-            return
-        if follow_up := _handle(Deadline.objects.filter(kind=kind, key=key, token=token)):
+        if follow_up := _fire_unless_locked(kind, key, token):
             run(follow_up)
     except Exception as error:
         record_failure(error, kind, key, token=token)
+
+
+def _fire_unless_locked(kind: str, key: str, token: str) -> FollowUp | None:
+    handler, fired = HANDLERS.get(kind), Deadline.objects.filter(kind=kind, key=key, token=token)
+    try:
+        with impatiently():
+            return None if handler and handler.fast_path and handler.fast_path(key, token) else _handle(fired)
+    except OperationalError as error:
+        if not is_contended(error):
+            raise
+    # Send it again soon, at doubling intervals, until the watcher takes over.
+    for queue, due_at in fired.values_list("queue", "due_at"):
+        if (late := timezone.now() - due_at) < GRACE:
+            broker.enqueue(broker.FireMessage(kind, key, token, queue, timezone.now() + max(late, _SOON)))
+    return None
 
 
 def _consume(kind: str, consumer: Callable[[], bool]) -> bool:
@@ -52,7 +67,8 @@ def record_failure(error: Exception, kind: str, key: str, **guard: str) -> None:
     """Log the error, keep it on the deadline, and have that fire again after a backoff."""
     log.error("deadline failed", exc_info=error, kind=kind, key=key)
     try:
-        _back_off(Deadline.objects.filter(kind=kind, key=key, **guard), redact(error))
+        with impatiently():
+            _back_off(Deadline.objects.filter(kind=kind, key=key, **guard), redact(error))
     except Exception as second:  # the row is unchanged, so the watcher sends it again
         log.warning("could not record the failure", error=redact(second), kind=kind, key=key)
 

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from recovery.base import sql_functions
 from recovery.base.conf import conf
+from recovery.base.transactions import impatiently
 from recovery.deadlines import broker
 from recovery.deadlines.arm import GRACE, LEAD
 from recovery.deadlines.registry import HANDLERS
@@ -70,7 +71,8 @@ def _fire_batches(due: list[broker.FireMessage]) -> set[tuple[str, str]]:
     for kind in tokens.keys() & HANDLERS.keys():
         if batch := HANDLERS[kind].batch:
             try:
-                fired |= {(kind, key) for key in batch(tokens[kind])}
+                with impatiently():
+                    fired |= {(kind, key) for key in batch(tokens[kind])}
             except Exception as error:  # each gets a message instead, so only the one at fault fails
                 log.warning("a batch of deadlines failed", kind=kind, error=redact(error))
     return fired

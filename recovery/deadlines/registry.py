@@ -27,9 +27,9 @@ class DeadlineKind:
 class Handler:
     """What happens when a deadline of one kind fires.
 
-    `handle` gets the key, inside a transaction. It may be run twice at once or again after a lock
-    timeout, so it locks its own rows and rechecks their state and saved time. The deadline is deleted
-    with its commit, unless `handle` armed it again.
+    `handle` gets the key, inside a transaction. It may be run twice at once, or again after it met a locked
+    row, so it locks its own rows and rechecks their state and saved time. The deadline is deleted with its
+    commit, unless `handle` armed it again.
     """
 
     kind: DeadlineKind

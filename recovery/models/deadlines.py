@@ -22,6 +22,7 @@ class Deadline(InWorkspace):
     due_at = models.DateTimeField()
     token = models.UUIDField(db_default=RandomUUID())
     look_at = models.DateTimeField(db_default=Now())
+    notice = models.DurationField(null=True, editable=False)  # see `NewDeadline.of`
     priority = models.SmallIntegerField(db_default=0)  # a wake-up has its run's
     failures = models.PositiveIntegerField(db_default=0)
     last_error = models.TextField(blank=True, db_default="")

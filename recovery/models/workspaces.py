@@ -11,6 +11,12 @@ DEFAULT_WORKSPACE = "default"
 class Workspace(models.Model):
     name = models.SlugField(primary_key=True, max_length=64)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    concurrency = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text="How many of its runs may be running at once, on all workers. Empty for any number.",
+    )
 
     class Meta:
         db_table = "bide_workspace"

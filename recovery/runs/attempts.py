@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext
+from concurrent.futures import Future
+from contextlib import ExitStack, nullcontext
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from recovery.base.shutdown import is_interrupt
 from recovery.base.threads import AbandonableThread
 from recovery.errors import Misuse, TimedOut
 from recovery.runs import spans, stragglers
+from recovery.runs.connections import AbandonedConnections, LentConnections
 from recovery.runs.context import CURRENT_CALL, isolated_context
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
@@ -51,10 +53,11 @@ def invoke(
     assert branch
     context.run(CURRENT_CALL.set, record)
     call = partial(_call, record, function, codec, timeout)
-    if timeout is None:
-        outcome = context.run(call)
-    else:
-        outcome = _call_with_timeout(branch.replay, record, context, call, timeout, late)
+    with branch.replay.lease.activity:
+        if timeout is None:
+            outcome = context.run(_lending_connections, record, call)
+        else:
+            outcome = _call_with_timeout(branch.replay, record, context, call, timeout, late)
     if outcome.error is not None:
         spans.log_failed_attempt(record, outcome.error)
     for change in outcome.warnings:
@@ -76,17 +79,21 @@ def _call_with_timeout(
     # Django keeps these two for one thread only, although it keeps them in the context.
     zone, language = timezone.get_current_timezone(), translation.get_language()
 
+    own = Future[AbandonedConnections]()
+
     def work() -> AttemptResult:
         timezone.activate(zone)
         if language:
             translation.activate(language)
+        own.set_result(AbandonedConnections())
         if shared:
             connections["default"] = shared
         try:
-            return call()
+            return call() if shared else _lending_connections(record, call)
         finally:
             if shared:
                 del connections["default"]
+            own.result().close()
 
     on_late = None if in_test else lambda ended: context.run(late, ended)
     thread = AbandonableThread[AttemptResult](lambda: context.run(work), record.name, on_late)
@@ -95,6 +102,9 @@ def _call_with_timeout(
         thread.wait(timeout.total_seconds())
     if not thread.abandon():
         return thread.outcome.result()
+    cutting = ExitStack()
+    cutting.enter_context(own.result().cut_off(gently=record.kind != "step"))
+    thread.ended.add_done_callback(lambda _: cutting.close())
     if replay.may_be_compensated and not in_test:
         about = f"the {record.kind} {record}, which timed out but is still running"
         replay.write(lambda: stragglers.claim_until_done(replay.lease, about, thread.ended))
@@ -103,6 +113,17 @@ def _call_with_timeout(
 
 def _timeout_error(record: Record, timeout: timedelta) -> TimedOut:
     return TimedOut(f"{record.name} did not finish within {timeout.total_seconds():g} s.")
+
+
+def _lending_connections(record: Record, call: Callable[[], AttemptResult]) -> AttemptResult:
+    lent = LentConnections()
+    try:
+        outcome = call()
+    finally:
+        left_open = lent.take_back(f"The {record.kind} {record.name}")
+    if left_open and outcome.error is None:
+        return replace(outcome, error=left_open, non_retryable=True)
+    return outcome
 
 
 def _call(

@@ -45,6 +45,9 @@ FAIL = {"fail": "Fail the run."}
 CRASH_LOOP = ActionKind(
     "crash_loop", {"retry": "The cause is fixed. Run it again.", **FAIL}, retry_or_fail, holds_run=True
 )
+STUCK_FLOW = ActionKind(
+    "stuck_flow", {"retry": "The code is fixed. Replay it.", **FAIL}, retry_or_fail, holds_run=True
+)
 CODE_MISMATCH = ActionKind(
     "code_mismatch",
     {"retry": "Code that fits is deployed. Replay it.", **FAIL},

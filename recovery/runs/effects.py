@@ -126,6 +126,9 @@ def settle_effect(
     if ended.error is None or isinstance(ended.error, NotApplied):
         _save_outcome(call, ended, retry)
     elif ended.non_retryable:
+        if ended.result != "null":
+            returned = {"attempt": number, "result": shown(ended.result)}
+            add_evidence(call.id, "returned", returned, workspace=call.workspace_id)
         mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
     else:
         if ended.left_running and call.has_check:

@@ -1,14 +1,16 @@
 """One activation of a run: replay its flow under its lease, and park or finish it."""
 
+import random
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import structlog
+from django.utils import timezone
 
 from recovery.base.shutdown import is_interrupt
 from recovery.base.transactions import persistently, transition
-from recovery.claims import heartbeat
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
 from recovery.encryption import WrongKey
@@ -16,6 +18,7 @@ from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
 from recovery.models import Call, CallState, Closure, Status
 from recovery.runs import halts, queries, spans, stragglers
 from recovery.runs.blocks import announce_block, block_diverged
+from recovery.runs.connections import LentConnections
 from recovery.runs.context import isolated_context
 from recovery.runs.continuations import continue_as_new
 from recovery.runs.definitions import FLOWS
@@ -35,18 +38,12 @@ log = structlog.get_logger(__name__)
 
 def activate(lease: Lease) -> None:
     # If the run is cancelled meanwhile, a straggler's claim replaces its lease and is renewed instead.
-    straggling = stragglers.claim_of(lease.id, lease.workspace)
-    with (
-        heartbeat.every(
-            lease.claim.lasts.total_seconds() / 3,
-            lambda: LEASES.renew(lease.claim) or stragglers.STRAGGLERS.renew(straggling),
-        ),
-        spans.activation(lease),
-    ):
+    with LEASES.renewed(lease.claim, stragglers.STRAGGLERS), spans.activation(lease):
         try:
             _replay_until_saved(lease)
         except halts.Halt as halt:
-            persistently(partial(_handle_halt, lease, halt))
+            with lease.activity:
+                persistently(partial(_handle_halt, lease, halt))
 
 
 def _handle_halt(lease: Lease, halt: halts.Halt) -> None:
@@ -56,6 +53,9 @@ def _handle_halt(lease: Lease, halt: halts.Halt) -> None:
             stragglers.remove(lease.id)
         case halts.Drain():
             _release(lease, Status.QUEUED, Closure.SHUTDOWN, then=NewDeadline.of(queries.WAKE))
+        case halts.Contended():
+            soon = timezone.now() + timedelta(seconds=random.uniform(0.5, 1))
+            _release(lease, Status.QUEUED, Closure.WAITING_EVENT, then=NewDeadline.of(queries.WAKE, soon))
         case halts.CodeMismatch():
             hand_back_mismatch(lease, halt)
         case halts.Diverged():
@@ -79,8 +79,9 @@ def _replay_until_saved(lease: Lease) -> None:
 def run_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     """Run the flow once from the top. Returns its body's branch, and its result or its error."""
     while True:
+        replay.begin_pass()
         with suppress(halts.LateClass):
-            return isolated_context().run(_try_pass, replay)
+            return _try_pass(replay)
 
 
 def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
@@ -88,8 +89,9 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
     flow = FLOWS.get(lease.flow)
     if flow is None:
         raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
+    context = isolated_context()
     try:
-        arguments, codec = flow.input.decode(lease.input, "input"), flow.result
+        arguments, codec = context.run(flow.input.decode, lease.input, "input"), flow.result
     except WrongKey as missing:
         raise halts.WorkerError(str(missing)) from None
     except (Invalid, Misuse) as refusal:
@@ -103,9 +105,12 @@ def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
             replay.warnings.add(RunWarning("converted", f"The flow {flow.name}: {change}"))
         return text
 
-    replay.begin_pass()
-    body = Branch(replay)
-    result, error = body.run(run_body)
+    body, lent = Branch(replay), LentConnections()
+    try:
+        result, error = replay.swallowed.run(context, lambda: body.run(run_body))
+    finally:
+        left_open = lent.take_back("The flow's body")
+    error = left_open if error is None else error
     if error is not None and is_interrupt(error) and not isinstance(error, StepFailed):
         raise error
     if not body.parked:

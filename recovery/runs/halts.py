@@ -30,6 +30,10 @@ class Drain(Halt):
     """The worker is stopping: requeue the run."""
 
 
+class Contended(Halt):
+    """A long transaction holds a lock that the pass needs: requeue the run, and free its thread."""
+
+
 class CodeMismatch(Halt):
     """The code no longer fits the history."""
 
@@ -39,7 +43,7 @@ class WorkerError(CodeMismatch):
 
 
 class Diverged(Halt):
-    """The pass no longer leads to what people answered, so an operator must decide about `subject`."""
+    """The pass has gone wrong as it would on any worker, so an operator must decide about `subject`."""
 
     def __init__(
         self,

@@ -1,11 +1,33 @@
 """A run and its recorded calls, as the worker that replays it holds them in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
 from recovery.claims.claim import Claim
 from recovery.models import Call, call_label
+
+
+class BodyActivity:
+    """Shows another thread whether a flow's body gets on. Inside `with`, the body waits for other code."""
+
+    def __init__(self) -> None:
+        self._waits = self._ticks = 0
+
+    def __enter__(self) -> None:
+        self._waits += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._waits -= 1
+        self.made_a_call()
+
+    def made_a_call(self) -> None:
+        self._ticks = 0
+
+    def tick(self) -> int:
+        """For how many ticks the body has run since it last made a call."""
+        self._ticks = 0 if self._waits else self._ticks + 1
+        return self._ticks
 
 
 @dataclass(frozen=True)
@@ -20,6 +42,8 @@ class Lease:
     first: bool  # it has no history to load
     trace: str = ""
     key_seed: UUID | None = None
+    suspect: bool = False  # it was running when a process died
+    activity: BodyActivity = field(default_factory=BodyActivity, compare=False)
 
     @property
     def id(self) -> UUID:

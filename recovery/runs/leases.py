@@ -8,6 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from recovery.base.conf import conf
+from recovery.base.this_worker import this_worker
 from recovery.base.transactions import transition
 from recovery.claims.claim import Claims
 from recovery.deadlines.arm import NewDeadline
@@ -18,19 +19,47 @@ from recovery.runs.blocks import CODE_MISMATCH, CRASH_LOOP, WORKER_ERROR, block_
 from recovery.runs.halts import CodeMismatch, WorkerError
 from recovery.runs.history import Lease
 
-MAX_CRASHES = 3
+MAX_CRASHES = 3  # of a process that ran nothing else
+MAX_LOST_WORKERS = 10  # whole workers, of which any run or none may be the cause
 
 
 def _lease_lapsed(run: Run, lease_id: UUID) -> None:
-    progress = run.calls.filter(Q(settled_at__gte=run.claimed_at) | Q(created_at__gte=run.claimed_at))
-    crashes = 1 if progress.exists() else run.crashes + 1
-    if crashes >= MAX_CRASHES:
-        queries.release_run(run.id, lease_id, Status.BLOCKED, Closure.WORKER_CRASH, at=run.heartbeat_at)
-        block_run(run, CRASH_LOOP, f"Its worker died {crashes} times running while it ran this run.")
+    crashes = _crashes(run)
+    # Without workers, as under `bide.testing`, every run is alone.
+    if crashes >= (MAX_LOST_WORKERS if this_worker.is_real else MAX_CRASHES):
+        _block(run, lease_id, f"Its worker died {crashes} times running while it ran this run.")
+    else:
+        # Suspects that die together again are spread out, since one of them takes down the whole machine.
+        _requeue(run, lease_id, crashes, random.uniform(0, 2 ** (crashes - 1)) if crashes > 1 else 0)
+
+
+@transition
+def died_alone(lease: Lease, how: str) -> None:
+    """Blame a suspect for the death of the process that ran it and nothing else."""
+    run = queries.lock_run(lease.run_id)
+    if run is None or run.attempt_id != lease.id:
         return
-    # Runs that died together are spread out, so that the one at fault stops taking the others with it.
-    at = timezone.now() + timedelta(seconds=random.uniform(0, 3)) if crashes > 1 else None
-    wake = NewDeadline.of(queries.WAKE, at)
+    if (crashes := _crashes(run)) >= MAX_CRASHES:
+        reason = f"Its worker died {crashes} times running. The last time it ran alone in a process ({how})."
+        _block(run, lease.id, reason)
+    else:
+        _requeue(run, lease.id, crashes, 0)
+
+
+def _crashes(run: Run) -> int:
+    """How many times in a row the run has crashed with no call recorded between, this time included."""
+    progress = run.calls.filter(Q(settled_at__gte=run.claimed_at) | Q(created_at__gte=run.claimed_at))
+    return 1 if progress.exists() else run.crashes + 1
+
+
+def _block(run: Run, lease_id: UUID, reason: str) -> None:
+    queries.release_run(run.id, lease_id, Status.BLOCKED, Closure.WORKER_CRASH, at=run.heartbeat_at)
+    Run.objects.filter(id=run.id).update(crashes=1)  # so that a retry is a suspect too
+    block_run(run, CRASH_LOOP, reason)
+
+
+def _requeue(run: Run, lease_id: UUID, crashes: int, seconds: float) -> None:
+    wake = NewDeadline.of(queries.WAKE, timezone.now() + timedelta(seconds=seconds) if seconds else None)
     queries.release_run(run.id, lease_id, Status.QUEUED, Closure.WORKER_CRASH, at=run.heartbeat_at, then=wake)
     Run.objects.filter(id=run.id).update(crashes=crashes, misfit_since=run.misfit_since)
 

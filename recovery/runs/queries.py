@@ -1,8 +1,6 @@
 """The callers of `queries.sql`: one function for each transition that every run makes."""
 
 import json
-import os
-import socket
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -14,7 +12,8 @@ from django.utils import timezone
 
 from recovery.base import sql_functions
 from recovery.base.conf import conf
-from recovery.claims.claim import Claim
+from recovery.base.this_worker import this_worker
+from recovery.claims.claim import Claim, Claims
 from recovery.deadlines import broker
 from recovery.deadlines.arm import NewDeadline
 from recovery.deadlines.registry import DeadlineKind
@@ -26,8 +25,6 @@ from recovery.runs.history import Lease, Record
 
 # "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
 Written = Literal["saved", "lost", "changed"]
-
-_HOST = socket.gethostname()[:200]
 
 WAKE = DeadlineKind(broker.WAKE, Queue.RUNS)  # a queued run has one. `worker.run_loop` serves them.
 
@@ -113,16 +110,15 @@ class DueRun(NamedTuple):
     more: bool  # another is due
 
 
-def claim_run(expiry: DeadlineKind, *, admitted: UUID | None = None, after: str = "") -> DueRun | None:
+def claim_run(leases: Claims[Run], *, admitted: UUID | None = None, after: str = "") -> DueRun | None:
     now, lasts, lease_id = timezone.now(), conf().lease, new_id()
-    deadline = NewDeadline.of(expiry, now + lasts, lazy=True)
+    deadline = leases.expiry(now + lasts)
     limited = json.dumps([name for name, flow in FLOWS.items() if flow.limits])
-    arguments = (admitted, after, limited, lease_id, now, now + lasts, f"{_HOST}:{os.getpid()}")
-    for run_id, workspace, flow, input, parent, revision, attempts, trace, seed, more in sql_functions.call(
-        "claim_run", *arguments, *versions.current(), deadline.as_json()
-    ):
+    arguments = (admitted, after, limited, lease_id, now, now + lasts, this_worker.name)
+    rows = sql_functions.call("claim_run", *arguments, *versions.current(), deadline.as_json())
+    for run_id, workspace, flow, input, parent, revision, attempts, *rest, more in rows:
         claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
-        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, trace, seed)
+        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, *rest)
         return DueRun(run_id, workspace, flow, lease, bool(more))
     return None
 

@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION @claim_run(
     p_worker text, p_code text, p_policy text, p_expiry json
 ) RETURNS TABLE (
     o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
-    o_trace text, o_key_seed uuid, o_more boolean
+    o_trace text, o_key_seed uuid, o_suspect boolean, o_more boolean
 ) LANGUAGE bounded AS $$
 DECLARE
     due timestamptz;
@@ -92,8 +92,8 @@ BEGIN
         claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
         policy_version = p_policy
     WHERE id = o_run
-    RETURNING input, parent_call_id, revision, attempts, trace, key_seed
-    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace, o_key_seed;
+    RETURNING input, parent_call_id, revision, attempts, trace, key_seed, crashes > 0
+    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace, o_key_seed, o_suspect;
     -- The subquery keeps the planner off the index of all wake-ups, which looks cheap while it is empty.
     DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
     PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);

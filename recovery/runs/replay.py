@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
-from django.db import InterfaceError, InternalError, OperationalError
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.dispatch import receiver
 from django.utils import timezone
 
 from recovery.base.compat import transaction_depth
 from recovery.base.conf import conf
 from recovery.base.shutdown import draining
-from recovery.base.transactions import persistently, transition
+from recovery.base.transactions import TRANSIENT, persistently, transition
 from recovery.deadlines.arm import NewDeadline
 from recovery.encryption import WrongKey, key_missing
 from recovery.errors import BideError, Invalid, Misuse, redact
@@ -23,6 +23,7 @@ from recovery.models import COMPENSATION, Call, CallState, Run
 from recovery.runs import halts, queries
 from recovery.runs.arguments import checksums, differences
 from recovery.runs.code_manifest import code_has_changed
+from recovery.runs.connections import in_raw_transaction
 from recovery.runs.context import CURRENT_RUN, require_flow
 from recovery.runs.definitions import FLOWS
 from recovery.runs.history import Lease, Record, position
@@ -30,6 +31,7 @@ from recovery.runs.outside_reads import OutsideRead, PassWarnings
 from recovery.runs.races import BranchRanks
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.skipped_answers import UnmatchedAnswers, dropped_answer_warning, skipped_answer_halt
+from recovery.runs.stuck import SwallowedHalts
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import Codec, checked_text, digest
 
@@ -60,12 +62,14 @@ class Replay:
         self.lookups = ClassLookups()
         self._cache: dict[str, Any] = {}
         self._loaded = records
-        self._atomic_depth = transaction_depth()
+        self._database = connections[DEFAULT_DB_ALIAS]
+        self._atomic_depth = transaction_depth(self._database)
         self.begin_pass()
 
     @classmethod
     def load(cls, lease: Lease) -> "Replay":
-        found = persistently(lambda: queries.history(lease))
+        with lease.activity:
+            found = persistently(lambda: queries.history(lease))
         if found is None:
             raise halts.LeaseLost
         return cls(lease, *found)
@@ -87,6 +91,7 @@ class Replay:
         self.deferred_effect: Record | None = None
         self.unmatched_answers = UnmatchedAnswers(self.records.values())
         self.warnings = PassWarnings()
+        self.swallowed = SwallowedHalts(self.lease)
 
     def abort(self, halt: halts.Halt) -> NoReturn:
         """End the whole pass, in every branch."""
@@ -146,10 +151,11 @@ class Replay:
     def query(self, read: Callable[[], T]) -> T:
         """Use the database. A `BideError` reaches the flow, and any other error ends the pass."""
         try:
-            return persistently(read)
+            with self.lease.activity:
+                return persistently(read)
         except halts.Halt as halt:
             self.abort(halt)
-        except (OperationalError, InterfaceError, InternalError):
+        except TRANSIENT:
             self.abort(halts.LeaseLost())
         except BideError:
             raise
@@ -214,7 +220,8 @@ class Replay:
         return self.lease.parent_call_id is not None or any(own)
 
     def outside_transactions(self) -> bool:
-        return transaction_depth() <= self._atomic_depth
+        database = self._database
+        return transaction_depth(database) <= self._atomic_depth and not in_raw_transaction(database)
 
 
 @receiver(key_missing)
@@ -252,12 +259,14 @@ class Branch:
         return value, error
 
     def count(self, name: str) -> int:
-        self.replay.raise_if_aborted()
-        if self.parked:
-            raise halts.Parked
-        if not self.replay.outside_transactions():
+        replay = self.replay
+        if replay.aborted or self.parked:
+            replay.swallowed.raise_again(replay.aborted or halts.Parked(), ends_pass=bool(replay.aborted))
+        replay.raise_if_aborted()
+        if not replay.outside_transactions():
             raise Misuse(f"{name} cannot be called inside a transaction. Open the transaction in a step.")
         self.counts[checked_text(name, "name", 200)] += 1
+        replay.lease.activity.made_a_call()
         return self.counts[name]
 
     def match_call(self, kind: str, name: str, arguments: str, parameters: Sequence[str] = ()) -> Record:

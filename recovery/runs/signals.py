@@ -7,19 +7,20 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
-from django.db import connection
+from django.db import OperationalError, connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from recovery.base import sql_functions
 from recovery.base.metrics import Counter
-from recovery.base.transactions import one_statement
+from recovery.base.transactions import impatiently, is_contended, lock_timeout, one_statement
 from recovery.deadlines.arm import NewDeadline, arm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.models import IN_ORDER, LATEST_FIRST, Call, CallState, Receipt, ReceiptState
 from recovery.runs.calls import wait_for
+from recovery.runs.halts import Contended
 from recovery.runs.history import Lease, Record
 from recovery.runs.queries import WAKE
 from recovery.runs.waits import SIGNAL, resolve_wait
@@ -47,6 +48,17 @@ def checked_correlation(correlation: Any) -> str:
 
 def _lock(workspace: str, correlation: str) -> None:
     sql_functions.call("lock_correlation", workspace, correlation)
+
+
+def _lock_or_step_aside(workspace: str, correlation: str) -> None:
+    """An application that has sent a signal holds the lock until its transaction ends, however late."""
+    try:
+        with impatiently():
+            sql_functions.call("lock_correlation_within", workspace, correlation, lock_timeout())
+    except OperationalError as error:
+        if is_contended(error):
+            raise Contended from None
+        raise
 
 
 def _digest(payload: str) -> str:
@@ -131,7 +143,7 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
         due_at=due_at,
         opened=take_buffered,
         correlation=correlation,
-        lock=lambda lease: _lock(lease.workspace, correlation),
+        lock=lambda lease: _lock_or_step_aside(lease.workspace, correlation),
     )
 
 

@@ -6,6 +6,14 @@ BEGIN
     PERFORM pg_advisory_xact_lock(hashtextextended(p_workspace || ' ' || p_correlation, 0));
 END $$;
 
+-- The SET clause gives the caller its own lock timeout back afterwards.
+CREATE OR REPLACE FUNCTION @lock_correlation_within(p_workspace text, p_correlation text, p_timeout text)
+RETURNS void LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', p_timeout, true);
+    PERFORM @lock_correlation(p_workspace, p_correlation);
+END $$;
+
 -- Gives the oldest receipt to the oldest wait, under the lock on their correlation.
 -- o_consumed is that receipt, and o_woken the run, if it was parked.
 -- If the wait has just ended, the next is another run's, and no transition locks two: then o_deferred is the

@@ -53,7 +53,7 @@ def report_mutation(
 
 def apply_outcome(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
     """Set the state that follows an attempt whose outcome is known."""
-    call.result, call.due_at = ended.result, None
+    call.result, call.due_at = ended.result if ended.error is None else "null", None
     if ended.error is None:
         call.state, call.error = CallState.SUCCEEDED, ""
         return

@@ -103,7 +103,7 @@ def _lapsed(conversation: Conversation, attempt_id: UUID) -> None:
     conversation.save()
 
 
-LOOKUPS = Claims(Conversation, "teams.identify_claim", _lapsed)
+LOOKUPS = Claims(Conversation, "teams.identify_claim", _lapsed, strict=True)
 
 
 @receiver(post_delete, sender=Conversation)

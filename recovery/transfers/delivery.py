@@ -191,4 +191,6 @@ def _lapse_in_one_statement(key: str, token: str) -> bool:
     return bool(rows[0][0])
 
 
-CLAIMS = Claims(Transfer, "transfer.claim", _lapsed, lock=lock, fast_path=_lapse_in_one_statement)
+CLAIMS = Claims(
+    Transfer, "transfer.claim", _lapsed, lock=lock, fast_path=_lapse_in_one_statement, strict=True
+)

@@ -20,6 +20,7 @@ from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
 from recovery.observability import health
 from recovery.worker import io_signals
+from recovery.worker.companions_bootstep import CompanionsStep
 from recovery.worker.liveness_bootstep import LivenessStep
 
 PRUNE_TASK = "bide.prune"
@@ -41,7 +42,7 @@ def install(app: "Celery[Any]") -> None:
     app.task(name=broker.REARM, **_TASK)(_rearm)
     app.task(name=broker.CROWDED, **_TASK)(_crowded)
     app.task(name=PRUNE_TASK, **_TASK)(_prune)
-    app.steps["worker"].add(_WatcherStep)
+    app.steps["worker"].update([_WatcherStep, CompanionsStep])
     app.steps["consumer"].add(LivenessStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
     signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
@@ -119,7 +120,7 @@ def _notifications_arrive() -> bool:
 
 class _WatcherStep(bootsteps.StartStopStep):
     # After the pool, so that no child is forked from a process with this thread running.
-    requires = (compat.POOL_STEP,)
+    requires = (compat.POOL_STEP, CompanionsStep)
     _watcher: Any = None
 
     def create(self, worker: Any) -> None:

@@ -6,6 +6,7 @@ run, so while runs are due the thread goes from one to the next, and a few messa
 
 import threading
 import time
+from contextlib import nullcontext
 from functools import lru_cache
 
 import structlog
@@ -15,6 +16,7 @@ from django.utils import timezone
 from recovery.base import compat
 from recovery.base.redis_client import celery_app
 from recovery.base.shutdown import draining
+from recovery.base.this_worker import this_worker
 from recovery.base.transactions import persistently
 from recovery.control.concurrency import admit
 from recovery.deadlines import broker
@@ -25,6 +27,8 @@ from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.leases import LEASES
 from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run
+from recovery.worker.suspects import activate_apart
+from recovery.worker.watchdog import watched
 
 log = structlog.get_logger(__name__)
 
@@ -36,7 +40,8 @@ _last = threading.local()  # the workspace that this thread served last
 def run_due_runs() -> bool:
     """Activate due runs until there are none, or other work needs the thread. False if none was due."""
     compat.skip_health_check()  # if the claim fails, it is made again on a new connection
-    due, until = persistently(claim_next_run), time.monotonic() + MAX_LOOP_SECONDS
+    due = persistently(claim_next_run, seconds=MAX_LOOP_SECONDS)
+    until = time.monotonic() + MAX_LOOP_SECONDS
     if due is None:
         return False
     if due.more:
@@ -57,7 +62,7 @@ def run_due_runs() -> bool:
 
 def claim_next_run() -> DueRun | None:
     """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
-    while due := claim_run(LEASES.kind, after=getattr(_last, "workspace", "")):
+    while due := claim_run(LEASES, after=getattr(_last, "workspace", "")):
         _last.workspace = due.workspace
         try:
             if claimed := due if due.lease else admit(due):
@@ -79,9 +84,15 @@ def keep_if_queued(key: str) -> None:
 
 def _activate(lease: Lease) -> None:
     try:
-        activate(lease)
+        if not (lease.suspect and activate_apart(lease)):
+            activate_here(lease)
     except Exception as error:  # its lease lapses, which counts as a crash of this run and of no other
         log.error("activation failed", run=str(lease.run_id), exc_info=error)
+
+
+def activate_here(lease: Lease) -> None:
+    with watched(lease) if this_worker.is_real else nullcontext():
+        activate(lease)
 
 
 def _wake_another_thread() -> None:

@@ -133,7 +133,7 @@ def test_what_counts_as_hung(seen, hung):
     assert bool(silence.verdict) == hung
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_a_worker_saves_its_step_after_all_its_connections_hang(cluster, ledger, pool):
     with relayed(cluster.database_url) as relay:
         cluster.worker(FLOWS, f"--pool={pool}", "--concurrency=2", DATABASE_URL=relay.url, BIDE_LEASE="9s")

@@ -143,9 +143,9 @@ def test_a_task_that_is_reserved_but_not_started_counts_as_waiting():
 
 
 def test_the_raw_cursor_shares_djangos_transaction_and_errors(db):
-    depth = compat.transaction_depth()
+    depth = compat.transaction_depth(connection)
     with pytest.raises(DataError), transaction.atomic(), compat.raw_cursor() as raw:
-        assert compat.transaction_depth() == depth + 1
+        assert compat.transaction_depth(connection) == depth + 1
         connection.cursor().execute("SET LOCAL application_name = 'shared'")
         assert raw.execute("SELECT current_setting($1)", ["application_name"]).fetchone() == ("shared",)
         raw.execute("SELECT 1 / 0")

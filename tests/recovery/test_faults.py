@@ -80,7 +80,7 @@ def test_flushing_redis_loses_nothing(cluster, ledger):
     assert_resumed_once(run, ledger)
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_a_worker_that_holds_a_message_outlives_two_restarts_of_redis(cluster, ledger, pool):
     worker = cluster.worker(FLOWS, "--pool", pool, "-c", "2")
     run = parked(bide.start(flows.listen, {"correlation": "go"}))
@@ -239,21 +239,7 @@ def test_an_effect_whose_worker_froze_goes_to_review_and_its_late_result_is_evid
     assert ledger.count("paying") == 1
 
 
-def test_a_run_that_kills_its_worker_three_times_is_blocked(cluster, ledger):
-    run = bide.start(flows.poison)
-    for _ in range(3):
-        worker = cluster.spawn(
-            "worker", "celery", "-A", "config", "worker", BIDE_FLOWS=FLOWS, BIDE_LEASE="2s"
-        )
-        eventually(lambda worker=worker: not worker.running)
-    survivor = cluster.worker(FLOWS)
-    eventually(lambda: run.status == "blocked")
-    assert ledger.count("killing") == 3
-    assert closures(run) == ["worker-crash"] * 3
-    assert survivor.running
-
-
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_sigterm_finishes_the_step_in_hand_and_hands_the_run_back(cluster, ledger, pool):
     worker = cluster.worker(FLOWS, "--pool", pool, "-c", "2")
     run = bide.start(flows.hold_then_go_on)

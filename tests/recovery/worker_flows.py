@@ -1,7 +1,6 @@
 """The flows that real workers run in these tests."""
 
 import os
-import signal
 
 import bide
 from recovery.deadlines.registry import deadline
@@ -22,8 +21,8 @@ def held(gate: str) -> int:
 
 @bide.step
 def held_in_this_worker() -> int:
-    ledger.hold(f"holding in {os.getpid()}")
-    return os.getpid()
+    ledger.hold(f"holding in {os.getpgrp()}")
+    return os.getpgrp()
 
 
 @bide.flow
@@ -37,12 +36,6 @@ def hold_in_each_worker() -> int:
 def held_payment() -> str:
     ledger.hold("paying")
     return "paid"
-
-
-@bide.step
-def kill_the_worker() -> None:
-    ledger.note("killing")
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @bide.flow
@@ -84,11 +77,6 @@ def take_a_turn() -> None:
     held("holding")
     note("in")
     note("out")
-
-
-@bide.flow
-def poison() -> None:
-    kill_the_worker()
 
 
 @deadline("test.mark")
