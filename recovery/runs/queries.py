@@ -1,13 +1,14 @@
 """The callers of `queries.sql`: one function for each transition that every run makes."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from recovery.base import sql_functions
@@ -110,11 +111,23 @@ class DueRun(NamedTuple):
     more: bool  # another is due
 
 
-def claim_run(leases: Claims[Run], *, admitted: UUID | None = None, after: str = "") -> DueRun | None:
+def limited_flows() -> str:
+    return json.dumps([name for name, flow in FLOWS.items() if flow.limits])
+
+
+def claim_run(
+    leases: Claims[Run],
+    *,
+    admitted: UUID | None = None,
+    after: str = "",
+    barred: Sequence[str] = (),
+    locked: Sequence[UUID] = (),
+) -> DueRun | None:
+    """Lease the `admitted` run, or else the next that is neither `locked` nor in a `barred` workspace."""
     now, lasts, lease_id = timezone.now(), conf().lease, new_id()
     deadline = leases.expiry(now + lasts)
-    limited = json.dumps([name for name, flow in FLOWS.items() if flow.limits])
-    arguments = (admitted, after, limited, lease_id, now, now + lasts, this_worker.name)
+    choice = (admitted, after, list(barred), limited_flows(), list(locked))
+    arguments = (*choice, lease_id, now, now + lasts, this_worker.name)
     rows = sql_functions.call("claim_run", *arguments, *versions.current(), deadline.as_json())
     for run_id, workspace, flow, input, parent, revision, attempts, *rest, more in rows:
         claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
@@ -126,13 +139,12 @@ def claim_run(leases: Claims[Run], *, admitted: UUID | None = None, after: str =
 def free_slots(run_id: UUID) -> None:
     """Free the slots of a run that ends while it is not running. `release_run` does it for a running one."""
     now = timezone.now()
-    _enqueue_dequeues(sql_functions.call("free_slots", run_id, True, now)[0][0], now)
+    _enqueue_armed(sql_functions.call("free_slots", run_id, True, now, None)[0][0], now)
 
 
-def _enqueue_dequeues(tokens: dict[str, str] | None, at: datetime) -> None:
-    for key, token in (tokens or {}).items():
-        message = broker.FireMessage("lane.call", key, token, Queue.TIMERS, at)
-        transaction.on_commit(partial(broker.enqueue, message))
+def _enqueue_armed(armed: str | None, at: datetime) -> None:
+    for kind, key, token, queue in json.loads(armed or "[]"):
+        transaction.on_commit(partial(broker.enqueue, broker.FireMessage(kind, key, token, queue, at)))
 
 
 def history(lease: Lease) -> tuple[int, list[Record]] | None:
@@ -163,9 +175,11 @@ def release_run(
     """End the lease and close its segment. `then` is a deadline keyed by the run."""
     now = timezone.now()
     arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or now, now)
-    (row,) = sql_functions.call("release_run", *arguments, then and then.as_json())
+    # Dequeueing takes a concurrency key's lock, which a transaction that may stay open must not hold.
+    wake = None if connection.in_atomic_block else NewDeadline.of(WAKE).as_json()
+    (row,) = sql_functions.call("release_run", *arguments, then and then.as_json(), wake)
     written: Written = row[0]
-    _enqueue_dequeues(row[1], now)
+    _enqueue_armed(row[1], now)
     if then and written == "saved":
         then.enqueue_on_commit(run_id)
     return written

@@ -32,58 +32,95 @@ BEGIN
     END LOOP;
 END $$;
 
--- Locks the next run: the most urgent of the first workspace after p_after that has one due.
--- o_more says that another is due behind it.
-CREATE OR REPLACE FUNCTION @next_run(
-    p_after text, p_now timestamptz, OUT o_run uuid, OUT o_workspace text, OUT o_flow text, OUT o_more boolean
+-- The most urgent of a workspace's due runs, and whether another is due behind it. It is locked, unless a limit applies:
+-- such runs must be admitted in order, so only the holder of their flow's lock locks one. That caller names p_admitting.
+-- o_locked is p_locked, which it passes over, and the runs of that flow that another transaction has locked.
+CREATE OR REPLACE FUNCTION @next_run_in(
+    p_workspace text, p_limited jsonb, p_admitting text, p_locked uuid[], p_now timestamptz,
+    OUT o_run uuid, OUT o_flow text, OUT o_limited boolean, OUT o_more boolean, OUT o_locked uuid[]
 ) LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
     candidates CURSOR FOR
-        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id > p_after AND due_at <= p_now
-         ORDER BY workspace_id, priority DESC, due_at)
-        UNION ALL
-        (SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id <= p_after AND due_at <= p_now
-         ORDER BY workspace_id, priority DESC, due_at);
+        SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id = p_workspace AND due_at <= p_now
+        ORDER BY priority DESC, due_at;
 BEGIN
+    o_locked := p_locked;
     FOR candidate IN candidates LOOP
         o_more := o_run IS NOT NULL;
         EXIT WHEN o_more;
         -- One mistyped row must not stop every run.
         CONTINUE WHEN translate(candidate.key, '123456789abcdef', '000000000000000')
                       <> '00000000-0000-0000-0000-000000000000';
-        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow
-        FROM bide_run WHERE id = candidate.key::uuid AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN candidate.key::uuid = ANY (p_locked);
+        SELECT id, flow,
+               p_limited ? flow
+               OR EXISTS (SELECT FROM bide_slot WHERE run_id = r.id)
+               OR EXISTS (SELECT FROM bide_workspace WHERE name = p_workspace AND concurrency IS NOT NULL)
+               OR EXISTS (
+                   SELECT FROM bide_flow_control
+                   WHERE workspace_id = p_workspace AND flow = r.flow AND (paused OR concurrency IS NOT NULL)
+               )
+        INTO o_run, o_flow, o_limited FROM bide_run r WHERE id = candidate.key::uuid AND status = 'queued';
+        CONTINUE WHEN NOT FOUND OR (o_limited AND o_flow IS DISTINCT FROM p_admitting);
+        PERFORM FROM bide_run WHERE id = o_run AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            o_locked := o_locked || o_run;
+            o_run := NULL;
+            o_flow := NULL;
+        END IF;
+    END LOOP;
+END $$;
+
+-- The next run of the first workspace after p_after that has one due, and is not barred.
+CREATE OR REPLACE FUNCTION @next_run(
+    p_after text, p_barred text[], p_limited jsonb, p_locked uuid[], p_now timestamptz,
+    OUT o_run uuid, OUT o_workspace text, OUT o_flow text, OUT o_limited boolean, OUT o_more boolean
+) LANGUAGE plpgsql SET enable_sort = off AS $$
+DECLARE
+    workspace text := p_after;
+    wrapped boolean := false;
+BEGIN
+    LOOP
+        SELECT workspace_id INTO workspace FROM bide_deadline
+        WHERE kind = 'run.wake' AND workspace_id > workspace AND due_at <= p_now ORDER BY workspace_id LIMIT 1;
+        EXIT WHEN wrapped AND coalesce(workspace > p_after, true);
+        IF workspace IS NULL THEN
+            workspace := '';
+            wrapped := true;
+        ELSIF o_run IS NOT NULL THEN
+            o_more := true;
+        ELSIF workspace <> ALL (p_barred) THEN
+            SELECT next.o_run, workspace, next.o_flow, next.o_limited, next.o_more
+            INTO o_run, o_workspace, o_flow, o_limited, o_more
+            FROM @next_run_in(workspace, p_limited, NULL, p_locked, p_now) next;
+        END IF;
+        EXIT WHEN o_more;
     END LOOP;
 END $$;
 
 -- Leases p_run, which has been admitted. Without one it takes the next, unless a limit applies
 -- to that one: then o_input is null, and the caller must admit it first.
 CREATE OR REPLACE FUNCTION @claim_run(
-    p_run uuid, p_after text, p_limited jsonb, p_lease uuid, p_now timestamptz, p_expires timestamptz,
-    p_worker text, p_code text, p_policy text, p_expiry json
+    p_run uuid, p_after text, p_barred text[], p_limited jsonb, p_locked uuid[], p_lease uuid, p_now timestamptz,
+    p_expires timestamptz, p_worker text, p_code text, p_policy text, p_expiry json
 ) RETURNS TABLE (
     o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
     o_trace text, o_key_seed uuid, o_suspect boolean, o_more boolean
 ) LANGUAGE bounded AS $$
 DECLARE
     due timestamptz;
+    limited boolean;
 BEGIN
     IF p_run IS NULL THEN
-        SELECT * INTO o_run, o_workspace, o_flow, o_more FROM @next_run(p_after, p_now)
+        SELECT * INTO o_run, o_workspace, o_flow, limited, o_more
+        FROM @next_run(p_after, p_barred, p_limited, p_locked, p_now)
         WHERE NOT EXISTS (SELECT FROM bide_pause WHERE queue = 'runs');
     ELSE
         SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow FROM bide_run WHERE id = p_run;
     END IF;
     IF o_run IS NULL THEN
         RETURN;
-    ELSIF p_run IS NULL AND (
-        p_limited ? o_flow
-        OR EXISTS (SELECT FROM bide_slot WHERE run_id = o_run)
-        OR EXISTS (
-            SELECT FROM bide_flow_control
-            WHERE workspace_id = o_workspace AND flow = o_flow AND (paused OR concurrency IS NOT NULL)
-        )
-    ) THEN
+    ELSIF limited THEN
         RETURN NEXT;
         RETURN;
     END IF;
@@ -98,28 +135,6 @@ BEGIN
     DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
     PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
     RETURN NEXT;
-END $$;
-
--- Gives up a run's slots, and arms the deadline that dequeues the next run of each concurrency key. Returns those deadlines.
-CREATE OR REPLACE FUNCTION @free_slots(p_run uuid, p_finished boolean, p_now timestamptz) RETURNS json
-LANGUAGE bounded AS $$
-DECLARE
-    armed json;
-BEGIN
-    IF EXISTS (SELECT FROM bide_slot WHERE run_id = p_run) THEN
-        WITH freed AS (
-            DELETE FROM bide_slot WHERE run_id = p_run AND expires_at IS NULL AND (p_finished OR NOT keep)
-            RETURNING lane, workspace_id
-        ), deadline AS (
-            INSERT INTO bide_deadline (kind, key, workspace_id, due_at, look_at)
-            SELECT DISTINCT 'lane.call', lane, workspace_id, p_now, p_now + interval '2 s' FROM freed ORDER BY 2
-            ON CONFLICT (kind, key) DO UPDATE
-            SET due_at = excluded.due_at, look_at = excluded.look_at, token = excluded.token
-            RETURNING key, token
-        )
-        SELECT json_object_agg(key, token) INTO armed FROM deadline;
-    END IF;
-    RETURN armed;
 END $$;
 
 -- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
@@ -174,7 +189,7 @@ END $$;
 -- The one way out of 'running'. Given a revision it is a compare-and-set, and 'changed' is a miss.
 CREATE OR REPLACE FUNCTION @release_run(
     p_run uuid, p_lease uuid, p_revision int, p_status text, p_closure text, p_result text,
-    p_at timestamptz, p_now timestamptz, p_next json, OUT o_written text, OUT o_lanes json
+    p_at timestamptz, p_now timestamptz, p_next json, p_wake json, OUT o_written text, OUT o_armed text
 ) LANGUAGE bounded AS $$
 DECLARE
     held record;
@@ -201,7 +216,7 @@ BEGIN
     IF p_next IS NOT NULL THEN
         PERFORM @arm(p_next, p_run::text, held.workspace_id);
     END IF;
-    o_lanes := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now);
+    o_armed := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now, p_wake);
 END $$;
 
 -- Raises the revision, so that a running worker cannot park past the change, and queues a parked run.

@@ -4,13 +4,16 @@ A thread claims due runs by workspace, then by priority. Celery spends more on a
 run, so while runs are due the thread goes from one to the next, and a few messages stand for the backlog.
 """
 
+import itertools
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
+from uuid import UUID
 
 import structlog
-from django.db import OperationalError, close_old_connections
+from django.db import close_old_connections
 from django.utils import timezone
 
 from recovery.base import compat
@@ -18,7 +21,7 @@ from recovery.base.redis_client import celery_app
 from recovery.base.shutdown import draining
 from recovery.base.this_worker import this_worker
 from recovery.base.transactions import persistently
-from recovery.control.concurrency import admit
+from recovery.control.concurrency import AdmissionFailed, admit
 from recovery.deadlines import broker
 from recovery.deadlines.arm import arm
 from recovery.deadlines.dispatcher import record_failure
@@ -27,6 +30,7 @@ from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.leases import LEASES
 from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run
+from recovery.worker.spare_thread import threads
 from recovery.worker.suspects import activate_apart
 from recovery.worker.watchdog import watched
 
@@ -34,43 +38,46 @@ log = structlog.get_logger(__name__)
 
 MAX_LOOP_SECONDS = 5
 _CHECKS_PER_SECOND = 20
+_PASSES_PER_SECOND = 4
 _last = threading.local()  # the workspace that this thread served last
 
 
 def run_due_runs() -> bool:
     """Activate due runs until there are none, or other work needs the thread. False if none was due."""
     compat.skip_health_check()  # if the claim fails, it is made again on a new connection
-    due = persistently(claim_next_run, seconds=MAX_LOOP_SECONDS)
     until = time.monotonic() + MAX_LOOP_SECONDS
-    if due is None:
-        return False
-    if due.more:
-        _wake_another_thread()
-    while due:
-        if due.lease:
-            _activate(due.lease)
-        if not due.more:
+    for turn in itertools.count():
+        with threads.claiming() as barred:
+            due = persistently(partial(claim_next_run, barred), seconds=0 if turn else MAX_LOOP_SECONDS)
+            if due is None:
+                if barred:  # another worker may have a thread for them
+                    _pass_wake_on(int(time.monotonic() * _PASSES_PER_SECOND))
+                return bool(turn or barred)
+            threads.serve(due.workspace)
+            if due.more and not turn:
+                _wake_another_thread()
+            if due.lease:
+                _activate(due.lease)
+        if not (due.more or threads.turned_away):
             break
         if time.monotonic() > until or draining() or _other_work_waits():
             _wake_another_thread()
             break
         if compat.connection_had_errors():
             close_old_connections()
-        due = claim_next_run()
     return True
 
 
-def claim_next_run() -> DueRun | None:
+def claim_next_run(barred: Sequence[str] = ()) -> DueRun | None:
     """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
-    while due := claim_run(LEASES, after=getattr(_last, "workspace", "")):
+    locked: list[UUID] = []
+    while due := claim_run(LEASES, after=getattr(_last, "workspace", ""), barred=barred, locked=locked):
         _last.workspace = due.workspace
         try:
-            if claimed := due if due.lease else admit(due):
+            if claimed := due if due.lease else admit(due, locked):
                 return claimed
-        except OperationalError:
-            raise
-        except Exception as error:  # this run backs off, so that those behind it go ahead
-            record_failure(error, WAKE.name, str(due.run_id))
+        except AdmissionFailed as failed:  # this run backs off, so that those behind it go ahead
+            record_failure(failed.error, WAKE.name, str(failed.run_id))
             return due
     return None
 
@@ -97,6 +104,12 @@ def activate_here(lease: Lease) -> None:
 
 def _wake_another_thread() -> None:
     broker.enqueue(broker.FireMessage(WAKE.name, broker.NO_ROW, broker.NO_ROW, WAKE.queue, timezone.now()))
+
+
+@lru_cache(maxsize=1)
+def _pass_wake_on(moment: int) -> None:
+    """Once in each moment, so that it ends when it comes back."""
+    _wake_another_thread()
 
 
 def _other_work_waits() -> bool:

@@ -97,12 +97,11 @@ def test_one_workspaces_flood_does_not_starve_another(flows, job, order):
     assert order.index("quiet") <= 1
 
 
-def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order, monkeypatch):
-    monkeypatch.setattr("recovery.control.concurrency._WOKEN_AT_ONCE", 3)
+def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order):
     flow = job()
     parked = flows.start(flow, {"name": "old"})
     control_flow("default", "job", paused=True)
-    new = [flows.start(flow, {"name": str(n)}) for n in range(8)]  # more than are called at once
+    new = bide.start_many(flow, [{"name": str(n)} for n in range(103)])  # more than are woken at once
     flows.signal("old")
     assert (order, parked.reason) == (["old"], "It is held back because the flow job is paused.")
     control_flow("default", "job", paused=False)

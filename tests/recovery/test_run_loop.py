@@ -15,7 +15,7 @@ def deliver(run):
 def test_a_run_that_cannot_be_admitted_backs_off_alone(flows, monkeypatch):
     limited = bide.flow(name="limited", limit=bide.Limit(concurrency=1))(lambda: None)
     broken, named = bide.start(limited), bide.start(bide.flow(name="plain")(lambda: None))
-    monkeypatch.setattr(concurrency, "_keys_of", lambda run: 1 / 0)
+    monkeypatch.setattr(concurrency, "_keys_of", lambda *_: 1 / 0)
     deliver(named), deliver(named)
     assert (named.status, broken.status) == ("succeeded", "queued")
     wake = Deadline.objects.get()
@@ -25,7 +25,7 @@ def test_a_run_that_cannot_be_admitted_backs_off_alone(flows, monkeypatch):
 def test_a_failure_of_the_loop_itself_is_charged_to_no_run(flows, monkeypatch):
     run = bide.start(bide.flow(name="plain")(lambda: None))
     with monkeypatch.context() as patch:
-        patch.setattr(run_loop, "claim_next_run", lambda: 1 / 0)
+        patch.setattr(run_loop, "claim_next_run", lambda barred: 1 / 0)
         deliver(run)
     assert Deadline.objects.values_list("failures", "last_error").get() == (0, "")
     flows.settle()
