@@ -10,15 +10,39 @@ from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Facts, code
 from recovery.auth.access import caller_in, new_key, prefix_and_digest, revoke_keys
-from recovery.models import ApiKey, Membership, Workspace
+from recovery.control.concurrency import limit_workspace
+from recovery.models import ApiKey, Membership, Run, Status, Workspace
+
+_MOST_COUNTED = 10_000
+
+
+def _count_runs(workspace: Workspace, status: Status) -> str:
+    count = Run.objects.filter(workspace=workspace, status=status)[: _MOST_COUNTED + 1].count()
+    return f"{count:,}" if count <= _MOST_COUNTED else f"{_MOST_COUNTED:,}+"
 
 
 @admin.register(Workspace)
 class WorkspaceListAdmin(NoFormRestoreAdmin):
-    list_display = ["name", "created_at"]
+    list_display = ["name", "created_at", "concurrency", "running", "queued"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["name"] if obj else []  # its name is its identity
+
+    def running(self, workspace: Workspace) -> str:
+        return _count_runs(workspace, Status.RUNNING)
+
+    def queued(self, workspace: Workspace) -> str:
+        return _count_runs(workspace, Status.QUEUED)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False  # its name is its identity
+        # The limit protects every workspace, so it is not one workspace's to raise.
+        return bool(getattr(request.user, "is_superuser", False))
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: Any) -> None:
+        if change:
+            limit_workspace(obj.name, obj.concurrency)
+        else:
+            obj.save()
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

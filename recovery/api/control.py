@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from recovery.api.base import Body, Page, Paging, caller, callers_trace, page
 from recovery.api.runs import RunOut, show_run_to
 from recovery.control.bulk import Tally, for_each
-from recovery.control.concurrency import control_flow
+from recovery.control.concurrency import control_flow, limit_workspace
 from recovery.control.forks import Effects, fork_run
-from recovery.models import FlowControl, Role, Run, Schedule
+from recovery.errors import Forbidden
+from recovery.models import FlowControl, Role, Run, Schedule, Workspace
 from recovery.runs.definitions import find_flow, startable
 from recovery.runs.lifecycle import cancel_run, retry_run
 from recovery.runs.limits import MAX_SIZE
@@ -37,6 +38,15 @@ class FlowIn(Body):
 class FlowOut(BaseModel):
     name: str
     paused: bool
+    concurrency: int | None
+
+
+class WorkspaceIn(Body):
+    concurrency: int | None = Field(ge=1, le=MAX_SIZE)
+
+
+class WorkspaceOut(BaseModel, from_attributes=True):
+    name: str
     concurrency: int | None
 
 
@@ -94,6 +104,21 @@ def set_flow(request: HttpRequest, name: str, body: FlowIn) -> FlowOut:
     who = caller(request, Role.ADMIN)
     changes = body.model_dump(exclude_unset=True)
     return _show_flow(control_flow(who.workspace, find_flow(name).name, **changes))
+
+
+@router.get("/workspace", response=WorkspaceOut)
+def get_workspace(request: HttpRequest) -> Workspace:
+    return Workspace.objects.get(name=caller(request).workspace)
+
+
+@router.put("/workspace", response=WorkspaceOut)
+def set_workspace(request: HttpRequest, body: WorkspaceIn) -> Workspace:
+    """Limit how many of the workspace's runs may be running at once. `null` lifts the limit."""
+    who = caller(request, Role.ADMIN)
+    if not who.user.is_superuser:
+        raise Forbidden("Only a superuser may change a workspace's limit, since it protects the others.")
+    limit_workspace(who.workspace, body.concurrency)
+    return get_workspace(request)
 
 
 @router.get("/schedules", response=Page[ScheduleOut])

@@ -48,7 +48,7 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
             f"This run was already forked as {earlier}, whose effects another fork could do again. "
             "Fork that run instead, or choose to repeat them."
         )
-    calls = sorted(run.calls.filter(lost=False), key=position)
+    calls = sorted(run.calls.filter(lost=False).defer("result", "error"), key=position)
     if call_id not in (ids := [call.id for call in calls]):
         raise Invalid("call", "this run has no such call")
     kept = [call for call in calls[: ids.index(call_id)] if call.state in ENDED]
@@ -79,7 +79,9 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     assert started
     Run.objects.filter(id=run.id).update(retryable=False)  # or both would go on to the same effects
     kept.sort(key=position)
-    for call, fresh_id in zip(kept, sorted(new_id() for _ in kept), strict=True):
-        call.id, call.run_id = fresh_id, started.id
+    copies = dict(zip([call.id for call in kept], sorted(new_id() for _ in kept), strict=True))
+    for call in kept:
+        call.id, call.run_id, call.result, call.error = copies[call.id], started.id, "null", ""
     Call.objects.bulk_create(kept, batch_size=500)
+    queries.copy_outcomes(copies)
     return started.id

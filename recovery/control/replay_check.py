@@ -1,7 +1,7 @@
 """The replay check: replay a parked run against this process's code, running and saving nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, TypeVar
 
@@ -13,6 +13,7 @@ from recovery.models import Run
 from recovery.runs.executor import run_pass
 from recovery.runs.halts import CodeMismatch, Diverged, Fatal, Parked, StartOver
 from recovery.runs.history import Lease, Record, position
+from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import BRANCH, Replay
 
@@ -51,8 +52,7 @@ def check_replay(
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL transaction_read_only = on")
-        names = [field.name for field in fields(Record)]
-        saved = [Record(*row) for row in run.calls.filter(lost=False).values_list(*names)]
+        _, saved = load_history(run.id) or (0, [])
         claim = Claim(run.id, run.id, run.workspace_id, timedelta(0))
         replay = _ReadOnlyReplay(
             Lease(claim, run.flow, run.input, None, run.revision, False), run.revision, saved

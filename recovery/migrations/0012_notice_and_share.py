@@ -1,6 +1,6 @@
 """A claim's deadline gives notice after an outage, and a workspace can be capped."""
 
-from django.core.validators import MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import migrations, models
 
 
@@ -18,7 +18,7 @@ class Migration(migrations.Migration):
                 blank=True,
                 help_text="How many of its runs may be running at once, on all workers. Empty for any number.",
                 null=True,
-                validators=[MinValueValidator(1)],
+                validators=[MinValueValidator(1), MaxValueValidator(100_000)],
             ),
         ),
     ]

@@ -23,6 +23,7 @@ from recovery.values import JSON, Codec, canonical
 
 def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
     """Return the call's saved result, raise its saved error, or park on it."""
+    branch.replay.outcomes.used(record)
     match record.state:
         case CallState.SUCCEEDED:
             return branch.replay.decode_result(record, codec)

@@ -1,7 +1,9 @@
 """A run and its recorded calls, as the worker that replays it holds them in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import cast
 from uuid import UUID
 
 from recovery.claims.claim import Claim
@@ -59,6 +61,23 @@ class Lease:
         return self.claim.workspace
 
 
+class _Loaded:
+    """A text field with a default. If it has been dropped from a record, reading it loads it again."""
+
+    def __init__(self, default: str) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, record: "Record | None", owner: type) -> str:
+        if record is None:
+            return self._default
+        assert record.load
+        record.load(record)
+        return cast(str, vars(record)[self._name])
+
+
 @dataclass(eq=False)
 class Record:
     """A recorded call as replay sees it. Its state is None until it is first saved."""
@@ -70,8 +89,8 @@ class Record:
     kind: str
     digest: str
     state: str | None = None
-    result: str = "null"
-    error: str = ""
+    result: str = cast(str, _Loaded("null"))
+    error: str = cast(str, _Loaded(""))
     attempts: int = 0
     stop_reason: str = ""
     settled_at: datetime | None = None
@@ -82,12 +101,14 @@ class Record:
     read_outside: bool = False
     shown: str = ""
     skippable: bool = False
+    left_out: int = 0  # the bytes of its result or its error, if the history came without that
     # The history does not load the rest.
     checksums: dict[str, int] | None = None
     summary: str = ""
     correlation: str | None = None
     due_at: datetime | None = None
     created_at: datetime | None = None
+    load: Callable[["Record"], None] | None = None
 
     def __str__(self) -> str:
         return call_label(self.branch, self.name, self.count)

@@ -147,9 +147,20 @@ def _enqueue_armed(armed: str | None, at: datetime) -> None:
         transaction.on_commit(partial(broker.enqueue, broker.FireMessage(kind, key, token, queue, at)))
 
 
-def history(lease: Lease) -> tuple[int, list[Record]] | None:
-    rows = sql_functions.call("history", lease.run_id, lease.id)
+def history(run_id: UUID, lease_id: UUID | None, most: int, small: int) -> tuple[int, list[Record]] | None:
+    """The run's revision and its calls. If their outcomes pass `most` bytes, only the `small` ones come."""
+    rows = sql_functions.call("history", run_id, lease_id, most, small)
     return (rows[0][0], [Record(*row[1:]) for row in rows if row[1]]) if rows else None
+
+
+def outcomes(call_ids: list[UUID]) -> dict[UUID, str]:
+    """The error of each call that failed, and the result of each other one."""
+    return dict(sql_functions.call("outcomes", call_ids))
+
+
+def copy_outcomes(copies: dict[UUID, UUID]) -> None:
+    """Copy results and errors from call to call, without loading them."""
+    sql_functions.call("copy_outcomes", list(copies), list(copies.values()))
 
 
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:

@@ -137,20 +137,39 @@ BEGIN
     RETURN NEXT;
 END $$;
 
--- One snapshot gives the revision and the calls that belong to it. No rows: the lease is lost.
-CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid) RETURNS TABLE (
+-- One snapshot gives the revision and the calls that belong to it. No rows: the lease, if one is given, is lost.
+-- If the outcomes (results and errors) come to more than p_most bytes, those of more than p_small are left out.
+CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid, p_most int, p_small int) RETURNS TABLE (
     o_revision int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar, o_digest varchar,
     o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz,
     o_number bigint, o_settled_number bigint, o_races text[], o_code varchar, o_read_outside boolean,
-    o_shown varchar, o_skippable boolean
+    o_shown varchar, o_skippable boolean, o_left_out int
 ) LANGUAGE bounded AS $$
 BEGIN
     RETURN QUERY
-    SELECT r.revision, c.id, c.branch, c.name, c.count, c.kind, c.digest,
-           c.state, c.result, c.error, c.attempts, c.stop_reason, c.settled_at,
-           c.number, c.settled_number, c.races, c.code, c.read_outside, c.shown, c.skippable
-    FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost
-    WHERE r.id = p_run AND r.attempt_id = p_lease;
+    SELECT revision, id, branch, name, count, kind, digest, state,
+           CASE WHEN left_out = 0 OR state <> 'succeeded' THEN result END,
+           CASE WHEN left_out = 0 OR state <> 'failed' THEN error END,
+           attempts, stop_reason, settled_at, number, settled_number, races, code, read_outside, shown, skippable, left_out
+    FROM (
+        SELECT r.revision, c.*, CASE WHEN size > p_small AND sum(size) OVER () > p_most THEN size ELSE 0 END AS left_out
+        FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost,
+             -- The length is in a value's header, so this reads no value.
+             octet_length(CASE c.state WHEN 'succeeded' THEN c.result WHEN 'failed' THEN c.error END) AS size
+        WHERE r.id = p_run AND (p_lease IS NULL OR r.attempt_id = p_lease)
+    ) calls;
+END $$;
+
+CREATE OR REPLACE FUNCTION @outcomes(p_calls uuid[]) RETURNS TABLE (o_call uuid, o_text text) LANGUAGE bounded AS $$
+BEGIN
+    RETURN QUERY SELECT id, CASE state WHEN 'failed' THEN error ELSE result END FROM bide_call WHERE id = ANY (p_calls);
+END $$;
+
+CREATE OR REPLACE FUNCTION @copy_outcomes(p_from uuid[], p_to uuid[]) RETURNS void LANGUAGE bounded AS $$
+BEGIN
+    UPDATE bide_call copy SET result = source.result, error = source.error
+    FROM unnest(p_from, p_to) AS pair (source_id, copy_id) JOIN bide_call source ON source.id = pair.source_id
+    WHERE copy.id = pair.copy_id;
 END $$;
 
 -- Records a call that is new, or due another attempt. 'changed' means that it is neither.

@@ -27,6 +27,7 @@ from recovery.runs.connections import in_raw_transaction
 from recovery.runs.context import CURRENT_RUN, require_flow
 from recovery.runs.definitions import FLOWS
 from recovery.runs.history import Lease, Record, position
+from recovery.runs.outcomes import Outcomes, load_history
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
 from recovery.runs.races import BranchRanks
 from recovery.runs.saved_errors.classes import ClassLookups
@@ -64,12 +65,14 @@ class Replay:
         self._loaded = records
         self._database = connections[DEFAULT_DB_ALIAS]
         self._atomic_depth = transaction_depth(self._database)
+        self.outcomes = Outcomes(records, self.query)
+        self.aborted: halts.Halt | None = None
         self.begin_pass()
 
     @classmethod
     def load(cls, lease: Lease) -> "Replay":
         with lease.activity:
-            found = persistently(lambda: queries.history(lease))
+            found = persistently(lambda: load_history(lease.run_id, lease.id))
         if found is None:
             raise halts.LeaseLost
         return cls(lease, *found)
@@ -86,7 +89,7 @@ class Replay:
         return value
 
     def begin_pass(self) -> None:
-        self.aborted: halts.Halt | None = None
+        self.aborted = None
         self.parked_on: list[Record] = []
         self.deferred_effect: Record | None = None
         self.unmatched_answers = UnmatchedAnswers(self.records.values())

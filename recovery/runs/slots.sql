@@ -27,7 +27,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @dequeue(p_key text, p_now timestamptz, p_wake json) RETURNS uuid
 LANGUAGE bounded SET enable_sort = off AS $$
 DECLARE
-    size int;
+    room int;
     queued record;
     woken uuid;
 BEGIN
@@ -35,10 +35,10 @@ BEGIN
     DELETE FROM bide_slot WHERE id = ANY (ARRAY(
         SELECT id FROM bide_slot WHERE lane = p_key AND held AND expires_at <= p_now FOR UPDATE SKIP LOCKED
     ));
-    size := coalesce(@queued_size(p_key), 0);
+    room := coalesce(@queued_size(p_key), 0) - @slots_held(p_key, p_now);
     FOR queued IN
         SELECT id, run_id, workspace_id, called FROM bide_slot WHERE lane = p_key AND NOT held
-        ORDER BY priority DESC, run_id LIMIT greatest(least(size - @slots_held(p_key, p_now), 100), 0)
+        ORDER BY priority DESC, run_id LIMIT greatest(least(room, 100), 0)
     LOOP
         CONTINUE WHEN queued.called;
         -- A locked slot is being cancelled. Its run is woken all the same, since that may be rolled back.

@@ -1,4 +1,4 @@
-"""The spare thread: while several workspaces are active, a worker's last free thread is kept for one that has none."""
+"""While several workspaces are active, a worker keeps its last free thread for one that has none."""
 
 import threading
 import time

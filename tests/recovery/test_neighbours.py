@@ -2,19 +2,18 @@
 
 import os
 import signal
-import threading
 import time
-from contextlib import contextmanager
 
 import psutil
 import pytest
-from django.db import connection, transaction
+from django.db import connection
 
 import bide
 from recovery.claims.recovery_actions import resolve
 from recovery.models import Deadline, RecoveryAction, Run, Segment
 from tests.recovery import unruly_flows as flows
 from tests.support.ledger import eventually
+from tests.support.races import open_transaction
 
 FLOWS = flows.__name__
 
@@ -132,28 +131,6 @@ def test_a_prefork_child_whose_body_spins_is_replaced(cluster):
     cluster.worker(FLOWS, "--pool", "processes", "-c", "1", BIDE_BODY_TIMEOUT="1s")
     assert action_of(bide.start(flows.spin)).kind == "stuck_flow"
     assert bide.start(flows.quick).result(60) == "done"
-
-
-@contextmanager
-def open_transaction(work):
-    """An application's transaction, which stays open while the block runs."""
-    done, ended = threading.Event(), threading.Event()
-
-    def hold():
-        with transaction.atomic():
-            work()
-            done.set()
-            ended.wait()
-        connection.close()
-
-    thread = threading.Thread(target=hold)
-    thread.start()
-    try:
-        assert done.wait(60)
-        yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 def test_an_open_transaction_holds_up_only_the_runs_that_it_has_touched(cluster, ledger):

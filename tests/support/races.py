@@ -1,7 +1,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
-from django.db import connection
+from django.db import connection, transaction
 
 
 def at_once(*calls):
@@ -20,3 +21,25 @@ def at_once(*calls):
 
     with ThreadPoolExecutor(len(calls)) as pool:
         return list(pool.map(run, calls))
+
+
+@contextmanager
+def open_transaction(work):
+    """An application's transaction, which stays open while the block runs."""
+    done, ended = threading.Event(), threading.Event()
+
+    def hold():
+        with transaction.atomic():
+            work()
+            done.set()
+            ended.wait()
+        connection.close()
+
+    thread = threading.Thread(target=hold)
+    thread.start()
+    try:
+        assert done.wait(60)
+        yield
+    finally:
+        ended.set()
+        thread.join()
