@@ -94,7 +94,8 @@ def test_limits_hold_under_concurrent_fires(transactional_db, limit, allowed):
     with Harness():
         for _ in range(8):
             bide.emit("order.late")
-        at_once(*firing("rules.apply"))
+        while fires := firing("rules.apply"):  # one that meets a lock is left to fire again
+            at_once(*fires)
     assert (Message.objects.count(), Send.objects.filter(status="held").count()) == (allowed, 8 - allowed)
 
 

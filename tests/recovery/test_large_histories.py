@@ -24,7 +24,7 @@ def made():
 
 @pytest.fixture
 def fetch(made):
-    @bide.step(name="fetch", retry=1)
+    @bide.step(name="fetch", retries=0)
     def fetch(number: int, size: int, fails: bool = False) -> str:
         made.append(number)
         if fails:
