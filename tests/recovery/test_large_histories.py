@@ -77,7 +77,7 @@ def test_outcomes_that_are_read_in_order_are_loaded_several_at_a_time(flows, fet
 
     run = flows.start(in_order)
     flows.signal("go", True)
-    assert (run.result(), sum(loads)) == (True, 90)
+    assert (run.result, sum(loads)) == (True, 90)
     assert len(loads) < 15
 
 
@@ -97,7 +97,7 @@ def test_branches_and_caught_errors_get_their_own_outcomes_back(flows, fetch, ma
         bide.flow(name="branching")(lambda: bide.gather(*(lambda n=n: branch(n) for n in (0, 100, 200))))
     )
     flows.advance("1h")
-    assert (run.result(), len(made), len(set(made))) == ([True] * 3, 36, 36)
+    assert (run.result, len(made), len(set(made))) == ([True] * 3, 36, 36)
     assert loads
 
 
@@ -106,4 +106,4 @@ def test_a_small_history_is_loaded_in_one_statement(flows, fetch, loads):
         bide.flow(name="small")(lambda: [fetch(1, 9000), fetch(2, 9000), bide.receive("go")][1])
     )
     flows.signal("go")
-    assert (run.result(), loads) == (text(2, 9000), [])
+    assert (run.result, loads) == (text(2, 9000), [])

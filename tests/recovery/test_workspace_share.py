@@ -10,6 +10,7 @@ import bide
 from recovery.control.concurrency import limit_workspace
 from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline, Run, Slot, Workspace
+from recovery.runs import status
 from recovery.runs.executor import activate
 from recovery.worker.run_loop import claim_next_run
 from recovery.worker.spare_thread import active_workspaces
@@ -31,7 +32,7 @@ def test_a_limited_workspace_runs_so_many_at_once_whatever_their_flows(flows):
     others = [bide.start(one, workspace="other") for _ in range(3)]
     leases = claim_all()
     assert {lease.run_id for lease in leases} == {run.id for run in runs[:2] + others}
-    assert runs[2].reason == (
+    assert status.reason(Run.objects.get(id=runs[2].id)) == (
         "It is held back because an operator has limited the workspace default to 2 at once."
     )
     assert not Deadline.objects.filter(key__in=[str(run.id) for run in runs[2:]]).exists()
