@@ -20,6 +20,7 @@ _EXPORTS = {
     "humantasks.answers": "Answer",
     "humantasks.flows": "ask callback",
     "humantasks.hours": "BusinessHours",
+    "recovery.api.long_polls": "LongPolls",
     "recovery.control.schedules.declarations": "schedule",
     "recovery.errors": (
         "BideError Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed StepFailed TimedOut"

@@ -15,12 +15,13 @@ from humantasks.agents.status import (
     list_proposal,
     show_proposal,
     show_proposal_to,
+    undecided,
     with_status,
 )
 from humantasks.agents.tools import Terms, parse_target
 from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery.api.waiting import LongPoll
 from recovery.auth.access import Caller
-from recovery.deadlines import pubsub
 from recovery.models import Role
 
 router = Router(tags=["Proposals"])
@@ -98,7 +99,7 @@ def get_proposal(
     proposal = who.find(Proposal.objects.all(), id)
     shown = show_proposal_to(who, proposal)
     if wait and shown.status == Standing.PENDING:
-        pubsub.wait_until(lambda: show_proposal(proposal).status != Standing.PENDING, shown.task_id, wait)
+        LongPoll.of(request).wait(wait, undecided, proposal.id, subject=shown.task_id)
         return show_proposal_to(who, proposal)
     return shown
 

@@ -1,6 +1,7 @@
 """A proposal's status, and its views for the API and the pages. Secret arguments are masked."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -70,6 +71,12 @@ def proposal_status(proposal: Proposal) -> Standing:
         return Standing.EXPIRED
     over = wait.state == CallState.WITHDRAWN or proposal.run.status in FINISHED
     return Standing.CANCELLED if over else Standing.APPROVED
+
+
+def undecided(ids: list[UUID]) -> Iterable[UUID]:
+    """Those of these proposals that are pending, in one query."""
+    rounds = Round.objects.filter(proposal__in=ids, wait__state=CallState.WAITING)
+    return rounds.values_list("proposal_id", flat=True)
 
 
 class PolicyOut(BaseModel):

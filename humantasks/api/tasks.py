@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -10,8 +11,8 @@ from humantasks.api.schemas import TaskFilter, TaskIn, TaskItem, TaskOut, show_t
 from humantasks.models import BareWait, Outcome, Task
 from humantasks.tasks import assignment, completion, standalone
 from recovery.api.base import Body, Page, caller
+from recovery.api.waiting import LongPoll
 from recovery.auth.access import User
-from recovery.deadlines import pubsub
 from recovery.errors import BideError, Conflict, NotFound
 from recovery.models import Call, CallState, Role
 
@@ -115,14 +116,17 @@ def complete_many(request: HttpRequest, body: BulkIn) -> BulkOut:
     return BulkOut(items=items)
 
 
+def _still_open(ids: list[UUID]) -> Iterable[UUID]:
+    return Task.objects.filter(id__in=ids, closed_at=None).values_list("id", flat=True)
+
+
 @router.get("/human-tasks/{id}", response=TaskOut)
 def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> TaskOut:
     """With `wait`, it answers as soon as the task is over, or after that many seconds."""
     who = caller(request)
     task = who.find(Task.objects.all(), id)
     if wait and task.is_open:
-        still_open = Task.objects.filter(id=task.id, closed_at=None)
-        pubsub.wait_until(lambda: not still_open.exists(), task.id, wait)
+        LongPoll.of(request).wait(wait, _still_open, task.id)
         task = who.find(Task.objects.all(), id)
     return show_task(task, who.user)
 

@@ -20,6 +20,7 @@ from ninja.security import HttpBearer, SessionAuth
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from recovery.api.problems import problem, problem_for
+from recovery.api.waiting import Held, LongPoll
 from recovery.auth.access import Caller, caller_for_key, roles
 from recovery.auth.rate_limits import count_request
 from recovery.errors import BideError, Forbidden, Invalid, TooLarge, redact
@@ -83,7 +84,7 @@ def callers_trace(request: HttpRequest) -> AbstractContextManager[None]:
 class _Key(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
         found = caller_for_key(token.strip())
-        if found:
+        if found and not LongPoll.of(request).is_counted:
             count_request(found)
         return found
 
@@ -128,6 +129,8 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
     if isinstance(error, RequestDataTooBig):
         error = TooLarge("body", "it is too large: a payload can be at most 1 MiB")
     match error:
+        case Held():
+            return HttpResponse(status=HTTPStatus.NO_CONTENT)  # never sent
         case BideError():
             return problem_for(error)
         case AuthenticationError():
@@ -139,6 +142,7 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
             return problem(404, "not_found", "There is nothing at this address.")
     if outage := outage_behind(error):
         log.warning("the database could not serve a request", error=redact(error))
+        LongPoll.of(request).outage = outage
         return problem_for(outage)
     log.error("request failed", exc_info=error)
     return problem(500, "internal", "Bide could not handle this request. Its log says where it failed.")

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
@@ -7,12 +8,13 @@ from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, page
+from recovery.api.waiting import LongPoll
 from recovery.auth import visibility
 from recovery.auth.access import Caller
 from recovery.models import Role, Run, runs
 from recovery.runs import status
-from recovery.runs.handle import RunHandle, await_stop
-from recovery.runs.lifecycle import cancel_run, retry_run
+from recovery.runs.handle import STOPPED, RunHandle
+from recovery.runs.lifecycle import cancel_run, follow_continuations, retry_run
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.search import RunSearch
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
@@ -145,14 +147,26 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
     return find_runs(caller(request).workspace, query)
 
 
+def _not_stopped(ids: list[UUID]) -> Iterable[UUID]:
+    return Run.objects.filter(id__in=ids).exclude(status__in=STOPPED).values_list("id", flat=True)
+
+
 @router.get("/runs/{id}", response=RunOut)
 def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> RunOut:
     """With `wait`, answer once the run has finished or is blocked, or after that many seconds.
 
     That follows a run that has started over, and answers with its latest successor.
     """
-    run = caller(request).find(Run.objects.all(), id)
-    return show_run_to(caller(request), await_stop(run.id, wait) if wait else run)
+    who, poll = caller(request), LongPoll.of(request)
+    run = who.find(Run.objects.all(), id)
+
+    def once_stopped(id: UUID) -> Run:
+        if id == run.id and run.status in STOPPED:
+            return run
+        poll.wait(wait, _not_stopped, id)
+        return who.find(Run.objects.all(), id)
+
+    return show_run_to(who, follow_continuations(run.id, once_stopped) if wait else run)
 
 
 class CallOut(BaseModel, from_attributes=True):

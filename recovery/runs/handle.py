@@ -20,8 +20,10 @@ from recovery.values import JSON
 
 T = TypeVar("T")
 
+STOPPED = (*FINISHED, Status.BLOCKED)
 
-def await_stop(run_id: UUID, seconds: float, stops: Iterable[str] = (*FINISHED, Status.BLOCKED)) -> Run:
+
+def await_stop(run_id: UUID, seconds: float, stops: Iterable[str] = STOPPED) -> Run:
     """The run or its latest continuation, once it has one of these statuses or the time has passed."""
     give_up = time.monotonic() + seconds
 

@@ -1,0 +1,98 @@
+"""Waiting in an event loop for rows to change. The waiters share their queries, and none has a thread."""
+
+import asyncio
+import contextvars
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+from uuid import UUID
+
+import structlog
+from django.db import connection
+
+from recovery.deadlines.pubsub import recheck_seconds
+from recovery.deadlines.subscription import subscription
+from recovery.errors import redact
+
+log = structlog.get_logger(__name__)
+
+# Given the ids of some rows, those that are still to be waited for. Waiters with the same one share a query.
+Pending = Callable[[list[UUID]], Iterable[UUID]]
+
+_IDS_PER_QUERY = 500
+
+
+class Awaited(NamedTuple):
+    pending: Pending
+    id: UUID
+    subject: object  # what is published when the row may have changed
+
+
+class Waiters:
+    """A hint only has the row read, so the many that end no wait cost little."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[asyncio.Event, Awaited] = {}
+        self._hinted: set[asyncio.Event] = set()
+        self._has_hints = asyncio.Event()
+        self._reader: asyncio.Task[None] | None = None
+
+    async def wait(self, awaited: Awaited, seconds: float, over: asyncio.Event) -> None:
+        """Wait for `over`, or for so many seconds. It is set once the row is no longer pending."""
+        loop = asyncio.get_running_loop()
+        self._waiting[over] = awaited
+        if self._reader is None or self._reader.done():
+            self._reader = asyncio.create_task(self._read_while_wanted(), context=contextvars.Context())
+        try:
+            with subscription.listening(awaited.subject, lambda: loop.call_soon_threadsafe(self._hint, over)):
+                self._hint(over)  # for what was published before it listened
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await over.wait()
+        finally:
+            del self._waiting[over]
+            self._hinted.discard(over)
+
+    def _hint(self, waiter: asyncio.Event) -> None:
+        if waiter in self._waiting:
+            self._hinted.add(waiter)
+            self._has_hints.set()
+
+    async def _read_while_wanted(self) -> None:
+        read_all_at = time.monotonic()
+        while self._waiting:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(read_all_at + recheck_seconds() - time.monotonic()):
+                    await self._has_hints.wait()
+            self._has_hints.clear()
+            chosen, self._hinted = self._hinted, set()
+            if time.monotonic() >= read_all_at + recheck_seconds():
+                chosen, read_all_at = set(self._waiting), time.monotonic()
+            if chosen:
+                await self._read({waiter: self._waiting[waiter] for waiter in chosen})
+
+    async def _read(self, chosen: dict[asyncio.Event, Awaited]) -> None:
+        try:
+            ended = await asyncio.to_thread(_ended, list(chosen.values()))
+        except Exception as error:  # they wait on, so a short outage ends no wait
+            log.warning("could not read what requests wait for", error=redact(error))
+            return
+        for waiter, awaited in chosen.items():
+            if awaited.id in ended[awaited.pending]:
+                waiter.set()
+
+
+def _ended(rows: list[Awaited]) -> dict[Pending, set[UUID]]:
+    ended: dict[Pending, set[UUID]] = defaultdict(set)
+    for row in rows:
+        ended[row.pending].add(row.id)
+    try:
+        for pending, ids in ended.items():
+            asked = list(ids)
+            for start in range(0, len(asked), _IDS_PER_QUERY):
+                ids.difference_update(pending(asked[start : start + _IDS_PER_QUERY]))
+    finally:
+        connection.close()
+    return ended
