@@ -56,6 +56,11 @@ class Process:
     def running(self) -> bool:
         return self._child is not None and self._child.poll() is None
 
+    @property
+    def status(self) -> int | None:
+        """Its exit status, if it has ended by itself."""
+        return self._child.poll() if self._child else None
+
     def start(self, ready: Callable[[], bool] | None = None) -> None:
         end_leftover(self._record)
         with nullcontext() if self._to_terminal else self.log.open("ab") as output:

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -12,16 +13,27 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.rig import rig
-from tests.chaos import guards
+from tests.chaos import guards, plan
 from tests.chaos.clock import Clock
+from tests.chaos.timings import MAX_DELAY
 
-SHORT = {"runs": 40, "faults": 14}
+FULL = {"runs": 2000, "faults": 200, "max_delay": MAX_DELAY}
+SHORT = {"runs": 40, "faults": 18, "max_delay": 60}  # it shares the machine with other tests
 
 
 def _positive(text):
     if not text.isdigit() or not int(text):
         raise argparse.ArgumentTypeError("give a whole number, 1 or more")
     return int(text)
+
+
+def _kinds(pattern):
+    try:
+        if plan.matching(pattern):
+            return pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    raise argparse.ArgumentTypeError(f"it matches none of: {', '.join(plan.matching(''))}")
 
 
 def read_options():
@@ -32,6 +44,10 @@ def read_options():
     parser.add_argument(
         "--short", action="store_true", help=f"{SHORT['runs']} runs, {SHORT['faults']} faults"
     )
+    parser.add_argument("--only", type=_kinds, default="", help="a pattern for the kinds of fault to strike")
+    parser.add_argument(
+        "--max-delay", type=_positive, help=f"seconds that an innocent may wait ({MAX_DELAY})"
+    )
     parser.add_argument("--limit", type=_positive, default=1500, help="seconds until it gives up (1500)")
     parser.add_argument("--without", choices=guards.GUARDS, help="a short run that must miss this guard")
     parser.add_argument(
@@ -39,8 +55,13 @@ def read_options():
     )
     parser.add_argument("--patched", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    size = SHORT if options.short or options.without else {"runs": 2000, "faults": 200}
-    options.runs, options.faults = options.runs or size["runs"], options.faults or size["faults"]
+    size = SHORT if options.short or options.without else FULL
+    if options.without:
+        options.only = options.only or guards.GUARDS[options.without].only
+    if options.only:
+        size = FULL | {"runs": SHORT["runs"], "faults": 1 + len(plan.matching(options.only))}
+    for name, default in size.items():
+        setattr(options, name, getattr(options, name) or default)
     return options
 
 
@@ -61,18 +82,24 @@ def run(options):
         from tests.chaos.evidence import gather
         from tests.chaos.outside import Outside
         from tests.chaos.proxy import Proxy
+        from tests.chaos.servers import Servers
         from tests.chaos.storm import Storm
 
-        with Outside(cluster.folder, jobs) as outside, Proxy(cluster.database_url, options.seed) as proxy:
+        with (
+            Servers(cluster) as servers,
+            Outside(cluster.folder, jobs) as outside,
+            Proxy(servers.url, servers.pair.ports, options.seed) as proxy,
+        ):
             os.environ["BIDE_SYNC_LOCAL_ROOTS"] = str(outside.origin.path.parent)
             try:
-                storm = Storm(cluster, outside, proxy, jobs, clock, options.seed)
-                storm.run(options.runs, options.faults)
-                return gather(storm)
+                storm = Storm(cluster, servers, outside, proxy, jobs, clock, options.seed)
+                storm.run(options.runs, plan.faults(options.seed, options.faults, options.only))
+                return gather(storm, options.max_delay)
             finally:
                 cluster.kill_all()
-                for log in [*cluster.folder.glob("*.log"), cluster.postgres.log] if options.keep else []:
-                    shutil.copy(log, options.keep)
+                logs = {log.name: log for log in cluster.folder.glob("*.log")} | servers.logs
+                for name in logs if options.keep else []:
+                    shutil.copy(logs[name], options.keep / name)
 
 
 def main():

@@ -16,6 +16,7 @@ class Answered:
     body: dict
     status: int
     reply: dict
+    asked_at: float
     at: float
     tries: int
 
@@ -34,13 +35,22 @@ class Client:
                     return reply, tries
             self.clock.sleep(min(0.1 * tries, 1))
 
+    def ask(self, method, path, by, body=None):
+        return self._request(method, f"/api/v1{path}", f"Bearer {self.keys[by]}", body)[0]
+
     def get(self, path, by="ann"):
-        reply, _ = self._request("GET", f"/api/v1{path}", f"Bearer {self.keys[by]}")
-        return reply.raise_for_status().json()
+        return self.ask("GET", path, by).raise_for_status().json()
+
+    def statuses(self, method, path, body=None):
+        """What each web process that is up says, when it is asked once."""
+        for url in self.urls:
+            with suppress(httpx.TransportError):
+                headers = {"Authorization": f"Bearer {self.keys['sam']}"}
+                yield self._http.request(method, url + path, json=body, headers=headers).status_code
 
     def post(self, job, what, path, body=None, by="sam", authorization=None):
-        path = path if authorization else f"/api/v1{path}"
+        path, asked_at = path if authorization else f"/api/v1{path}", time.time()
         reply, tries = self._request("POST", path, authorization or f"Bearer {self.keys[by]}", body)
-        answered = Answered(job.key, what, by, body, reply.status_code, reply.json(), time.time(), tries)
-        self.answered.append(answered)
-        return answered.reply
+        status, said = reply.status_code, reply.json()
+        self.answered.append(Answered(job.key, what, by, body, status, said, asked_at, time.time(), tries))
+        return said

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import defaultdict
 from datetime import datetime
 from types import SimpleNamespace
 from uuid import UUID
@@ -10,6 +11,8 @@ from django.apps import apps
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
+from recovery.models import Deadline, RecoveryAction, Run
+from tests.chaos.neighbour_flows import NOISY
 from tests.support.ledger import ledger
 
 _TABLES = {
@@ -19,7 +22,6 @@ _TABLES = {
     "receipts": "recovery.Receipt",
     "actions": "recovery.RecoveryAction",
     "notes": "recovery.Evidence",
-    "deadlines": "recovery.Deadline",
     "publications": "recovery.Publication",
     "transfers": "recovery.Transfer",
     "launches": "recovery.Launch",
@@ -27,6 +29,7 @@ _TABLES = {
     "tasks": "humantasks.Task",
     "votes": "humantasks.Vote",
 }
+_THROUGH = {"recovery.Segment": "run__", "recovery.Transfer": "publication__", "humantasks.Vote": "wait__"}
 
 
 def _plain(value):
@@ -35,16 +38,29 @@ def _plain(value):
     return str(value) if isinstance(value, UUID) else value
 
 
-def _rows(model):
-    rows = apps.get_model(model).objects.order_by("pk").values()
+def _rows(rows):
+    rows = rows.order_by("pk").values()
     return [SimpleNamespace(**{name: _plain(value) for name, value in row.items()}) for row in rows]
+
+
+def _innocent(label):
+    model = apps.get_model(label)
+    return _rows(model.objects.exclude(**{f"{_THROUGH.get(label, '')}workspace": NOISY}))
+
+
+def _culprits():
+    runs, open_actions = _rows(Run.objects.filter(workspace=NOISY)), defaultdict(list)
+    for action in _rows(RecoveryAction.objects.filter(workspace=NOISY, state="open")):
+        open_actions[action.run_id].append(action.kind)
+    return [SimpleNamespace(**vars(run), actions=open_actions[run.id]) for run in runs]
 
 
 @transaction.atomic
 def _tables():
     """In one snapshot, since a run that was cut short still has its workers."""
     connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-    return {name: _rows(model) for name, model in _TABLES.items()}
+    tables = {name: _innocent(label) for name, label in _TABLES.items()}
+    return tables | {"culprits": _culprits(), "deadlines": _rows(Deadline.objects.all())}
 
 
 def _doctor():
@@ -57,13 +73,14 @@ def _doctor():
     return [line for line in printed.getvalue().splitlines() if not line.startswith("All ")]
 
 
-def gather(storm):
+def gather(storm, max_delay):
     connection.close()  # PostgreSQL has crashed since it was opened
     outside, teams = storm.outside, storm.outside.teams
     return SimpleNamespace(
         **_tables(),
         seed=storm.seed,
         seconds=storm.clock.elapsed,
+        max_delay=max_delay,
         jobs=storm.jobs,
         answered=storm.client.answered,
         provider=outside.provider.entries,
@@ -77,6 +94,8 @@ def gather(storm):
         planned=storm.planned,
         struck=storm.faults.struck,
         cuts=storm.proxy.cuts,
+        decisions=storm.operator.decisions,
+        skews=storm.fleet.skews,
         died=storm.fleet.died,
         undrained=[member.process.name for member in storm.fleet.leaving],
         mishaps=storm.mishaps,

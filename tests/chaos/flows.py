@@ -3,16 +3,23 @@
 import json
 import os
 import socket
+import time
 from http.client import HTTPConnection
 
+import time_machine
 from celery.signals import worker_ready
 
 import bide
+from tests.chaos.neighbour_flows import worker_pid
 from tests.support.ledger import ledger
 from tests.support.teams import CHUNK, loopback_only
 
 socket.getaddrinfo = loopback_only()
 FINANCE = "group:finance"
+
+if skew := float(os.environ.get("CHAOS_SKEW", 0)):
+    time_machine.travel(time.time() + skew).start()
+    time.time()  # the new clock starts ticking when it is first read
 
 
 @worker_ready.connect
@@ -23,7 +30,7 @@ def _say_ready(**_):
 def ask_provider(what, job, label):
     connection = HTTPConnection(os.environ["CHAOS_PROVIDER"])
     try:
-        connection.request("POST", f"/{what}", json.dumps({"job": job, "label": label, "pid": os.getpid()}))
+        connection.request("POST", f"/{what}", json.dumps({"job": job, "label": label, "pid": worker_pid()}))
         reply = connection.getresponse()
         if reply.status != 200:
             raise bide.NotApplied(f"the provider answered {reply.status}")
@@ -64,6 +71,16 @@ def steps(job: str) -> dict:
 @bide.flow
 def effects(job: str) -> dict:
     return {"quotes": [quote(job, "a")], "paid": [pay(job), charge(job)]}
+
+
+@bide.flow
+def long_step(job: str) -> dict:
+    return {"quotes": [quote(job, "long")]}
+
+
+@bide.flow
+def long_effect(job: str, label: str) -> dict:
+    return {"paid": [pay(job, label)]}
 
 
 @bide.flow
@@ -116,8 +133,10 @@ def transfer(job: str, chunks: int) -> dict:
 
 
 @bide.flow
-def launch(job: str, seconds: float) -> dict:
-    script = f'echo "launched $0" >> "$LEDGER/entries"; sleep {seconds}; echo "$0"'
+def launch(job: str, seconds: float, checkpoint: bool) -> dict:
+    note = 'echo "{} $0" >> "$LEDGER/entries"'.format
+    script = '"$BIDE_RUNNER" checkpoint begun; ' * checkpoint
+    script += f'{note("launched")}; sleep {seconds}; {note("finished")}; echo "$0"'
     ended = bide.launch(["sh", "-c", script, job], env={"LEDGER": ledger.folder})
     return {"exited": [ended.exit_code, ended.output]}
 

@@ -12,6 +12,7 @@ _PACKAGES = ("bide", "config", "engagement", "humantasks", "recovery", "sync", "
 class Guard(NamedTuple):
     caught_by: str  # the check that must fail without it
     patches: list  # each is a file, a pattern and its replacement
+    only: str = ""  # a pattern for the faults that show it, if those of the short run do not
 
 
 GUARDS = {
@@ -32,6 +33,18 @@ GUARDS = {
     "watch": Guard(
         "ended_or_blocked_for_a_reason",
         [("recovery/deadlines/watcher.py", r"(def run\(self\).*\n)", r"\1        return\n")],
+    ),
+    # Nothing renews the leases of a worker whose GIL is held.
+    "standby": Guard(
+        "innocents_unharmed",
+        [("recovery/claims/standby.py", r"(def _announce\(.*\n)", r"\1    return\n")],
+        "GIL",
+    ),
+    # A run whose worker died is tried again beside other runs.
+    "isolation": Guard(
+        "faults_stayed_where_they_began",
+        [("recovery/worker/suspects.py", r"(def activate_apart\(.*\n)", r"\1    return False\n")],
+        "segfault",
     ),
 }
 

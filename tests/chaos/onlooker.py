@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import psycopg
 
-_PARKED = "SELECT id::text, revision, compute_ms FROM bide_run WHERE status IN ('waiting', 'blocked')"
+_PARKED = """SELECT id::text, revision, compute_ms FROM bide_run
+    WHERE workspace_id = 'default' AND status IN ('waiting', 'blocked')"""
 _WAITS = """SELECT c.run_id::text, c.kind, c.due_at, t.id::text
     FROM bide_call c LEFT JOIN bide_task t ON t.wait_id = c.id WHERE c.run_id = ANY (%s::uuid[])"""
 _COUNTS = """SELECT
-    (SELECT count(*) FROM bide_run WHERE status = 'queued'),
+    (SELECT count(*) FROM bide_run WHERE workspace_id = 'default' AND status = 'queued'),
     (SELECT count(*) FROM bide_deadline WHERE due_at < now() + interval '10 min'),
     (SELECT count(*) FROM bide_run WHERE finished_at IS NOT NULL)"""
+
+_OPEN_ACTIONS = "SELECT id FROM bide_recovery_action WHERE workspace_id = 'default' AND state = 'open'"
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Onlooker:
         self._cluster, self._clock, self._connection = cluster, clock, None
         self._spells, self._wanted, self._waits = {}, set(), {}
         self.queued = self.due = self.finished = 0
+        self.open_actions = frozenset()
 
     @property
     def spells(self):
@@ -66,3 +70,4 @@ class Onlooker:
         for run, kind, *wait in query(_WAITS, [list(self._wanted)]):
             self._waits.setdefault((run, kind), Wait(*wait))
         self.queued, self.due, self.finished = query(_COUNTS).fetchone()
+        self.open_actions = frozenset(query(_OPEN_ACTIONS))

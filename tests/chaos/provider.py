@@ -36,8 +36,12 @@ class Provider(Receiver):
             return HANG_UP
         if entry.what != "find":
             self._ambush.pass_by(Passing(entry.what, entry.pid, about=(entry.job, entry.label)))
-        time.sleep(0.3 if entry.label.startswith("slow") else 0.03)
+        seconds = {"slow": 0.3, "long": self._jobs[entry.job].seconds}
+        time.sleep(seconds.get(entry.label.split()[0], 0.03))
         return Reply(json=entry.receipt)
+
+    def receipt_of(self, job, label):
+        return next((entry.receipt for entry in self._by_call.get((job, label), []) if entry.receipt), None)
 
     def _enter(self, what, job, label, pid):
         luck = self._jobs[job].luck
@@ -45,7 +49,7 @@ class Provider(Receiver):
             earlier = self._by_call.setdefault((job, label), [])
             receipt = f"{what} {len(self.entries)}"
             if what == "find":
-                receipt = next((entry.receipt for entry in earlier if entry.receipt), None)
+                receipt = self.receipt_of(job, label)
             elif luck < DECLINES_BELOW and not earlier:
                 receipt = None
             hung_up = luck > HANGS_UP_ABOVE and not earlier and what != "find"

@@ -1,16 +1,15 @@
-"""A TCP proxy in front of the run's own PostgreSQL, which cuts connections at chosen moments."""
+"""TCP proxies in front of the run's own PostgreSQL servers, which cut connections or let them hang."""
 
 import random
 import re
-import select
-import socket
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
-from socketserver import BaseRequestHandler, ThreadingTCPServer
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
-from urllib.parse import urlsplit
+
+from tests.support.relay import Link, Relay
+from tests.support.replica import with_ports
 
 MOMENTS = BEFORE_COMMIT, AFTER_COMMIT, AFTER_WRITE, DURING_READ = (
     "just before COMMIT",
@@ -20,6 +19,7 @@ MOMENTS = BEFORE_COMMIT, AFTER_COMMIT, AFTER_WRITE, DURING_READ = (
 )
 _TRAPS = 4  # laid by one fault
 _READY = b"Z\0\0\0\x05"  # ends each reply, followed by I if no transaction is open
+_PING = b"S\0\0\0\x04"  # a sleeping watcher's, which holds no SQL
 _WRITE = re.compile(
     rb'FROM bide_(?!lanes|history)(\w+)_[0-9a-f]{8}\(|(?:INSERT INTO|UPDATE|DELETE FROM) "(\w+)"'
 )
@@ -32,29 +32,46 @@ class Cut(NamedTuple):
     at: float
 
 
-class Proxy(ThreadingTCPServer):
-    daemon_threads, request_queue_size = True, 128
-
-    def __init__(self, database_url, seed):
-        super().__init__(("127.0.0.1", 0), _Link)
-        self.upstream = ("127.0.0.1", urlsplit(database_url).port)
-        self.url = database_url.replace(f":{self.upstream[1]}/", f":{self.server_address[1]}/")
-        self.links, self.cuts, self.last_heard = set(), [], time.monotonic()
+class Proxy(ExitStack):
+    def __init__(self, database_url, ports, seed):
+        super().__init__()
+        self.cuts, self.last_heard = [], time.monotonic()
         self._known, self._traps = {moment: set() for moment in MOMENTS}, set()
         self._chance, self._lock = random.Random(f"cuts {seed}"), threading.Lock()
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.cut_all()
-        self.server_close()
+        self._sparing = self._commit_hangs = False
+        self._relays = [self.enter_context(Relay(port, _Link)) for port in ports]
+        for relay in self._relays:
+            relay.proxy = self
+        self.url = with_ports(database_url, [relay.port for relay in self._relays])
 
     def cut_all(self):
-        links = self.links.copy()
+        links = [link for relay in self._relays for link in relay.links.copy()]
         for link in links:
-            with suppress(OSError):
-                link.shutdown(socket.SHUT_RDWR)
+            link.cut()
         return len(links)
+
+    def hang_all(self):
+        return sum(relay.hang_all() for relay in self._relays)
+
+    def hang_a_commit(self):
+        """The next COMMIT of a write is never forwarded, so its locks stay held. Says whether one came."""
+        self._commit_hangs = True
+        time.sleep(0.5)
+        return not self.takes_commit()
+
+    def takes_commit(self):
+        with self._lock:
+            wanted, self._commit_hangs = self._commit_hangs, False
+            return wanted
+
+    @contextmanager
+    def sparing(self):
+        """No trap springs meanwhile."""
+        self._sparing = True
+        try:
+            yield
+        finally:
+            self._sparing = False
 
     def cut_at(self, moment):
         """Lay traps for the shapes that were cut least, so that rare transitions are cut as often as any.
@@ -76,44 +93,38 @@ class Proxy(ThreadingTCPServer):
     def dooms(self, moment, shape):
         with self._lock:
             self._known[moment].add(shape)
-            if doomed := (moment, shape) in self._traps:
+            if doomed := (moment, shape) in self._traps and not self._sparing:
                 self._traps.remove((moment, shape))
                 self.cuts.append(Cut(moment, shape, time.time()))
             return doomed
 
 
-class _Link(BaseRequestHandler):
-    def handle(self):
-        self.server.links.add(self.request)
-        with suppress(OSError), socket.create_connection(self.server.upstream) as database:
-            for end in (self.request, database):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._relay(self.request, database, self.server)
-        self.server.links.discard(self.request)
+class _Link(Link):
+    def setup(self):
+        self.idle, self.doomed, self.writes = True, False, {}
 
-    def _relay(self, client, database, proxy):
-        idle, doomed, writes = True, False, {}
-        while True:
-            source = select.select([database, client], [], [])[0][0]
-            if not (data := source.recv(1 << 18)):
-                return
-            if source is database:
-                if data[-6:-1] == _READY:
-                    if doomed:  # it has committed, and the client will never hear so
-                        return
-                    idle = data.endswith(b"I")
-                    writes = {} if idle else writes
-                if not doomed:
-                    client.sendall(data)
-                continue
+    def reply(self, data):
+        if data[-6:-1] == _READY:
+            if self.doomed:  # it has committed, and the client will never hear so
+                return False
+            self.idle = data.endswith(b"I")
+            self.writes = {} if self.idle else self.writes
+        return self.doomed or super().reply(data)
+
+    def ask(self, data):
+        proxy = self.server.proxy
+        if data != _PING:
             proxy.last_heard = time.monotonic()
-            if write := _WRITE.search(data):
-                writes[(write[1] or write[2]).decode()] = None
-                doomed = doomed or (idle and proxy.dooms(AFTER_WRITE, tuple(writes)))
-            elif writes and b"COMMIT\0" in data:
-                if proxy.dooms(BEFORE_COMMIT, tuple(writes)):
-                    return
-                doomed = proxy.dooms(AFTER_COMMIT, tuple(writes))
-            elif (read := _READ.search(data)) and proxy.dooms(DURING_READ, (read[2].decode(), len(read[1]))):
-                return
-            database.sendall(data)
+        if write := _WRITE.search(data):
+            self.writes[(write[1] or write[2]).decode()] = None
+            self.doomed = self.doomed or (self.idle and proxy.dooms(AFTER_WRITE, tuple(self.writes)))
+        elif self.writes and b"COMMIT\0" in data:
+            if proxy.takes_commit():
+                self.hung = True
+                return True
+            if proxy.dooms(BEFORE_COMMIT, tuple(self.writes)):
+                return False
+            self.doomed = proxy.dooms(AFTER_COMMIT, tuple(self.writes))
+        elif (read := _READ.search(data)) and proxy.dooms(DURING_READ, (read[2].decode(), len(read[1]))):
+            return False
+        return super().ask(data)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from tests.chaos import checks, plan
+from tests.chaos.checks import innocents
 
 _EXAMPLES = 8
 
@@ -20,7 +21,7 @@ def report(evidence):
     outcomes = defaultdict(list)
     for run in facts.runs:
         outcomes[facts.jobs[run.key].kind if run.key else "(child)"].append(run.status)
-    for kind in [*plan.DECK, "(child)"]:
+    for kind in [*plan.DECK, *plan.LONG, "(child)"]:
         print(f"{len(outcomes[kind]):>6,}  {kind:<20}{_tally(outcomes[kind])}")
     print(f"{len(facts.runs):>6,}  {'in all':<20}{_tally(run.status for run in facts.runs)}\n")
 
@@ -39,10 +40,15 @@ def report(evidence):
         "Teams took": (kind for kind, _ in facts.cards if kind not in ("token", "keys")),
         "Messages": (f"{message.channel} {message.state}" for message in facts.messages),
         "Segments": (segment.closure for segment in facts.segments),
+        "Noisy runs": (f"{run.flow} {run.status}" for run in facts.culprits),
+        "The operator chose": (one.resolution for one in facts.decisions if one.status == 200),
         "Open recovery actions": (action.kind for action in facts.open_actions.values()),
     }.items():
         print(f"{name + ':':<23}{_tally(items)}")
-    print()
+    seconds, job, what, _ = max(innocents.delays(facts), default=(0, "nobody", "nothing", 0))
+    excused = sum(ended - began for began, ended in innocents.excused(facts))
+    print(f"{'Longest delay:':<23}{seconds:.1f} s of {facts.max_delay} s, for {job}: {what}")
+    print(f"{'Delays excused for:':<23}{excused:.0f} s\n")
 
     found = checks.breaches(evidence)
     for check in checks.CHECKS:

@@ -16,12 +16,18 @@ class Script:
     def steps(self):
         self._start()
 
-    effects = steps
+    effects = long_step = steps
+
+    def long_effect(self):
+        self._start(label="long")
 
     def timer(self):
         self._start(seconds=self.job.seconds)
 
-    launch = children = timer
+    children = timer
+
+    def launch(self):
+        self._start(seconds=self.job.seconds, checkpoint=self.job.luck > 0.5)
 
     def signals(self):
         """The first comes before its run. The second is sent twice at once."""

@@ -7,10 +7,11 @@ import traceback
 from contextlib import suppress
 
 from sync.repositories import add_repository
-from tests.chaos import plan
+from tests.chaos import operator, plan
+from tests.chaos.bystanders import Bystanders
 from tests.chaos.client import Client
 from tests.chaos.clock import Stopped
-from tests.chaos.faults import Faults, hits_a_process
+from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
 from tests.chaos.onlooker import Onlooker
 from tests.chaos.scripts import Script
@@ -24,24 +25,30 @@ QUIET_SECONDS = 3
 
 
 class Storm:
-    def __init__(self, cluster, outside, proxy, jobs, clock, seed):
-        self.outside, self.proxy, self.jobs, self.clock, self.seed = outside, proxy, jobs, clock, seed
-        self.fleet = Fleet(cluster, outside.environment | {"DATABASE_URL": proxy.url})
+    def __init__(self, cluster, servers, outside, proxy, jobs, clock, seed):
+        self.cluster, self.servers, self.outside, self.proxy = cluster, servers, outside, proxy
+        self.jobs, self.clock, self.seed = jobs, clock, seed
+        self.fleet = Fleet(cluster, outside.environment | {"DATABASE_URL": proxy.url}, servers.redis_over_tls)
         World(outside.teams)  # sam starts runs, and ann has the bot
         keys = {
             name: person(name, groups=["finance"] * (name != "sam")).key for name in ("sam", "ann", "bob")
         }
+        keys[operator.NAME] = person(operator.NAME, "admin").key
         self.repository = add_repository("default", "handbook", str(outside.origin.path)).id
         self.client, self.onlooker = Client(self.fleet.urls, keys, clock), Onlooker(cluster, clock)
-        self.faults = Faults(cluster, self.fleet, proxy, outside.ambush, clock, seed)
+        self.operator = operator.Operator(self.client, outside, self.fleet)
+        self.bystanders = Bystanders(self._play, outside.provider, clock)
+        self.faults = Faults(self)
         self.planned, self.users, self.mishaps, self.quiet, self._threads = [], [], [], False, []
+        self._reviewed = frozenset()
 
-    def run(self, runs, faults):
-        self.planned = plan.faults(self.seed, faults)
+    def run(self, runs, planned):
+        self.planned = planned
         try:
             self._aside(self._repeat, self.fleet.tend, 0.2)
             self.clock.until(lambda: self.fleet.whole)
             self._aside(self._repeat, self.onlooker.look, 0.25)
+            self._aside(self._repeat, self._review, 1)
             self._rage(runs)
             self.proxy.lift_traps()
             for job in plan.one_of_each("last"):
@@ -50,6 +57,8 @@ class Storm:
         except Stopped:
             self.mishaps.append(f"The run was cut short after {self.clock.elapsed:.0f} s.")
         finally:
+            if not self.quiet:
+                self.fleet.log_stacks()
             self.clock.stop()
             for thread in self._threads:
                 thread.join(30)
@@ -72,13 +81,19 @@ class Storm:
             work()
             self.clock.sleep(every)
 
+    def _review(self):
+        """The operator asks Bide only while the onlooker sees news, or the database would never be quiet."""
+        if (actions := self.onlooker.open_actions) != self._reviewed or not self.operator.idle:
+            self.operator.look()
+            self._reviewed = actions
+
     def _play(self, job):
         self.jobs[job.key] = job
         script = Script(job, self.client, self.onlooker, self.outside, self.repository, self.faults.deployed)
         self.users.append(self._aside(script.play))
 
     def _rage(self, runs):
-        lanes = [self._aside(self._strike, runs, aimed) for aimed in (True, False)]
+        lanes = [self._aside(self._strike, runs, servers) for servers in (True, False)]
         for job in plan.one_of_each("first"):
             self._play(job)
         for job in plan.jobs(self.seed):
@@ -90,9 +105,9 @@ class Storm:
             if len(self.jobs) % 200 == 0:
                 self._say(f"{len(self.jobs):,} jobs, {len(self.faults.struck)} faults")
 
-    def _strike(self, runs, aimed):
+    def _strike(self, runs, on_servers):
         """Faults are spread evenly over the jobs."""
-        lane = [kind for kind in self.planned if hits_a_process(kind) == aimed]
+        lane = [kind for kind in self.planned if (plan.FAULTS[kind].lane == plan.SERVER) == on_servers]
         for place, kind in enumerate(lane):
             while len(self.jobs) < runs * place / len(lane):
                 self.clock.sleep(0.1)
@@ -109,6 +124,7 @@ class Storm:
                 finished, since = self.onlooker.finished, self.clock.elapsed
             self.clock.sleep(0.5)
             busy = self.onlooker.due or self.fleet.leaving or any(user.is_alive() for user in self.users)
+            busy = busy or self._reviewed != self.onlooker.open_actions or not self.operator.idle
             if not busy and time.monotonic() - self.proxy.last_heard > QUIET_SECONDS:
                 self.quiet = True
                 return

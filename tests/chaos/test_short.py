@@ -55,6 +55,20 @@ def meter_a_spell(evidence):
     first(evidence.runs, id=spell.run).compute_ms += 1000 * shift
 
 
+def forget_a_resolution(evidence):
+    decision = first(evidence.decisions, status=200)
+    change(first(evidence.actions, id=decision.action), resolution="fail")
+
+
+def lose_a_lease(evidence):
+    evidence.struck, evidence.cuts = [], []
+    change(first(evidence.segments, run_id=run(evidence, "steps").id), closure="worker-crash")
+
+
+def start_late(evidence):
+    run(evidence, "steps").created_at -= 10 * evidence.seconds
+
+
 FALSEHOODS = {
     "acknowledged_took_effect": [
         lambda e: e.runs.remove(run(e, "steps")),
@@ -62,6 +76,7 @@ FALSEHOODS = {
         lambda e: change(run(e, "signals"), result="{}"),
         lambda e: change(task(e), answered_by="somebody else"),
         lambda e: e.mails.clear(),
+        forget_a_resolution,
     ],
     "nothing_happened_twice": [
         lambda e: e.provider.append(first(e.provider, job="timer-last")),
@@ -84,6 +99,11 @@ FALSEHOODS = {
             for status in ("queued", "running", "waiting", "blocked", "failed", "cancelled")
         ),
     ],
+    "innocents_unharmed": [lose_a_lease, start_late],
+    "faults_stayed_where_they_began": [
+        lambda e: change(e.culprits[0], status="running"),
+        lambda e: e.culprits.clear(),
+    ],
     "parked_time_not_metered": [meter_a_spell, lambda e: change(run(e, "timer"), compute_ms=1e9)],
     "doctor_clean_and_database_quiet": [
         lambda e: e.doctor.append("BROKEN"),
@@ -92,6 +112,7 @@ FALSEHOODS = {
     ],
     "enough_happened": [
         lambda e: e.struck.pop(),
+        lambda e: e.decisions.clear(),
         lambda e: change(e, runs=[one for one in e.runs if one.flow != "launch"]),
     ],
 }

@@ -88,7 +88,7 @@ class Cluster:
         """On a connection of its own, as a person with psql would."""
         with psycopg.connect(self.database_url, autocommit=True) as other:
             cursor = other.execute(statement, arguments or None)
-            return cursor.fetchall() if cursor.description else None
+            return None if cursor.description is None else cursor.fetchall()
 
     def watches(self):
         with psycopg.connect(self.database_url, autocommit=True) as other:

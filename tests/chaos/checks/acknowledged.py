@@ -1,10 +1,12 @@
 import json
 
+from tests.chaos.operator import NAME as OPERATOR
+
 _LOST_A_RACE = {"answer": (409, 410), "cancel": (409,)}
 
 
 def acknowledged_took_effect(facts):
-    """Every acknowledged start, signal and answer took effect."""
+    """Every acknowledged start, signal, answer and resolution took effect."""
     receipts = {receipt.id: receipt for receipt in facts.receipts}
     for one in facts.answered:
         run = facts.run_of.get(one.job)
@@ -20,6 +22,17 @@ def acknowledged_took_effect(facts):
         elif one.what == "cancel" and run.status != "cancelled":
             yield f"{one.job}: it was cancelled, and is {run.status}"
     yield from _messages_arrived(facts)
+    yield from _resolutions_stand(facts)
+
+
+def _resolutions_stand(facts):
+    """A 409 means new evidence, an action that closed by itself, or a repeat whose first reply was lost."""
+    actions = {action.id: action for action in facts.actions}
+    for one in facts.decisions:
+        action = actions.get(one.action)
+        saved = action and (action.state, action.resolution, action.resolved_by)
+        if one.status != 409 and (one.status, saved) != (200, ("resolved", one.resolution, OPERATOR)):
+            yield f"{one.job}: the operator chose {one.resolution} and got {one.status}, and it is {saved}"
 
 
 def _was_heard(facts, signal, receipt, run):
@@ -31,8 +44,9 @@ def _was_heard(facts, signal, receipt, run):
         saved = json.loads(facts.call[receipt.wait_id].result) == payload
         return saved and (run.status != "succeeded" or payload in facts.result(run).get("heard", []))
     for wait in facts.calls_of[run.id]:
-        in_time = wait.kind == "signal" and signal.at < (wait.due_at or 0)
-        first = wait.kind == "timer" and wait.state == "succeeded" and signal.at < wait.due_at
+        early = signal.at + facts.doubt(signal.at) < (wait.due_at or 0)
+        in_time = wait.kind == "signal" and early
+        first = wait.kind == "timer" and wait.state == "succeeded" and early
         if in_time or first or (wait.kind, wait.state) == ("signal", "waiting"):
             return False
     return signal.reply["state"] != "consumed" or facts.jobs[signal.job].kind == "race"

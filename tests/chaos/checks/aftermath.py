@@ -1,5 +1,6 @@
 # A repository's next sync, and the removal in an hour of a file whose worker stopped while storing it.
 _FOR_LATER = ("sync.due", "transfer.remove_file")
+_END_A_WORKER = ("a step segfaults", "a body spins")
 
 
 def doctor_clean_and_database_quiet(facts):
@@ -10,5 +11,8 @@ def doctor_clean_and_database_quiet(facts):
     for deadline in facts.deadlines:
         if deadline.kind not in _FOR_LATER or deadline.failures:
             yield f"the deadline {deadline.kind} {deadline.key} is left. {deadline.last_error}"
-    yield from (f"{name} exited unasked" for name in facts.died)
+    doomed = {pid for fault in facts.struck if fault.kind in _END_A_WORKER for pid in fault.pids}
+    yield from (
+        f"{one.name} exited unasked, with {one.status}" for one in facts.died if one.pid not in doomed
+    )
     yield from (f"{name} never finished draining" for name in facts.undrained)

@@ -5,11 +5,12 @@ def parked_time_not_metered(facts):
     """Parked time was never metered."""
     for spell in facts.spells:
         segments = facts.segments_of[spell.run]
-        covered = any(one.started_at <= spell.began and spell.ended <= one.ended_at for one in segments)
+        ended = spell.ended + facts.doubt(spell.ended)
+        covered = any(facts.started(one) <= spell.began and ended <= one.ended_at for one in segments)
         if covered or len(spell.metered) > 1:
             yield f"{facts.job_of(facts.run[spell.run])}: it was metered while it was seen parked"
     kills = [fault for fault in facts.struck if fault.kind.startswith("kill")]
-    dead_since = {pid: kill.ended for kill in kills for pid in kill.pids}
+    dead_since = {pid: kill.ended + facts.skews[pid] for kill in kills for pid in kill.pids}
     for run in facts.runs:
         segments = facts.segments_of[run.id]
         total = 1000 * sum(one.ended_at - one.started_at for one in segments)

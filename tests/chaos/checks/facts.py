@@ -3,6 +3,8 @@
 import json
 from collections import defaultdict
 
+from tests.chaos.timings import LEASE, SKEW
+
 
 def grouped(rows, key):
     groups = defaultdict(list)
@@ -23,14 +25,29 @@ class Facts:
         self.child_of = {run.parent_call_id: run for run in self.runs if run.parent_call_id}
         self.call = {call.id: call for call in self.calls}
         self.calls_of = grouped(self.calls, lambda call: call.run_id)
-        self.segments_of = grouped(
-            sorted(self.segments, key=lambda one: one.started_at), lambda one: one.run_id
-        )
+        self.segments_of = grouped(sorted(self.segments, key=self.started), lambda one: one.run_id)
         self.task_of = {task.run_id: task for task in self.tasks}
         self.open_actions = {action.subject: action for action in self.actions if action.state == "open"}
         self.notes_on = grouped(self.notes, lambda note: note.subject)
         self.answered_to = grouped(self.answered, lambda one: (one.job, one.what))
         self.asked_of_provider = grouped(self.provider, lambda entry: (entry.job, entry.label))
+        by_worker = grouped(self.segments, pid_of)
+        self._skewed = [
+            (min(one.started_at for one in by_worker[pid]), max(one.ended_at for one in by_worker[pid]))
+            for pid, skew in self.skews.items()
+            if skew and by_worker[pid]
+        ]
+
+    def started(self, segment):
+        """By the true clock."""
+        return segment.started_at - self.skews.get(pid_of(segment), 0)
+
+    def was_decided(self, job, resolution):
+        return sum(one.resolution == resolution for one in self.decisions if one.job == job)
+
+    def doubt(self, at):
+        """How far off a time may be that some worker wrote about then."""
+        return SKEW * any(began - LEASE <= at <= ended + LEASE for began, ended in self._skewed)
 
     def job_of(self, run):
         """A child belongs to its parent's job."""

@@ -11,15 +11,25 @@ def nothing_happened_twice(facts):
     """No effect, card or file happened twice."""
     yield from _effects(facts)
     cards = [card for card in facts.cards if card[0] in ("consent", "file_info", "card")]
-    for what, seen in {"card": cards, "mail": facts.mails, "launch": facts.launched}.items():
+    for what, seen in {"card": cards, "mail": facts.mails}.items():
         yield from (
             f"the {what} {one} came {times} times" for one, times in Counter(seen).items() if times > 1
         )
+    yield from _launches(facts)
     for job, posts in grouped(set(facts.webhooks), lambda post: post[0]).items():
         if len(posts) > 1:  # a webhook may be repeated, but only under its one id
             yield f"{job}: its webhook came under {len(posts)} ids"
     yield from (f"Teams refused a call: {rule}" for rule in facts.refused_by_teams if rule != _CUT_SHORT)
     yield from _files(facts)
+
+
+def _launches(facts):
+    """A command starts again only from a checkpoint after its runner was killed, or for the operator."""
+    killed = [fault.seen.get("runner of") for fault in facts.struck]
+    for job, times in Counter(facts.launched).items():
+        resumed = job in killed and json.loads(facts.run_of[job].input)["checkpoint"]
+        if times > 1 + resumed + facts.was_decided(job, "restart"):
+            yield f"the launch {job} came {times} times"
 
 
 def _effects(facts):

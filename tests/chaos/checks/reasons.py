@@ -1,8 +1,10 @@
-from tests.chaos.checks.facts import pid_of
-from tests.chaos.fleet import LEASE, TEAMS_CLAIM
+import json
 
-_STOPS_A_WORKER = ("kill -9 a worker", "kill -9 every", "freeze", "crash PostgreSQL")
-_STRANDS_A_CLAIM = (*_STOPS_A_WORKER, "cut")  # a cut can hide from a worker that its claim committed
+from tests.chaos.checks.causes import explains_a_lost_claim, explains_a_lost_fixed_claim, stopped_a_worker
+from tests.chaos.checks.facts import pid_of
+from tests.chaos.timings import LEASE, TEAMS_CLAIM
+
+_NOTICED = 3 * LEASE  # how long after its end a claim may be found lapsed, since outages delay that
 # What may have arrived at Teams when each call is in doubt: consent cards, and file cards.
 _ARRIVED = {
     "consent_unknown": {(0, 0), (1, 0)},
@@ -17,7 +19,7 @@ def ended_or_blocked_for_a_reason(facts):
     for run in facts.runs:
         if not _rests_rightly(facts, run, asked_about):
             yield f"{facts.job_of(run)}: it is {run.status}. {run.stop_reason} {run.result}"
-    for action in facts.open_actions.values():
+    for action in facts.actions:  # a run that the operator freed was blocked all the same
         if not _BORNE_OUT.get(action.kind, lambda *_: False)(facts, action):
             about = facts.job_of(facts.run[action.run_id]) if action.run_id else action.subject
             yield f"{about}: the ledger does not bear out its {action.kind}. {action.reason}"
@@ -47,6 +49,8 @@ def _result_is_true(facts, job, result):
         return job in result["found"]
     if "file" in result:
         clicked = {click.body["value"]["action"] for click in facts.answered_to[job, "click"]}
+        if result["file"] == "cancelled":
+            return facts.was_decided(job, "cancel")
         return (result["file"], clicked) in (("delivered", {"accept"}), ("declined", {"decline"}))
     return True
 
@@ -58,12 +62,12 @@ def _reported_late(facts, subject):
 
 def _unknown_effect(facts, action):
     effect = facts.call[action.subject]
-    if effect.state != "unknown":
+    if action.state == "open" and effect.state != "unknown":
         return False
-    if any(entry.hung_up for entry in facts.requests_for(effect)) or _reported_late(facts, effect.id):
+    if any(entry.hung_up for entry in facts.requests_for(effect)):
         return True
     workers = [pid_of(segment) for segment in facts.segments_of[effect.run_id]]
-    return facts.faults_between(effect.created_at, action.created_at, *_STOPS_A_WORKER, pids=workers)
+    return stopped_a_worker(facts, effect.created_at, action.created_at, workers)
 
 
 def _contradicted_effect(facts, action):
@@ -79,42 +83,36 @@ def _code_mismatch(facts, action):
     return run.flow == "renamed" and deployed and len(set(workers)) > 1
 
 
-def _crash_loop(facts, action):
-    crashes = [one for one in facts.segments_of[action.run_id] if one.closure == "worker-crash"][-3:]
-    return len(crashes) == 3 and all(
-        facts.faults_between(one.started_at, one.ended_at + LEASE, *_STRANDS_A_CLAIM, pids=[pid_of(one)])
-        for one in crashes
-    )
-
-
 def _unknown_transfer(facts, action):
     job = facts.run[action.run_id].key
     (transfer,) = (one for one in facts.transfers if one.publication_id == action.subject)
     arrived = (facts.cards.count(("consent", job)), facts.cards.count(("file_info", job)))
-    claimed = transfer.heartbeat_at
-    struck = facts.faults_between(claimed, claimed + TEAMS_CLAIM, *_STRANDS_A_CLAIM)
-    return arrived in _ARRIVED.get(transfer.phase, ()) and (struck or _reported_late(facts, action.subject))
+    if action.state == "open" and arrived not in _ARRIVED.get(transfer.phase, ()):
+        return False
+    return explains_a_lost_fixed_claim(facts, action.created_at - TEAMS_CLAIM - _NOTICED, action.created_at)
 
 
 def _unknown_send(facts, action):
     (message,) = (one for one in facts.messages if one.id == action.subject)
-    struck = facts.faults_between(message.heartbeat_at, action.created_at, *_STRANDS_A_CLAIM)
-    return message.state == "unknown" and (struck or _reported_late(facts, message.id))
+    if action.state == "open" and message.state != "unknown":
+        return False
+    return explains_a_lost_claim(facts, action.created_at - LEASE - _NOTICED, action.created_at)
 
 
 def _ambiguous_launch(facts, action):
-    """No runner is ever harmed, so it can only be a start that was committed and never made."""
+    """Its runner was killed with no checkpoint, or else its start was committed and never made."""
     run = facts.run[action.run_id]
-    return run.key not in facts.launched and facts.faults_between(
-        run.created_at, action.created_at, *_STRANDS_A_CLAIM
-    )
+    if any(fault.seen.get("runner of") == run.key for fault in facts.struck):
+        return not json.loads(run.input)["checkpoint"] or facts.was_decided(run.key, "restart")
+    unmade = run.key not in facts.launched or facts.was_decided(run.key, "restart")
+    return unmade and explains_a_lost_fixed_claim(facts, run.created_at, action.created_at)
 
 
+# Nothing bears out a `crash_loop` or a `stuck_flow`, since these runs are innocent.
 _BORNE_OUT = {
     "unknown_effect": _unknown_effect,
     "contradicted_effect": _contradicted_effect,
     "code_mismatch": _code_mismatch,
-    "crash_loop": _crash_loop,
     "unknown_transfer": _unknown_transfer,
     "unknown_send": _unknown_send,
     "ambiguous_remote_recovery_evidence": _ambiguous_launch,

@@ -22,5 +22,7 @@ def enough_happened(facts):
     succeeded = sum(run.status == "succeeded" for run in facts.runs)
     if succeeded < 2 / 3 * len(facts.runs):
         yield f"only {succeeded} of {len(facts.runs)} runs succeeded"
+    if not any(one.status == 200 for one in facts.decisions):
+        yield "the operator resolved nothing"
     if not facts.spells:
         yield "no run was seen parked"

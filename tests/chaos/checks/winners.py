@@ -50,8 +50,9 @@ def _task(facts, task, run, votes):
 
 def _held(facts, run, pid, at):
     """The worker had taken the run by then, and had lost it neither to another nor to a cancel."""
-    begun = [segment for segment in facts.segments_of[run.id] if segment.started_at <= at]
+    at -= facts.skews.get(pid, 0)
+    begun = [segment for segment in facts.segments_of[run.id] if facts.started(segment) <= at]
     own = [segment for segment in begun if pid_of(segment) == pid]
-    if not own or at > (run.finished_at or at):
+    if not own or at > (run.finished_at or at) + facts.doubt(at):
         return False
     return own[-1] is begun[-1] or own[-1].closure != "worker-crash"
