@@ -138,6 +138,7 @@ def test_a_task_that_is_reserved_but_not_started_counts_as_waiting():
         assert not compat.may_hold_waiting_task()
         state.task_reserved(waiting)
         assert compat.may_hold_waiting_task()
+        assert compat.tasks_in_hand() == 1
     finally:
         state.reset_state()
 
@@ -189,7 +190,27 @@ def test_the_health_check_can_be_skipped_and_an_error_is_remembered(fresh):
 def test_the_pool_is_found_if_there_is_one(fresh):
     assert compat.connection_pool() is None
     fresh(CONN_MAX_AGE=0, OPTIONS={"pool": True})
-    assert isinstance(compat.connection_pool(), ConnectionPool)
+    assert isinstance(pool := compat.connection_pool(), ConnectionPool)
+    compat.close_pool(connections["default"])
+    assert compat.connection_pool() is not pool
+
+
+def test_a_connection_that_was_cut_can_be_replaced_at_the_next_query(fresh):
+    database = fresh(CONN_HEALTH_CHECKS=False)
+    database.ensure_connection()
+    database.connection.close()
+    compat.check_before_next_query(database)
+    assert database.cursor().execute("SELECT 1").fetchone() == (1,)
+
+
+def test_atomic_blocks_that_were_never_left_can_be_rolled_back(fresh):
+    database = fresh()
+    for _ in range(2):
+        transaction.atomic().__enter__()
+        database.cursor().execute("SET application_name = 'left open'")
+    assert (compat.roll_back_to_depth(database, 0), compat.roll_back_to_depth(database, 0)) == (True, False)
+    assert database.get_autocommit() and not database.in_atomic_block
+    assert database.cursor().execute("SHOW application_name").fetchone() != ("left open",)
 
 
 def test_another_thread_can_use_a_shared_connection(db):
