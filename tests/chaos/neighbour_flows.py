@@ -20,6 +20,11 @@ def worker_pid():
     return os.getsid(0)
 
 
+def noisy(**options):
+    """Flows share one registry with those of every other test, so these carry a prefix."""
+    return lambda function: bide.flow(name=f"{NOISY}_{function.__name__}", **options)(function)
+
+
 def _wait_for_bystanders(job):
     ledger.note(f"harms {job} {os.getpid()}")
     ledger.hold(job)
@@ -32,7 +37,7 @@ def crash(job: str) -> None:
     ctypes.string_at(0)
 
 
-@bide.flow
+@noisy()
 def segfault(job: str) -> None:
     crash(job)
 
@@ -43,12 +48,12 @@ def keep_gil(job: str) -> None:
     ctypes.PyDLL(None).sleep(GIL_HELD)
 
 
-@bide.flow
+@noisy()
 def gil(job: str) -> None:
     keep_gil(job)
 
 
-@bide.flow
+@noisy()
 def swallow(job: str) -> None:
     while True:
         try:
@@ -57,7 +62,7 @@ def swallow(job: str) -> None:
             time.sleep(0.2)
 
 
-@bide.flow
+@noisy()
 def spin(job: str) -> None:
     ledger.note(f"harms {job} {os.getpid()}")
     while True:
@@ -69,7 +74,7 @@ def begin() -> None:
     connection.cursor().execute("BEGIN")
 
 
-@bide.flow
+@noisy()
 def raw_begin(job: str) -> None:
     begin()
 
@@ -80,7 +85,7 @@ def overrun(job: str) -> None:
     ledger.hold(job)
 
 
-@bide.flow
+@noisy()
 def timed_out(job: str) -> None:
     overrun(job)
 
@@ -90,12 +95,12 @@ def dawdle(job: str) -> None:
     ledger.hold(job)
 
 
-@bide.flow
+@noisy()
 def slow(job: str) -> None:
     dawdle(job)
 
 
-@bide.flow
+@noisy()
 def listen(job: str, correlation: str, seconds: float | None = None) -> str:
     try:
         return bide.receive(correlation, timeout=seconds)
@@ -103,17 +108,17 @@ def listen(job: str, correlation: str, seconds: float | None = None) -> str:
         return "nothing"
 
 
-@bide.flow
+@noisy()
 def listen_while_busy(job: str, correlation: str) -> str:
     return bide.gather(lambda: bide.receive(correlation), lambda: dawdle(job))[0]
 
 
-@bide.flow
+@noisy()
 def hooks(job: str, urls: list[str]) -> None:
     bide.notify([f"webhook:{url}" for url in urls], job)
 
 
-@bide.flow(limit=bide.Limit(concurrency=1, per="job", keep=True))
+@noisy(limit=bide.Limit(concurrency=1, per="job", keep=True))
 def limited(job: str, waits: bool = False) -> None:
     if waits:
         bide.receive(job)
@@ -124,7 +129,7 @@ def big(number: int) -> str:
     return str(number % 10) * BIG
 
 
-@bide.flow
+@noisy()
 def large_history(job: str, results: int) -> None:
     for number in range(results):
         assert big(number) == str(number % 10) * BIG

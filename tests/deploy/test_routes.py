@@ -32,6 +32,8 @@ POST   /bulk/cancel                   401 403 200 200 200 {"ids": ["<unknown>"]}
 POST   /bulk/retry                    401 403 403 200 200 {"ids": ["<unknown>"]}
 GET    /flows                         401 200 200 200 200
 PUT    /flows/<flow>                  401 403 403 200 200 {"paused": true}
+GET    /workspace                     401 200 200 200 200
+PUT    /workspace                     401 403 403 403 403 {"concurrency": 2}
 GET    /schedules                     401 200 200 200 200
 POST   /signals                       401 403 201 201 201 {"correlation": "go"}
 GET    /recovery-actions              401 200 200 200 200

@@ -22,7 +22,7 @@ _DRAINED = 70  # the status of a worker that has a thread it cannot stop
 def faults_stayed_where_they_began(facts):
     """Each noisy run met its own end, with its cause, and took at most one worker with it."""
     for run in facts.culprits:
-        status, cause = _FATES.get(run.flow, ("succeeded", ""))
+        status, cause = _FATES.get(run.flow.removeprefix("noisy_"), ("succeeded", ""))
         if run.status != status or cause not in f"{run.actions} {run.stop_reason}":
             yield f"{run.key}: it is {run.status}, not {status} {cause}. {run.stop_reason}"
     started = grouped(facts.culprits, lambda run: run.key.split()[0])
