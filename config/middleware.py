@@ -1,4 +1,4 @@
-"""The outermost middleware: it answers health probes, and adds the content security policy."""
+"""Middleware. The outermost answers health probes, and adds the content security policy."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -38,3 +38,11 @@ def edge(inner: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], HttpRes
         return _finish(request, await (sync_to_async(probe) if probe else inner)(request))
 
     return answer_async if iscoroutinefunction(inner) else answer
+
+
+def one_thread(inner: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
+    """Does nothing, but cannot be awaited. Listed last, it makes Django run the others in one thread.
+
+    Otherwise each of them goes to a thread and back twice, which costs more than most views do.
+    """
+    return inner

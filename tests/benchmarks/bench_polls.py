@@ -1,8 +1,8 @@
 """What 5,000 open `?wait=` requests cost one web process, and the runs that are started beside them.
 
-Each poll waits for a parked run of its own. A round times 100 starts with no poll open, then starts while
-the polls arrive all at once, and 100 more while they are held. A start is `POST /runs`, timed to its answer.
-One worker runs what is started.
+Each poll waits for a parked run of its own. A round times 100 starts with no poll open, then four a second
+while the polls arrive all at once, and 100 more while they are held. A start is `POST /runs`, timed to its
+answer. One worker runs what is started.
 """
 
 import logging
@@ -23,8 +23,8 @@ POLLS = int(sys.argv[2]) if sys.argv[2:] else 5000
 FLOWS = "tests.recovery.worker_flows"
 
 
-def start():
-    time.sleep(0.02)
+def start(pause=0.02):
+    time.sleep(pause)
     began = time.perf_counter()
     api.post("/runs", json={"flow": "nap", "input": {"seconds": 0}}).raise_for_status()
     return (time.perf_counter() - began) * 1000
@@ -47,7 +47,8 @@ def one_round(polls, waiting):
     began, timings = time.monotonic(), []
     opened = [polls.open(f"/runs/{run.id}") for run in waiting]
     while requests_counted() < POLLS + len(timings):
-        timings.append(start())
+        timings.append(start(0.22))
+        assert time.monotonic() - began < 60, "the polls ran out before all had been taken in"
     found["Polls taken in, a second"].append(POLLS / (time.monotonic() - began))
     time_starts("while they arrive", timings)
 
