@@ -43,6 +43,6 @@ def edge(inner: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], HttpRes
 def one_thread(inner: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
     """Does nothing, but cannot be awaited. Listed last, it makes Django run the others in one thread.
 
-    Otherwise each of them goes to a thread and back twice, which costs more than most views do.
+    Otherwise each of them goes to a thread and back twice, which adds a tenth to a short request.
     """
     return inner

@@ -1,7 +1,9 @@
 """The callers of `queries.sql`: one function for each transition that every run makes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -28,6 +30,7 @@ from recovery.runs.history import Lease, Record
 Written = Literal["saved", "lost", "changed"]
 
 WAKE = DeadlineKind(broker.WAKE, Queue.RUNS)  # a queued run has one. `worker.run_loop` serves them.
+_dequeued: ContextVar[list[str] | None] = ContextVar("dequeued", default=None)
 
 
 def lock_run(run_id: UUID | str) -> Run | None:
@@ -144,7 +147,21 @@ def free_slots(run_id: UUID) -> None:
 
 def _enqueue_armed(armed: str | None, at: datetime) -> None:
     for kind, key, token, queue in json.loads(armed or "[]"):
-        transaction.on_commit(partial(broker.enqueue, broker.FireMessage(kind, key, token, queue, at)))
+        if kind == WAKE.name and (dequeued := _dequeued.get()) is not None and not dequeued:
+            dequeued.append(key)
+        else:
+            transaction.on_commit(partial(broker.enqueue, broker.FireMessage(kind, key, token, queue, at)))
+
+
+@contextmanager
+def taking_next() -> Iterator[list[str]]:
+    """The first run that a freed slot dequeues in here gets no message. The caller must claim once more."""
+    dequeued: list[str] = []
+    token = _dequeued.set(dequeued)
+    try:
+        yield dequeued
+    finally:
+        _dequeued.reset(token)
 
 
 def history(run_id: UUID, lease_id: UUID | None, most: int, small: int) -> tuple[int, list[Record]] | None:

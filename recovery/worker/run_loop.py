@@ -29,7 +29,7 @@ from recovery.models import Status
 from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.leases import LEASES
-from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run
+from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run, taking_next
 from recovery.worker.spare_thread import threads
 from recovery.worker.suspects import activate_apart
 from recovery.worker.watchdog import watched
@@ -47,7 +47,7 @@ def run_due_runs() -> bool:
     compat.skip_health_check()  # if the claim fails, it is made again on a new connection
     until = time.monotonic() + MAX_LOOP_SECONDS
     for turn in itertools.count():
-        with threads.claiming() as barred:
+        with threads.claiming() as barred, taking_next() as dequeued:
             due = persistently(partial(claim_next_run, barred), seconds=0 if turn else MAX_LOOP_SECONDS)
             if due is None:
                 if barred:  # another worker may have a thread for them
@@ -58,7 +58,7 @@ def run_due_runs() -> bool:
                 _wake_another_thread()
             if due.lease:
                 _activate(due.lease)
-        if not (due.more or threads.turned_away):
+        if not (due.more or dequeued or threads.turned_away):
             break
         if time.monotonic() > until or draining() or _other_work_waits():
             _wake_another_thread()

@@ -21,7 +21,10 @@ BUSY = "SELECT 1 FROM bide_deadline WHERE kind IN ('run.wake', 'run.lease', 'lan
 def seconds_used(*pids):
     families = [psutil.Process(pid) for pid in pids]
     families += [child for parent in families for child in parent.children(recursive=True)]
-    return sum(sum(process.cpu_times()[:4]) for process in families)
+    try:
+        return sum(sum(process.cpu_times()[:4]) for process in families)
+    except psutil.NoSuchProcess:  # its time has just passed to its parent
+        return seconds_used(*pids)
 
 
 def until_idle(cluster):
