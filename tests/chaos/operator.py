@@ -65,7 +65,7 @@ class Operator:
     def unknown_send(self, action, job, run):
         if not job.startswith("notification"):  # of other messages the ledgers keep no id
             return self._leave(action)
-        arrived = " ".join(str(mail["Message-ID"]) for mail in self.outside.mail.messages).replace("-", "")
+        arrived = b" ".join(self.outside.mail.raw).decode().replace("-", "")
         return "arrived" if action["subject"].replace("-", "") in arrived else "resend", None
 
     def unknown_transfer(self, action, job, run):

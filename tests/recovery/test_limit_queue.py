@@ -9,7 +9,7 @@ from recovery.models import Deadline, Run, Slot
 from recovery.runs import slots
 from recovery.runs.executor import activate
 from recovery.runs.lifecycle import cancel_run
-from recovery.worker.run_loop import claim_next_run
+from recovery.worker.run_loop import claim_next_run, run_due_runs
 from tests.support.races import at_once, open_transaction
 
 
@@ -100,3 +100,10 @@ def test_a_deploy_that_raises_a_limit_lets_the_queue_go(flows):
     claim_all()
     bide.start(limited(size=3))
     assert len(claim_all()) == 2
+
+
+def test_the_thread_that_frees_a_slot_goes_on_to_the_next_run(flows):
+    runs = bide.start_many(limited(), [{}] * 5)
+    activate(*claim_all())
+    run_due_runs()
+    assert {run.status for run in runs} == {"succeeded"}

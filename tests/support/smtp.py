@@ -23,6 +23,7 @@ class MailServer:
         self.rcpt_replies = {}  # by address, such as "550 5.1.1 No such user"
         self.data_reply = "250 OK"
         self.silent = False  # store the message, and withhold the final reply while this is true
+        options.setdefault("server_hostname", "localhost")  # or its loop looks that up for each connection
         self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60, **options)
 
     def __enter__(self):
