@@ -291,7 +291,7 @@ def test_a_web_process_holds_more_polls_than_its_soft_limit_of_files_with_no_thr
         opened = [polls.open(f"/runs/{run.id}") for _ in range(200)]
         eventually(lambda: sum(map(int, redis.mget(redis.keys("bide:rate:*")))) == 200)
         assert process.num_threads() < 30 and len(redis.client_list()) < clients + 15
-        assert cluster.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")[0][0] < 15
+        assert len(cluster.sql("SELECT 1 FROM pg_stat_activity WHERE datname = current_database()")) < 15
         bide.cancel(run.id)
         assert {status_on(one) for one in opened} == {"cancelled"}
     assert "Redis is unavailable" not in web.log.read_text()
