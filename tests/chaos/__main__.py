@@ -76,7 +76,6 @@ def run_on_a_patched_copy(options):
 def run(options):
     for name in [name for name in os.environ if name.startswith("BIDE_") or name == "EMAIL_URL"]:
         del os.environ[name]  # nothing of a real deployment may be reached
-    sys.setswitchinterval(0.0005)  # the stand-ins share this GIL, and a mail needs it hundreds of times
     clock, jobs = Clock(options.limit), {}
     with rig() as cluster:
         logging.disable(logging.INFO)  # the stand-ins and the client would log each request

@@ -102,7 +102,8 @@ def test_a_deploy_that_raises_a_limit_lets_the_queue_go(flows):
     assert len(claim_all()) == 2
 
 
-def test_the_thread_that_frees_a_slot_goes_on_to_the_next_run(flows):
+def test_the_thread_that_frees_a_slot_goes_on_to_the_next_run(flows, monkeypatch):
+    monkeypatch.setattr("recovery.worker.run_loop._other_work_waits", lambda: False)
     runs = bide.start_many(limited(), [{}] * 5)
     activate(*claim_all())
     run_due_runs()
