@@ -3,6 +3,7 @@
 import asyncio
 import email
 import email.policy
+from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
@@ -24,7 +25,11 @@ class MailServer:
         self.data_reply = "250 OK"
         self.silent = False  # store the message, and withhold the final reply while this is true
         options.setdefault("server_hostname", "localhost")  # or its loop looks that up for each connection
-        self._controller = Controller(self, hostname="127.0.0.1", port=self.port, ready_timeout=60, **options)
+        # Not self: aiosmtpd reads each attribute of its handler, `messages` too, at every connection.
+        handler = SimpleNamespace(handle_RCPT=self.handle_RCPT, handle_DATA=self.handle_DATA)
+        self._controller = Controller(
+            handler, hostname="127.0.0.1", port=self.port, ready_timeout=60, **options
+        )
 
     def __enter__(self):
         self._controller.start()
