@@ -13,7 +13,7 @@ from tests.chaos.plan import Job
 from tests.chaos.timings import LEASE
 
 _EMPTY = """calls segments receipts actions notes messages tasks answered provider struck cuts decisions died
-    culprits deadlines doctor undrained cards mails webhooks files launched refused_by_teams"""
+    culprits deadlines doctor undrained cards mails webhooks files launched launches refused_by_teams"""
 WORKER, OTHER = 11, 12
 SLOW, LOCKED = "a workspace's steps are slow", "a transaction stays open after a signal"
 
@@ -205,3 +205,15 @@ def test_a_killed_runner_goes_to_review_only_without_a_checkpoint(checkpoint, ri
     struck = [Struck("kill -9 a runner", 100, 101, seen={"runner of": "job"})]
     given = {"struck": struck, "actions": [action("ambiguous_remote_recovery_evidence")]}
     assert bool(breaches(checks.ended_or_blocked_for_a_reason, checkpoint, **given)) != rightly
+
+
+@pytest.mark.parametrize(("made", "rightly"), [(1, True), (2, False)])
+def test_a_resume_goes_to_review_only_if_a_cut_hid_its_commit(made, rightly):
+    killed = Struck("kill -9 a runner", 100, 101, seen={"runner of": "job"})
+    given = {
+        "struck": [killed, Struck("cut just after COMMIT", 101, 102)],
+        "actions": [action("ambiguous_remote_recovery_evidence", created_at=110)],
+        "launches": [Row(run_id="run", attempt=2)],
+    }
+    found = breaches(checks.ended_or_blocked_for_a_reason, True, launched=["job"] * made, **given)
+    assert bool(found) != rightly

@@ -94,17 +94,20 @@ def _unknown_transfer(facts, action):
 
 def _unknown_send(facts, action):
     (message,) = (one for one in facts.messages if one.id == action.subject)
-    if action.state == "open" and message.state != "unknown":
-        return False
+    if action.state == "open":  # so its last renewal is that of the claim that lapsed
+        renewed = message.heartbeat_at
+        return message.state == "unknown" and explains_a_lost_claim(facts, renewed, renewed + LEASE)
     return explains_a_lost_claim(facts, action.created_at - LEASE - _NOTICED, action.created_at)
 
 
 def _ambiguous_launch(facts, action):
-    """Its runner was killed with no checkpoint, or else its start was committed and never made."""
+    """Its runner was killed with no checkpoint, or a start or a resume was committed and never made."""
     run = facts.run[action.run_id]
-    if any(fault.seen.get("runner of") == run.key for fault in facts.struck):
-        return not json.loads(run.input)["checkpoint"] or facts.was_decided(run.key, "restart")
-    unmade = run.key not in facts.launched or facts.was_decided(run.key, "restart")
+    killed = any(fault.seen.get("runner of") == run.key for fault in facts.struck)
+    if killed and not json.loads(run.input)["checkpoint"]:
+        return True
+    committed = sum(launch.attempt for launch in facts.launches if launch.run_id == run.id)
+    unmade = committed > facts.launched.count(run.key)
     return unmade and explains_a_lost_fixed_claim(facts, run.created_at, action.created_at)
 
 
