@@ -28,6 +28,10 @@ class WorkspaceListAdmin(NoFormRestoreAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["name"] if obj else []  # its name is its identity
 
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        least = {"min_value": 1} if db_field.name == "concurrency" else {}
+        return super().formfield_for_dbfield(db_field, request, **options | least)
+
     def running(self, workspace: Workspace) -> str:
         return _count_runs(workspace, Status.RUNNING)
 

@@ -42,7 +42,7 @@ class FlowOut(BaseModel):
 
 
 class WorkspaceIn(Body):
-    concurrency: int | None = Field(ge=1, le=MAX_SIZE)
+    concurrency: int | None = Field(ge=1, le=MAX_SIZE, strict=True)
 
 
 class WorkspaceOut(BaseModel, from_attributes=True):

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 from django.urls import Resolver404, resolve
-from pydantic import Field
 
 from recovery.api.problems import send_problem
 from recovery.api.turns import Turns
 from recovery.api.waiting import SCOPE_KEY, Hold, LongPoll
 from recovery.base import open_files
-from recovery.base.conf import Settings
+from recovery.base.conf import conf
 from recovery.deadlines.waiters import Waiters
 from recovery.observability.outages import Unavailable
 
@@ -27,10 +26,6 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 _SHARE_OF_FILES = 0.75  # the rest is for other requests, PostgreSQL and Redis
 _SHARE_OF_ONE_CALLER = 0.9
 _RENEWAL_SECONDS = 5
-
-
-class LongPollSettings(Settings):
-    long_polls: int = Field(10_000, ge=1)
 
 
 class _Question(NamedTuple):
@@ -48,7 +43,7 @@ class LongPolls:
 
     def __init__(self, application: App) -> None:
         self._application = application
-        wanted = LongPollSettings.get().long_polls
+        wanted = conf().long_polls
         files = open_files.raise_limit(math.ceil(wanted / _SHARE_OF_FILES))
         self._most = min(wanted, int(files * _SHARE_OF_FILES))
         self._bound = "BIDE_LONG_POLLS" if self._most == wanted else f"its limit of {files:,} open files"

@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from pydantic import BeforeValidator, Field, HttpUrl, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from recovery.base.durations import Span
 from recovery.errors import problems
@@ -43,6 +43,9 @@ class Settings(BaseSettings):
         """Read and validate without Django's settings, so that a settings module can call it."""
         try:
             return cls(**given)
+        except SettingsError as error:
+            name = str(error).split('"')[1].upper()
+            raise ImproperlyConfigured(f"BIDE_{name}: it is not valid JSON ({error.__cause__}).") from None
         except ValidationError as error:
             raise ImproperlyConfigured(
                 "; ".join(
@@ -60,6 +63,7 @@ def _clear_cache(**_: Any) -> None:
 class CoreSettings(Settings):
     url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
     flows: Names = []
+    long_polls: int = Field(10_000, ge=1)
     lease: Span = Field(timedelta(seconds=15), ge=timedelta(seconds=1))
     stall_timeout: Span = Field(timedelta(minutes=30), ge=timedelta(seconds=1))
     body_timeout: Span = Field(timedelta(minutes=10), ge=timedelta(seconds=1))

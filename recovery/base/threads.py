@@ -1,7 +1,8 @@
 """A thread that its starter can stop waiting for. Python cannot stop a thread, so it is left to end."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -9,6 +10,20 @@ from typing import Generic, TypeVar
 from django.db import connections
 
 T = TypeVar("T")
+
+_STALL_SECONDS = 0.5
+
+
+def countdown(seconds: float) -> Iterator[float]:
+    """Pauses that add up to this time. A spell in which the process stood still hardly counts.
+
+    Otherwise code that holds the GIL would use up the timeouts of every other thread.
+    """
+    while seconds > 0:
+        began, pause = time.monotonic(), min(seconds, 1)
+        yield pause
+        spent = time.monotonic() - began
+        seconds -= spent if spent < pause + _STALL_SECONDS else pause / 10
 
 
 class AbandonableThread(threading.Thread, Generic[T]):
@@ -41,7 +56,7 @@ class AbandonableThread(threading.Thread, Generic[T]):
 
     def wait(self, seconds: float) -> bool:
         """Whether the work has ended within this time."""
-        return bool(wait([self.outcome], min(seconds, threading.TIMEOUT_MAX)).done)
+        return any(wait([self.outcome], pause).done for pause in countdown(seconds))
 
     def abandon(self) -> bool:
         """Stop waiting for the outcome. False if the work has ended already."""

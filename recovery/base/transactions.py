@@ -12,6 +12,7 @@ from typing import ParamSpec, TypeVar
 import structlog
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
+from recovery.base.compat import connection_pool
 from recovery.base.conf import conf
 from recovery.base.this_worker import this_worker
 from recovery.errors import redact
@@ -130,7 +131,19 @@ def _is_unavailable(error: Exception) -> bool:
 def _retry_contended(write: Callable[[], T]) -> T:
     if lock_timeout() != _PATIENT:
         return write()
+    if connection_pool():
+        write = functools.partial(_without_holding_a_connection, write)
     return _retry(write, lambda error: _CONTENDED_SECONDS if is_contended(error) else 0)
+
+
+def _without_holding_a_connection(write: Callable[[], T]) -> T:
+    """Requests that wait for a long transaction must leave the pool's connections to the others."""
+    try:
+        with impatiently():
+            return write()
+    except OperationalError:
+        connection.close()
+        raise
 
 
 def _retry(write: Callable[[], T], seconds_for: Callable[[Exception], float]) -> T:

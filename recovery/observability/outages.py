@@ -9,13 +9,14 @@ RETRY_SECONDS = 5
 READ_ONLY = "The database is read-only, as it is during a failover."
 AWAY = "The database does not answer, or has no connection to spare."
 BUSY = "The database is too busy."
+LOCKED = "An open transaction, perhaps in your application, has locked a row that this needs."
 
 _OF_SQLSTATE = {
     "25006": READ_ONLY,
     "25P03": BUSY,  # it ended a transaction that stood idle
     "40001": BUSY,
     "40P01": BUSY,
-    "55P03": BUSY,
+    "55P03": LOCKED,
     "57014": BUSY,
 }
 

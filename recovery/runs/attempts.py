@@ -17,7 +17,7 @@ from django.utils import timezone, translation
 
 from recovery.base.compat import shared_connection
 from recovery.base.shutdown import is_interrupt
-from recovery.base.threads import AbandonableThread
+from recovery.base.threads import AbandonableThread, countdown
 from recovery.errors import Misuse, TimedOut
 from recovery.runs import spans, stragglers
 from recovery.runs.connections import AbandonedConnections, LentConnections
@@ -158,7 +158,8 @@ def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | N
 
 async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
     """Await within the timeout. An error is returned, not raised: a future takes a falsy one for success."""
-    limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
+    limit = asyncio.timeout(None)
+    timer = timeout and asyncio.create_task(_expire(limit, timeout))
     try:
         async with limit:
             return await pending, None
@@ -166,3 +167,12 @@ async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | N
         if timeout and limit.expired() and isinstance(error, TimeoutError):
             return None, _timeout_error(record, timeout)
         return None, error
+    finally:
+        if timer:
+            timer.cancel()
+
+
+async def _expire(limit: asyncio.Timeout, timeout: timedelta) -> None:
+    for pause in countdown(timeout.total_seconds()):
+        await asyncio.sleep(pause)
+    limit.reschedule(0)

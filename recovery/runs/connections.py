@@ -5,10 +5,13 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 from psycopg.pq import TransactionStatus
 
 from recovery.base import compat
@@ -18,9 +21,11 @@ from recovery.errors import Misuse
 
 _SETS_SESSION = re.compile(
     r"(?:^|;)\s*(?:set\s+(?!\s|local\b|transaction\b|constraints\b)|reset\s|listen\s|discard\s)"
+    r"|\bpg_(?:try_)?advisory_lock|\bcreate\s+(?:local\s+|global\s+)?temp(?:orary)?\s"
     r"|\bset_config\s*\((?![^)]*\btrue\s*\))",
     re.IGNORECASE,
 )
+_OPENED: ContextVar[dict[Any, threading.Thread] | None] = ContextVar("bide_opened", default=None)
 _IN_TRANSACTION = (TransactionStatus.INTRANS, TransactionStatus.INERROR, TransactionStatus.ACTIVE)
 
 
@@ -38,6 +43,13 @@ def in_raw_transaction(database: Any) -> bool:
     return not database.autocommit or _is_busy(database)
 
 
+@receiver(connection_created)
+def _note_opened(connection: Any, **_: Any) -> None:
+    """`asyncio.to_thread` passes the context on, so the connections that its threads open are known."""
+    if (opened := _OPENED.get()) is not None:
+        opened[connection] = threading.current_thread()
+
+
 class LentConnections:
     """This thread's connections while users' code has them. Call `take_back` when that code has ended."""
 
@@ -47,6 +59,8 @@ class LentConnections:
         self._default, self._session_changed = connections[DEFAULT_DB_ALIAS], False
         # First in the list, since Django's own context manager removes the last.
         self._default.execute_wrappers.insert(0, self._notice)
+        self._in_threads: dict[Any, threading.Thread] = {}
+        self._outer = _OPENED.set(self._in_threads)
 
     def _notice(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
         self._session_changed |= not isinstance(sql, str) or bool(_SETS_SESSION.search(sql))
@@ -56,6 +70,12 @@ class LentConnections:
         """Undo what the code has left behind. Returns the error for `who`, if that was a transaction."""
         self._default.execute_wrappers.remove(self._notice)
         left_open = [self._roll_back(database) for database in connections.all(initialized_only=True)]
+        _OPENED.reset(self._outer)
+        for database, thread in list(self._in_threads.items()):
+            if not thread.is_alive():
+                with compat.shared_connection(database):
+                    left_open.append(_is_busy(database))
+                    _discard(database)
         if self._session_changed and not self._default.in_atomic_block:
             _discard(self._default)
         if not any(left_open):

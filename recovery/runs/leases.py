@@ -27,7 +27,7 @@ def _lease_lapsed(run: Run, lease_id: UUID) -> None:
     crashes = _crashes(run)
     # Without workers, as under `bide.testing`, every run is alone.
     if crashes >= (MAX_LOST_WORKERS if this_worker.is_real else MAX_CRASHES):
-        _block(run, lease_id, f"Its worker died {crashes} times running while it ran this run.")
+        _block(run, lease_id, f"Its worker died {crashes} times in a row while it ran this run.")
     else:
         # Suspects that die together again are spread out, since one of them takes down the whole machine.
         _requeue(run, lease_id, crashes, random.uniform(0, 2 ** (crashes - 1)) if crashes > 1 else 0)
@@ -40,7 +40,7 @@ def died_alone(lease: Lease, how: str) -> None:
     if run is None or run.attempt_id != lease.id:
         return
     if (crashes := _crashes(run)) >= MAX_CRASHES:
-        reason = f"Its worker died {crashes} times running. The last time it ran alone in a process ({how})."
+        reason = f"Its worker died {crashes} times in a row, the last time running nothing else ({how})."
         _block(run, lease.id, reason)
     else:
         _requeue(run, lease.id, crashes, 0)

@@ -17,7 +17,7 @@ from recovery.runs.module_origins import is_bides, is_library
 T = TypeVar("T")
 
 # A loop over a list may swallow a halt for each item and still end, and then its run parks as it should.
-_FEW, _SECONDS, _MOST = 10, 5, 20_000
+_FEW, _SECONDS, _MOST = 3, 5, 20_000
 # Python would throw an exception into one that it collects, and the flow would swallow that too.
 _abandoned: list[greenlet] = []
 
@@ -55,6 +55,7 @@ class SwallowedHalts:
     def raise_again(self, halt: Halt, *, ends_pass: bool) -> NoReturn:
         """Raise a halt that the flow has swallowed. One that `ends_pass` has its own reason to give."""
         self._count += 1
+        self._lease.activity.made_a_call()
         self._since = self._since or time.monotonic()
         endless = self._count > _MOST or (self._count > _FEW and time.monotonic() > self._since + _SECONDS)
         if endless and self._caller:

@@ -62,7 +62,8 @@ def activate_apart(lease: Lease) -> bool:
 def _described(status: int) -> str:
     if status >= 0:
         return f"it exited with status {status}"
-    return f"signal {-status}, {signal.strsignal(-status)}"
+    hint = ", as for lack of memory or after BIDE_STALL_TIMEOUT" if status == -signal.SIGKILL else ""
+    return f"signal {-status}, {signal.strsignal(-status)}{hint}"
 
 
 def _serve(requests: socket.socket, worker: int, activate: Activate) -> None:

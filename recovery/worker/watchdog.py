@@ -5,7 +5,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import structlog
@@ -28,9 +29,12 @@ EXIT_STATUS = os.EX_SOFTWARE
 # Counting them, instead of reading a clock, leaves out any time for which the process stood still.
 _TICKS = 10
 _stuck_threads: set[int] = set()
+_began: dict[int, float] = {}  # when each thread began the activation that it is making
+_BRIEF_SECONDS = 1
 
 
-def watched(lease: Lease) -> AbstractContextManager[None]:
+@contextmanager
+def watched(lease: Lease) -> Iterator[None]:
     """Watch the activation that this thread is about to make."""
     thread, limit = threading.get_ident(), conf().body_timeout.total_seconds()
 
@@ -40,7 +44,12 @@ def watched(lease: Lease) -> AbstractContextManager[None]:
         threading.Thread(target=_give_up, args=(lease, thread, limit), daemon=True).start()
         return False
 
-    return heartbeat.every(limit / _TICKS, tick)
+    _began[thread] = time.monotonic()
+    try:
+        with heartbeat.every(limit / _TICKS, tick):
+            yield
+    finally:
+        del _began[thread]
 
 
 def _give_up(lease: Lease, thread: int, limit: float) -> None:
@@ -59,8 +68,16 @@ def _give_up(lease: Lease, thread: int, limit: float) -> None:
         exit_now(EXIT_STATUS)
 
 
+def _has_a_long_step() -> bool:
+    long_ago = time.monotonic() - _BRIEF_SECONDS
+    return any(began < long_ago and thread not in _stuck_threads for thread, began in _began.copy().items())
+
+
 def _drain(thread: int) -> None:
+    """A draining worker takes no runs, so it serves on while a drain would be slow, if it has the threads."""
     _stuck_threads.add(thread)
+    while not draining() and _has_a_long_step() and 2 * len(_stuck_threads) < this_worker.threads:
+        time.sleep(0.1)
     if not draining():
         os.kill(os.getpid(), signal.SIGTERM)
     while not draining() or compat.tasks_in_hand() > len(_stuck_threads):

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from celery import Celery
+from django.core.exceptions import ImproperlyConfigured
 
 from bide._local.processes import free_port
+from config.environment import ServiceSettings
 from config.redis_url import broker_settings, fault
 from recovery.base.redis_client import cause_of, producer, redis_client, redis_state, try_redis
 from recovery.deadlines import broker
@@ -113,6 +115,9 @@ def test_a_sentinel_that_refuses_is_named_without_a_password(steady, configure):
         ("redis://:hunter2/x@host/0", {}, "Percent-encode"),
         ("rediss://:hunter2@host/0?ssl_cert_reqs=yes", {}, "ssl_cert_reqs is"),
         ("redis://:hunter2@host/0?colour=red", {}, "only `ssl_` options"),
+        ("rediss://:hunter2@host/0?ssl_ca_cert=ca.pem", {}, "the option ssl_ca_cert"),
+        ("rediss://:hunter2@host/0?ssl_ca_certs=missing.pem", {}, "missing.pem"),
+        ("redis://:hunter2@host/0", {"socket_timeout": "10s"}, "a number of seconds"),
     ],
 )
 def test_a_url_that_cannot_work_is_explained(url, options, said):
@@ -204,3 +209,9 @@ def test_workers_and_long_polls_follow_a_sentinel_failover(cluster, managed, fat
     assert service.result_of_a_nap() == "succeeded"
     assert replica.admin().info("commandstats")["cmdstat_brpop"]["calls"]
     assert service.worker.running
+
+
+def test_options_that_are_no_json_are_named(monkeypatch):
+    monkeypatch.setenv("BIDE_REDIS_OPTIONS", "{master_name:main}")
+    with pytest.raises(ImproperlyConfigured, match="BIDE_REDIS_OPTIONS: it is not valid JSON"):
+        ServiceSettings.read()

@@ -15,7 +15,7 @@ from psycopg_pool import ConnectionPool
 from config import connection_pool
 from recovery.auth.feature_gates import Gate
 from recovery.models import Run, Switch
-from recovery.observability.outages import AWAY, BUSY, READ_ONLY
+from recovery.observability.outages import AWAY, BUSY, LOCKED, READ_ONLY
 from tests.deploy.estate import undone
 from tests.deploy.test_routes import API, PAGES, filled, rows, send
 from tests.support.api import person
@@ -85,7 +85,7 @@ def test_a_person_is_shown_a_page_that_says_why(browser):
         answer = browser.post("/admin/auth/group/add/", {"name": "legal"})
     assert is_refusal(answer, READ_ONLY) and "may not have been saved" in answer.text
     with failing("lock_not_available"):
-        assert is_refusal(browser.get("/inbox/"), BUSY)
+        assert is_refusal(browser.get("/inbox/"), LOCKED)
 
 
 def test_a_session_that_cannot_be_saved_is_not_blamed_on_the_request(browser, settings):

@@ -1,5 +1,6 @@
 """What users' code leaves on a database connection reaches neither Bide nor the next run."""
 
+import asyncio
 import threading
 from contextlib import suppress
 
@@ -44,6 +45,9 @@ def writing_after(begin):
     return lambda: (begin(), Workspace.objects.create(name="lost"))
 
 
+IDLE_IN_TRANSACTION = """
+    SELECT FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'
+"""
 LEFT_OPEN = {
     "BEGIN": writing_after(lambda: sql("BEGIN")),
     "the driver's own": writing_after(lambda: (sql("SELECT 1"), connection.connection.execute("BEGIN"))),
@@ -175,3 +179,26 @@ def test_an_effect_that_has_timed_out_can_still_write_down_its_receipt(flows, ga
     eventually(lambda: not others(), 20)
     gate.set()
     assert "receipt" in eventually(Evidence.objects.filter(kind="late_result").first, 20).data
+
+
+def test_a_transaction_left_open_in_a_thread_of_an_async_step_is_found(flows):
+    @bide.step
+    async def careless() -> None:
+        await asyncio.to_thread(LEFT_OPEN["autocommit off"])
+
+    run = flows.start(bide.flow(name="threaded")(lambda: careless()))
+    assert "left a database transaction open" in run.reason
+    eventually(lambda: not committed(IDLE_IN_TRANSACTION))
+
+
+@pytest.mark.parametrize(
+    ("statement", "left"),
+    [
+        ("SELECT pg_advisory_lock(77)", "SELECT FROM pg_locks WHERE objid = 77 AND pid = pg_backend_pid()"),
+        ("CREATE TEMP TABLE bide_run ()", "SELECT FROM pg_class WHERE relnamespace = pg_my_temp_schema()"),
+    ],
+)
+def test_a_sessions_locks_and_tables_end_with_the_step(flows, statement, left):
+    careless = bide.step(name="careless")(lambda: bool(sql(statement)))
+    assert flows.start(bide.flow(name="session")(lambda: careless())).status == "succeeded"
+    assert sql(left) is None

@@ -3,7 +3,10 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import httpx
 import psutil
 import pytest
 from django.db import connection
@@ -12,6 +15,7 @@ import bide
 from recovery.claims.recovery_actions import resolve
 from recovery.models import Deadline, RecoveryAction, Run, Segment
 from tests.recovery import unruly_flows as flows
+from tests.support.api import person
 from tests.support.ledger import eventually
 from tests.support.races import open_transaction
 
@@ -84,6 +88,31 @@ def test_a_worker_keeps_its_claims_while_a_step_holds_the_gil(cluster, ledger):
     assert (ledger.entries, crashes()) == (["paying", "computing"], 0)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_neighbour_that_holds_the_gil_uses_up_no_timeout(cluster, ledger, is_async):
+    cluster.worker(FLOWS)
+    innocent = bide.start(flows.timed, {"is_async": is_async})
+    ledger.wait_for("timed")
+    bide.start(flows.keep_the_gil, {"seconds": 6}).result(60)
+    ledger.release("timed")
+    assert innocent.result(60) == "in time"
+
+
+def test_requests_that_wait_for_a_locked_run_leave_the_connections_to_others(cluster):
+    cluster.worker(FLOWS)
+    url, key = cluster.web(FLOWS).url, person("ann", "admin").key
+    run = bide.start(flows.listen, {"correlation": "locked"})
+    eventually(lambda: run.status == "waiting")
+    post = partial(httpx.post, verify=False, headers={"Authorization": f"Bearer {key}"}, timeout=60)
+    with open_transaction(lambda: bide.signal("locked", "hello")), ThreadPoolExecutor(30) as threads:
+        cancels = [threads.submit(post, f"{url}/api/v1/runs/{run.id}/cancel") for _ in range(30)]
+        eventually(lambda: cluster.sql("SELECT FROM pg_locks WHERE NOT granted"))
+        starts = [post(f"{url}/api/v1/runs", json={"flow": flows.quick.name}) for _ in range(3)]
+        assert not any(cancel.done() for cancel in cancels)
+        assert [start.status_code for start in starts] == [201] * 3
+        assert all("open transaction" in cancel.result().json()["detail"] for cancel in cancels)
+
+
 def test_a_worker_whose_main_process_alone_is_frozen_loses_its_leases(cluster, ledger):
     first = cluster.worker(FLOWS, BIDE_LEASE="2s")
     run = bide.start(flows.innocent, {"gate": "working"})
@@ -120,8 +149,7 @@ def test_a_body_that_spins_is_blocked_and_its_worker_drains_and_exits(cluster, l
     ledger.wait_for("paying")
     action = action_of(bide.start(flows.spin))
     assert (action.kind, "unruly_flows.py:" in action.reason) == ("stuck_flow", True)
-    eventually(lambda: not cluster.watches())
-    assert worker.running
+    assert bide.start(flows.quick).result(20) == "done"  # it serves on beside the long effect
     ledger.release("paying")
     eventually(lambda: not worker.running)
     assert (payment.result(60), worker._child.returncode) == ("receipt of paying", 70)

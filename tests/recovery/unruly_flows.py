@@ -1,5 +1,6 @@
 """Flows that would harm their neighbours, for real workers."""
 
+import asyncio
 import ctypes
 import os
 import time
@@ -47,6 +48,22 @@ def _keep_the_gil(seconds: int) -> int:
 @bide.flow(name="unruly_keep_the_gil")
 def keep_the_gil(seconds: int) -> int:
     return _keep_the_gil(seconds)
+
+
+@bide.step(timeout="5s")
+def _timed() -> None:
+    ledger.hold("timed")
+
+
+@bide.step(timeout="5s")
+async def _timed_async() -> None:
+    await asyncio.to_thread(ledger.hold, "timed")
+
+
+@bide.flow(name="unruly_timed")
+def timed(is_async: bool) -> str:
+    (_timed_async if is_async else _timed)()
+    return "in time"
 
 
 @bide.effect(name="unruly_payment")
