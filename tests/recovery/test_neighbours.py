@@ -149,7 +149,7 @@ def test_a_body_that_spins_is_blocked_and_its_worker_drains_and_exits(cluster, l
     ledger.wait_for("paying")
     action = action_of(bide.start(flows.spin))
     assert (action.kind, "unruly_flows.py:" in action.reason) == ("stuck_flow", True)
-    assert bide.start(flows.quick).result(20) == "done"  # it serves on beside the long effect
+    assert bide.start(flows.nap, {"seconds": 3}).result(20) == "rested"  # it serves on beside the long effect
     ledger.release("paying")
     eventually(lambda: not worker.running)
     assert (payment.result(60), worker._child.returncode) == ("receipt of paying", 70)
