@@ -143,6 +143,8 @@ class AbandonedConnections:
 def _cut(raw: psycopg.Connection[Any], *, cancel: bool) -> None:
     """End a connection that another thread may be using, which `close` would not survive."""
     with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(raw.fileno())) as line:
-        line.shutdown(socket.SHUT_RDWR)
         if cancel:  # PostgreSQL does not notice a closed socket while it works or waits for a lock
-            raw.cancel_safe(timeout=2)
+            line.shutdown(socket.SHUT_WR)  # not both ways yet: psycopg cancels nothing on a broken connection
+            with suppress(psycopg.Error):
+                raw.cancel_safe(timeout=2)
+        line.shutdown(socket.SHUT_RDWR)
