@@ -11,6 +11,7 @@ from django.db import Error, connection, transaction
 import bide
 from bide.testing import Harness
 from recovery.base.compat import connection_options
+from recovery.base.threads import AbandonableThread
 from recovery.models import Evidence, Run, Workspace
 from tests.support.ledger import eventually
 
@@ -125,10 +126,13 @@ def others():
 
 
 @pytest.fixture
-def gate():
+def gate(flows):
     event = threading.Event()
     yield event
     event.set()
+    for thread in threading.enumerate():  # or an effect's late report would meet the emptying of the tables
+        if isinstance(thread, AbandonableThread):
+            thread.join(20)
 
 
 def in_a_transaction(gate):
