@@ -23,16 +23,17 @@ _EXPORTS = {
     "recovery.api.long_polls": "LongPolls",
     "recovery.control.schedules.declarations": "schedule",
     "recovery.errors": (
-        "BideError Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed StepFailed TimedOut"
+        "BideError Cancelled Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed "
+        "StepFailed TimedOut"
     ),
     "recovery.flows": (
-        "cancel child compensate gather now patched race random receive signal sleep start "
-        "start_many start_over uuid"
+        "cancel child compensate gather heartbeat last_heartbeat map now patched race random receive "
+        "signal sleep start start_many start_over uuid"
     ),
     "recovery.runners.flows": "launch",
     "recovery.runners.public": "GitRevision LaunchFailed LaunchResult Sandbox SandboxUnreachable",
     "recovery.runs.context": "idempotency_key run_id",
-    "recovery.runs.decorators": "effect flow step",
+    "recovery.runs.decorators": "effect flow step transaction",
     "recovery.runs.limits": "Limit",
     "recovery.runs.outside_reads": "FlowWarning",
     "recovery.transfers.flows": "send_file",
@@ -69,6 +70,11 @@ def _export(name: str) -> Any:
         _set_up()
         return _export(name)(*args, **kwargs)
 
+    def aio(*args: Any, **kwargs: Any) -> Any:
+        _set_up()
+        return _export(name).aio(*args, **kwargs)
+
+    vars(when_called)["aio"] = aio
     when_called.__name__ = when_called.__qualname__ = name
     return when_called
 

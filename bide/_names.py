@@ -11,6 +11,7 @@ from recovery.api.long_polls import LongPolls as LongPolls
 from recovery.control.schedules.declarations import schedule as schedule
 from recovery.errors import (
     BideError as BideError,
+    Cancelled as Cancelled,
     Conflict as Conflict,
     Forbidden as Forbidden,
     Gone as Gone,
@@ -27,6 +28,9 @@ from recovery.flows import (
     child as child,
     compensate as compensate,
     gather as gather,
+    heartbeat as heartbeat,
+    last_heartbeat as last_heartbeat,
+    map as map,
     now as now,
     patched as patched,
     race as race,
@@ -48,7 +52,7 @@ from recovery.runners.public import (
     SandboxUnreachable as SandboxUnreachable,
 )
 from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
-from recovery.runs.decorators import effect as effect, flow as flow, step as step
+from recovery.runs.decorators import effect as effect, flow as flow, step as step, transaction as transaction
 from recovery.runs.limits import Limit as Limit
 from recovery.runs.outside_reads import FlowWarning as FlowWarning
 from recovery.transfers.flows import send_file as send_file

@@ -16,6 +16,7 @@ from recovery.models import Workspace
 from recovery.runs.extension import (
     CURRENT_CALL,
     CURRENT_RUN,
+    awaitable,
     current_workspace,
     idempotency_key,
     in_flow,
@@ -28,6 +29,7 @@ T = TypeVar("T")
 _IDS = Codec(list[UUID])
 
 
+@awaitable
 def notify(
     to: str | Sequence[str],
     subject: str,
@@ -84,6 +86,7 @@ def notify(
     return _write(name, [names, subject], ["to", "subject"], target_workspace, write, _IDS)
 
 
+@awaitable
 def emit(
     event: str,
     data: Mapping[str, Any] | None = None,

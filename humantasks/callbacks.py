@@ -18,6 +18,8 @@ from recovery.runs.extension import (
     Accepted,
     Lease,
     accept_signal,
+    awaitable,
+    awaitable_method,
     record_once,
     timeout_at,
     wait_for_signal,
@@ -37,6 +39,7 @@ class Callback:
     _name: str
     _payloads: list[Any] = field(default_factory=list, repr=False)
 
+    @awaitable_method
     def wait(self, timeout: Duration | datetime | None = None) -> Any:
         """Park until the URL gets a POST, and return its body. Raises `TimedOut`, and the URL is spent."""
         if not self._payloads:
@@ -45,6 +48,7 @@ class Callback:
         return self._payloads[0]
 
 
+@awaitable
 def callback(*, name: str = "callback") -> Callback:
     """A one-time URL for an outside system to POST to. It has `url`, and `wait(timeout=)` for the body."""
 

@@ -9,8 +9,10 @@ from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
 from humantasks.tasks.lifecycle import TaskTerms, wait_for_answer
 from humantasks.tasks.reminder_schedules import Escalations, Reminders, When
+from recovery.runs.extension import awaitable
 
 
+@awaitable
 def ask(
     title: str,
     to: str | Sequence[str],

@@ -84,8 +84,24 @@ class RunFailed(BideError):
     code = "run_failed"
 
 
+class Cancelled(BideError):
+    """Raised by `heartbeat` in a step whose outcome can no longer be used."""
+
+    code = "cancelled"
+
+
 class NotApplied(Exception):
-    """Raised by an effect, or its check, to say that nothing happened outside."""
+    """Raised by an effect, or its check, to say that nothing happened outside.
+
+    With `retry=False` the flow gets it at once.
+    """
+
+    retry = True
+
+    def __init__(self, *args: object, retry: bool = True, **others: Any) -> None:
+        super().__init__(*args, **others)
+        if not retry:
+            self.retry = False
 
 
 class StepFailed(Exception):

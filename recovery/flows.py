@@ -14,7 +14,6 @@ from recovery.control.compensation import compensate as compensate
 from recovery.control.patches import patched as patched
 from recovery.errors import Conflict, Invalid
 from recovery.models import Run
-from recovery.runs.branches import gather as gather, race as race
 from recovery.runs.calls import timeout_at, wait_for
 from recovery.runs.context import (
     CURRENT_RUN,
@@ -25,40 +24,48 @@ from recovery.runs.context import (
     require_flow,
 )
 from recovery.runs.continuations import start_over as start_over
-from recovery.runs.decorators import step
+from recovery.runs.decorators import own_step
 from recovery.runs.definitions import FLOWS, Flow, find_flow
+from recovery.runs.fan_out import gather as gather, map as map
 from recovery.runs.handle import RunHandle
 from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import CHILD, cancel_run
+from recovery.runs.progress import heartbeat as heartbeat, last_heartbeat as last_heartbeat
+from recovery.runs.races import race as race
 from recovery.runs.randomness import random as random, uuid as uuid
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation, wait_for_signal
 from recovery.runs.start import pair_with_keys, start_run, start_runs
+from recovery.runs.twins import awaitable, instant
 from recovery.runs.waits import TIMER
 
 T = TypeVar("T")
 
 
-@step(name="now")
+@own_step("now")
 def _now() -> datetime:
     return timezone.now()
 
 
+@instant
 def now() -> datetime:
     """The time when this call first ran."""
     return _now()
 
 
+@awaitable
 def sleep(duration: Duration | datetime, *, name: str = "sleep") -> None:
     """Park for a duration, or until a time."""
     wait_for(TIMER, name, None, summary="a timer", due_at=lambda: parse_moment(duration, "duration"))
 
 
+@awaitable
 def receive(correlation: str, timeout: Duration | datetime | None = None, *, name: str = "receive") -> Any:
     """Park until a signal with this correlation arrives, and return its payload. Raises `TimedOut`."""
     checked_correlation(correlation)
     return wait_for_signal(correlation, name, timeout_at(timeout), f"the signal “{correlation}”")
 
 
+@awaitable
 def child(
     flow: Flow[..., T] | str,
     input: Mapping[str, Any] | None = None,
@@ -101,6 +108,7 @@ def child(
 # because each locks another run.
 
 
+@awaitable
 def start(
     flow: Flow[..., T] | str,
     input: Mapping[str, Any] | None = None,
@@ -130,13 +138,14 @@ def _user_id(user: User) -> Any:
     return user and user.pk
 
 
-@step(name="start", retries=3)
+@own_step("start", retries=3)
 def _start(flow: str, input: Any, key: str | None, user: User, options: Any) -> tuple[UUID, bool]:
     key = key or idempotency_key()
     handle = start_run(FLOWS[flow], input, key=key, started_by=_user_id(user), **options)
     return handle.id, handle.created
 
 
+@awaitable
 def start_many(
     flow: Flow[..., T] | str,
     inputs: Iterable[Mapping[str, Any] | None],
@@ -155,7 +164,7 @@ def start_many(
     return start_runs(flow, inputs, keys, started_by=_user_id(started_by), **options)
 
 
-@step(name="start_many", retries=3)
+@own_step("start_many", retries=3)
 def _start_many(flow: str, pairs: Any, user: User, options: Any) -> list[tuple[UUID, bool]]:
     keys = [key or f"{idempotency_key()}.{n}" for n, (_, key) in enumerate(pairs)]
     inputs = [input for input, _ in pairs]
@@ -163,6 +172,7 @@ def _start_many(flow: str, pairs: Any, user: User, options: Any) -> list[tuple[U
     return [(handle.id, handle.created) for handle in handles]
 
 
+@awaitable
 def signal(
     correlation: str,
     payload: Any = None,
@@ -177,11 +187,12 @@ def signal(
     return accept_signal(workspace, correlation, payload, idempotency_key)
 
 
-@step(name="signal", retries=3)
+@own_step("signal", retries=3)
 def _signal(correlation: str, payload: Any, key: str | None, workspace: str) -> Accepted:
     return accept_signal(workspace, correlation, payload, key or idempotency_key())
 
 
+@awaitable
 def cancel(run: RunHandle[Any] | UUID | str, *, workspace: str | None = None) -> bool:
     """Cancel a run and its children. False if it had already succeeded or failed.
 
@@ -190,7 +201,7 @@ def cancel(run: RunHandle[Any] | UUID | str, *, workspace: str | None = None) ->
     return _cancel(str(run.id if isinstance(run, RunHandle) else run), workspace)
 
 
-@step(name="cancel", retries=3)
+@own_step("cancel", retries=3)
 def _cancel(run_id: str, workspace: str | None) -> bool:
     try:
         cancel_run(run_id, workspace=current_workspace(workspace) if CURRENT_RUN.get() else workspace)

@@ -24,6 +24,10 @@ def first_id(at: datetime, shift: timedelta = timedelta(0)) -> UUID:
     return UUID(int=milliseconds << 80 | 7 << 76 | rest * 4096 // 1000 << 64)
 
 
+def time_of(id: UUID) -> datetime:
+    return _EPOCH + timedelta(milliseconds=id.int >> 80)
+
+
 def parse_id(value: UUID | str, noun: str) -> UUID:
     try:
         return UUID(str(value).strip())

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from recovery.base.durations import Duration
 from recovery.base.transactions import persistently
-from recovery.runs.extension import current_workspace, step, timeout_at, wait_for
+from recovery.runs.extension import awaitable, current_workspace, step, timeout_at, wait_for
 from recovery.values import checked_text
 from sync.hits import Hit
 from sync.index.search import search_workspace
@@ -16,6 +16,7 @@ def _name(repo: str | UUID) -> str:
     return checked_text(str(repo) if isinstance(repo, UUID) else repo, "repo")
 
 
+@awaitable
 def indexed(
     repo: str | UUID,
     revision: str | None = None,
@@ -39,6 +40,7 @@ def indexed(
     return reached
 
 
+@awaitable
 def search(
     query: str, *, repo: str | UUID | None = None, limit: int = 10, workspace: str | None = None
 ) -> list[Hit]:

@@ -12,7 +12,18 @@ from django.utils import timezone
 from engagement.models import PRUNABLE, Cooldown, Message, Retention, Send
 from recovery.deadlines.arm import has_deadline
 from recovery.deadlines.registry import HANDLERS
-from recovery.models import FINISHED, ActionState, Call, Evidence, Origin, RecoveryAction, Run, Segment, Slot
+from recovery.models import (
+    FINISHED,
+    ActionState,
+    Call,
+    Evidence,
+    Heartbeat,
+    Origin,
+    RecoveryAction,
+    Run,
+    Segment,
+    Slot,
+)
 from recovery.runners.models import Launch
 from recovery.transfers.models import Publication
 
@@ -104,7 +115,7 @@ def _finished_runs() -> QuerySet[Run]:
         status__in=FINISHED,
     )
     for model, field in _cascades(Run):
-        if model not in (Call, Segment, RecoveryAction, Slot):
+        if model not in (Call, Heartbeat, Segment, RecoveryAction, Slot):
             runs = runs.exclude(Exists(model._base_manager.filter(pending, **{field: OuterRef("pk")})))
     return runs
 

@@ -4,7 +4,9 @@ Only the last round counts. Another is added when a reviewer edits the call, or 
 call finds that something has changed. A call that has run replays from the history, with no query of its own.
 """
 
+import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +20,7 @@ from humantasks.agents.plans import Arguments, Plan
 from humantasks.agents.proposals import ProposalContext, open_round, propose, stored_terms
 from humantasks.agents.tools import Tool, ToolRefused
 from recovery.errors import Invalid, TimedOut
-from recovery.models import Call, Run
+from recovery.models import ENDED, Call, Run
 from recovery.runs.extension import CallPosition, FlowPass, GatedEffect, Record, unmonitored, withdraw_wait
 from recovery.values import Saved, canonical
 from recovery.values.differences import same
@@ -62,17 +64,22 @@ class _ToolCall:
             lambda count: f"approval of {tool.name} ({count})",
         )
         self.record, self.rounds = self.effect.record, self.effect.waits
+        if self.record.state not in ENDED:  # other branches run while this one waits for its approval
+            with suppress(Exception):
+                self.given = copy.deepcopy(given)
 
     def run(self) -> ToolResult:
         effect, tool = self.effect, self.tool
-        while effect.is_due:
+        while (is_due := effect.wait_until_due()) or effect.needs_check:
+            if not is_due:
+                spent = self.flow.write(lambda: Execution.objects.get(call_id=self.record.id).proposal)
+                effect.check(tool, tool.check and self._bound(tool.check, spent.plan))
+                continue
             if not self.rounds or self.rounds[-1].digest != self.record.digest:
                 self._propose()
             await_approval(effect)
-            self._attempt()
-        if effect.needs_check:
-            spent = self.flow.write(lambda: Execution.objects.get(call_id=self.record.id).proposal)
-            effect.check(tool, tool.check and self._bound(tool.check, spent.plan))
+            if effect.wait_until_due():  # another worker may have made the call meanwhile
+                self._attempt()
         return ToolResult(effect.result(tool.result), self.record, len(self.rounds))
 
     @cached_property

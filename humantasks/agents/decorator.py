@@ -11,13 +11,14 @@ from recovery.errors import Invalid
 from recovery.runs.context import require_flow
 from recovery.runs.decorators import Decorator
 from recovery.runs.definitions import Policy
+from recovery.runs.twins import WithTwin, awaitable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 @overload
-def tool(function: Callable[P, T], /) -> Callable[P, T]: ...
+def tool(function: Callable[P, T], /) -> WithTwin[P, T]: ...
 
 
 @overload
@@ -88,6 +89,6 @@ def tool(
             return run_tool(made, given).value
 
         vars(call)["bide_tool"] = made
-        return call
+        return awaitable(call)
 
     return wrap if function is None else wrap(function)

@@ -58,7 +58,7 @@ def follow(request: str) -> str:
     if not rounds:
         raise Invalid("flow", "it has no proposal to follow: use POST /api/v1/proposals")
     try:
-        if not effect.is_due:
+        if not effect.wait_until_due():
             effect.result(JSON)
             return Standing.SUCCEEDED
         await_approval(effect)

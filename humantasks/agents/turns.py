@@ -1,6 +1,7 @@
 """Running an agent in a flow. Each turn is a step that makes at most one model call."""
 
 import asyncio
+import copy
 import functools
 import json
 import os
@@ -20,7 +21,7 @@ from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import ToolRefused, find_tool
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import BideError, Invalid, Misuse, NotApplied
-from recovery.runs.extension import FlowPass, Policy, Step, gather, require_flow, run_id, run_step
+from recovery.runs.extension import FlowPass, Policy, Step, awaitable, gather, require_flow, run_id, run_step
 from recovery.values import Codec, canonical, shown_text
 from recovery.values.parts import is_plain
 from recovery.values.sets import with_sorted_sets
@@ -101,6 +102,9 @@ class _TurnStep(Step):
         """Identify a turn by its saved state or input. The agent itself may change with a deploy."""
         return canonical(kwargs["state"] or kwargs["input"], "the agent's input")
 
+    def copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return args, kwargs | {"input": copy.deepcopy(kwargs["input"])}
+
 
 _TURN = _TurnStep(_turn, "agent turn", Policy.of(3, "2s", None))
 
@@ -124,6 +128,7 @@ def _typed(output: Any, returns: Any) -> Any:
     return with_sorted_sets(codec.decode(text, "output"))
 
 
+@awaitable
 def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 100, **options: Any) -> Any:
     """Run an agent of LangChain, OpenAI Agents or Pydantic AI to its end, parking on each marked call.
 

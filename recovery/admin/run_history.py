@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from django.apps import apps
-from django.db.models import Model, QuerySet
+from django.db.models import Exists, Model, OuterRef, QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html_join
@@ -17,7 +17,7 @@ from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, lin
 from recovery.admin.timeline import timeline
 from recovery.auth import visibility
 from recovery.base.durations import span
-from recovery.models import LATEST_FIRST, Call, Receipt, Run, Segment, Status
+from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
 from recovery.runs.warning_store import warnings_of
 from recovery.values import shown_text
@@ -25,7 +25,7 @@ from recovery.values import shown_text
 _MOST_ROWS = 200
 _MOST_SUCCESSORS = 10
 _PREVIEW = 300
-_WORK = ["step", "effect", "race", "patch", "compensation"]
+_WORK = [*ATTEMPTED, "race", "map", "patch", "compensation"]
 
 
 def history(request: HttpRequest, run: Run) -> list[Section]:
@@ -36,6 +36,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     pages = _wait_rows(request, waits)
     return [
         *_warnings(run),
+        *_progress(request, run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
         _facts(request, run),
         replace(_steps(steps), note=steps_note),
@@ -48,6 +49,19 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
 def _warnings(run: Run) -> list[Table]:
     rows = [[found.message, found.file and code(f"{found.file}:{found.line}")] for found in warnings_of(run)]
     return [Table("Warnings", ["What", "Where"], rows)] if rows else []
+
+
+def _progress(request: HttpRequest, run: Run) -> list[Table]:
+    """The last heartbeat of each call that has not succeeded."""
+    same = {name: OuterRef(name) for name in ("branch", "name", "count")}
+    done = Exists(run.calls.filter(state=CallState.SUCCEEDED, **same))
+    found, note = _latest(run.heartbeats.exclude(done), ["-at"])
+    reads = visibility.may_read_values(request.user, run) if found else False
+    rows = [
+        [one, code(shown_text(one.progress), _PREVIEW) if reads else visibility.WITHHELD, one.at]
+        for one in found
+    ]
+    return [Table("Progress", ["Call", "Progress", "Reported"], rows, note=note)] if rows else []
 
 
 def labels(run: Run) -> str:
@@ -101,6 +115,8 @@ def _latest(rows: QuerySet[Any], order: Sequence[Any] = LATEST_FIRST) -> tuple[l
 def _outcome(call: Any) -> str | None:
     if call.state == "succeeded":
         return None if call.preview == "null" else code(shown_text(call.preview), _PREVIEW)
+    if call.cancelled:
+        return "The flow cancelled it."
     return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
 
 

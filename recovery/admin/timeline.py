@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from recovery.admin.pages import TONES
 from recovery.base.durations import span
-from recovery.models import Call, CallState, Closure, Run, Segment
+from recovery.models import ATTEMPTED, Call, CallState, Closure, Run, Segment
 
 MOST_TRACKS = 60
 _THINNEST = 0.4  # per cent
@@ -111,7 +111,7 @@ def _end(call: Call, now: datetime) -> datetime:
 
 def _intervals(call: Call, work: list[Interval], now: datetime) -> list[Interval]:
     start, end, tone = call.created_at, _end(call, now), TONES.get(call.state, "")
-    if call.kind not in ("step", "effect"):
+    if call.kind not in ATTEMPTED:
         over = call.state == CallState.SUCCEEDED
         intervals = [Interval(start, end, "warm" if over else tone, call.summary or call.state)]
     elif call.attempts > 1 or call.state in _OPEN:

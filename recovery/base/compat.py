@@ -1,10 +1,12 @@
-"""Every use of a private or undocumented name of kombu, Celery or Django.
+"""Every use of a private or undocumented name of kombu, Celery, Django or asyncio.
 
 `tests/recovery/test_compat.py` has a contract test for each, so an upgrade that breaks one fails there.
 """
 
+import asyncio
+import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from queue import Empty
 from typing import Any
@@ -229,3 +231,37 @@ def shared_connection(database: Any = None) -> Iterator[Any]:
         yield database
     finally:
         database.dec_thread_sharing()
+
+
+def view_of_connection(database: Any) -> Any:
+    """A second wrapper of the same connection, in the same transaction, for another thread's savepoints."""
+    view = copy.copy(database)
+    for name in ("savepoint_ids", "atomic_blocks", "execute_wrappers"):
+        setattr(view, name, list(getattr(database, name)))
+    view.inc_thread_sharing()
+    return view
+
+
+@contextmanager
+def as_running_loop(loop: Any) -> Iterator[None]:
+    outer = asyncio._get_running_loop()
+    asyncio._set_running_loop(loop)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(outer)
+
+
+def outside_event_loop() -> AbstractContextManager[None]:
+    """Hide this thread's running loop, if it has one, from code that is none of its tasks."""
+    loop: Any = asyncio._get_running_loop()
+    return nullcontext() if loop is None else as_running_loop(None)
+
+
+@contextmanager
+def as_current_task(task: asyncio.Task[Any]) -> Iterator[None]:
+    asyncio._enter_task(task.get_loop(), task)
+    try:
+        yield
+    finally:
+        asyncio._leave_task(task.get_loop(), task)

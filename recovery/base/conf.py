@@ -67,6 +67,8 @@ class CoreSettings(Settings):
     lease: Span = Field(timedelta(seconds=15), ge=timedelta(seconds=1))
     stall_timeout: Span = Field(timedelta(minutes=30), ge=timedelta(seconds=1))
     body_timeout: Span = Field(timedelta(minutes=10), ge=timedelta(seconds=1))
+    parallel_steps: int = Field(64, ge=1, le=1000)
+    warm_runs: int = Field(100, ge=0)
     # Well below Redis's visibility timeout of an hour, past which a held ETA task is delivered again.
     eta_horizon: Span = Field(timedelta(minutes=2), le=timedelta(minutes=30))
     deploy_grace: Span = timedelta(minutes=1)

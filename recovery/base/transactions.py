@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 import structlog
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
-from recovery.base.compat import connection_pool
+from recovery.base.compat import connection_pool, transaction_depth
 from recovery.base.conf import conf
 from recovery.base.this_worker import this_worker
 from recovery.errors import redact
@@ -59,6 +59,16 @@ def impatiently() -> Iterator[None]:
         _lock_timeout.reset(token)
 
 
+def bound_lock_waits() -> None:
+    """For the rest of this transaction. The second bound makes PostgreSQL drop a frozen process's row locks."""
+    if transaction_depth(connection) == 1:  # or the bounds are those of whoever began it
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"SET LOCAL lock_timeout = '{lock_timeout()}';"
+                " SET LOCAL idle_in_transaction_session_timeout = '10s'"
+            )
+
+
 def transition(function: Callable[P, T]) -> Callable[P, T]:
     """Run in a transaction of its own, again after a lock timeout or a deadlock.
 
@@ -73,12 +83,7 @@ def transition(function: Callable[P, T]) -> Callable[P, T]:
 
         def once() -> T:
             with transaction.atomic():
-                with connection.cursor() as cursor:
-                    # The second bound makes PostgreSQL drop a frozen process that holds row locks.
-                    cursor.execute(
-                        f"SET LOCAL lock_timeout = '{lock_timeout()}';"
-                        " SET LOCAL idle_in_transaction_session_timeout = '10s'"
-                    )
+                bound_lock_waits()
                 return function(*args, **kwargs)
 
         return _retry_contended(once)
@@ -122,6 +127,14 @@ def _sqlstate(error: BaseException) -> str:
 
 def is_contended(error: BaseException) -> bool:
     return _sqlstate(error) in _CONTENDED
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether users' transaction, now ended, met an outage or a deadlock, which is no fault of its own."""
+    if not isinstance(error, TRANSIENT):
+        return False
+    is_cut = connection.connection is None or not connection.is_usable()
+    return _sqlstate(error).startswith(("40", "25006", "57P", "08")) or (is_cut and _is_unavailable(error))
 
 
 def _is_unavailable(error: Exception) -> bool:

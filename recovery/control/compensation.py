@@ -24,17 +24,18 @@ from recovery.models import (
     Status,
 )
 from recovery.runs import queries
+from recovery.runs.branch import current_branch
 from recovery.runs.context import derived_seed
 from recovery.runs.decorators import flow
 from recovery.runs.definitions import STEPS, Step
-from recovery.runs.halts import CodeMismatch
 from recovery.runs.lifecycle import run_stopped
-from recovery.runs.replay import current_branch
+from recovery.runs.twins import instant
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
 _ASK_OPERATOR_AFTER = timedelta(minutes=10)  # with unfinished work, before an operator is asked
 
 
+@instant
 def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """If this run fails or is cancelled from here on, call this step or effect. The last one goes first."""
     branch = current_branch("bide.compensate()")
@@ -58,11 +59,11 @@ def _by_name(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
 @flow(name="bide.compensation")
 def _undo_all(undos: list[tuple[str, str]]) -> None:
     # The input fixes these calls, so none was renamed, and a retried one need not wait for the later ones.
-    current_branch("A compensation").replay.must_match.clear()
+    current_branch("A compensation").replay.calls.must_match.clear()
     failures = []
     for name, input in undos:
         if name not in STEPS:
-            current_branch(name).replay.abort(CodeMismatch(f"No step or effect is named {name}."))
+            current_branch(name).replay.mismatch(f"No step or effect is named {name}.")
         step, function = STEPS[name]
         try:
             function(**step.input.decode(input, "input"))

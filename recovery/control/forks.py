@@ -3,15 +3,28 @@
 from typing import Any, Literal
 from uuid import UUID
 
+from django.db.models import Q
+
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
-from recovery.models import COMPENSATION, ENDED, FINISHED, WRITTEN, Call, CallState, Origin, Run, Status
+from recovery.models import (
+    COMPENSATION,
+    ENDED,
+    FINISHED,
+    RESERVED,
+    WRITTEN,
+    Call,
+    CallState,
+    Origin,
+    Run,
+    Status,
+)
 from recovery.runs import queries
+from recovery.runs.call_index import DISPOSABLE
 from recovery.runs.failures import was_refused
 from recovery.runs.history import position
-from recovery.runs.replay import DISPOSABLE
-from recovery.runs.signals import RESERVED
+from recovery.runs.rivals import branches_path
 
 Effects = Literal["reuse", "repeat"]
 
@@ -21,7 +34,10 @@ _HARMLESS = {*DISPOSABLE, "signal", "approval", "tool_approval"}  # to do again
 def _may_have_happened(call: Call) -> bool:
     if was_refused(call):
         return False
-    if call.kind == "effect":  # it fails or is withdrawn only after saying that nothing happened
+    if call.kind in (
+        "effect",
+        "transaction",
+    ):  # it fails or is withdrawn only after saying that nothing happened
         return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
     if call.kind == "step":  # these are safe to repeat only within one run
         return call.summary == WRITTEN or (
@@ -29,6 +45,20 @@ def _may_have_happened(call: Call) -> bool:
         )
     # A callback's answer goes with its link, which is written once.
     return call.kind not in _HARMLESS or (call.correlation or "").startswith(RESERVED)
+
+
+def _given_up(run: Run, kept: list[Call], at: Call) -> list[Call]:
+    """The calls that had lost a race or been cancelled by then. A replay goes as far as they did."""
+    races = {f"{branches_path(call.branch, call.name, call.count)}." for call in kept if call.kind == "race"}
+    return [
+        call
+        for call in run.calls.filter(Q(lost=True) | Q(cancelled=True)).defer("result", "error")
+        if (
+            any(f"{path.rpartition('.')[0]}." in races for path in call.races or ())
+            if call.lost
+            else (call.settled_number or call.number or 0) < (at.number or 0)
+        )
+    ]
 
 
 @transition
@@ -78,6 +108,7 @@ def fork_run(run_id: UUID, call_id: UUID, *, effects: Effects | None = None, sta
     started = queries.start_run(new)
     assert started
     Run.objects.filter(id=run.id).update(retryable=False)  # or both would go on to the same effects
+    kept += _given_up(run, kept, calls[ids.index(call_id)])
     kept.sort(key=position)
     copies = dict(zip([call.id for call in kept], sorted(new_id() for _ in kept), strict=True))
     for call in kept:

@@ -1,21 +1,23 @@
 """The replay check: replay a parked run against this process's code, running and saving nothing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypeVar
+from typing import Literal, NoReturn, TypeVar
 
 from django.db import connection, transaction
 
 from recovery.claims.claim import Claim
 from recovery.errors import describe
 from recovery.models import Run
-from recovery.runs.executor import run_pass
-from recovery.runs.halts import CodeMismatch, Diverged, Fatal, Parked, StartOver
-from recovery.runs.history import Lease, Record, position
+from recovery.runs.halts import CodeMismatch, Diverged, Fatal, HistoryChanged, LateClass, StartOver
+from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import RunWarning
-from recovery.runs.replay import BRANCH, Replay
+from recovery.runs.passes import Pass
+from recovery.runs.replay import Replay
+from recovery.runs.saved_errors.classes import ClassLookups
 
 T = TypeVar("T")
 
@@ -27,22 +29,22 @@ class ReplayProblem:
 
 
 class _ReadOnlyReplay(Replay):
-    """A replay whose branches park wherever a real pass would do work or write."""
+    """A replay whose branches stop wherever a real pass would do work or write."""
 
-    def before_work(self) -> None:
-        if branch := BRANCH.get():
-            branch.parked = True
-        raise Parked
+    def before_work(self) -> NoReturn:
+        self.scheduler.stop()
 
     def write(self, write: Callable[[], T]) -> T:
-        self.before_work()
-        raise Parked
+        self.scheduler.stop()
 
     def save_marker(self, record: Record) -> None:
         pass
 
     def write_metadata(self, write: Callable[[], object]) -> None:
         pass
+
+    def refresh(self, after: Lease | None = None) -> None:
+        self.calls.is_behind = False
 
 
 def check_replay(
@@ -52,44 +54,53 @@ def check_replay(
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL transaction_read_only = on")
-        _, saved = load_history(run.id) or (0, [])
-        claim = Claim(run.id, run.id, run.workspace_id, timedelta(0))
-        replay = _ReadOnlyReplay(
-            Lease(claim, run.flow, run.input, None, run.revision, False), run.revision, saved
+        lease = Lease(
+            Claim(run.id, run.id, run.workspace_id, timedelta(0)), run.flow, run.input, None, 0, False
         )
+        lookups = ClassLookups()
         try:
-            return _judge(replay, saved)
+            while True:
+                snapshot = load_history(run.id) or Snapshot(run.revision, None, [])
+                replay = _ReadOnlyReplay(lease, snapshot, lookups)
+                with suppress(LateClass):
+                    problem = _judge(Pass(replay), snapshot.calls)
+                    warn(replay.warnings.take_new())
+                    return problem
         finally:
-            warn(replay.warnings.all())
             transaction.set_rollback(True)
 
 
-def _judge(replay: Replay, saved: list[Record]) -> ReplayProblem | None:
+def _judge(current: Pass, saved: list[Record]) -> ReplayProblem | None:
+    replay = current.replay
     try:
-        body, _, error = run_pass(replay)
-    except StartOver:
+        try:
+            current.advance()
+        finally:
+            current.unwind()
+        replay.raise_if_aborted()
+    except (StartOver, HistoryChanged):
         return None
     except CodeMismatch as halt:
         # A new step in one branch may be all that kept this pass from the rest.
         if not (replay.deferred_effect and _new_work(replay, saved)):
             return ReplayProblem("blocks", str(halt))
-        body, error = None, None
     except Diverged as halt:
         return ReplayProblem("blocks", str(halt))
     except Fatal as halt:
         return ReplayProblem("fails", str(halt))
+    error = current.ending and current.ending.error
     if type(error) is KeyboardInterrupt:
         raise error
-    if error is not None and body and not body.parked:
+    if isinstance(error, BaseException):
         return ReplayProblem("fails", describe(error))
-    if not replay.must_match:
+    if not replay.calls.must_match:
         return None
-    missed = min(replay.must_match, key=position)
+    missed = min(replay.calls.must_match, key=position)
     if new := _new_work(replay, saved):
         return ReplayProblem(
             "unsure", f"It cannot be replayed past the new {new[0].kind} {new[0]} without running it."
         )
-    if body and not body.parked:
+    if current.ending:
         return ReplayProblem(
             "unsure", f"It would finish without revisiting the recorded {missed.kind} {missed}."
         )
@@ -97,5 +108,5 @@ def _judge(replay: Replay, saved: list[Record]) -> ReplayProblem | None:
 
 
 def _new_work(replay: Replay, saved: list[Record]) -> list[Record]:
-    new = set(replay.records.values()) - set(saved)
+    new = set(replay.calls.records.values()) - set(saved)
     return sorted((r for r in new if r.kind in ("step", "timer")), key=lambda r: r.id)

@@ -22,6 +22,7 @@ log = structlog.get_logger(__name__)
 Pending = Callable[[list[UUID]], Iterable[UUID]]
 
 _IDS_PER_QUERY = 500
+_OF_LOOP: dict[asyncio.AbstractEventLoop, "Waiters"] = {}
 
 
 class Awaited(NamedTuple):
@@ -38,6 +39,12 @@ class Waiters:
         self._hinted: set[asyncio.Event] = set()
         self._has_hints = asyncio.Event()
         self._reader: asyncio.Task[None] | None = None
+
+    @classmethod
+    def of_this_loop(cls) -> "Waiters":
+        for loop in [loop for loop in _OF_LOOP.copy() if loop.is_closed()]:
+            _OF_LOOP.pop(loop, None)
+        return _OF_LOOP.setdefault(asyncio.get_running_loop(), cls())
 
     async def wait(self, awaited: Awaited, seconds: float, over: asyncio.Event) -> None:
         """Wait for `over`, or for so many seconds. It is set once the row is no longer pending."""

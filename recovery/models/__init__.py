@@ -5,16 +5,19 @@ from recovery.models.attempts import Claimable
 from recovery.models.control import CatchUp, FlowControl, Overlap, Schedule, Slot
 from recovery.models.deadlines import Deadline, Pause, Queue
 from recovery.models.deployment import CodeManifest, Count, KeyCheck, Switch
-from recovery.models.numbers import IN_ORDER, LATEST_FIRST
+from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER
 from recovery.models.runs import (
+    ATTEMPTED,
     COMPENSATION,
     ENDED,
     FINISHED,
+    RESERVED,
     RETRYABLE,
     WRITTEN,
     Call,
     CallState,
     Closure,
+    Heartbeat,
     Origin,
     Receipt,
     ReceiptState,

@@ -2,10 +2,12 @@
 
 from django.db import models
 from django.db.models import F, Func, Value
+from django.db.models.functions import Coalesce
 
 # Rows of release 0.1 have no number. They came before all others, and only their ids order them.
 IN_ORDER = (F("number").asc(nulls_first=True), F("id").asc())
 LATEST_FIRST = (F("number").desc(nulls_last=True), F("id").desc())
+LATEST_NUMBER = Coalesce("settled_number", "number")  # of a call: that of its present state
 
 
 class Numbered(models.Model):

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from recovery.ids import new_id
 from recovery.models.attempts import Claimable
-from recovery.models.numbers import IN_ORDER, LATEST_FIRST, Numbered
+from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER, Numbered
 from recovery.models.workspaces import InWorkspace
 
 
@@ -59,6 +59,8 @@ class Run(Claimable, Numbered):
     revision = models.PositiveIntegerField(db_default=0)
     # Taken from the calls' sequence when the run parks: the flow has seen every lower number.
     parked_number = models.BigIntegerField(null=True, editable=False)
+    # A trigger raises it when the run goes on after a stop, in which an operator may have changed its history.
+    generation = models.IntegerField(db_default=0, editable=False)
     # What its idempotency keys derive from, if another run started it. Otherwise that is its id.
     key_seed = models.UUIDField(null=True, editable=False)
     warnings = models.JSONField(null=True, editable=False)
@@ -141,6 +143,8 @@ class Run(Claimable, Numbered):
 
 
 COMPENSATION = "compensation"  # the kind of call that registers an undoing
+ATTEMPTED = ("step", "effect", "transaction")  # the kinds of call that run users' code, and are retried
+RESERVED = "bide:"  # begins the correlations of answers, which no signal may imitate
 WRITTEN = "written with the checkpoint"  # the summary of a `record_once`, by which a fork knows it
 
 
@@ -175,7 +179,10 @@ class Call(Claimable, Numbered):
     summary = models.TextField(blank=True, db_default="")
     correlation = models.CharField(max_length=255, null=True, blank=True)
     has_check = models.BooleanField(db_default=False)
-    lost = models.BooleanField(db_default=False)  # its branch lost a race, so replay does not load it
+    lost = models.BooleanField(db_default=False)  # its branch lost a race, or it has been replaced
+    # It ended without its branch being suspended, so a replay does not suspend it either.
+    inline = models.BooleanField(db_default=False, editable=False)
+    cancelled = models.BooleanField(db_default=False, editable=False)  # the flow itself has withdrawn it
     # The paths of the races' branches that it is in, outermost first. Release 0.1 left it null.
     races = ArrayField(models.TextField(), null=True, default=list, editable=False)
     # A checksum of each argument, to name one that differs. Release 0.1 left it null.
@@ -209,6 +216,10 @@ class Call(Claimable, Numbered):
                 condition=Q(state=CallState.WAITING, correlation__isnull=False),
                 name="bide_call_listening_in_order",
             ),
+            models.Index("run", LATEST_NUMBER, name="bide_call_changes"),
+            models.Index(
+                fields=["run", "due_at"], condition=Q(state=CallState.WAITING), name="bide_call_open"
+            ),
         ]
 
     def __str__(self) -> str:
@@ -217,6 +228,27 @@ class Call(Claimable, Numbered):
 
 def call_label(branch: str, name: str, count: int) -> str:
     return name + (f" #{count}" if count > 1 else "") + (f" in {branch.strip('/')}" if branch else "")
+
+
+class Heartbeat(models.Model):
+    """The progress that a call last reported. A step has no `Call` until an attempt of it has ended."""
+
+    id = models.BigAutoField(primary_key=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="heartbeats", db_index=False)
+    branch = models.TextField(blank=True)
+    name = models.CharField(max_length=255)
+    count = models.PositiveIntegerField()
+    progress = models.TextField()
+    at = models.DateTimeField()
+
+    class Meta:
+        db_table = "bide_heartbeat"
+        constraints = [
+            models.UniqueConstraint(fields=["run", "branch", "name", "count"], name="bide_heartbeat_call")
+        ]
+
+    def __str__(self) -> str:
+        return call_label(self.branch, self.name, self.count)
 
 
 class Closure(models.TextChoices):

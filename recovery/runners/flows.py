@@ -12,12 +12,13 @@ from recovery.runners.models import Launch
 from recovery.runners.public import GitRevision, LaunchResult
 from recovery.runners.records import LaunchRequest
 from recovery.runners.sandboxes import find_sandbox
-from recovery.runs.extension import Lease, Record, wait_for
+from recovery.runs.extension import Lease, Record, awaitable, wait_for
 from recovery.values import checked_text
 
 Word = str | os.PathLike[str]
 
 
+@awaitable
 def launch(
     argv: Sequence[Word | int | float],
     *,

@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -12,23 +13,28 @@ from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.db import connection, connections
 from django.utils import timezone, translation
 
-from recovery.base.compat import shared_connection
+from recovery.base.compat import outside_event_loop
 from recovery.base.shutdown import is_interrupt
 from recovery.base.threads import AbandonableThread, countdown
-from recovery.errors import Misuse, TimedOut
+from recovery.base.transactions import persistently
+from recovery.errors import Cancelled, Misuse, TimedOut
 from recovery.runs import spans, stragglers
+from recovery.runs.branch import BRANCH
 from recovery.runs.connections import AbandonedConnections, LentConnections
 from recovery.runs.context import CURRENT_CALL, isolated_context
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
-from recovery.runs.replay import BRANCH, Replay
+from recovery.runs.progress import ATTEMPT, Attempt
+from recovery.runs.replay import Replay
 from recovery.values import Codec
 
 _ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
+
+
+_LOOK_FOR_CANCEL_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -47,34 +53,42 @@ def invoke(
     codec: Codec,
     timeout: timedelta | None,
     late: Callable[[AttemptResult], object] = lambda outcome: None,
+    *,
+    in_place: bool = False,
 ) -> AttemptResult:
-    """Make one attempt, in a context of its own. `late` gets the outcome if it ends after its timeout."""
+    """Make one attempt, in a context of its own. `late` gets the outcome if it ends after its timeout.
+
+    It runs on the flow's thread if nothing else needs that meanwhile, or if it must run `in_place`.
+    """
     branch, context = BRANCH.get(), isolated_context()
     assert branch
+    replay, scheduler = branch.replay, branch.replay.scheduler
+    attempt = Attempt(replay.lease, record, replay.test)
     context.run(CURRENT_CALL.set, record)
-    call = partial(_call, record, function, codec, timeout)
-    with branch.replay.lease.activity:
-        if timeout is None:
+    context.run(ATTEMPT.set, attempt)
+    call = partial(_call, attempt, function, codec, timeout)
+    if in_place or not (timeout is not None or scheduler.current.has_turn or scheduler.threads):
+        with replay.lease.activity, outside_event_loop():
             outcome = context.run(_lending_connections, record, call)
-        else:
-            outcome = _call_with_timeout(branch.replay, record, context, call, timeout, late)
-    if outcome.error is not None:
+    else:
+        outcome = _call_on_a_thread(replay, attempt, context, call, timeout, late)
+    if outcome.error is not None and not isinstance(outcome.error, Cancelled):
         spans.log_failed_attempt(record, outcome.error)
     for change in outcome.warnings:
-        branch.replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
+        replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
     return outcome
 
 
-def _call_with_timeout(
+def _call_on_a_thread(
     replay: Replay,
-    record: Record,
+    attempt: Attempt,
     context: Context,
     call: Callable[[], AttemptResult],
-    timeout: timedelta,
+    timeout: timedelta | None,
     late: Callable[[AttemptResult], object],
 ) -> AttemptResult:
-    """Give the call a thread of its own, which is abandoned at the timeout."""
-    in_test = connection.in_atomic_block  # under bide.testing, the call must see the test's transaction
+    """The thread is abandoned at the timeout, and a step's also when its branch is cancelled or loses a race."""
+    record, test, fiber = attempt.record, replay.test, replay.scheduler.current
 
     # Django keeps these two for one thread only, although it keeps them in the context.
     zone, language = timezone.get_current_timezone(), translation.get_language()
@@ -86,29 +100,37 @@ def _call_with_timeout(
         if language:
             translation.activate(language)
         own.set_result(AbandonedConnections())
-        if shared:
-            connections["default"] = shared
         try:
-            return call() if shared else _lending_connections(record, call)
+            with test.joined() if test else nullcontext():
+                return _lending_connections(record, call)
         finally:
-            if shared:
-                del connections["default"]
             own.result().close()
 
-    on_late = None if in_test else lambda ended: context.run(late, ended)
+    on_late = None if test else lambda ended: context.run(late, ended)
     thread = AbandonableThread[AttemptResult](lambda: context.run(work), record.name, on_late)
-    with shared_connection() if in_test else nullcontext() as shared:
-        thread.start()
-        thread.wait(timeout.total_seconds())
-    if not thread.abandon():
+    seconds = math.inf if timeout is None else timeout.total_seconds()
+    interruptible = record.kind == "step" and fiber.has_turn
+    thread.start()
+    try:
+        replay.scheduler.wait_for_thread(thread.outcome, seconds, interruptible=interruptible)
+    finally:
+        if is_abandoned := thread.abandon():
+            _leave_running(replay, attempt, thread.ended, own.result())
+    if not is_abandoned:
         return thread.outcome.result()
-    cutting = ExitStack()
-    cutting.enter_context(own.result().cut_off(gently=record.kind != "step"))
-    thread.ended.add_done_callback(lambda _: cutting.close())
-    if replay.may_be_compensated and not in_test:
-        about = f"the {record.kind} {record}, which timed out but is still running"
-        replay.write(lambda: stragglers.claim_until_done(replay.lease, about, thread.ended))
-    return AttemptResult(error=_timeout_error(record, timeout), left_running=True)
+    error = Cancelled() if timeout is None else _timeout_error(record, timeout)
+    return AttemptResult(error=error, left_running=True)
+
+
+def _leave_running(replay: Replay, attempt: Attempt, ended: Future[None], own: AbandonedConnections) -> None:
+    record, cutting = attempt.record, ExitStack()
+    attempt.give_up()
+    cutting.enter_context(own.cut_off(gently=record.kind != "step"))
+    ended.add_done_callback(lambda _: cutting.close())
+    if replay.may_be_compensated and not replay.test:
+        about = f"the {record.kind} {record}, which is still running although the flow has gone on"
+        with replay.lease.activity:
+            persistently(lambda: stragglers.claim_until_done(replay.lease, about, ended))
 
 
 def _timeout_error(record: Record, timeout: timedelta) -> TimedOut:
@@ -127,12 +149,13 @@ def _lending_connections(record: Record, call: Callable[[], AttemptResult]) -> A
 
 
 def _call(
-    record: Record, function: Callable[[], Any], codec: Codec, timeout: timedelta | None
+    attempt: Attempt, function: Callable[[], Any], codec: Codec, timeout: timedelta | None
 ) -> AttemptResult:
     raised = None
     try:
-        with spans.call(record):
-            value, raised = _attempt(record, function, timeout)
+        with spans.call(attempt.record):
+            value, raised = _attempt(attempt, function, timeout)
+            attempt.save_progress()
             if raised is not None:
                 raise raised
     except BaseException as escaped:
@@ -148,31 +171,49 @@ def _call(
     return AttemptResult(result, warnings=changes)
 
 
-def _attempt(record: Record, function: Callable[[], Any], timeout: timedelta | None) -> _ValueOrError:
+def _attempt(attempt: Attempt, function: Callable[[], Any], timeout: timedelta | None) -> _ValueOrError:
     try:
         value = function()
-        return async_to_sync(_await)(record, value, timeout) if inspect.isawaitable(value) else (value, None)
+        return async_to_sync(_await)(attempt, value, timeout) if inspect.isawaitable(value) else (value, None)
     except BaseException as error:
         return None, error
 
 
-async def _await(record: Record, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
+async def _await(attempt: Attempt, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
     """Await within the timeout. An error is returned, not raised: a future takes a falsy one for success."""
     limit = asyncio.timeout(None)
-    timer = timeout and asyncio.create_task(_expire(limit, timeout))
+    watchers = [asyncio.create_task(_expire(limit, timeout))] if timeout else []
+    if attempt.record.kind == "step":
+        watchers.append(asyncio.create_task(_cancel_when_unwanted(attempt, asyncio.current_task())))
     try:
         async with limit:
             return await pending, None
     except BaseException as error:
         if timeout and limit.expired() and isinstance(error, TimeoutError):
-            return None, _timeout_error(record, timeout)
+            return None, _timeout_error(attempt.record, timeout)
         return None, error
     finally:
-        if timer:
-            timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()
 
 
 async def _expire(limit: asyncio.Timeout, timeout: timedelta) -> None:
     for pause in countdown(timeout.total_seconds()):
         await asyncio.sleep(pause)
     limit.reschedule(0)
+
+
+async def _cancel_when_unwanted(attempt: Attempt, task: Any) -> None:
+    loop, unwanted, looking = asyncio.get_running_loop(), asyncio.Event(), None
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the attempt has ended, and its loop is closed
+            loop.call_soon_threadsafe(unwanted.set)
+
+    attempt.unwanted.add_done_callback(wake)
+    while not unwanted.is_set():
+        try:
+            await asyncio.wait_for(unwanted.wait(), _LOOK_FOR_CANCEL_SECONDS)
+        except TimeoutError:
+            looking = looking if looking and not looking.done() else attempt.look_for_cancel()
+    task.cancel()

@@ -11,20 +11,22 @@ from recovery.base.durations import Duration, parse_moment
 from recovery.deadlines.arm import disarm
 from recovery.errors import BideError, TimedOut, storable
 from recovery.models import WRITTEN, Call, CallState
+from recovery.runs.branch import Branch, current_branch
 from recovery.runs.code_manifest import save_manifest
 from recovery.runs.failures import Failure, was_refused
-from recovery.runs.halts import CodeMismatch
+from recovery.runs.halts import HistoryChanged
 from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.replay import Branch, Replay, current_branch
+from recovery.runs.replay import Replay
 from recovery.runs.waits import WAIT_DUE, WaitKind
 from recovery.values import JSON, Codec, canonical
 
 
 def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
-    """Return the call's saved result, raise its saved error, or park on it."""
-    branch.replay.outcomes.used(record)
-    match record.state:
+    """Wait for the call's outcome. Return its saved result, or raise its saved error."""
+    state = branch.wait(record)
+    branch.replay.calls.outcomes.used(record)
+    match state:
         case CallState.SUCCEEDED:
             return branch.replay.decode_result(record, codec)
         case CallState.FAILED:
@@ -33,9 +35,7 @@ def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
             raise error
         case CallState.EXPIRED:
             raise TimedOut(f"{record} timed out.")
-        case CallState.WITHDRAWN:
-            branch.replay.abort(CodeMismatch(f"{record} was withdrawn, yet the code has reached it again."))
-    branch.park(record)
+    branch.replay.abort(HistoryChanged())  # it is due an attempt that the caller did not expect
 
 
 def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
@@ -74,7 +74,7 @@ def wait_for(
     branch = current_branch(f"The wait {name}")
     replay = branch.replay
     record = branch.match_call(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
-    if record.state is not None and record.shown != shown and not was_refused(record):
+    if record.state is not None and record.shown != shown and not (was_refused(record) or record.lost):
         shown_differs(record)
     if record.state is None:
         if acts:
@@ -90,7 +90,7 @@ def wait_for(
             if result is not None:
                 # Not resolve_wait: the run is awake, so its revision stays as it is.
                 Call.objects.filter(id=record.id).update(
-                    state=CallState.SUCCEEDED, result=result, settled_at=timezone.now()
+                    state=CallState.SUCCEEDED, result=result, settled_at=timezone.now(), inline=record.inline
                 )
                 disarm(WAIT_DUE, record.id)
             return result
@@ -103,6 +103,7 @@ def wait_for(
         else:
             if result is not None:
                 record.state, record.result = CallState.SUCCEEDED, result
+                replay.calls.changed_here(record)
     return call_result(branch, record, codec)
 
 

@@ -2,7 +2,7 @@
 
 import decimal
 from contextvars import Context, ContextVar, copy_context
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid5
 
 from recovery.errors import Misuse
@@ -13,19 +13,25 @@ if TYPE_CHECKING:
 
 CURRENT_RUN: ContextVar["Lease | None"] = ContextVar("bide_run", default=None)
 CURRENT_CALL: ContextVar["Record | None"] = ContextVar("bide_call", default=None)
+FLOW_LOOP: ContextVar[Any] = ContextVar("bide_loop", default=None)  # set in the tasks of an async flow
 
 
-def isolated_context() -> Context:
-    """A copy of the current context for users' code, so that whatever that code sets ends with it."""
-    context = copy_context()
+def isolated_context(source: Context | None = None) -> Context:
+    """A copy of this or the current context for users' code, so that whatever that code sets ends with it."""
+    context = copy_context() if source is None else source.copy()
     # `getcontext().prec = 2` changes an object, which a copy of the context would still share.
-    context.run(decimal.setcontext, decimal.getcontext().copy())
+    context.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
     return context
 
 
 def in_flow() -> bool:
     """True in a flow's own body, where calls are recorded."""
     return CURRENT_RUN.get() is not None and CURRENT_CALL.get() is None
+
+
+def flow_loop() -> Any:
+    """The flow's event loop, if the caller is one of its tasks."""
+    return FLOW_LOOP.get() if CURRENT_CALL.get() is None else None
 
 
 def require_flow(what: str) -> None:

@@ -8,15 +8,17 @@ from recovery.deadlines import pubsub
 from recovery.errors import Misuse
 from recovery.models import Closure, Origin, Run, Status
 from recovery.runs import queries
+from recovery.runs.branch import current_branch
 from recovery.runs.context import derived_seed
 from recovery.runs.definitions import FLOWS
 from recovery.runs.halts import StartOver
 from recovery.runs.history import Lease
 from recovery.runs.queries import NewRun
-from recovery.runs.replay import current_branch
+from recovery.runs.twins import instant
 from recovery.runs.waits import withdraw_waits
 
 
+@instant
 def start_over(input: Mapping[str, Any] | None = None) -> NoReturn:
     """Finish this run, and go on as a new one with an empty history. It takes over the key and the parent."""
     branch = current_branch("bide.start_over()")

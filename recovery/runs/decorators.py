@@ -1,17 +1,22 @@
-"""The decorators `flow`, `step` and `effect`.
+"""The decorators `flow`, `step`, `effect` and `transaction`.
 
 They can be used before Django is set up, so they import the engine only when a flow calls them.
 """
 
 import functools
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from django.db.transaction import atomic
 
 from recovery.base.durations import Duration
 from recovery.errors import Misuse
 from recovery.runs.context import in_flow, require_flow
-from recovery.runs.definitions import FLOWS, STEPS, Effect, Flow, Policy, Step
+from recovery.runs.definitions import FLOWS, STEPS, Effect, ErrorTypes, Flow, Policy, Step
 from recovery.runs.limits import Limit
+from recovery.runs.not_applied import checked_proofs
+from recovery.runs.twins import WithTwin, awaitable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,22 +64,27 @@ def flow(
 
 class Decorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+    def __call__(self, function: Callable[P, Awaitable[T]], /) -> WithTwin[P, T]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Callable[P, T]: ...
+    def __call__(self, function: Callable[P, T], /) -> WithTwin[P, T]: ...
 
 
 @overload
-def step(function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+def step(function: Callable[P, Awaitable[T]], /) -> WithTwin[P, T]: ...
 
 
 @overload
-def step(function: Callable[P, T], /) -> Callable[P, T]: ...
+def step(function: Callable[P, T], /) -> WithTwin[P, T]: ...
 
 
 @overload
 def step(
-    *, name: str | None = ..., retries: int = ..., backoff: Duration = ..., timeout: Duration | None = ...
+    *,
+    name: str | None = ...,
+    retries: int = ...,
+    backoff: Duration = ...,
+    timeout: Duration | None = ...,
+    no_retry: ErrorTypes = ...,
 ) -> Decorator: ...
 
 
@@ -86,35 +96,55 @@ def step(
     retries: int = 0,
     backoff: Duration = "1s",
     timeout: Duration | None = None,
+    no_retry: ErrorTypes = (),
 ) -> Any:
     """Mark work that is safe to repeat. It runs at least once, and its result is saved.
 
-    Outside a flow, or inside another step, it is an ordinary call.
+    The flow gets an error of a `no_retry` type at once. Outside a flow, or inside another step, it is an
+    ordinary call.
     """
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Step(function, name, Policy.of(retries, backoff, timeout))
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if not in_flow():
-                return function(*args, **kwargs)
-            from recovery.runs.steps import run_step
-
-            return run_step(made, args, kwargs)
-
-        STEPS[made.full_name] = made, call
-        return call
+        made = Step(function, name, Policy.of(retries, backoff, timeout, no_retry))
+        return _registered(made, _step_caller(made))
 
     return wrap if function is None else wrap(function)
 
 
-@overload
-def effect(function: Callable[P, Awaitable[T]], /) -> Callable[P, T]: ...
+def own_step(name: str, retries: int = 0) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Mark a step of Bide's own, which is quick and so needs no thread."""
+
+    def wrap(function: Callable[P, T]) -> Callable[P, T]:
+        made = Step(function, name, Policy.of(retries, "1s", None))
+        made.in_place = True
+        return _step_caller(made)
+
+    return wrap
+
+
+def _step_caller(made: Step) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not in_flow():
+            return made.function(*args, **kwargs)
+        from recovery.runs.steps import run_step
+
+        return run_step(made, args, kwargs)
+
+    return call
+
+
+def _registered(made: Step, call: Callable[..., Any]) -> Callable[..., Any]:
+    function = awaitable(functools.wraps(made.function)(call))
+    STEPS[made.full_name] = made, function
+    return function
 
 
 @overload
-def effect(function: Callable[P, T], /) -> Callable[P, T]: ...
+def effect(function: Callable[P, Awaitable[T]], /) -> WithTwin[P, T]: ...
+
+
+@overload
+def effect(function: Callable[P, T], /) -> WithTwin[P, T]: ...
 
 
 @overload
@@ -125,6 +155,7 @@ def effect(
     backoff: Duration = ...,
     timeout: Duration | None = ...,
     check: Callable[..., Any] | None = ...,
+    not_applied: ErrorTypes = ...,
 ) -> Decorator: ...
 
 
@@ -137,24 +168,70 @@ def effect(
     backoff: Duration = "1s",
     timeout: Duration | None = None,
     check: Callable[..., Any] | None = None,
+    not_applied: ErrorTypes = (),
 ) -> Any:
     """Mark work that must not be repeated. It runs at most once, and an unknown outcome goes to review.
 
-    Only `NotApplied` is retried. After an unknown outcome `check` gets the same arguments, and returns the
-    result if the effect happened, or raises `NotApplied` if it did not.
+    Only `NotApplied` is retried. An error of a `not_applied` type also proves that nothing happened, and the
+    flow gets it at once. After an unknown outcome `check` gets the same arguments, and returns the result if
+    the effect happened, or raises `NotApplied` if it did not.
     """
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Effect(function, name, Policy.of(retries, backoff, timeout), check)
+        made = Effect(
+            function, name, Policy.of(retries, backoff, timeout, checked_proofs(not_applied)), check
+        )
 
-        @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             require_flow(f"The effect {made.name}")
             from recovery.runs.effects import run_effect
 
             return run_effect(made, args, kwargs)
 
-        STEPS[made.full_name] = made, call
-        return call
+        return _registered(made, call)
+
+    return wrap if function is None else wrap(function)
+
+
+@overload
+def transaction(function: Callable[P, T], /) -> WithTwin[P, T]: ...
+
+
+@overload
+def transaction(
+    *, name: str | None = ..., retries: int = ..., backoff: Duration = ..., no_retry: ErrorTypes = ...
+) -> Decorator: ...
+
+
+def transaction(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retries: int = 0,
+    backoff: Duration = "1s",
+    no_retry: ErrorTypes = (),
+) -> Any:
+    """Mark writes to the default database. They commit with the call's record, and so happen exactly once.
+
+    It must make no outside call. Outside a flow, or inside a step, it is an ordinary atomic call.
+    """
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        made = Step(function, name, Policy.of(retries, backoff, None, no_retry))
+        inner = inspect.unwrap(function)
+        if inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
+            raise Misuse(
+                f"The transaction {made.name} must be a plain `def`. Await it as {made.name}.aio(…)."
+            )
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not in_flow():
+                return atomic(function)(*args, **kwargs)
+            from recovery.runs.atomic_steps import run_transaction
+
+            return run_transaction(made, args, kwargs)
+
+        return _registered(made, call)
 
     return wrap if function is None else wrap(function)

@@ -1,17 +1,18 @@
 """What the decorators declare: flows, steps and effects, and the registries that hold them by name."""
 
+import copy
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from recovery.base.durations import Duration, parse_duration
 from recovery.base.retry import Retry
-from recovery.errors import Invalid, Misuse
+from recovery.errors import Invalid, Misuse, NotApplied
 from recovery.runs.annotations import AnnotatedFunction
 from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
@@ -47,8 +48,9 @@ class Flow(AnnotatedFunction, Generic[P, T]):
             if limit.per is not None and limit.per not in self.signature.parameters:
                 raise Invalid("per", f"{self.name} has no parameter named {limit.per!r}")
         functools.update_wrapper(self, function, updated=())
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-            raise Misuse(f"The flow {self.name} must be a plain `def`. Its steps may be `async def`.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Misuse(f"The flow {self.name} cannot yield. To send items as it goes, use bide.stream().")
+        self.is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
         kinds = {parameter.kind for parameter in self.signature.parameters.values()}
         if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
             raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
@@ -81,27 +83,54 @@ def find_flow(flow: "Flow[..., Any] | str") -> "Flow[..., Any]":
     raise Invalid("flow", f"there is no flow named {flow[:200]!r}: {hint}")
 
 
+ErrorTypes = type[BaseException] | Iterable[type[BaseException]]
+
+
+def error_types(given: ErrorTypes, option: str) -> tuple[type[BaseException], ...]:
+    kinds = tuple(given) if isinstance(given, tuple | list | set | frozenset) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise Invalid(option, f"give classes of errors, as in {option}=(CardDeclined,)")
+    return cast(tuple[type[BaseException], ...], kinds)
+
+
 @dataclass(frozen=True)
 class Policy:
     retry: Retry
     timeout: timedelta | None
+    no_retry: tuple[type[BaseException], ...] = ()
 
     @classmethod
-    def of(cls, retries: int, backoff: Duration, timeout: Duration | None) -> "Policy":
+    def of(
+        cls, retries: int, backoff: Duration, timeout: Duration | None, no_retry: ErrorTypes = ()
+    ) -> "Policy":
         if not isinstance(retries, int) or retries < 0:
             raise Invalid("retries", "it must be a whole number, 0 or more")
         first = parse_duration(backoff, "backoff")
         return cls(
             Retry(retries + 1, first, cap=max(first, timedelta(hours=1))),
             None if timeout is None else parse_duration(timeout, "timeout"),
+            error_types(no_retry, "no_retry"),
         )
+
+    def may_retry(self, error: BaseException) -> bool:
+        return not (isinstance(error, self.no_retry) or (isinstance(error, NotApplied) and not error.retry))
+
+
+ONCE = Policy(Retry(attempts=1), None)
 
 
 class Step(AnnotatedFunction):
+    # Whether it is one of Bide's own, which are quick. It then runs on the flow's thread, and its connection.
+    in_place = False
+
     def __init__(self, function: Callable[..., Any], name: str | None, policy: Policy) -> None:
         super().__init__(function, name)
         self.policy = policy
         self.full_name = f"{function.__module__}.{self.name}"
+
+    def copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, out of reach of the branches that run before the call does."""
+        return copy.deepcopy((args, kwargs))
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """A call's canonical arguments, by name and without defaults, so a deploy may add a parameter."""

@@ -9,23 +9,23 @@ from uuid import UUID
 from django.utils import timezone
 
 from recovery.base.conf import conf
-from recovery.base.retry import Retry
 from recovery.base.transactions import persistently, transition
 from recovery.claims.claim import Claim
 from recovery.claims.recovery_actions import add_evidence
 from recovery.deadlines.arm import arm
 from recovery.errors import Misuse, NotApplied, describe, storable
 from recovery.ids import new_id
-from recovery.models import FINISHED, Call, CallState, Evidence
+from recovery.models import ENDED, FINISHED, Call, CallState, Evidence
 from recovery.runs import queries
 from recovery.runs.attempts import AttemptResult, invoke
+from recovery.runs.branch import DUE, Branch, current_branch
 from recovery.runs.calls import call_result
-from recovery.runs.definitions import Effect
-from recovery.runs.halts import HistoryChanged
+from recovery.runs.definitions import Effect, Policy
+from recovery.runs.halts import HistoryChanged, WorkerError
 from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
-from recovery.runs.replay import Branch, Replay, current_branch
-from recovery.runs.steps import apply_outcome, report_mutation
+from recovery.runs.replay import Replay
+from recovery.runs.steps import CallArguments, apply_outcome
 from recovery.runs.unknown_effects import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import shown
@@ -33,55 +33,57 @@ from recovery.values import shown
 
 @unmonitored
 def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    branch, arguments = current_branch(f"The effect {step.name}"), step.arguments(args, kwargs)
-    record = match_effect(branch, step.name, arguments)
-    if is_due(record):
-        record.summary = storable(json.dumps(json.loads(arguments), ensure_ascii=False))
-        attempt(branch, record, step, partial(step.function, *args, **kwargs))
-        report_mutation(branch, step, arguments, args, kwargs)
-    if record.state == CallState.CHECKING:
-        check_outcome(branch.replay, record, step, step.check and partial(step.check, *args, **kwargs))
+    branch, arguments = current_branch(f"The effect {step.name}"), CallArguments(step, args, kwargs)
+    record = match_effect(branch, step.name, arguments.text)
+    arguments.keep_for(branch, record)
+    while (state := branch.wait(record)) in (*DUE, CallState.CHECKING):
+        if state == CallState.CHECKING:
+            check_outcome(branch, record, step, step.check and arguments.bind(step.check, record))
+            continue
+        record.summary = storable(json.dumps(json.loads(arguments.text), ensure_ascii=False))
+        if attempt(branch, record, step, lambda: arguments.bind(step.function, record)):
+            arguments.report_mutation(branch)
     return call_result(branch, record, step.result)
 
 
-def match_effect(branch: Branch, name: str, arguments: str) -> Record:
+def match_effect(branch: Branch, name: str, arguments: str, kind: str = "effect") -> Record:
     if branch.races:
-        raise Misuse(f"The effect {name} cannot be called in a race: a loser could not take it back.")
-    return branch.match_call("effect", name, arguments)
-
-
-def is_due(effect: Record | Call) -> bool:
-    """Whether the effect is untried, or is known not to have happened and may be tried again."""
-    return effect.state in (None, CallState.READY)
+        raise Misuse(f"The {kind} {name} cannot be called in a race: a loser could not take it back.")
+    return branch.match_call(kind, name, arguments)
 
 
 def attempt(
     branch: Branch,
     record: Record,
     step: Effect,
-    function: Callable[[], Any],
+    bind: Callable[[], Callable[[], Any]],
     guard: Callable[[], bool] = lambda: True,
 ) -> bool:
     """Claim the effect, run it and settle it. `guard` is asked in the claim's transaction, and may refuse."""
-    branch.before_effect(record)
     replay = branch.replay
-    replay.before_work()
-    claim = replay.checkpoint(partial(_claim, replay, record, step, new_id(), guard))
-    if claim is None:
-        return False
-    settle = partial(settle_effect, replay.lease, claim, record.attempts + 1, step.policy.retry)
-    with EFFECTS.renewed(claim):
-        ended = invoke(
-            record,
-            function,
-            step.result,
-            step.policy.timeout,
-            late=lambda ended: persistently(lambda: settle(ended)),
-        )
-        call = replay.write(lambda: settle(ended))
+    with branch.turn(record) as granted:
+        if granted:
+            branch.before_effect(record)
+        if not granted or replay.scheduler.current.cancelled:
+            return False
+        replay.before_work()
+        function = bind()
+        claim = replay.checkpoint(partial(_claim, replay, record, step, new_id(), guard))
+        if claim is None:
+            return False
+        settle = partial(settle_effect, replay.lease, claim, record.attempts + 1, step.policy)
+        with EFFECTS.renewed(claim):
+            ended = invoke(
+                record,
+                function,
+                step.result,
+                step.policy.timeout,
+                late=lambda ended: persistently(lambda: settle(ended)),
+            )
+            call = replay.write(lambda: settle(ended, inline=record.inline))
     if call is None:
         replay.abort(HistoryChanged())
-    _refresh(record, call)
+    _refresh(replay, record, call)
     return True
 
 
@@ -105,7 +107,7 @@ def _claim(
         },
     )
     call.state, call.has_check, call.due_at = CallState.RUNNING, step.check is not None, None
-    call.summary = record.summary
+    call.summary, call.inline = record.summary, False
     claim = EFFECTS.take(call, conf().lease, attempt_id=attempt_id)
     call.save()
     return claim
@@ -113,7 +115,13 @@ def _claim(
 
 @transition
 def settle_effect(
-    lease: Lease | None, claim: Claim, number: int, retry: Retry, ended: AttemptResult
+    lease: Lease | None,
+    claim: Claim,
+    number: int,
+    policy: Policy,
+    ended: AttemptResult,
+    *,
+    inline: bool = False,
 ) -> Call | None:
     """Save an attempt's outcome under the effect's own claim, whatever has become of the run's lease.
 
@@ -121,10 +129,11 @@ def settle_effect(
     """
     call = EFFECTS.settle(claim)
     if call is None:
-        _keep_as_evidence(claim, number, ended)
+        _keep_as_evidence(claim, number, ended, policy)
         return None
-    if ended.error is None or isinstance(ended.error, NotApplied):
-        _save_outcome(call, ended, retry)
+    is_leased = lease is not None and call.run.attempt_id == lease.id
+    if ended.error is None or _did_not_happen(ended, policy):
+        _save_outcome(call, ended, policy, inline and is_leased)
     elif ended.non_retryable:
         if ended.result != "null":
             returned = {"attempt": number, "result": shown(ended.result)}
@@ -134,14 +143,22 @@ def settle_effect(
         if ended.left_running and call.has_check:
             add_evidence(call.id, "left_running", {"attempt": number}, workspace=call.workspace_id)
         mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
-    if lease and call.run.attempt_id == lease.id:
+    if is_leased:
         return call
     queries.wake_run(call.run_id)  # another worker may have parked on this claim
     return None
 
 
-def _save_outcome(call: Call, ended: AttemptResult, retry: Retry) -> None:
-    apply_outcome(call, ended, retry)
+def _did_not_happen(ended: AttemptResult, policy: Policy) -> bool:
+    """An effect's `no_retry` are its `not_applied`. Saving a result may raise one of those too, and proves nothing."""
+    return isinstance(ended.error, (NotApplied, *policy.no_retry)) and not (
+        ended.non_retryable or ended.left_running
+    )
+
+
+def _save_outcome(call: Call, ended: AttemptResult, policy: Policy, inline: bool) -> None:
+    apply_outcome(call, ended, policy)
+    call.inline = inline and call.state in ENDED
     if call.state == CallState.WAITING and call.run.status in FINISHED:
         call.state = CallState.WITHDRAWN
     call.settled_at = timezone.now()
@@ -150,7 +167,7 @@ def _save_outcome(call: Call, ended: AttemptResult, retry: Retry) -> None:
         arm(WAIT_DUE, call.id, call.due_at, workspace=call.workspace_id)
 
 
-def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
+def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult, policy: Policy) -> None:
     call = Call.objects.filter(id=claim.key).first()
     if call is None:
         return
@@ -160,7 +177,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
     add_evidence(call.id, kind, {"attempt": number, **data}, workspace=call.workspace_id)
     undecided = call.state in (CallState.CHECKING, CallState.UNKNOWN) and call.attempts == number
     believed = call.state == CallState.SUCCEEDED and call.attempts == number
-    if not undecided and (happened or isinstance(ended.error, NotApplied)) and happened != believed:
+    if not undecided and (happened or _did_not_happen(ended, policy)) and happened != believed:
         CONTRADICTION.open(
             call.id,
             f"Attempt {number} of the effect {call} has now reported that it "
@@ -170,15 +187,16 @@ def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult) -> None:
         )
 
 
-def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
+def check_outcome(branch: Branch, record: Record, step: Effect, check: Callable[[], Any] | None) -> None:
     """Run the effect's check and save its answer. It is safe to repeat, so the run's lease is enough."""
-    ended = AttemptResult(error=Misuse("The effect no longer has a check."))
+    replay, ended = branch.replay, AttemptResult(error=Misuse("The effect no longer has a check."))
     if check:
-        replay.before_work()
-        ended = invoke(record, check, step.result, step.policy.timeout)
+        with branch.turn(record):
+            replay.before_work()
+            ended = invoke(record, check, step.result, step.policy.timeout)
 
     def save() -> Call:
-        if replay.aborted:
+        if isinstance(replay.aborted, WorkerError):
             raise replay.aborted
         replay.fence()
         call = Call.objects.get(id=record.id)
@@ -190,14 +208,15 @@ def check_outcome(replay: Replay, record: Record, step: Effect, check: Callable[
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])
         if ended.error is None or (isinstance(ended.error, NotApplied) and not doubts.exists()):
-            _save_outcome(call, ended, step.policy.retry)
+            _save_outcome(call, ended, step.policy, record.inline)
         else:
             send_to_review(call, "Its check could not settle the matter.")
         return call
 
-    _refresh(record, replay.checkpoint(save))
+    _refresh(replay, record, replay.checkpoint(save))
 
 
-def _refresh(record: Record, call: Call) -> None:
+def _refresh(replay: Replay, record: Record, call: Call) -> None:
     for name in ("state", "result", "error", "attempts", "stop_reason"):
         setattr(record, name, getattr(call, name))
+    replay.calls.changed_here(record)

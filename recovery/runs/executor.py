@@ -1,34 +1,29 @@
 """One activation of a run: replay its flow under its lease, and park or finish it."""
 
 import random
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 from django.utils import timezone
 
-from recovery.base.shutdown import is_interrupt
 from recovery.base.transactions import persistently, transition
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
-from recovery.encryption import WrongKey
-from recovery.errors import Invalid, Misuse, StepFailed, describe, frames
+from recovery.errors import StepFailed, describe, frames
 from recovery.models import Call, CallState, Closure, Status
-from recovery.runs import halts, queries, spans, stragglers
+from recovery.runs import halts, queries, spans, stragglers, warm
 from recovery.runs.blocks import announce_block, block_diverged
-from recovery.runs.connections import LentConnections
-from recovery.runs.context import isolated_context
 from recovery.runs.continuations import continue_as_new
-from recovery.runs.definitions import FLOWS
 from recovery.runs.failures import Failure, was_refused
-from recovery.runs.history import Lease, Record, position
+from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.leases import LEASES, hand_back_mismatch
 from recovery.runs.lifecycle import REPORT, end_run
-from recovery.runs.monitor import monitored
-from recovery.runs.outside_reads import RunWarning
-from recovery.runs.replay import Branch, Replay
+from recovery.runs.passes import Pass
+from recovery.runs.replay import Replay
+from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
@@ -61,85 +56,61 @@ def _handle_halt(lease: Lease, halt: halts.Halt) -> None:
         case halts.Diverged():
             block_diverged(lease, halt)
         case halts.Fatal():
-            _fail(lease, str(halt), retryable=isinstance(halt, halts.StrictViolation))
+            _fail(lease, str(halt), retryable=isinstance(halt, halts.Forbidden))
         case halts.StartOver():
             continue_as_new(lease, str(halt))
 
 
 def _replay_until_saved(lease: Lease) -> None:
-    replay = Replay(lease, lease.revision, []) if lease.first else Replay.load(lease)
+    if warm.resume(lease, _go_on):
+        return
+    lookups = ClassLookups()
+    replay = (
+        Replay(lease, Snapshot(lease.revision, None, []), lookups)
+        if lease.first
+        else Replay.load(lease, lookups)
+    )
     while True:
         try:
-            if _run_and_save_pass(replay):
-                return
-        except halts.HistoryChanged:
-            replay = Replay.load(lease)
+            return warm.begin(Pass(replay), _go_on)
+        except (halts.HistoryChanged, halts.LateClass):
+            replay = Replay.load(lease, lookups)
 
 
-def run_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
-    """Run the flow once from the top. Returns its body's branch, and its result or its error."""
+def _go_on(current: Pass, stay_warm: Callable[[], bool]) -> bool:
+    """Run a pass until its run is parked or finished. True if the pass is left suspended, to go on later."""
+    replay = current.replay
     while True:
-        replay.begin_pass()
-        with suppress(halts.LateClass):
-            return _try_pass(replay)
+        try:
+            current.advance()
+            parking = None if current.ending else _Parking.of(replay)
+            is_warm = parking is not None and parking.unknown is None and stay_warm()
+            if not is_warm:
+                current.unwind()
+                replay.raise_if_aborted()
+        except BaseException:
+            current.unwind()
+            raise
+        finally:
+            if warnings := replay.warnings.take_new():
+                replay.write(partial(save_warnings, replay.lease, warnings))
+        if parking is None:
+            return _finish(current)
+        if replay.write(partial(_park, replay, parking)):
+            return is_warm
+        if not is_warm:
+            raise halts.HistoryChanged
+        replay.refresh()
 
 
-def _try_pass(replay: Replay) -> tuple[Branch, Any, BaseException | None]:
-    lease = replay.lease
-    flow = FLOWS.get(lease.flow)
-    if flow is None:
-        raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
-    context = isolated_context()
-    try:
-        arguments, codec = context.run(flow.input.decode, lease.input, "input"), flow.result
-    except WrongKey as missing:
-        raise halts.WorkerError(str(missing)) from None
-    except (Invalid, Misuse) as refusal:
-        raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
-
-    def run_body() -> str:
-        with monitored():
-            value = flow(**arguments)
-        text, changes = codec.encode_result(value)
-        for change in changes:
-            replay.warnings.add(RunWarning("converted", f"The flow {flow.name}: {change}"))
-        return text
-
-    body, lent = Branch(replay), LentConnections()
-    try:
-        result, error = replay.swallowed.run(context, lambda: body.run(run_body))
-    finally:
-        left_open = lent.take_back("The flow's body")
-    error = left_open if error is None else error
-    if error is not None and is_interrupt(error) and not isinstance(error, StepFailed):
-        raise error
-    if not body.parked:
-        replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
-    if replay.deferred_effect and replay.must_match:
-        missed = min(replay.must_match, key=position)
-        raise halts.CodeMismatch(
-            f"The code reached {replay.deferred_effect} without revisiting the recorded "
-            f"{missed.kind} {missed}. If that was renamed, pin its old name with name=."
-        )
-    return body, result, error
-
-
-def _run_and_save_pass(replay: Replay) -> bool:
-    """Run a pass, then park or finish the run. False if an effect was deferred, and needs another pass."""
-    try:
-        body, result, error = run_pass(replay)
-    finally:
-        if warnings := replay.warnings.all():
-            replay.write(lambda: save_warnings(replay.lease, warnings))
-    if replay.deferred_effect:
-        return False
-    if body.parked:
-        replay.write(lambda: _park(replay))
-    elif error is None:
+def _finish(current: Pass) -> bool:
+    assert current.ending
+    replay, (result, error) = current.replay, current.ending
+    if error is None:
         replay.write(lambda: _succeed(replay, result))
     else:
         _fail_on(replay, error)
-    return True
+    return False
 
 
 def _release(
@@ -161,28 +132,43 @@ def _release(
     return written == "saved"
 
 
-def _closure_for(waits: list[Record]) -> Closure:
-    closures = {
-        WAIT_KINDS[wait.kind].parks_as if wait.state == CallState.WAITING else Closure.WAITING_EVENT
-        for wait in waits
-    }
-    ranked = (Closure.WAITING_APPROVAL, Closure.WAITING_EVENT, Closure.WAITING_TIMER)
-    return next((closure for closure in ranked if closure in closures), Closure.WAITING_EVENT)
+class _Parking(NamedTuple):
+    closure: Closure
+    unknown: Record | None  # a call that an operator must decide about
+
+    @classmethod
+    def of(cls, replay: Replay) -> "_Parking":
+        waiting, kinds = replay.scheduler.waiting, +replay.scheduler.waiting_kinds
+        if not waiting:
+            raise halts.Forbidden(
+                "Its tasks wait for each other, and none waits for a step or for the outside."
+            )
+        closures = {WAIT_KINDS[kind].parks_as for kind in kinds if kind in WAIT_KINDS}
+        if "effect" in kinds and any(record.state == CallState.RUNNING for record in waiting):
+            closures.add(Closure.WAITING_EVENT)
+        ranked = (Closure.WAITING_APPROVAL, Closure.WAITING_EVENT, Closure.WAITING_TIMER)
+        closure = next((closure for closure in ranked if closure in closures), Closure.WAITING_EVENT)
+        unknown = [record for record in replay.calls.unknown if record in waiting]
+        return cls(closure, min(unknown, key=position, default=None))
 
 
-def _park(replay: Replay) -> None:
-    unknown = next((record for record in replay.parked_on if record.state == CallState.UNKNOWN), None)
-    if unknown:
-        _block(replay, unknown)
-    else:
-        _release(replay.lease, Status.WAITING, _closure_for(replay.parked_on), revision=replay.revision)
-        if replay.raced:
-            pubsub.publish(replay.lease.run_id)
+def _park(replay: Replay, parking: _Parking) -> bool:
+    """False if something has happened since the pass last looked."""
+    try:
+        if parking.unknown:
+            _block(replay, parking.unknown)
+        else:
+            _release(replay.lease, Status.WAITING, parking.closure, revision=replay.calls.revision)
+    except halts.HistoryChanged:
+        return False
+    if replay.raced:
+        pubsub.publish(replay.lease.run_id)
+    return True
 
 
 @transition
 def _block(replay: Replay, unknown: Record) -> None:
-    if _release(replay.lease, Status.BLOCKED, Closure.BLOCKED, revision=replay.revision):
+    if _release(replay.lease, Status.BLOCKED, Closure.BLOCKED, revision=replay.calls.revision):
         lease = replay.lease
         if unknown.kind == "effect":  # its action was resolved with "fail", if this is a retried compensation
             UNKNOWN_EFFECT.open(
@@ -205,7 +191,7 @@ def _succeed(replay: Replay, result: str) -> None:
 
     # A wait is still open here only if a deploy took it out of the code.
     pending = (CallState.WAITING, CallState.READY, CallState.UNKNOWN)
-    if any(record.state in pending for record in replay.records.values()):
+    if any(record.state in pending and not record.lost for record in replay.calls.records.values()):
         finish_and_withdraw()
     else:
         finish()
@@ -218,8 +204,10 @@ def _call_of(error: BaseException | None) -> Any:
 
 
 def _fail_on(replay: Replay, error: BaseException) -> None:
+    while type(error) is ExceptionGroup and "TaskGroup" in error.message:
+        error = error.exceptions[0]  # the first to fail, for which the others were cancelled
     call_id = _call_of(error) or _call_of(error.__cause__)
-    call = next((record for record in replay.records.values() if record.id == call_id), None)
+    call = next((record for record in replay.calls.records.values() if record.id == call_id), None)
     reason, traceback = describe(error), frames(error)
     if call and _call_of(error) and not was_refused(call):
         failure = Failure.read(call.error)

@@ -11,9 +11,9 @@
 | Hear that a run failed, blocked or was cancelled | `run_stopped` |
 """
 
+from recovery.models import RESERVED
 from recovery.runs.attempts import AttemptResult
 from recovery.runs.blocks import FAIL, retry_or_fail, unblock
-from recovery.runs.branches import gather
 from recovery.runs.calls import record_once, timeout_at, wait_for
 from recovery.runs.context import (
     CURRENT_CALL,
@@ -27,6 +27,7 @@ from recovery.runs.context import (
 from recovery.runs.decorators import flow, step
 from recovery.runs.definitions import Policy, Step
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
+from recovery.runs.fan_out import gather
 from recovery.runs.flow_pass import FlowPass
 from recovery.runs.gated_effects import GatedEffect
 from recovery.runs.halts import Diverged
@@ -34,10 +35,11 @@ from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import end_run, run_stopped
 from recovery.runs.monitor import unmonitored
 from recovery.runs.queries import lock_run, wake_run
-from recovery.runs.races import expire_rivals, is_being_decided, lock_races, race_winner
-from recovery.runs.signals import RESERVED, Accepted, accept_signal, answer_wait, wait_for_signal
+from recovery.runs.rivals import expire_rivals, is_being_decided, lock_races, race_winner
+from recovery.runs.signals import Accepted, accept_signal, answer_wait, wait_for_signal
 from recovery.runs.start import start_run
 from recovery.runs.steps import PreparatoryStep, run_step
+from recovery.runs.twins import awaitable, awaitable_method
 from recovery.runs.unknown_effects import EXTERNAL_EFFECT
 from recovery.runs.waits import (
     WaitKind,

@@ -7,7 +7,6 @@ from uuid import UUID
 from django.utils import timezone
 
 from recovery.base.conf import conf
-from recovery.base.retry import Retry
 from recovery.claims.claim import Claim
 from recovery.deadlines.arm import arm
 from recovery.errors import storable
@@ -15,6 +14,7 @@ from recovery.ids import new_id
 from recovery.models import Call, CallState
 from recovery.runs.attempts import AttemptResult
 from recovery.runs.code_manifest import save_manifest
+from recovery.runs.definitions import ONCE
 from recovery.runs.effects import settle_effect
 from recovery.runs.unknown_effects import EFFECTS
 from recovery.runs.waits import WAIT_DUE, WaitKind
@@ -81,5 +81,5 @@ def settle_external_effect(effect: Call, attempt: int, ended: AttemptResult, *, 
     """Save a report. False if it is late or not `current`, and so is kept only as evidence."""
     held = effect.attempt_id if current else None
     claim = Claim(effect.id, held or new_id(), effect.workspace_id, conf().lease)
-    settle_effect(None, claim, attempt, Retry(attempts=1), ended)
+    settle_effect(None, claim, attempt, ONCE, ended)
     return held is not None

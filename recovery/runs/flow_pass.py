@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from recovery.models import Call, Run
+from recovery.runs.branch import current_branch
 from recovery.runs.code_manifest import save_manifest
-from recovery.runs.halts import CodeMismatch, Diverged, HistoryChanged
-from recovery.runs.history import Record
+from recovery.runs.halts import Diverged, HistoryChanged
+from recovery.runs.history import Lease, Record
 from recovery.runs.outside_reads import RunWarning
-from recovery.runs.replay import current_branch
 
 T = TypeVar("T")
 
@@ -18,7 +18,10 @@ class FlowPass:
 
     def __init__(self, what: str) -> None:
         self._replay = current_branch(what).replay
-        self.lease = self._replay.lease
+
+    @property
+    def lease(self) -> Lease:
+        return self._replay.lease
 
     def query(self, read: Callable[[], T]) -> T:
         """Read the database. If PostgreSQL is unavailable the pass ends, and the flow sees no error."""
@@ -29,7 +32,7 @@ class FlowPass:
         return self._replay.write(write)
 
     def cached(self, key: str, compute: Callable[[], T]) -> T:
-        """Compute once for as long as this history stays loaded."""
+        """Compute once in this pass."""
         return self._replay.cached(key, compute)
 
     def warn(self, kind: str, message: str) -> None:
@@ -51,7 +54,7 @@ class FlowPass:
 
     def mismatch(self, reason: str) -> NoReturn:
         """End the pass because the code no longer fits the history."""
-        self._replay.abort(CodeMismatch(reason))
+        self._replay.mismatch(reason)
 
     def block(self, halt: Diverged) -> NoReturn:
         """End the pass, and block the run on a recovery action."""
@@ -63,5 +66,5 @@ class FlowPass:
 
     def reload_if_woken(self) -> None:
         """Replay again if the run's revision has risen. Call it in a transaction with the run's lock."""
-        if not Run.objects.filter(id=self.lease.run_id, revision=self._replay.revision).exists():
+        if not Run.objects.filter(id=self.lease.run_id, revision=self._replay.calls.revision).exists():
             raise HistoryChanged

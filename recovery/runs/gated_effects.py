@@ -1,18 +1,17 @@
 """An effect that may run only after a wait allows it, as a tool call runs only after its approval."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from recovery.errors import TimedOut, storable
-from recovery.models import Call, CallState
+from recovery.models import ENDED, Call, CallState
 from recovery.runs import effects
+from recovery.runs.branch import DUE, current_branch
 from recovery.runs.calls import call_result
 from recovery.runs.definitions import Effect
 from recovery.runs.external_calls import CallPosition
-from recovery.runs.halts import CodeMismatch, HistoryChanged
+from recovery.runs.halts import HistoryChanged
 from recovery.runs.history import Record
-from recovery.runs.replay import current_branch
 from recovery.runs.waits import WaitKind
 from recovery.values import Codec, shown
 
@@ -35,23 +34,20 @@ class GatedEffect:
         self._replay = replay = branch.replay
         count = branch.counts[name] + 1
         self._wait_name = wait_name(count)
-        by_name = replay.cached(f"waits of {kind.name}", lambda: self._waits_by_name(kind))
-        self.waits = by_name[branch.path, self._wait_name]
-        given = arguments(replay.records.get((branch.path, name, count)), next(reversed(self.waits), None))
+        recorded = replay.calls.by_name.get((branch.path, self._wait_name), [])
+        self.waits = sorted(
+            (wait for wait in recorded if wait.kind == kind.name), key=lambda wait: wait.count
+        )
+        given = arguments(
+            replay.calls.records.get((branch.path, name, count)), next(reversed(self.waits), None)
+        )
         self.record = effects.match_effect(branch, name, given)
         for wait in self.waits:
-            replay.mark_matched(wait)
+            replay.calls.mark_matched(wait)
 
-    def _waits_by_name(self, kind: WaitKind) -> dict[tuple[str, str], list[Record]]:
-        found = defaultdict(list)
-        for record in sorted(self._replay.records.values(), key=lambda record: record.count):
-            if record.kind == kind.name:
-                found[record.branch, record.name].append(record)
-        return found
-
-    @property
-    def is_due(self) -> bool:
-        return effects.is_due(self.record)
+    def wait_until_due(self) -> bool:
+        """Wait out a backoff or another worker's attempt. False if the effect has an outcome, or needs its check."""
+        return self._branch.wait(self.record) in DUE
 
     @property
     def needs_check(self) -> bool:
@@ -66,19 +62,21 @@ class GatedEffect:
 
         def save() -> Call:
             self._fence()
-            return add(position)
+            wait = add(position)
+            if wait.state in ENDED and self.record.inline and not self.waits:  # a rule has decided
+                wait.inline = bool(Call.objects.filter(id=wait.id).update(inline=True))
+            return wait
 
         self._track_wait(self._replay.checkpoint(save))
 
     def answer(self) -> Any:
         """The last wait's result, as JSON data. Parks while that is open, and raises `TimedOut`."""
         wait = self.waits[-1]
-        if wait.state == CallState.WAITING:
-            self._branch.park(wait)
-        if wait.state == CallState.EXPIRED:
+        self.record.inline &= wait.inline and wait.state in ENDED
+        if self._branch.wait(wait) == CallState.EXPIRED:
             raise TimedOut(f"{wait} timed out.")
-        if wait.state != CallState.SUCCEEDED:
-            self._replay.abort(CodeMismatch(f"The {wait} was withdrawn, yet the code has reached it again."))
+        if len(self._replay.calls.by_name[wait.branch, wait.name]) > len(self.waits):
+            self._replay.abort(HistoryChanged())  # another has been added meanwhile, and only the last counts
         return shown(wait.result)
 
     def attempt(
@@ -94,12 +92,12 @@ class GatedEffect:
             return added is None
 
         self.record.summary = storable(summary)
-        effects.attempt(self._branch, self.record, effect, function, guard)
+        effects.attempt(self._branch, self.record, effect, lambda: function, guard)
         if added:
             self._track_wait(added)
 
     def check(self, effect: Effect, check: Callable[[], Any] | None) -> None:
-        effects.check_outcome(self._replay, self.record, effect, check)
+        effects.check_outcome(self._branch, self.record, effect, check)
 
     def result(self, codec: Codec) -> Any:
         """Return the effect's saved result, raise its saved error, or park on it."""
@@ -114,6 +112,9 @@ class GatedEffect:
     def _track_wait(self, wait: Call) -> None:
         result = wait.result if wait.state == CallState.SUCCEEDED else "null"
         identity = (wait.branch, wait.name, wait.count)
-        record = Record(wait.id, *identity, wait.kind, wait.digest, wait.state, result)
-        self._replay.records[identity] = record
+        record = Record(
+            wait.id, *identity, wait.kind, wait.digest, wait.state, result, inline=wait.inline is True
+        )
+        self._replay.calls.add(record)
+        self._replay.calls.changed_here(record)
         self.waits.append(record)

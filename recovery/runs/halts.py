@@ -11,7 +11,7 @@ class Halt(BaseException):
 
 
 class Parked(Halt):
-    """This branch can go no further for now. Its siblings still can."""
+    """The branch is being unwound: its pass is over, or it has lost a race."""
 
 
 class LeaseLost(Halt):
@@ -66,8 +66,8 @@ class HistoryFull(Fatal):
     """The run has recorded the most calls that it may."""
 
 
-class StrictViolation(Fatal):
-    """The body of a strict flow has read outside a step."""
+class Forbidden(Fatal):
+    """The body has done what it may not, as a strict flow that reads outside a step. It can be retried."""
 
 
 class StartOver(Halt):

@@ -1,13 +1,16 @@
 """A run and its recorded calls, as the worker that replays it holds them in memory."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import cast
+from typing import NamedTuple, cast
 from uuid import UUID
 
 from recovery.claims.claim import Claim
 from recovery.models import Call, call_label
+
+Identity = tuple[str, str, int]  # of a call in its run: its branch, its name and its count
 
 
 class BodyActivity:
@@ -15,6 +18,7 @@ class BodyActivity:
 
     def __init__(self) -> None:
         self._waits = self._ticks = 0
+        self.thread = threading.get_ident()  # the one that runs the body
 
     def __enter__(self) -> None:
         self._waits += 1
@@ -101,6 +105,9 @@ class Record:
     read_outside: bool = False
     shown: str = ""
     skippable: bool = False
+    lost: bool = False
+    inline: bool = False
+    cancelled: bool = False
     left_out: int = 0  # the bytes of its result or its error, if the history came without that
     # The history does not load the rest.
     checksums: dict[str, int] | None = None
@@ -109,9 +116,28 @@ class Record:
     due_at: datetime | None = None
     created_at: datetime | None = None
     load: Callable[["Record"], None] | None = None
+    rank: int | None = None  # the number of its present state, once that is known and can resume a fiber
+    reached: bool = False  # whether the pass has come to that number
+
+    @property
+    def identity(self) -> Identity:
+        return self.branch, self.name, self.count
+
+    def take_state_of(self, saved: "Record") -> None:
+        """Catch up with the database. Another worker may have made the call, under an id of its own."""
+        kept = ("checksums", "summary", "correlation", "due_at", "created_at", "load")
+        vars(self).update({name: value for name, value in vars(saved).items() if name not in kept})
 
     def __str__(self) -> str:
         return call_label(self.branch, self.name, self.count)
+
+
+class Snapshot(NamedTuple):
+    """A run's calls, or those that have changed, as of one moment."""
+
+    revision: int
+    generation: int | None  # None for a run that has never been activated
+    calls: list[Record]
 
 
 def position(call: Record | Call) -> tuple[int, UUID]:

@@ -15,7 +15,18 @@ from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Conflict, NotFound, RunFailed, storable
 from recovery.ids import parse_id
-from recovery.models import COMPENSATION, FINISHED, Call, CallState, Closure, Origin, Run, Status
+from recovery.models import (
+    ATTEMPTED,
+    COMPENSATION,
+    FINISHED,
+    LATEST_NUMBER,
+    Call,
+    CallState,
+    Closure,
+    Origin,
+    Run,
+    Status,
+)
 from recovery.runs import queries, stragglers
 from recovery.runs.failures import was_refused
 from recovery.runs.waits import (
@@ -97,7 +108,7 @@ def retry_run(run_id: UUID | str) -> None:
         refused.delete()  # nothing came of it, so replay begins it anew
     # A compensation goes on past each undoing that fails, so all of those failed it.
     which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
-    for call in run.calls.filter(kind__in=["step", "effect", CHILD.name], **which):
+    for call in run.calls.filter(kind__in=[*ATTEMPTED, CHILD.name], **which):
         make_later_calls_skippable(call)
         retry.resume(call)
         call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
@@ -113,8 +124,12 @@ def retry_run(run_id: UUID | str) -> None:
 
 def _reopen_withdrawn(run: Run) -> None:
     """Reopen what the failure withdrew. A wait that began outside work stays withdrawn, and blocks."""
-    withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False)
-    withdrawn.filter(kind__in=["step", "effect"]).update(state=CallState.READY, due_at=None)
+    calls = run.calls.alias(latest=LATEST_NUMBER)
+    # As a TaskGroup does, the flow itself may have cancelled calls because of the failure.
+    failed_at = calls.filter(Q(id=run.failed_call_id)).values(at=LATEST_NUMBER)
+    calls.filter(cancelled=True, latest__gt=failed_at).update(cancelled=False)
+    withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False, cancelled=False)
+    withdrawn.filter(kind__in=ATTEMPTED).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
         remove_from_history(wait, "withdrawn")
     for timer in withdrawn.filter(kind="timer"):

@@ -16,10 +16,10 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
+from recovery.runs.branch import BRANCH
 from recovery.runs.context import CURRENT_CALL
 from recovery.runs.module_origins import is_bides, is_library
 from recovery.runs.outside_reads import OutsideRead
-from recovery.runs.replay import BRANCH
 
 P = ParamSpec("P")
 T = TypeVar("T")

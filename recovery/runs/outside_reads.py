@@ -33,7 +33,7 @@ class OutsideRead(Enum):
     THREAD = (
         "hands work to another thread",
         "A step called there is not recorded, and runs again too. Call steps from the flow's own thread, "
-        "and use bide.gather() of bide.child() for work in parallel.",
+        "and use bide.map() for work in parallel.",
     )
     FILE = ("uses a file", _STEP)
     UUID = ("makes a UUID", "Use bide.uuid().")
@@ -50,6 +50,11 @@ class OutsideRead(Enum):
     def can_change_replay(self) -> bool:
         return self is not OutsideRead.SLEEP
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it is I/O or a sleep, which would hold up every task of an async flow."""
+        return self.rank <= OutsideRead.FILE.rank or self is OutsideRead.SLEEP
+
     def warning(self, file: str, line: int) -> RunWarning:
         does, remedy = self.value
         message = f"The flow {does} outside a step, and does so again at each replay. {remedy}"
@@ -64,10 +69,11 @@ class PassWarnings:
     def __init__(self) -> None:
         self.first_read: RunWarning | None = None  # outside a step
         self._reads: dict[tuple[str, int, int], OutsideRead] = {}
-        self._others: list[RunWarning] = []
+        self._others: dict[RunWarning, None] = {}
+        self._taken: set[RunWarning] = set()
 
     def add(self, warning: RunWarning) -> None:
-        self._others.append(warning)
+        self._others[warning] = None
 
     def add_read(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
         known = self._reads.get((file, line, instruction))
@@ -76,9 +82,12 @@ class PassWarnings:
         if read.can_change_replay and not self.first_read:
             self.first_read = read.warning(file, line)
 
-    def all(self) -> list[RunWarning]:
+    def take_new(self) -> list[RunWarning]:
         reads = [read.warning(file, line) for (file, line, _), read in self._reads.items()]
-        return list(dict.fromkeys(reads + self._others))
+        others, self._others = self._others, {}
+        new = [warning for warning in dict.fromkeys([*reads, *others]) if warning not in self._taken]
+        self._taken.update(new)
+        return new
 
     @property
     def where_it_read(self) -> str:

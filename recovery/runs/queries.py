@@ -21,10 +21,10 @@ from recovery.deadlines import broker
 from recovery.deadlines.arm import NewDeadline
 from recovery.deadlines.registry import DeadlineKind
 from recovery.ids import new_id
-from recovery.models import CallState, Closure, Queue, Run, Status
+from recovery.models import ENDED, CallState, Closure, Queue, Run, Status
 from recovery.runs import spans, versions
 from recovery.runs.definitions import FLOWS
-from recovery.runs.history import Lease, Record
+from recovery.runs.history import Lease, Record, Snapshot
 
 # "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
 Written = Literal["saved", "lost", "changed"]
@@ -164,10 +164,12 @@ def taking_next() -> Iterator[list[str]]:
         _dequeued.reset(token)
 
 
-def history(run_id: UUID, lease_id: UUID | None, most: int, small: int) -> tuple[int, list[Record]] | None:
-    """The run's revision and its calls. If their outcomes pass `most` bytes, only the `small` ones come."""
-    rows = sql_functions.call("history", run_id, lease_id, most, small)
-    return (rows[0][0], [Record(*row[1:]) for row in rows if row[1]]) if rows else None
+def history(
+    run_id: UUID, lease_id: UUID | None, segment: UUID | None, since: int | None, most: int, small: int
+) -> Snapshot | None:
+    """If the calls' outcomes pass `most` bytes, only the `small` ones come."""
+    rows = sql_functions.call("history", run_id, lease_id, segment, since, most, small)
+    return Snapshot(rows[0][0], rows[0][1], [Record(*row[2:]) for row in rows if row[2]]) if rows else None
 
 
 def outcomes(call_ids: list[UUID]) -> dict[UUID, str]:
@@ -181,7 +183,8 @@ def copy_outcomes(copies: dict[UUID, UUID]) -> None:
 
 
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
-    columns = json.dumps({**vars(record), "result": None}, default=str)
+    inline = record.inline and record.state in ENDED
+    columns = json.dumps({**vars(record), "result": None, "inline": inline}, default=str)
     arguments = (lease.run_id, lease.id, columns, record.result, due and due.as_json())
     written: Written = sql_functions.call("save_call", *arguments)[0][0]
     if due and written == "saved":

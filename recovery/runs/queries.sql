@@ -137,26 +137,36 @@ BEGIN
     RETURN NEXT;
 END $$;
 
--- One snapshot gives the revision and the calls that belong to it. No rows: the lease, if one is given, is lost.
+-- One snapshot gives the revision and the calls that belong to it: all, or those that have changed since a number.
+-- No rows: the lease is lost, or the segment is gone, as after a restore. Either may be null.
 -- If the outcomes (results and errors) come to more than p_most bytes, those of more than p_small are left out.
-CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid, p_most int, p_small int) RETURNS TABLE (
-    o_revision int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar, o_digest varchar,
-    o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text, o_settled_at timestamptz,
-    o_number bigint, o_settled_number bigint, o_races text[], o_code varchar, o_read_outside boolean,
-    o_shown varchar, o_skippable boolean, o_left_out int
-) LANGUAGE bounded AS $$
+CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid, p_segment uuid, p_since bigint, p_most int, p_small int)
+RETURNS TABLE (
+    o_revision int, o_generation int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar,
+    o_digest varchar, o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text,
+    o_settled_at timestamptz, o_number bigint, o_settled_number bigint, o_races text[], o_code varchar,
+    o_read_outside boolean, o_shown varchar, o_skippable boolean, o_lost boolean, o_inline boolean,
+    o_cancelled boolean, o_left_out int
+) LANGUAGE bounded SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     RETURN QUERY
-    SELECT revision, id, branch, name, count, kind, digest, state,
+    SELECT revision, generation, id, branch, name, count, kind, digest, state,
            CASE WHEN left_out = 0 OR state <> 'succeeded' THEN result END,
            CASE WHEN left_out = 0 OR state <> 'failed' THEN error END,
-           attempts, stop_reason, settled_at, number, settled_number, races, code, read_outside, shown, skippable, left_out
+           attempts, stop_reason, settled_at, number, settled_number, races, code, read_outside, shown, skippable,
+           lost, inline, cancelled, left_out
     FROM (
-        SELECT r.revision, c.*, CASE WHEN size > p_small AND sum(size) OVER () > p_most THEN size ELSE 0 END AS left_out
-        FROM bide_run r LEFT JOIN bide_call c ON c.run_id = r.id AND NOT c.lost,
+        SELECT r.revision, r.generation, c.*,
+               CASE WHEN size > p_small AND sum(size) OVER () > p_most THEN size ELSE 0 END AS left_out
+        FROM bide_run r LEFT JOIN (
+            SELECT * FROM bide_call WHERE run_id = p_run AND p_since IS NULL
+            UNION ALL
+            SELECT * FROM bide_call WHERE run_id = p_run AND coalesce(settled_number, number) > p_since
+        ) c ON true,
              -- The length is in a value's header, so this reads no value.
              octet_length(CASE c.state WHEN 'succeeded' THEN c.result WHEN 'failed' THEN c.error END) AS size
         WHERE r.id = p_run AND (p_lease IS NULL OR r.attempt_id = p_lease)
+          AND (p_segment IS NULL OR EXISTS (SELECT FROM bide_segment WHERE id = p_segment))
     ) calls;
 END $$;
 
@@ -185,15 +195,16 @@ BEGIN
     END IF;
     INSERT INTO bide_call AS old (
         id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
-        stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside, shown
+        stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside, shown,
+        inline, cancelled
     )
     SELECT c.id, p_run, workspace, c.branch, c.name, c.count, c.kind, c.digest, c.state, p_result, c.error,
            c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at,
-           c.races, c.checksums, c.code, c.read_outside, c.shown
+           c.races, c.checksums, c.code, c.read_outside, c.shown, c.inline, c.cancelled
     FROM json_populate_record(NULL::bide_call, p_call) c
     ON CONFLICT (run_id, branch, name, count) DO UPDATE
     SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
-        stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at
+        stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at, inline = false
     WHERE old.state = 'ready' AND old.attempts < excluded.attempts
     RETURNING id INTO call_id;
     IF NOT FOUND THEN
@@ -265,8 +276,8 @@ CREATE OR REPLACE FUNCTION @end_wait(
 BEGIN
     UPDATE bide_call
     SET state = coalesce(
-            p_state, CASE WHEN kind = 'timer' THEN 'succeeded' WHEN kind IN ('step', 'effect') THEN 'ready'
-                          ELSE 'expired' END),
+            p_state, CASE WHEN kind = 'timer' THEN 'succeeded'
+                          WHEN kind IN ('step', 'effect', 'transaction') THEN 'ready' ELSE 'expired' END),
         result = p_result, error = coalesce(p_error, error), settled_at = p_now
     WHERE id = p_call
     RETURNING kind, state INTO o_kind, o_state;
@@ -279,27 +290,24 @@ CREATE OR REPLACE FUNCTION @settle_wait(
     p_call uuid, p_state text, p_result text, p_error text, p_now timestamptz, p_wake json
 ) RETURNS TABLE (o_run uuid, o_kind text, o_state text, o_woken boolean) LANGUAGE bounded AS $$
 DECLARE
-    own record;
+    own_due timestamptz;
     overdue uuid;
 BEGIN
     SELECT id INTO o_run FROM bide_run WHERE id = (SELECT run_id FROM bide_call WHERE id = p_call)
     FOR NO KEY UPDATE;
-    SELECT due_at, coalesce(races <> '{}', branch <> '') AS racing INTO own FROM bide_call
+    SELECT due_at INTO own_due FROM bide_call
     WHERE id = p_call AND state = 'waiting' AND coalesce(due_at <= p_now, false) = (p_state IS NULL);
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    -- In a race, a timer that was due earlier settles first, however late its own deadline fires.
-    IF own.racing THEN
-        FOR overdue IN
-            SELECT id FROM bide_call
-            WHERE run_id = o_run AND state = 'waiting' AND kind IN ('timer', 'signal')
-              AND due_at < least(own.due_at, p_now)
-            ORDER BY due_at
-        LOOP
-            PERFORM @end_wait(overdue, NULL, 'null', NULL, p_now);
-        END LOOP;
-    END IF;
+    -- A timer that was due earlier settles first, however late its own deadline fires.
+    FOR overdue IN
+        SELECT id FROM bide_call
+        WHERE run_id = o_run AND state = 'waiting' AND kind IN ('timer', 'signal') AND due_at < least(own_due, p_now)
+        ORDER BY due_at, number
+    LOOP
+        PERFORM @end_wait(overdue, NULL, 'null', NULL, p_now);
+    END LOOP;
     SELECT * INTO o_kind, o_state FROM @end_wait(p_call, p_state, p_result, p_error, p_now);
     o_woken := @wake_run(o_run, false, p_wake);
     RETURN NEXT;
@@ -312,7 +320,7 @@ DECLARE
     late interval := @lateness('wait.due', p_call::text, p_token, p_now);
 BEGIN
     IF late IS NOT NULL
-       AND EXISTS (SELECT FROM bide_call WHERE id = p_call AND kind IN ('timer', 'step', 'effect', 'signal')) THEN
+       AND EXISTS (SELECT FROM bide_call WHERE id = p_call AND kind IN ('timer', 'signal', 'step', 'effect')) THEN
         RETURN QUERY SELECT * FROM @settle_wait(p_call, NULL, 'null', NULL, p_now, p_wake);
         IF FOUND THEN
             PERFORM @count_fire('timers', late);
@@ -332,4 +340,15 @@ BEGIN
         CONTINUE WHEN NOT FOUND;
         RETURN QUERY SELECT o_call, fired.o_run, fired.o_woken FROM @fire_wait(o_call, token, p_now, p_wake) fired;
     END LOOP;
+END $$;
+
+-- False if the lease is lost. It locks nothing of the run's, so a heartbeat never holds up an answer.
+CREATE OR REPLACE FUNCTION @save_heartbeat(
+    p_run uuid, p_lease uuid, p_branch text, p_name text, p_count int, p_progress text, p_now timestamptz
+) RETURNS boolean LANGUAGE bounded AS $$
+BEGIN
+    INSERT INTO bide_heartbeat (run_id, branch, name, count, progress, at)
+    SELECT id, p_branch, p_name, p_count, p_progress, p_now FROM bide_run WHERE id = p_run AND attempt_id = p_lease
+    ON CONFLICT (run_id, branch, name, count) DO UPDATE SET progress = excluded.progress, at = excluded.at;
+    RETURN FOUND;
 END $$;

@@ -1,7 +1,5 @@
 """A replay that passes over a recorded answer, as when the flow has read a row that has since changed."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from recovery.claims.recovery_actions import ActionKind
@@ -15,7 +13,7 @@ from recovery.runs.waits import WAIT_KINDS
 from recovery.values import shown
 
 
-def _is_answer(record: Record) -> bool:
+def is_answer(record: Record) -> bool:
     """Whether the call holds an answer. An open task counts: it may have votes, or be decided meanwhile."""
     kind = WAIT_KINDS.get(record.kind)
     if kind is None or record.skippable or was_refused(record):
@@ -23,33 +21,6 @@ def _is_answer(record: Record) -> bool:
     if kind.asks_people:
         return record.state not in (None, CallState.WITHDRAWN)
     return kind.brings_answer and record.state in ENDED
-
-
-class UnmatchedAnswers:
-    """The recorded answers that one pass has yet to match.
-
-    It should have matched the `overdue` ones by now: all but those of branches that are yet to run.
-    """
-
-    def __init__(self, records: Iterable[Record]) -> None:
-        self.all = set(filter(_is_answer, records))
-        self.overdue = set(self.all)
-        self._by_branch: dict[str, list[Record]] = defaultdict(list)
-        for answer in self.all:
-            path = answer.branch
-            while path:
-                self._by_branch[path].append(answer)
-                path = path.rpartition("/")[0]
-
-    def discard(self, record: Record) -> None:
-        self.all.discard(record)
-        self.overdue.discard(record)
-
-    def postpone(self, branch: str) -> None:
-        self.overdue.difference_update(self._by_branch.get(branch, ()))
-
-    def enter(self, branch: str) -> None:
-        self.overdue.update(self.all.intersection(self._by_branch.get(branch, ())))
 
 
 def _described(answer: Record) -> str:

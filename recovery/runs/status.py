@@ -6,6 +6,7 @@ from django.utils import timezone
 from recovery.base.durations import format_moment, span
 from recovery.deadlines import queues
 from recovery.models import (
+    ATTEMPTED,
     FINISHED,
     IN_ORDER,
     ActionState,
@@ -52,7 +53,7 @@ def reason(run: Run) -> str:
 def _waiting_for(call: Call) -> str:
     if call.state == CallState.RUNNING:
         return f"the effect {call} to report"
-    if call.kind in ("step", "effect") and call.due_at:
+    if call.kind in ATTEMPTED and call.due_at:
         return f"attempt {call.attempts + 1} of {call}, at {format_moment(call.due_at)}"
     return call.summary + (f", until {format_moment(call.due_at)}" if call.due_at else "")
 

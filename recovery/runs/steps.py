@@ -3,55 +3,81 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from recovery.base.retry import Retry
 from recovery.errors import Invalid
-from recovery.models import Call, CallState
+from recovery.models import ENDED, Call, CallState
 from recovery.runs.attempts import AttemptResult, invoke
+from recovery.runs.branch import DUE, Branch, current_branch
 from recovery.runs.calls import call_result
-from recovery.runs.definitions import Step
+from recovery.runs.definitions import ONCE, Policy, Step
 from recovery.runs.failures import Failure
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import OutsideRead
-from recovery.runs.replay import Branch, current_branch
 from recovery.values import JSON
 from recovery.values.parts import SCALARS
 
 
+class CallArguments:
+    """A call's arguments as they were when it was made, however much later it is attempted."""
+
+    def __init__(self, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._step, self._given = step, (args, kwargs)
+        self._kept = self._used = self._given
+        self._are_scalars = all(type(value) in SCALARS for value in (*args, *kwargs.values()))
+        self.text = step.arguments(args, kwargs)
+
+    def keep_for(self, branch: Branch, record: Record) -> None:
+        if record.state not in ENDED and not self._are_scalars and len(branch.replay.scheduler.fibers) > 1:
+            with suppress(Exception):  # they hold what cannot be copied, such as a lock
+                self._kept = self._step.copy(*self._given)
+
+    def bind(self, function: Callable[..., Any], record: Record) -> Callable[[], Any]:
+        at_once = record.inline or self._kept is self._given
+        self._used = args, kwargs = self._given if at_once else self._step.copy(*self._kept)
+        return partial(function, *args, **kwargs)
+
+    def report_mutation(self, branch: Branch) -> None:
+        """Warn if an attempt has changed them. Call it once that is saved."""
+        if self._are_scalars:
+            return
+        with suppress(Invalid, RuntimeError):  # they now hold what cannot be written, or are being changed
+            if self._step.arguments(*self._used) == self.text:
+                return
+        code = getattr(inspect.unwrap(self._step.function), "__code__", None)
+        file, line = (code.co_filename, code.co_firstlineno) if code else (self._step.full_name, 0)
+        branch.replay.report_outside_read(OutsideRead.MUTATION, file, line, 0)
+
+
 @unmonitored
 def run_step(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    branch, codec = current_branch(step.name), step.result
-    arguments = step.arguments(args, kwargs)
-    record = branch.match_call("step", step.name, arguments)
-    if record.state is None:
-        branch.before_new(record)
-    if record.state in (None, CallState.READY):
-        branch.replay.before_work()
-        record.attempts += 1
-        ended = invoke(record, lambda: step.function(*args, **kwargs), codec, step.policy.timeout)
-        apply_outcome(record, ended, step.policy.retry)
-        branch.replay.write(lambda: branch.replay.save(record))
-        report_mutation(branch, step, arguments, args, kwargs)
+    branch, codec, arguments = current_branch(step.name), step.result, CallArguments(step, args, kwargs)
+    record = branch.match_call("step", step.name, arguments.text)
+    arguments.keep_for(branch, record)
+    while branch.wait(record) in DUE:
+        with branch.turn(record, in_place=step.in_place) as granted:
+            if granted:
+                _attempt(branch, record, step, arguments)
     return call_result(branch, record, codec)
 
 
-def report_mutation(
-    branch: Branch, step: Step, before: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> None:
-    """Warn if an attempt has changed its arguments, which were `before`. Call it once that is saved."""
-    if all(type(value) in SCALARS for value in (*args, *kwargs.values())):
-        return
-    with suppress(Invalid, RuntimeError):  # they now hold what cannot be written, or are being changed
-        if step.arguments(args, kwargs) == before:
-            return
-    code = getattr(inspect.unwrap(step.function), "__code__", None)
-    file, line = (code.co_filename, code.co_firstlineno) if code else (step.full_name, 0)
-    branch.replay.report_outside_read(OutsideRead.MUTATION, file, line, 0)
+def _attempt(branch: Branch, record: Record, step: Step, arguments: CallArguments) -> None:
+    replay = branch.replay
+    if record.state is None:
+        branch.before_new(record)
+    replay.before_work()
+    record.attempts += 1
+    function = arguments.bind(step.function, record)
+    ended = invoke(record, function, step.result, step.policy.timeout, in_place=step.in_place)
+    if not replay.scheduler.current.cancelled:
+        apply_outcome(record, ended, step.policy)
+        replay.write(lambda: replay.save(record))
+        arguments.report_mutation(branch)
 
 
-def apply_outcome(call: Record | Call, ended: AttemptResult, retry: Retry) -> None:
+def apply_outcome(call: Record | Call, ended: AttemptResult, policy: Policy) -> None:
     """Set the state that follows an attempt whose outcome is known."""
     call.result, call.due_at = ended.result if ended.error is None else "null", None
     if ended.error is None:
@@ -59,7 +85,8 @@ def apply_outcome(call: Record | Call, ended: AttemptResult, retry: Retry) -> No
         return
     failure = Failure.of(ended.error)
     call.error = failure.text
-    call.due_at = (Retry(attempts=1) if ended.non_retryable else retry).after_failure(call, str(failure))
+    retry = policy.retry if policy.may_retry(ended.error) and not ended.non_retryable else ONCE.retry
+    call.due_at = retry.after_failure(call, str(failure))
     call.state = CallState.WAITING if call.due_at else CallState.FAILED
 
 
@@ -74,7 +101,9 @@ class PreparatoryStep:
     def __init__(self, label: str, before: str) -> None:
         self._branch = branch = current_branch(before)
         self._name = f"{label} {before!s:.150} {branch.counts[before] + 1}"
-        self._record = self._match_call() if (branch.path, self._name, 1) in branch.replay.records else None
+        self._record = (
+            self._match_call() if (branch.path, self._name, 1) in branch.replay.calls.records else None
+        )
         if self._record and self._record.state == CallState.FAILED:
             branch.count(before)  # as the pass that failed did
             call_result(branch, self._record, JSON)
@@ -87,7 +116,7 @@ class PreparatoryStep:
         ended = invoke(record, function, JSON, None)
         if record.state == CallState.READY or (record.state is None and ended.error):
             record.attempts += 1
-            apply_outcome(record, ended, Retry(attempts=1))
+            apply_outcome(record, ended, ONCE)
             replay.write(lambda: replay.save(record))
             call_result(self._branch, record, JSON)
         elif ended.error:

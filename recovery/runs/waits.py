@@ -7,9 +7,10 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
-from recovery.models import Call, CallState, Closure
+from recovery.models import ATTEMPTED, Call, CallState, Closure
 from recovery.runs import queries
 from recovery.runs.failures import Failure
 
@@ -40,9 +41,8 @@ class WaitKind:
 
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
 SIGNAL = WaitKind("signal", brings_answer=True)
-# A step or an effect waits out its backoff.
-WaitKind("step", Closure.WAITING_TIMER)
-WaitKind("effect", Closure.WAITING_TIMER)
+for _kind in ATTEMPTED:  # each waits out its backoff
+    WaitKind(_kind, Closure.WAITING_TIMER)
 
 
 def lock_wait(wait_id: UUID | str) -> Call | None:
@@ -68,6 +68,13 @@ def expire_wait(wait_id: UUID) -> bool:
     if settled:
         WAIT_KINDS[settled.kind].abandoned(wait_id, settled.state)
     return settled is not None
+
+
+def expire_overdue(run_id: UUID) -> None:
+    """End a running run's waits whose time is up, without waiting for their deadlines to fire."""
+    overdue = Call.objects.filter(run_id=run_id, state=CallState.WAITING, due_at__lte=timezone.now())
+    for wait_id in overdue.order_by("due_at", "number").values_list("id", flat=True):
+        transition(expire_wait)(wait_id)
 
 
 def withdraw_waits(calls: QuerySet[Call]) -> None:

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from recovery.deadlines.arm import arm
 from recovery.errors import Invalid
 from recovery.models import Call, CallState, Run
-from recovery.runs.extension import FlowPass, Lease, PreparatoryStep, Record, WaitKind, wait_for
+from recovery.runs.extension import FlowPass, Lease, PreparatoryStep, Record, WaitKind, awaitable, wait_for
 from recovery.transfers import files, recipients, review
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Publication
@@ -31,6 +31,7 @@ def _in_flight(waits: QuerySet[Call]) -> QuerySet[Call]:
 FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight)
 
 
+@awaitable
 def send_file(
     to: str, name: str, content: files.Content, *, description: str = "", call_name: str = "send_file"
 ) -> FileDelivery:

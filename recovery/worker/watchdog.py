@@ -56,7 +56,7 @@ def _give_up(lease: Lease, thread: int, limit: float) -> None:
     halt = stuck_halt(
         lease,
         f"ran for {limit:g} s without calling a step or a wait",
-        sys._current_frames().get(thread),
+        sys._current_frames().get(lease.activity.thread),
         "End the loop, or move the work into a step. The limit is BIDE_BODY_TIMEOUT.",
     )
     log.error("replacing this process, since a flow's body does not end", run=str(lease.run_id))

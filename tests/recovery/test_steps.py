@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 import bide
 from recovery.models import Call, Workspace
-from recovery.runs import replay
+from recovery.runs import branch
 from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow
 
@@ -273,8 +273,8 @@ def test_a_recorded_call_inside_a_transaction_is_refused(flows):
 
 
 def test_a_full_history_fails_the_run_even_if_the_flow_catches_everything(flows, monkeypatch):
-    assert replay.MAX_CALLS == 20_000
-    monkeypatch.setattr(replay, "MAX_CALLS", 30)
+    assert branch.MAX_CALLS == 20_000
+    monkeypatch.setattr(branch, "MAX_CALLS", 30)
 
     @bide.flow
     def endless() -> None:

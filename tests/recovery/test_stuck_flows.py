@@ -7,7 +7,7 @@ import pytest
 
 import bide
 from recovery.control.replay_check import check_replay
-from recovery.runs import replay, stuck
+from recovery.runs import branch, stuck
 from recovery.runs.history import BodyActivity
 
 
@@ -59,7 +59,7 @@ def test_after_a_fix_the_run_goes_on_with_the_signal_that_came_meanwhile(flows):
 
 
 def test_a_swallowed_halt_that_ends_the_run_keeps_its_own_reason(flows, monkeypatch):
-    monkeypatch.setattr(replay, "MAX_CALLS", 3)
+    monkeypatch.setattr(branch, "MAX_CALLS", 3)
     failing = bide.step(name="failing")(lambda: 1 / 0)
     run = flows.start(bide.flow(name="stubborn")(lambda: until_it_works(failing)))
     assert (run.status, "can record 3 calls" in run.reason) == ("failed", True)

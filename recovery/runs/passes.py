@@ -1,0 +1,91 @@
+"""One pass of a flow's function over its run's history, from the top."""
+
+import re
+from functools import partial
+from typing import Any
+
+from recovery.base.shutdown import is_interrupt
+from recovery.encryption import WrongKey
+from recovery.errors import Invalid, Misuse, StepFailed, message
+from recovery.runs import halts
+from recovery.runs.branch import Branch
+from recovery.runs.connections import LentConnections
+from recovery.runs.context import isolated_context
+from recovery.runs.definitions import FLOWS
+from recovery.runs.event_loop import run_body
+from recovery.runs.fibers import Ending, new_fiber
+from recovery.runs.monitor import unmonitored
+from recovery.runs.outside_reads import RunWarning
+from recovery.runs.replay import Replay
+
+_NOT_AWAITABLE = re.compile(r"can't be used in 'await' expression|object can't be awaited")
+
+
+class Pass:
+    def __init__(self, replay: Replay) -> None:
+        self.replay = replay
+        self.ending: Ending | None = None  # the flow's result as JSON text, or its error
+        self._has_begun = False
+
+    def advance(self) -> None:
+        """Run the flow until it has ended, or every branch waits for the outside."""
+        replay, lent = self.replay, LentConnections()
+        try:
+            if not self._has_begun:
+                self._begin()
+            replay.advance(until=lambda: self.ending is not None)
+        finally:
+            left_open = lent.take_back("The flow's body")
+        if self.ending is None:
+            return
+        error = left_open if self.ending.error is None else self.ending.error
+        if error is not None and is_interrupt(error) and not isinstance(error, StepFailed):
+            raise error
+        self.ending = Ending(self.ending.value, _explained(error))
+        replay.before_ending("finished" if error is None else f"raised {type(error).__name__}")
+
+    def unwind(self) -> None:
+        """End the branches that are still suspended. Whatever they catch, they can make no call."""
+        if self.replay.scheduler.fibers:
+            lent = LentConnections()
+            try:
+                self.replay.scheduler.unwind()
+            finally:
+                lent.take_back("The flow's body")
+
+    def _begin(self) -> None:
+        replay, lease, context = self.replay, self.replay.lease, isolated_context()
+        self._has_begun, flow = True, FLOWS.get(lease.flow)
+        if flow is None:
+            raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
+        try:
+            arguments, codec = context.run(flow.input.decode, lease.input, "input"), flow.result
+        except WrongKey as missing:
+            raise halts.WorkerError(str(missing)) from None
+        except (Invalid, Misuse) as refusal:
+            raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
+
+        @unmonitored
+        def encoded(value: Any) -> str:
+            text, changes = codec.encode_result(value)
+            for change in changes:
+                replay.warnings.add(RunWarning("converted", f"The flow {flow.name}: {change}"))
+            return text
+
+        def body() -> str:
+            return encoded(run_body(replay, partial(flow, **arguments)))
+
+        replay.scheduler.start([new_fiber(Branch(replay), body, self._ended, context=context)])
+
+    def _ended(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+def _explained(error: BaseException | None) -> BaseException | None:
+    if type(error) is TypeError and _NOT_AWAITABLE.search(message(error)):
+        said = (
+            f"The flow awaited something that is not awaitable ({error}). Await a step or one of Bide's calls "
+            "through its twin, as in `await bide.now.aio()`, and call any other function without `await`."
+        )
+        return Misuse(said).with_traceback(error.__traceback__)
+    return error
