@@ -60,7 +60,7 @@ def impatiently() -> Iterator[None]:
 
 
 def bound_lock_waits() -> None:
-    """For the rest of this transaction. The second bound makes PostgreSQL drop a frozen process's row locks."""
+    """For the rest of this transaction. The second bound makes PostgreSQL drop a frozen process's locks."""
     if transaction_depth(connection) == 1:  # or the bounds are those of whoever began it
         with connection.cursor() as cursor:
             cursor.execute(
@@ -129,12 +129,9 @@ def is_contended(error: BaseException) -> bool:
     return _sqlstate(error) in _CONTENDED
 
 
-def may_pass(error: BaseException) -> bool:
-    """Whether users' transaction, now ended, met an outage or a deadlock, which is no fault of its own."""
-    if not isinstance(error, TRANSIENT):
-        return False
-    is_cut = connection.connection is None or not connection.is_usable()
-    return _sqlstate(error).startswith(("40", "25006", "57P", "08")) or (is_cut and _is_unavailable(error))
+def may_pass(error: BaseException, *, was_cut: bool) -> bool:
+    """Whether users' transaction met an outage or a deadlock, which is no fault of its own."""
+    return isinstance(error, TRANSIENT) and (was_cut or _sqlstate(error).startswith(("40", "25006")))
 
 
 def _is_unavailable(error: Exception) -> bool:

@@ -59,7 +59,7 @@ class Run(Claimable, Numbered):
     revision = models.PositiveIntegerField(db_default=0)
     # Taken from the calls' sequence when the run parks: the flow has seen every lower number.
     parked_number = models.BigIntegerField(null=True, editable=False)
-    # A trigger raises it when the run goes on after a stop, in which an operator may have changed its history.
+    # A trigger raises it when the run goes on after a stop, in which its history may have been changed.
     generation = models.IntegerField(db_default=0, editable=False)
     # What its idempotency keys derive from, if another run started it. Otherwise that is its id.
     key_seed = models.UUIDField(null=True, editable=False)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import structlog
-from django.db import transaction
+from django.db import connection, transaction
 
 from recovery.base.transactions import bound_lock_waits, may_pass
 from recovery.errors import Misuse, redact
@@ -48,6 +48,8 @@ class _Attempt:
         """How the function failed, or None once it has committed. It is called again after an outage."""
         if self._has_committed():
             return None
+        connection.ensure_connection()
+        used = connection.connection
         try:
             with transaction.atomic():
                 if (ended := self._call()).error is None:
@@ -62,7 +64,7 @@ class _Attempt:
             ended = AttemptResult(error=error)
         if ended.error is None:
             return None
-        if may_pass(ended.error):
+        if may_pass(ended.error, was_cut=used.closed):
             raise ended.error
         if not self._has_committed():
             return ended

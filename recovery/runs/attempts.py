@@ -87,7 +87,7 @@ def _call_on_a_thread(
     timeout: timedelta | None,
     late: Callable[[AttemptResult], object],
 ) -> AttemptResult:
-    """The thread is abandoned at the timeout, and a step's also when its branch is cancelled or loses a race."""
+    """The thread is abandoned at the timeout, and a step's also if its branch is cancelled or loses."""
     record, test, fiber = attempt.record, replay.test, replay.scheduler.current
 
     # Django keeps these two for one thread only, although it keeps them in the context.

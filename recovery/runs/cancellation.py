@@ -1,4 +1,4 @@
-"""Cancelling one call of an async flow. The call is withdrawn, and that resumes its fiber as an outcome would.
+"""Cancelling one call of an async flow. It is withdrawn, and that resumes its fiber as an outcome would.
 
 What may have happened outside is never cancelled: the flow gets its outcome instead.
 """

@@ -150,7 +150,7 @@ def settle_effect(
 
 
 def _did_not_happen(ended: AttemptResult, policy: Policy) -> bool:
-    """An effect's `no_retry` are its `not_applied`. Saving a result may raise one of those too, and proves nothing."""
+    """An effect's `no_retry` are its `not_applied`. One that saving its result raises proves nothing."""
     return isinstance(ended.error, (NotApplied, *policy.no_retry)) and not (
         ended.non_retryable or ended.left_running
     )

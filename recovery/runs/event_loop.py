@@ -42,7 +42,7 @@ _FOREVER = timedelta(days=365 * 1000).total_seconds()
 
 
 class _Numbered:
-    """asyncio keeps futures in sets. Hashed by their addresses, each pass would meet them in another order."""
+    """asyncio keeps futures in sets. Hashed by address, they would be in another order in each pass."""
 
     number: int
 
@@ -51,13 +51,13 @@ class _Numbered:
 
 
 class _Future(_Numbered, asyncio.Future[Any]):
-    def __init__(self, loop: "FlowLoop") -> None:
+    def __init__(self, loop: Any) -> None:
         self.number = next(loop.numbers)
         super().__init__(loop=loop)
 
 
 class _Task(_Numbered, asyncio.Task[Any]):
-    def __init__(self, coroutine: Any, loop: "FlowLoop", name: str | None, context: Context) -> None:
+    def __init__(self, coroutine: Any, loop: Any, name: str | None, context: Context) -> None:
         self.number, self.context = next(loop.numbers), context
         super().__init__(coroutine, loop=loop, name=name or f"Task-{self.number}", context=context)
 
@@ -162,7 +162,7 @@ class FlowLoop:
                 self._replay.warnings.add(warning)
         while self._tasks:
             for task in list(self._tasks):
-                task.add_done_callback(lambda _: self._tasks or self._scheduler.wake(fiber))
+                task.add_done_callback(lambda _: None if self._tasks else self._scheduler.wake(fiber))
                 task.cancel()
             self._scheduler.sleep()
 

@@ -46,7 +46,7 @@ class GatedEffect:
             replay.calls.mark_matched(wait)
 
     def wait_until_due(self) -> bool:
-        """Wait out a backoff or another worker's attempt. False if the effect has an outcome, or needs its check."""
+        """Wait out a backoff or another worker's attempt. False if it has an outcome, or needs its check."""
         return self._branch.wait(self.record) in DUE
 
     @property

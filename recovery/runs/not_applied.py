@@ -9,8 +9,8 @@ _TIMEOUT = re.compile(r"time_?d?out|deadlineexceeded", re.IGNORECASE)
 _LOST_REPLY = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
 
 
-def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(found for below in type.__subclasses__(kind) for found in _with_subclasses(below))]
+def _with_subclasses(kind: type[BaseException]) -> list[type]:
+    return [kind, *(found for below in kind.__subclasses__() for found in _with_subclasses(below))]
 
 
 def checked_proofs(given: ErrorTypes) -> tuple[type[BaseException], ...]:
@@ -23,7 +23,7 @@ def checked_proofs(given: ErrorTypes) -> tuple[type[BaseException], ...]:
         ):
             raise Invalid(
                 "not_applied",
-                f"{kind.__name__} can be a timeout or a lost reply, after which the effect may have happened. "
+                f"{kind.__name__} can be a timeout or a lost reply, after which it may have happened. "
                 "Name only the errors with which the provider refuses",
             )
     return kinds

@@ -18,7 +18,7 @@ _COLUMN: dict[str | None, str] = {CallState.SUCCEEDED: "result", CallState.FAILE
 def load_history(
     run_id: UUID, lease_id: UUID | None = None, *, since: int | None = None, segment: UUID | None = None
 ) -> Snapshot | None:
-    """The run's calls, or those with a number above `since`. None if its lease or its segment is not there."""
+    """The run's calls, or those with a number above `since`. None if the lease or the segment is gone."""
     return queries.history(run_id, lease_id, segment, since, MEMORY, SMALL)
 
 

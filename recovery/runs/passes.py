@@ -84,8 +84,8 @@ class Pass:
 def _explained(error: BaseException | None) -> BaseException | None:
     if type(error) is TypeError and _NOT_AWAITABLE.search(message(error)):
         said = (
-            f"The flow awaited something that is not awaitable ({error}). Await a step or one of Bide's calls "
-            "through its twin, as in `await bide.now.aio()`, and call any other function without `await`."
+            f"The flow awaited something that is not awaitable ({error}). Await a step or a call of "
+            "Bide's through its twin, as in `await bide.now.aio()`. Call any other function without `await`."
         )
         return Misuse(said).with_traceback(error.__traceback__)
     return error

@@ -61,7 +61,7 @@ class _Race:
         return f"{self._stem}{index + 1}"
 
     def _order(self) -> list[int]:
-        """Release 0.1 replays only a race's winner, and before that asks first the branch that was ready first."""
+        """Release 0.1 replays only a race's winner. Until then it begins with the branch that was ready."""
         calls, indexes = self._replay.calls, range(len(self._callables))
         if self._record.state is not None and self._record.races is None:
             return [int(self._record.result)]

@@ -79,7 +79,7 @@ class Replay:
     # Driving the fibers
 
     def advance(self, until: Callable[[], bool]) -> None:
-        """Run the fibers until then, or until all wait for the outside. No attempt is under way afterwards."""
+        """Run the fibers until then, or until all wait for the outside. No attempt is left under way."""
         try:
             while not until() and self._advance_once():
                 self.raise_if_aborted()
@@ -114,11 +114,13 @@ class Replay:
         self.scheduler.collect_thread()
 
     def refresh(self, after: Lease | None = None) -> None:
-        """Take in what has changed. `after` is the lease under which the pass parked, if it goes on from that."""
+        """Take in what has changed. `after` is the lease under which the pass has parked, if it has."""
         lease, calls = self.lease, self.calls
 
         def read() -> list[Record]:
-            changes = load_history(lease.run_id, lease.id, since=calls.seen, segment=after and after.id)
+            changes = load_history(
+                lease.run_id, lease.id, since=calls.seen, segment=after.id if after else None
+            )
             if changes is None:
                 raise halts.HistoryChanged if after else halts.LeaseLost
             return calls.update(changes)
@@ -151,7 +153,7 @@ class Replay:
         self.raise_if_aborted()
 
     def mismatch(self, reason: str) -> NoReturn:
-        """End the pass, since the code does not fit the history. In a race's loser that ends only the loser."""
+        """End the pass, since the code does not fit the history. A race's loser only stops itself."""
         self._stop_a_loser()
         self.abort(halts.CodeMismatch(reason))
 

@@ -57,7 +57,7 @@ class BranchRanks:
     """When each branch of each race was ready to finish, by the calls that the scheduler does not order."""
 
     def __init__(self, records: Sequence[Record], is_unordered: Callable[[Record], bool]) -> None:
-        self._rank = lambda record: _rank(record) if is_unordered(record) else _NEVER
+        self._is_unordered = is_unordered
         self._own: dict[str, list[Record]] = defaultdict(list)
         self._inner: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for record in records:
@@ -66,6 +66,9 @@ class BranchRanks:
                 self._inner[outer][_stem(inner)].add(inner)
             if races:
                 self._own[races[-1]].append(record)
+
+    def _rank(self, record: Record) -> Rank:
+        return _rank(record) if self._is_unordered(record) else _NEVER
 
     def rank(self, branch: str) -> Rank:
         """When the branch's last wait ended. Later steps do not count, since no rival can run meanwhile."""

@@ -74,7 +74,7 @@ class _Pause:
 
     fiber: Fiber
     interruptible: bool = False  # by a cancel
-    countdown: Iterator[float] = iter(())  # of its timeout
+    countdown: Iterator[float] = field(default_factory=lambda: iter(()))  # of its timeout
     until: float = 0  # when to go on with that
 
     def has_overrun(self) -> bool:
@@ -155,7 +155,7 @@ class Scheduler:
             heapq.heappush(self._settled, (record.rank, next(self._sequence), record, pause))
 
     def defer(self, *, first: bool = False) -> bool:
-        """Let the other fibers go as far as they can. False if none could, so that this one was not suspended."""
+        """Let the other fibers go as far as they can. False if none could, so it was not suspended."""
         if not (self._ready or self._settled or self._turns or self._deferred or self.threads):
             return False
         pause = _Pause(self.current)
@@ -165,7 +165,7 @@ class Scheduler:
 
     @contextmanager
     def turn(self, *, interruptible: bool) -> Iterator[bool]:
-        """Hold the fiber's lane, once the history is replayed and a thread is free. False if it is cancelled."""
+        """Hold the fiber's lane, once the history is replayed and a thread is free. False if cancelled."""
         fiber = self.current
         assert fiber.lane
         self._turns.append(pause := _Pause(fiber, interruptible))

@@ -1,4 +1,4 @@
-"""The database, for Bide's own writes from a step: they must not join its transaction, nor take a connection each."""
+"""Connections for Bide's own queries from a step, which must not join its transaction or take one each."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ _CONNECTIONS = 2  # in each process
 
 
 class TestTransaction:
-    """Under `bide.testing`, every thread must see the test's transaction. They take turns on its connection."""
+    """Under `bide.testing`, every thread must see the test's transaction. They take turns in it."""
 
     __test__ = False
 

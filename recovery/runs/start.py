@@ -7,11 +7,11 @@ from uuid import UUID, uuid5
 
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid, TooLarge
+from recovery.models import RESERVED
 from recovery.runs import queries
 from recovery.runs.context import CURRENT_CALL, idempotency_key
 from recovery.runs.definitions import Flow, checked_priority, find_flow
 from recovery.runs.handle import RunHandle
-from recovery.runs.signals import RESERVED
 from recovery.values import checked_text
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 """Warm runs: a long run stays suspended in memory, so that its next resume replays only what is new.
 
-It is only a cache. A suspended stack cannot change threads, so each warm run has a thread of its own, to which
+It is only a cache. A suspended stack cannot change threads, so each warm run has a thread, to which
 the worker's thread lends its database connection for an activation. Between activations it holds nothing.
 """
 
@@ -82,7 +82,7 @@ class _Host(threading.Thread):
         return True
 
     def submit(self, lease: Lease, go_on: GoOn) -> Future[bool]:
-        """Have it activate the run, with the caller's connection and context. The caller must wait for that."""
+        """Have it activate the run, with the caller's connection and context. The caller must wait."""
         done, database, context = Future[bool](), connections[DEFAULT_DB_ALIAS], copy_context()
 
         def job() -> None:
