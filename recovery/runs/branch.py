@@ -143,6 +143,8 @@ class Branch:
             )
 
     def defer(self, record: Record, *, first: bool = False) -> None:
+        if self.replay.calls.is_behind:
+            self.replay.refresh()
         if self.replay.scheduler.defer(first=first):
             record.inline = False
 

@@ -11,20 +11,11 @@ import psutil
 
 import bide
 from tests.benchmarks import limit_flows
-from tests.benchmarks.rig import report, rig, spread
+from tests.benchmarks.rig import report, rig, seconds_used, spread
 from tests.support.ledger import eventually
 
 ROUNDS, RUNS, LONG = 5, 500, 10_000
 BUSY = "SELECT 1 FROM bide_deadline WHERE kind IN ('run.wake', 'run.lease', 'lane.call') LIMIT 1"
-
-
-def seconds_used(*pids):
-    families = [psutil.Process(pid) for pid in pids]
-    families += [child for parent in families for child in parent.children(recursive=True)]
-    try:
-        return sum(sum(process.cpu_times()[:4]) for process in families)
-    except psutil.NoSuchProcess:  # its time has just passed to its parent
-        return seconds_used(*pids)
 
 
 def until_idle(cluster):

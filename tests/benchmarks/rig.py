@@ -53,6 +53,15 @@ def megabytes(process):
     return (memory.rss - getattr(memory, "shared", 0)) / 2**20
 
 
+def seconds_used(*pids):
+    families = [psutil.Process(pid) for pid in pids]
+    families += [child for parent in families for child in parent.children(recursive=True)]
+    try:
+        return sum(sum(process.cpu_times()[:4]) for process in families)
+    except psutil.NoSuchProcess:  # its time has just passed to its parent
+        return seconds_used(*pids)
+
+
 def spread(values, digits=0):
     if len(values) == 1:
         return f"{values[0]:,.{digits}f}"
