@@ -30,6 +30,8 @@ class RecoveryConfig(AppConfig):
         from recovery.deadlines.registry import Handler, register
         from recovery.runners.claims import RECONCILE
         from recovery.runners.reconciler import begin_reconcile
+        from recovery.runs.job_attempts import claim_job
+        from recovery.runs.jobs import RUN_JOB
         from recovery.runs.queries import WAKE
         from recovery.transfers import consent
         from recovery.transfers.teams.activities import INVOKES
@@ -37,6 +39,7 @@ class RecoveryConfig(AppConfig):
 
         register(Handler(WAKE, keep_if_queued, consumer=run_due_runs))
         register(Handler(RECONCILE, begin_reconcile))
+        register(Handler(RUN_JOB, claim_job))
         INVOKES["fileConsent/invoke"] = consent.handle_invoke
         post_migrate.connect(_after_migrate, sender=self)
         load_flows()

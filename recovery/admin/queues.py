@@ -16,13 +16,16 @@ from recovery.base import sql_functions
 from recovery.base.durations import span
 from recovery.deadlines import queues
 from recovery.deadlines.registry import HANDLERS
-from recovery.models import Deadline, Pause, Queue, Role
+from recovery.models import Deadline, Pause, Role
 from recovery.observability.metrics import FIRED
 
 
 class PauseForm(forms.Form):
     paused = forms.MultipleChoiceField(
-        choices=Queue.choices, required=False, widget=forms.CheckboxSelectMultiple, label="Paused queues"
+        choices=lambda: [(name, name) for name in queues.names()],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        label="Paused queues",
     )
 
 
@@ -42,13 +45,13 @@ def queue_table(request: HttpRequest, health: list[queues.QueueHealth]) -> Table
     return Table("Queues", ["Queue", "State", "Workers", "Due now", "Late by"], [row(q) for q in health])
 
 
-def _lateness() -> Table:
+def _lateness(health: list[queues.QueueHealth]) -> Table:
     counts = {
         labels: count for name, labels, count in sql_functions.call("read_counts") if name == FIRED.name
     }
     rows = [
         [queue, *(f"{counts.get(f'{queue} {late}', 0):,}" for late in FIRED.labels["late"])]
-        for queue in Queue.values
+        for queue in (one.name for one in health)
     ]
     headers = ["Queue", *(late.replace("_", " ").capitalize() for late in FIRED.labels["late"])]
     return Table(
@@ -69,7 +72,7 @@ class QueueAdmin(DeploymentAdmin):
             queues.pause(form.cleaned_data["paused"], by=request.user.get_username())
             # One that the page showed as running was not unticked: somebody else may have paused it since.
             untouched = {*form.cleaned_data["paused"], *request.POST.getlist("running")}
-            queues.resume(set(Queue.values) - untouched)
+            queues.resume({queue.name for queue in health} - untouched)
             return redirect(request.path)
         workers = Table(
             "Live workers",
@@ -80,7 +83,7 @@ class QueueAdmin(DeploymentAdmin):
         return self.page(
             request,
             "Queues",
-            sections=[queue_table(request, health), workers, _lateness()],
+            sections=[queue_table(request, health), workers, _lateness(health)],
             question="A paused queue finishes the work in hand. What comes due is kept until you resume it.",
             form=form if operator else None,
             hidden=[("running", queue.name) for queue in health if not queue.pause],
@@ -97,16 +100,20 @@ class TroubleFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         if self.value() == "due":
-            return queryset.filter(queues.due_by(timezone.now()))
+            return queryset.filter(queues.due_by(timezone.now(), queues.names()))
         return queryset.filter(failures__gt=0) if self.value() == "failing" else queryset
 
 
 @admin.register(Deadline)
 class DeadlineAdmin(StateAdmin):
-    list_display = ["kind", "key", "queue", "due_at", "failures", "last_error"]
+    list_display = ["kind", "key", "queue_name", "due_at", "failures", "last_error"]
     list_filter = [TroubleFilter, "queue"]
     search_fields = ["key__exact"]
     search_help_text = "A key or a kind"
+
+    @admin.display(description="Queue", ordering="queue")
+    def queue_name(self, row: Deadline) -> str:
+        return row.queue  # the admin would show a named queue as empty, since it is not among the choices
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         term = search_term.strip()

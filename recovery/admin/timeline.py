@@ -114,6 +114,8 @@ def _intervals(call: Call, work: list[Interval], now: datetime) -> list[Interval
     if call.kind not in ATTEMPTED:
         over = call.state == CallState.SUCCEEDED
         intervals = [Interval(start, end, "warm" if over else tone, call.summary or call.state)]
+    elif call.queue:  # its attempts lie in no segment
+        intervals = [Interval(start, end, tone, f"{call.state}, on the queue {call.queue}")]
     elif call.attempts > 1 or call.state in _OPEN:
         # Attempts keep no times of their own. Each lies within a segment, and backoff lies between them.
         tries = [(max(s.start, start), min(s.end, end)) for s in work if s.start <= end and s.end >= start]
@@ -132,6 +134,8 @@ def _outcome(call: Call, now: datetime) -> str:
     parts = [span(_end(call, now) - call.created_at)]
     if call.attempts > 1:
         parts.append(_count(call.attempts, "attempt"))
+    if call.queue:
+        parts.append(f"on {call.queue}")
     if call.state != CallState.SUCCEEDED:
         parts.append(call.state)
     return ", ".join(parts)

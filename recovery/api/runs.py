@@ -177,6 +177,7 @@ class CallOut(BaseModel, from_attributes=True):
     count: int
     state: runs.CallState
     attempts: int
+    queue: str  # empty, unless it was sent to a named one
     stop_reason: str
     created_at: datetime
     settled_at: datetime | None

@@ -16,7 +16,7 @@ from recovery.deadlines import broker
 from recovery.deadlines.arm import GRACE, NewDeadline
 from recovery.deadlines.registry import HANDLERS, DeadlineKind, FollowUp
 from recovery.errors import redact
-from recovery.models import Deadline, Pause, Queue
+from recovery.models import Deadline, Pause
 
 log = structlog.get_logger(__name__)
 
@@ -97,7 +97,7 @@ def _back_off(failed: QuerySet[Deadline], error: str) -> None:
     if row is None:
         return
     at = timezone.now() + _BACKOFF.delay(row.failures + 1)
-    again = NewDeadline.of(DeadlineKind(row.kind, Queue(row.queue)), at)
+    again = NewDeadline.of(DeadlineKind(row.kind, row.queue), at)
     failed.update(
         due_at=again.due_at,
         look_at=again.look_at,

@@ -17,15 +17,27 @@ _UNANSWERED_LIMIT = timedelta(seconds=30)
 _SOON = timedelta(minutes=1)
 
 
+def names() -> list[str]:
+    """Bide's own queues, then each named one that has a worker, a job or a pause."""
+    served = (queue for worker in workers() for queue in worker.queues)
+    waiting = (queue for queue, _, _ in sql_functions.call("earliest"))
+    return _in_order(*served, *waiting, *Pause.objects.values_list("queue", flat=True))
+
+
+def _in_order(*named: str) -> list[str]:
+    return [*Queue.values, *sorted(set(named) - {*Queue.values, ""})]
+
+
 @transition
-def pause(queues: Iterable[str] = Queue.values, by: str = "") -> None:
+def pause(queues: Iterable[str] | None = None, by: str = "") -> None:
     """Pause queues. Running work finishes. Deadlines stay in the table, and fire after `resume`."""
-    Pause.objects.bulk_create([Pause(queue=queue, by=by) for queue in queues], ignore_conflicts=True)
+    rows = [Pause(queue=queue, by=by) for queue in (names() if queues is None else queues)]
+    Pause.objects.bulk_create(rows, ignore_conflicts=True)
 
 
 @transition
-def resume(queues: Iterable[str] = Queue.values) -> None:
-    Pause.objects.filter(queue__in=list(queues)).delete()
+def resume(queues: Iterable[str] | None = None) -> None:
+    Pause.objects.filter(queue__in=list(names() if queues is None else queues)).delete()
     with connection.cursor() as cursor:
         cursor.execute(f"NOTIFY {CHANNEL}")
 
@@ -68,9 +80,9 @@ class QueueHealth:
         return ""
 
 
-def due_by(now: datetime) -> Q:
+def due_by(now: datetime, queues: Sequence[str]) -> Q:
     """A filter for due deadlines. Their `look_at` is always near, and saying so lets the index be used."""
-    return Q(queue__in=Queue.values, look_at__lte=now + _SOON, due_at__lte=now)
+    return Q(queue__in=queues, look_at__lte=now + _SOON, due_at__lte=now)
 
 
 def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
@@ -79,8 +91,9 @@ def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
     served = [queue for worker in workers() for queue in worker.queues]
     earliest = sql_functions.call("earliest")
     pauses = Pause.objects.in_bulk()
-    names = list(Workspace.objects.values_list("name", flat=True)) if workspaces is None else workspaces
-    rows = Deadline.objects.filter(due_by(now), workspace__in=names).values_list("queue")
+    queues = _in_order(*served, *(queue for queue, _, _ in earliest), *pauses)
+    places = list(Workspace.objects.values_list("name", flat=True)) if workspaces is None else workspaces
+    rows = Deadline.objects.filter(due_by(now, queues), workspace__in=places).values_list("queue")
     due = {queue: (count, now - oldest) for queue, count, oldest in rows.annotate(Count("id"), Min("due_at"))}
     return [
         QueueHealth(
@@ -90,5 +103,5 @@ def health(workspaces: Sequence[str] | None = None) -> list[QueueHealth]:
             unanswered_for=now - min([now, *(look_at for name, _, look_at in earliest if name == queue)]),
             pause=pauses.get(queue),
         )
-        for queue in Queue.values
+        for queue in queues
     ]

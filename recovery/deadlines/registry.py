@@ -17,7 +17,7 @@ class DeadlineKind:
     """A kind of deadline and its queue. The name is stored, so it must never change."""
 
     name: str
-    queue: Queue = Queue.TIMERS
+    queue: str = Queue.TIMERS
 
     def handle(self, key: str) -> FollowUp | None:
         return HANDLERS[self.name].handle(key)

@@ -29,6 +29,7 @@ log = structlog.get_logger(__name__)
 CHANNEL = "bide_deadlines"
 NOTIFY_LOCK = 0x62696465  # "bide"
 APPLICATION = "bide watch:"
+MOST_SERVED = 63 - len(APPLICATION)  # characters: PostgreSQL cuts an application_name short
 AWAKE_SECONDS = 5  # after a session's NOTIFY, the trigger sends no other for this long
 POLL_SECONDS = 1
 RECHECK_SECONDS = 3

@@ -12,6 +12,9 @@ class Queue(models.TextChoices):
     IO = "io", "io"  # mail, HTTP, git
 
 
+JOB_KIND = "job.run"  # the one kind of deadline whose queue users name
+
+
 class Deadline(InWorkspace):
     """Something that must happen at a time. Plain SQL need give only `kind`, `key` and `due_at`."""
 
@@ -31,7 +34,10 @@ class Deadline(InWorkspace):
         db_table = "bide_deadline"
         constraints = [
             models.UniqueConstraint(fields=["kind", "key"], name="bide_deadline_once"),
-            models.CheckConstraint(condition=models.Q(queue__in=Queue.values), name="bide_deadline_queue"),
+            models.CheckConstraint(
+                condition=models.Q(queue__in=Queue.values) | models.Q(kind=JOB_KIND),
+                name="bide_deadline_queue",
+            ),
         ]
         indexes = [
             models.Index(fields=["queue", "workspace", "look_at"], name="bide_deadline_look"),

@@ -149,7 +149,7 @@ WRITTEN = "written with the checkpoint"  # the summary of a `record_once`, by wh
 
 
 class CallState(models.TextChoices):
-    WAITING = "waiting"  # an open wait, or the backoff before another attempt
+    WAITING = "waiting"  # an open wait, a job, or the backoff before another attempt
     READY = "ready"  # due another attempt
     RUNNING = "running"  # an effect under its claim
     CHECKING = "checking"  # an effect whose check is to ask the provider
@@ -178,6 +178,7 @@ class Call(Claimable, Numbered):
     error = models.TextField(blank=True, db_default="")
     summary = models.TextField(blank=True, db_default="")
     correlation = models.CharField(max_length=255, null=True, blank=True)
+    queue = models.CharField(max_length=16, blank=True, db_default="")  # if it was sent to a named one
     has_check = models.BooleanField(db_default=False)
     lost = models.BooleanField(db_default=False)  # its branch lost a race, or it has been replaced
     # It ended without its branch being suspended, so a replay does not suspend it either.

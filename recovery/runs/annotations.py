@@ -25,6 +25,12 @@ class AnnotatedFunction:
         self.name = checked_text(name or function.__name__, "name", 200)
         self.signature = inspect.signature(function)
 
+    @property
+    def takes_names(self) -> bool:
+        """Whether every argument can be given by name."""
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        return not kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}
+
     def _codec(self, choose: Callable[[dict[str, Any]], Any]) -> Codec:
         try:
             return Codec(choose(get_type_hints(self.function, include_extras=True)), final=self.final)

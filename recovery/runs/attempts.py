@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.db import connection
 from django.utils import timezone, translation
 
 from recovery.base.compat import outside_event_loop
@@ -24,11 +25,11 @@ from recovery.runs import spans, stragglers
 from recovery.runs.branch import BRANCH
 from recovery.runs.connections import AbandonedConnections, LentConnections
 from recovery.runs.context import CURRENT_CALL, isolated_context
-from recovery.runs.history import Record
+from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.progress import ATTEMPT, Attempt
-from recovery.runs.replay import Replay
+from recovery.runs.side_connections import TestTransaction
 from recovery.values import Codec
 
 _ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
@@ -60,35 +61,76 @@ def invoke(
 
     It runs on the flow's thread if nothing else needs that meanwhile, or if it must run `in_place`.
     """
-    branch, context = BRANCH.get(), isolated_context()
+    branch = BRANCH.get()
     assert branch
     replay, scheduler = branch.replay, branch.replay.scheduler
     attempt = Attempt(replay.lease, record, replay.test)
-    context.run(CURRENT_CALL.set, record)
-    context.run(ATTEMPT.set, attempt)
-    call = partial(_call, attempt, function, codec, timeout)
+    context, call = _context_of(attempt), partial(_call, attempt, function, codec, timeout)
     if in_place or not (timeout is not None or scheduler.current.has_turn or scheduler.threads):
         with replay.lease.activity, outside_event_loop():
             outcome = context.run(_lending_connections, record, call)
-    else:
-        outcome = _call_on_a_thread(replay, attempt, context, call, timeout, late)
+    else:  # a step's thread is abandoned also if its branch is cancelled or loses
+        interruptible = record.kind == "step" and scheduler.current.has_turn
+        outcome = _call_on_a_thread(
+            attempt,
+            context,
+            call,
+            timeout,
+            late,
+            wait=lambda thread, seconds: scheduler.wait_for_thread(
+                thread.outcome, seconds, interruptible=interruptible
+            ),
+            may_be_compensated=lambda: replay.may_be_compensated,
+        )
+    for warning in conversion_warnings(record, outcome):
+        replay.warnings.add(warning)
+    return _logged(record, outcome)
+
+
+def invoke_apart(
+    lease: Lease,
+    record: Record,
+    function: Callable[[], Any],
+    codec: Codec,
+    timeout: timedelta | None,
+    late: Callable[[AttemptResult], object],
+) -> AttemptResult:
+    """As `invoke`, on a worker that is not replaying the flow."""
+    attempt = Attempt(lease, record, TestTransaction() if connection.in_atomic_block else None)
+    context, call = _context_of(attempt), partial(_call, attempt, function, codec, timeout)
+    if timeout is None:
+        return _logged(record, context.run(_lending_connections, record, call))
+    return _logged(record, _call_on_a_thread(attempt, context, call, timeout, late))
+
+
+def conversion_warnings(record: Record, outcome: AttemptResult) -> list[RunWarning]:
+    return [RunWarning("converted", f"The {record.kind} {record.name}: {one}") for one in outcome.warnings]
+
+
+def _context_of(attempt: Attempt) -> Context:
+    context = isolated_context()
+    context.run(CURRENT_CALL.set, attempt.record)
+    context.run(ATTEMPT.set, attempt)
+    return context
+
+
+def _logged(record: Record, outcome: AttemptResult) -> AttemptResult:
     if outcome.error is not None and not isinstance(outcome.error, Cancelled):
         spans.log_failed_attempt(record, outcome.error)
-    for change in outcome.warnings:
-        replay.warnings.add(RunWarning("converted", f"The {record.kind} {record.name}: {change}"))
     return outcome
 
 
 def _call_on_a_thread(
-    replay: Replay,
     attempt: Attempt,
     context: Context,
     call: Callable[[], AttemptResult],
     timeout: timedelta | None,
     late: Callable[[AttemptResult], object],
+    wait: Callable[[AbandonableThread[AttemptResult], float], object] = AbandonableThread.wait,
+    may_be_compensated: Callable[[], bool] = lambda: True,
 ) -> AttemptResult:
-    """The thread is abandoned at the timeout, and a step's also if its branch is cancelled or loses."""
-    record, test, fiber = attempt.record, replay.test, replay.scheduler.current
+    """The thread is abandoned if it has not ended when `wait` returns."""
+    record, test = attempt.record, attempt.test
 
     # Django keeps these two for one thread only, although it keeps them in the context.
     zone, language = timezone.get_current_timezone(), translation.get_language()
@@ -108,29 +150,29 @@ def _call_on_a_thread(
 
     on_late = None if test else lambda ended: context.run(late, ended)
     thread = AbandonableThread[AttemptResult](lambda: context.run(work), record.name, on_late)
-    seconds = math.inf if timeout is None else timeout.total_seconds()
-    interruptible = record.kind == "step" and fiber.has_turn
     thread.start()
     try:
-        replay.scheduler.wait_for_thread(thread.outcome, seconds, interruptible=interruptible)
+        wait(thread, math.inf if timeout is None else timeout.total_seconds())
     finally:
         if is_abandoned := thread.abandon():
-            _leave_running(replay, attempt, thread.ended, own.result())
+            _leave_running(attempt, thread.ended, own.result(), may_be_compensated())
     if not is_abandoned:
         return thread.outcome.result()
     error = Cancelled() if timeout is None else _timeout_error(record, timeout)
     return AttemptResult(error=error, left_running=True)
 
 
-def _leave_running(replay: Replay, attempt: Attempt, ended: Future[None], own: AbandonedConnections) -> None:
+def _leave_running(
+    attempt: Attempt, ended: Future[None], own: AbandonedConnections, may_be_compensated: bool
+) -> None:
     record, cutting = attempt.record, ExitStack()
     attempt.give_up()
     cutting.enter_context(own.cut_off(gently=record.kind != "step"))
     ended.add_done_callback(lambda _: cutting.close())
-    if replay.may_be_compensated and not replay.test:
+    if may_be_compensated and not attempt.test:
         about = f"the {record.kind} {record}, which is still running although the flow has gone on"
-        with replay.lease.activity:
-            persistently(lambda: stragglers.claim_until_done(replay.lease, about, ended))
+        with attempt.lease.activity:
+            persistently(lambda: stragglers.claim_until_done(attempt.lease, about, ended))
 
 
 def _timeout_error(record: Record, timeout: timedelta) -> TimedOut:

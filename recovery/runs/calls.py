@@ -38,7 +38,7 @@ def call_result(branch: Branch, record: Record, codec: Codec) -> Any:
     branch.replay.abort(HistoryChanged())  # it is due an attempt that the caller did not expect
 
 
-def _refuse(replay: Replay, record: Record, refusal: BideError) -> None:
+def refuse(replay: Replay, record: Record, refusal: BideError) -> None:
     """Record that the call was refused. The flow may catch the error, so each replay must raise it again."""
     record.state, record.error, record.due_at = CallState.FAILED, Failure.of(refusal).text, None
     record.result = json.dumps(vars(refusal), default=str)
@@ -99,7 +99,7 @@ def wait_for(
         try:
             result = replay.checkpoint(open_wait) if opened else replay.write(open_wait)
         except BideError as refusal:
-            _refuse(replay, record, refusal)
+            refuse(replay, record, refusal)
         else:
             if result is not None:
                 record.state, record.result = CallState.SUCCEEDED, result
@@ -135,7 +135,7 @@ def record_once(
         try:
             replay.checkpoint(write_and_record)
         except BideError as refusal:
-            _refuse(replay, record, refusal)
+            refuse(replay, record, refusal)
     return call_result(branch, record, codec)
 
 

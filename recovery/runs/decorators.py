@@ -85,6 +85,7 @@ def step(
     backoff: Duration = ...,
     timeout: Duration | None = ...,
     no_retry: ErrorTypes = ...,
+    queue: str | None = ...,
 ) -> Decorator: ...
 
 
@@ -97,15 +98,16 @@ def step(
     backoff: Duration = "1s",
     timeout: Duration | None = None,
     no_retry: ErrorTypes = (),
+    queue: str | None = None,
 ) -> Any:
     """Mark work that is safe to repeat. It runs at least once, and its result is saved.
 
-    The flow gets an error of a `no_retry` type at once. Outside a flow, or inside another step, it is an
-    ordinary call.
+    The flow gets an error of a `no_retry` type at once. With a `queue`, it runs on the workers started with
+    `-Q` and that name. Outside a flow, or inside another step, it is an ordinary call.
     """
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Step(function, name, Policy.of(retries, backoff, timeout, no_retry))
+        made = Step(function, name, Policy.of(retries, backoff, timeout, no_retry), queue)
         return _registered(made, _step_caller(made))
 
     return wrap if function is None else wrap(function)
@@ -156,6 +158,7 @@ def effect(
     timeout: Duration | None = ...,
     check: Callable[..., Any] | None = ...,
     not_applied: ErrorTypes = ...,
+    queue: str | None = ...,
 ) -> Decorator: ...
 
 
@@ -169,6 +172,7 @@ def effect(
     timeout: Duration | None = None,
     check: Callable[..., Any] | None = None,
     not_applied: ErrorTypes = (),
+    queue: str | None = None,
 ) -> Any:
     """Mark work that must not be repeated. It runs at most once, and an unknown outcome goes to review.
 
@@ -179,7 +183,7 @@ def effect(
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         made = Effect(
-            function, name, Policy.of(retries, backoff, timeout, checked_proofs(not_applied)), check
+            function, name, Policy.of(retries, backoff, timeout, checked_proofs(not_applied)), check, queue
         )
 
         def call(*args: Any, **kwargs: Any) -> Any:

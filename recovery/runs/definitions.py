@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from recovery.base.durations import Duration, parse_duration
+from recovery.base.queue_names import declare_queue
 from recovery.base.retry import Retry
 from recovery.errors import Invalid, Misuse, NotApplied
 from recovery.runs.annotations import AnnotatedFunction
+from recovery.runs.context import CURRENT_RUN
 from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
 from recovery.values import canonical
@@ -51,8 +53,7 @@ class Flow(AnnotatedFunction, Generic[P, T]):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Misuse(f"The flow {self.name} cannot yield. To send items as it goes, use bide.stream().")
         self.is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
-        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
-        if kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
+        if not self.takes_names:
             raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
         self.file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
 
@@ -123,10 +124,25 @@ class Step(AnnotatedFunction):
     # Whether it is one of Bide's own, which are quick. It then runs on the flow's thread, and its connection.
     in_place = False
 
-    def __init__(self, function: Callable[..., Any], name: str | None, policy: Policy) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, policy: Policy, queue: str | None = None
+    ) -> None:
         super().__init__(function, name)
         self.policy = policy
         self.full_name = f"{function.__module__}.{self.name}"
+        self.queue = "" if queue is None else declare_queue(queue)
+        if self.queue and CURRENT_RUN.get():
+            raise Misuse(
+                f"{self.name} has a queue, whose workers must import it. Define it outside the flow."
+            )
+        if self.queue and not self.takes_names:
+            raise Misuse(
+                f"{self.name} has a queue and gets its input by name, so it cannot take *args or `/`."
+            )
+
+    def encode_call(self, /, *args: Any, **kwargs: Any) -> str:
+        """A call's arguments, saved through their annotations."""
+        return self.encode_input(self.signature.bind_partial(*args).arguments | kwargs)
 
     def copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, out of reach of the branches that run before the call does."""
@@ -141,8 +157,13 @@ class Effect(Step):
     """A step that runs at most once. It registers itself, so that an operator's result can be validated."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, policy: Policy, check: Callable[..., Any] | None
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        policy: Policy,
+        check: Callable[..., Any] | None,
+        queue: str | None = None,
     ) -> None:
-        super().__init__(function, name, policy)
+        super().__init__(function, name, policy, queue)
         self.check = check
         EFFECT_STEPS[self.full_name] = self

@@ -23,6 +23,7 @@ from recovery.runs.calls import call_result
 from recovery.runs.definitions import Effect, Policy
 from recovery.runs.halts import HistoryChanged, WorkerError
 from recovery.runs.history import Lease, Record
+from recovery.runs.jobs import send_to_queue
 from recovery.runs.monitor import unmonitored
 from recovery.runs.replay import Replay
 from recovery.runs.steps import CallArguments, apply_outcome
@@ -41,9 +42,20 @@ def run_effect(step: Effect, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             check_outcome(branch, record, step, step.check and arguments.bind(step.check, record))
             continue
         record.summary = storable(json.dumps(json.loads(arguments.text), ensure_ascii=False))
-        if attempt(branch, record, step, lambda: arguments.bind(step.function, record)):
+        if step.queue:
+            _send(branch, record, step, arguments)
+        elif attempt(branch, record, step, lambda: arguments.bind(step.function, record)):
             arguments.report_mutation(branch)
     return call_result(branch, record, step.result)
+
+
+def _send(branch: Branch, record: Record, step: Effect, arguments: CallArguments) -> None:
+    with branch.turn(record) as granted:
+        if granted:
+            branch.before_effect(record)
+        if granted and not branch.replay.scheduler.current.cancelled:
+            branch.replay.before_work()
+            send_to_queue(branch, record, step, arguments.bind(step.encode_call, record))
 
 
 def match_effect(branch: Branch, name: str, arguments: str, kind: str = "effect") -> Record:
@@ -133,7 +145,7 @@ def settle_effect(
         return None
     is_leased = lease is not None and call.run.attempt_id == lease.id
     if ended.error is None or _did_not_happen(ended, policy):
-        _save_outcome(call, ended, policy, inline and is_leased)
+        save_outcome(call, ended, policy, inline and is_leased)
     elif ended.non_retryable:
         if ended.result != "null":
             returned = {"attempt": number, "result": shown(ended.result)}
@@ -156,7 +168,7 @@ def _did_not_happen(ended: AttemptResult, policy: Policy) -> bool:
     )
 
 
-def _save_outcome(call: Call, ended: AttemptResult, policy: Policy, inline: bool) -> None:
+def save_outcome(call: Call, ended: AttemptResult, policy: Policy, inline: bool) -> None:
     apply_outcome(call, ended, policy)
     call.inline = inline and call.state in ENDED
     if call.state == CallState.WAITING and call.run.status in FINISHED:
@@ -208,7 +220,7 @@ def check_outcome(branch: Branch, record: Record, step: Effect, check: Callable[
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])
         if ended.error is None or (isinstance(ended.error, NotApplied) and not doubts.exists()):
-            _save_outcome(call, ended, step.policy, record.inline)
+            save_outcome(call, ended, step.policy, record.inline)
         else:
             send_to_review(call, "Its check could not settle the matter.")
         return call

@@ -4,7 +4,19 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from recovery.base.invariants import invariant
 from recovery.deadlines.arm import has_deadline
-from recovery.models import FINISHED, ActionState, Call, CallState, Receipt, RecoveryAction, Run, Slot, Status
+from recovery.models import (
+    FINISHED,
+    ActionState,
+    Call,
+    CallState,
+    Job,
+    Receipt,
+    RecoveryAction,
+    Run,
+    Slot,
+    Status,
+)
+from recovery.runs.jobs import JOBS, RUN_JOB
 from recovery.runs.leases import LEASES
 from recovery.runs.queries import WAKE
 from recovery.runs.unknown_effects import EFFECTS
@@ -34,6 +46,11 @@ def _calls_without_deadlines() -> QuerySet[Call]:
         (Q(state=CallState.WAITING, due_at__isnull=False) & ~has_deadline(WAIT_DUE))
         | (Q(state=CallState.RUNNING) & ~has_deadline(EFFECTS.kind))
     )
+
+
+@invariant("A call on a named queue has no deadline", _CANCEL)
+def _jobs_without_deadlines() -> QuerySet[Job]:
+    return Job.objects.filter(~has_deadline(RUN_JOB, JOBS.kind))
 
 
 @invariant("A waiting run has nothing to wait for", _CANCEL)

@@ -11,7 +11,7 @@ from django.utils import timezone
 from recovery.base import sql_functions
 from recovery.base.transactions import persistently
 from recovery.errors import Cancelled, Misuse, TooLarge
-from recovery.models import Heartbeat, Run
+from recovery.models import Heartbeat
 from recovery.runs.context import in_flow
 from recovery.runs.history import Lease, Record
 from recovery.runs.side_connections import TestTransaction, on_the_side
@@ -41,7 +41,7 @@ class Attempt:
 
     def look_for_cancel(self) -> Future[None]:
         def look() -> None:
-            if not Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.id).exists():
+            if not sql_functions.call("is_held", self.lease.run_id, self.lease.id)[0][0]:
                 self.give_up()
 
         return on_the_side(look, self.test)

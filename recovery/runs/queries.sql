@@ -342,13 +342,21 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether this is the run's lease, or the claim under which a named queue's worker attempts one of its calls.
+CREATE OR REPLACE FUNCTION @is_held(p_run uuid, p_lease uuid) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM bide_run WHERE id = p_run AND attempt_id = p_lease)
+        OR EXISTS (SELECT FROM bide_job WHERE attempt_id = p_lease)
+        OR EXISTS (SELECT FROM bide_call WHERE run_id = p_run AND attempt_id = p_lease);
+END $$;
+
 -- False if the lease is lost. It locks nothing of the run's, so a heartbeat never holds up an answer.
 CREATE OR REPLACE FUNCTION @save_heartbeat(
     p_run uuid, p_lease uuid, p_branch text, p_name text, p_count int, p_progress text, p_now timestamptz
 ) RETURNS boolean LANGUAGE bounded AS $$
 BEGIN
     INSERT INTO bide_heartbeat (run_id, branch, name, count, progress, at)
-    SELECT id, p_branch, p_name, p_count, p_progress, p_now FROM bide_run WHERE id = p_run AND attempt_id = p_lease
+    SELECT id, p_branch, p_name, p_count, p_progress, p_now FROM bide_run WHERE id = p_run AND @is_held(p_run, p_lease)
     ON CONFLICT (run_id, branch, name, count) DO UPDATE SET progress = excluded.progress, at = excluded.at;
     RETURN FOUND;
 END $$;

@@ -9,10 +9,12 @@ from recovery.models import (
     ATTEMPTED,
     FINISHED,
     IN_ORDER,
+    JOB_KIND,
     ActionState,
     Call,
     CallState,
     Deadline,
+    Job,
     Origin,
     Pause,
     Queue,
@@ -53,9 +55,26 @@ def reason(run: Run) -> str:
 def _waiting_for(call: Call) -> str:
     if call.state == CallState.RUNNING:
         return f"the effect {call} to report"
+    if call.queue and not call.due_at:
+        return f"the {call.kind} {call}, {_on_its_queue(call)}"
     if call.kind in ATTEMPTED and call.due_at:
         return f"attempt {call.attempts + 1} of {call}, at {format_moment(call.due_at)}"
     return call.summary + (f", until {format_moment(call.due_at)}" if call.due_at else "")
+
+
+def _on_its_queue(call: Call) -> str:
+    queue = f"the queue {call.queue}"
+    if Job.objects.filter(call=call, attempt_id__isnull=False).exists():
+        return f"which is running on {queue}"
+    if Pause.objects.filter(queue=call.queue).exists():
+        return f"on {queue}, which is paused"
+    if failing := Deadline.objects.filter(kind=JOB_KIND, key=str(call.id), failures__gt=0).first():
+        return (
+            f"which a worker of {queue} could not load ({failing.last_error}): check its BIDE_FLOWS and keys"
+        )
+    if not any(call.queue in worker.queues for worker in queues.workers()):
+        return f"on {queue}, which has no worker: start one with -Q {call.queue}"
+    return f"on {queue}"
 
 
 def progress_note(run: Run) -> str:

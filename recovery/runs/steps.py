@@ -14,6 +14,7 @@ from recovery.runs.calls import call_result
 from recovery.runs.definitions import ONCE, Policy, Step
 from recovery.runs.failures import Failure
 from recovery.runs.history import Record
+from recovery.runs.jobs import send_to_queue
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import OutsideRead
 from recovery.values import JSON
@@ -68,6 +69,8 @@ def _attempt(branch: Branch, record: Record, step: Step, arguments: CallArgument
     if record.state is None:
         branch.before_new(record)
     replay.before_work()
+    if step.queue:
+        return send_to_queue(branch, record, step, arguments.bind(step.encode_call, record))
     record.attempts += 1
     function = arguments.bind(step.function, record)
     ended = invoke(record, function, step.result, step.policy.timeout, in_place=step.in_place)

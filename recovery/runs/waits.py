@@ -10,7 +10,7 @@ from django.utils import timezone
 from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
-from recovery.models import ATTEMPTED, Call, CallState, Closure
+from recovery.models import Call, CallState, Closure
 from recovery.runs import queries
 from recovery.runs.failures import Failure
 
@@ -41,8 +41,7 @@ class WaitKind:
 
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
 SIGNAL = WaitKind("signal", brings_answer=True)
-for _kind in ATTEMPTED:  # each waits out its backoff
-    WaitKind(_kind, Closure.WAITING_TIMER)
+WaitKind("transaction", Closure.WAITING_TIMER)  # it waits out its backoff. `jobs` has steps and effects.
 
 
 def lock_wait(wait_id: UUID | str) -> Call | None:

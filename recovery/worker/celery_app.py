@@ -15,6 +15,7 @@ from django.utils import timezone
 from recovery.base import compat
 from recovery.base.conf import MAX_SKEW_SECONDS
 from recovery.base.hung_connections import guard_djangos_connections
+from recovery.base.queue_names import DECLARED
 from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
@@ -118,14 +119,25 @@ def _notifications_arrive() -> bool:
         return bool(list(listener.notifies(timeout=5, stop_after=1)))
 
 
+def _own_queues(worker: Any) -> set[str]:
+    """The worker's queues, less those that only the project's other Celery tasks use."""
+    return set(compat.served_queues(worker.app)) & {*broker.QUEUES, *DECLARED}
+
+
 class _WatcherStep(bootsteps.StartStopStep):
     # After the pool, so that no child is forked from a process with this thread running.
     requires = (compat.POOL_STEP, CompanionsStep)
     _watcher: Any = None
 
     def create(self, worker: Any) -> None:
+        from recovery.deadlines.watcher import MOST_SERVED
         from recovery.observability.key_check import missing_key, register_key
 
+        if len(",".join(_own_queues(worker))) > MOST_SERVED:
+            raise SystemExit(
+                f"The names of this worker's queues come to more than {MOST_SERVED} characters, with their "
+                "commas. Share them among several workers."
+            )
         try:
             call_command("check", tags=["bide", "models"], stdout=io.StringIO())  # a worker serves no URL
             if worker.app.connection_for_read().transport.driver_type != "redis":
@@ -153,7 +165,7 @@ class _WatcherStep(bootsteps.StartStopStep):
     def start(self, worker: Any) -> None:
         from recovery.deadlines.watcher import Watcher
 
-        self._watcher = Watcher(set(compat.served_queues(worker.app)) & set(broker.QUEUES))
+        self._watcher = Watcher(_own_queues(worker))
         self._watcher.start()
 
     def stop(self, worker: Any) -> None:

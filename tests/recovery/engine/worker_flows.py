@@ -63,3 +63,40 @@ def _one() -> int:
 def turns(count: int) -> int:
     ledger.note("pass")
     return sum(_one() + (bide.sleep(0.001) or 0) for _ in range(count))
+
+
+@bide.step(queue="gpu")
+def _render() -> str:
+    resumed = bide.last_heartbeat()
+    bide.heartbeat("half")
+    ledger.hold("render")
+    return resumed or "whole"
+
+
+@bide.effect(queue="gpu")
+def _publish() -> None:
+    ledger.hold("publish")
+
+
+@bide.flow(name="engine_queued")
+def queued() -> list:
+    return bide.gather(_render, _publish)
+
+
+@bide.step(queue="gpu")
+def _stubborn() -> None:
+    try:
+        _beating()
+    finally:
+        ledger.hold("cleaning")
+
+
+@bide.step
+def _undo() -> None:
+    ledger.note("undone")
+
+
+@bide.flow(name="engine_queued_long")
+def queued_long() -> None:
+    bide.compensate(_undo)
+    _stubborn()
