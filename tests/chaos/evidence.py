@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from uuid import UUID
 
 from django.apps import apps
+from django.contrib.auth.models import Group
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
@@ -60,6 +61,7 @@ def _tables():
     """In one snapshot, since a run that was cut short still has its workers."""
     connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     tables = {name: _innocent(label) for name, label in _TABLES.items()}
+    tables["booked"] = list(Group.objects.filter(name__startswith="booked ").values_list("name", flat=True))
     return tables | {"culprits": _culprits(), "deadlines": _rows(Deadline.objects.all())}
 
 

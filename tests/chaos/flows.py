@@ -1,10 +1,12 @@
 """What the workers run in both releases. Each flow returns what it heard, was told and paid."""
 
+import asyncio
 import json
 import os
 import socket
 import time
 from http.client import HTTPConnection
+from uuid import uuid4
 
 import time_machine
 from celery.signals import worker_ready
@@ -56,6 +58,24 @@ def pay(job: str, label: str = "pay") -> str:
 @bide.effect(backoff="0.5s", check=lambda job: ask_provider("find", job, "charge"))
 def charge(job: str) -> str:
     return ask_provider("charge", job, "charge")
+
+
+@bide.effect(backoff="0.5s")
+def tip(job: str) -> str:
+    return ask_provider("pay", job, "tip")
+
+
+@bide.transaction
+def book(job: str, line: int) -> str:
+    from django.contrib.auth.models import Group
+
+    return Group.objects.create(name=f"booked {job} {line} {uuid4().hex}").name
+
+
+@bide.step(retries=3, backoff="0.5s")
+def survey(job: str, label: str) -> str:
+    bide.heartbeat(label)
+    return ask_provider("quote", job, label)
 
 
 @bide.tool(risk="high", target="jobs/{job}", approvers=FINANCE, backoff="0.5s")
@@ -160,3 +180,35 @@ def cancel(job: str, seconds: float) -> dict:
     quotes = [quote(job, f"slow {label}") for label in "abc"]
     first = bide.child(timer, {"job": job, "seconds": seconds / 2, "label": "child"})
     return {"quotes": quotes, "paid": [*first["paid"], pay(job)]}
+
+
+@bide.flow
+def parallel(job: str) -> dict:
+    """What is booked depends on the order in which the steps ended, so a replay in another would block."""
+    ended = []
+
+    def item(label):
+        ended.append(survey(job, label))
+        return book(job, ended.index(ended[-1]))
+
+    booked = bide.map(item, ["a", "slow b", "c", "d"], concurrency=3)
+    return {"booked": booked, "paid": bide.map(lambda effect: effect(job), [pay, charge, tip])}
+
+
+@bide.flow
+async def awaiting(job: str) -> dict:
+    async def listen():
+        return [await asyncio.wait_for(bide.receive.aio(job), 3600) for _ in range(2)]
+
+    async with asyncio.TaskGroup() as group:
+        heard, first = group.create_task(listen()), group.create_task(charge.aio(job))
+        await asyncio.sleep(0.5)
+        paid = await asyncio.wait_for(pay.aio(job), 3600)
+    return {"heard": heard.result(), "paid": [first.result(), paid], "booked": [await book.aio(job, 0)]}
+
+
+@bide.flow
+def turns(job: str) -> dict:
+    """Long enough to be kept warm."""
+    booked = [bide.sleep(0.1) or book(job, line) for line in range(20)]
+    return {"booked": booked, "paid": [pay(job)]}

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from tests.chaos.checks.facts import label_of
 from tests.support.ledger import ledger
 
 NAME = "olga"
@@ -55,8 +56,7 @@ class Operator:
         (effect,) = (call for call in calls if call["id"] == action["subject"])
         if effect["state"] != "unknown":  # resolving it would hide that from the checker
             return self._leave(action)
-        label = effect["name"] if effect["name"] in ("charge", "refund") else run["input"].get("label", "pay")
-        receipt = self.outside.provider.receipt_of(job, label)
+        receipt = self.outside.provider.receipt_of(job, label_of(effect["name"], run["input"]))
         return ("happened", receipt) if receipt else ("not_happened", None)
 
     def contradicted_effect(self, action, job, run):

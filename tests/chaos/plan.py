@@ -27,6 +27,9 @@ DECK = {
     "sync": 1,
     "children": 2,
     "cancel": 2,
+    "parallel": 3,
+    "awaiting": 3,
+    "turns": 1,
     "changed": 1,
     "renamed": 1,
 }

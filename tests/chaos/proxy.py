@@ -114,7 +114,7 @@ class _Link(Link):
     def ask(self, data):
         proxy = self.server.proxy
         if data != _PING:
-            proxy.last_heard = time.monotonic()
+            proxy.last_heard, proxy.last_words = time.monotonic(), data[:200]
         if write := _WRITE.search(data):
             self.writes[(write[1] or write[2]).decode()] = None
             self.doomed = self.doomed or (self.idle and proxy.dooms(AFTER_WRITE, tuple(self.writes)))

@@ -16,7 +16,7 @@ class Script:
     def steps(self):
         self._start()
 
-    effects = long_step = steps
+    effects = long_step = parallel = turns = steps
 
     def long_effect(self):
         self._start(label="long")
@@ -35,6 +35,8 @@ class Script:
         self._start()
         self.clock.sleep(self.job.pause)
         _at_once(lambda: self._signal("second"), lambda: self._signal("second"))
+
+    awaiting = signals
 
     def signal_or_timeout(self):
         self._start(seconds=self.job.seconds)

@@ -128,6 +128,11 @@ class Storm:
             if not busy and time.monotonic() - self.proxy.last_heard > QUIET_SECONDS:
                 self.quiet = True
                 return
+        users = sum(user.is_alive() for user in self.users)
+        self._say(f"{users} users are busy, and the last statement began {self.proxy.last_words}")
+        self._say(
+            str(self.cluster.sql("SELECT state, query FROM pg_stat_activity WHERE xact_start IS NOT NULL"))
+        )
 
     def _say(self, news):
         print(f"{self.clock.elapsed:4.0f} s  {news}", file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ from tests.chaos.plan import Job
 from tests.chaos.timings import LEASE
 
 _EMPTY = """calls segments receipts actions notes messages tasks answered provider struck cuts decisions died
-    culprits deadlines doctor undrained cards mails webhooks files launched launches refused_by_teams"""
+    culprits deadlines doctor undrained cards mails webhooks files booked launched launches refused_by_teams"""
 WORKER, OTHER = 11, 12
 SLOW, LOCKED = "a workspace's steps are slow", "a transaction stays open after a signal"
 
@@ -217,3 +217,9 @@ def test_a_resume_goes_to_review_only_if_a_cut_hid_its_commit(made, rightly):
     }
     found = breaches(checks.ended_or_blocked_for_a_reason, True, launched=["job"] * made, **given)
     assert bool(found) != rightly
+
+
+@pytest.mark.parametrize(("rows", "rightly"), [(["a"], True), (["a", "b"], False), ([], False)])
+def test_a_transaction_leaves_exactly_the_row_that_it_recorded(rows, rightly):
+    calls = [call("transaction", "succeeded", result='"a"')]
+    assert bool(breaches(checks.nothing_happened_twice, calls=calls, booked=rows)) != rightly

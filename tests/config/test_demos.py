@@ -105,3 +105,11 @@ def test_the_schedule_runs_until_the_demo_is_dropped(flows, monkeypatch, client)
     monkeypatch.delitem(sys.modules, control.__name__)
     emit_post_migrate_signal(0, False, "default")
     assert not Schedule.objects.exists()
+
+
+def test_those_with_parallel_and_long_steps(demo, flows):
+    freight = demo("book_freight")
+    flows.signal("confirm:A-17", "Ann")
+    assert (freight.result, demo("second_card").result) == ("booked for 300 by Ann", "charged …4242")
+    assert flows.start("word_count", {"pages": 3}).result == 903
+    assert flows.start("long_copy", {"rows": 2}).row.heartbeats.get().progress == "2"

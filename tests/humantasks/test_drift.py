@@ -295,10 +295,10 @@ def test_an_answer_that_one_pass_met_is_not_passed_over_by_the_next(flows, amoun
         return reserve()
 
     amount.set(5000)
-    # The effect is put off until its sibling has replayed, which takes a second pass.
     run = flows.start(as_flow(lambda: bide.gather(lambda: bide.sleep(1) or pay(1), check)))
     flows.jump(1)
     flows.reject(run.task)
+    flows.signal("never")
     assert (run.status, done) == ("blocked", [1])
 
 

@@ -13,6 +13,10 @@ def grouped(rows, key):
     return groups
 
 
+def label_of(effect, input):
+    return effect if effect in ("charge", "refund", "tip") else input.get("label", "pay")
+
+
 def pid_of(segment):
     return int(segment.worker.rpartition(":")[2])
 
@@ -59,10 +63,7 @@ class Facts:
     def requests_for(self, effect):
         """What the provider has of an effect and its check, by whatever name the effect had."""
         run = self.run[effect.run_id]
-        label = (
-            effect.name if effect.name in ("charge", "refund") else json.loads(run.input).get("label", "pay")
-        )
-        return self.asked_of_provider[self.job_of(run), label]
+        return self.asked_of_provider[self.job_of(run), label_of(effect.name, json.loads(run.input))]
 
     def faults_between(self, began, ended, *kinds, pids=None):
         """Those whose names start so. Given `pids`, one that was aimed counts only if it hit one of them."""

@@ -10,6 +10,10 @@ _CUT_SHORT = "the range does not fit the body"  # what Teams says of a chunk who
 def nothing_happened_twice(facts):
     """No effect, card or file happened twice."""
     yield from _effects(facts)
+    recorded = {
+        json.loads(c.result) for c in facts.calls if (c.kind, c.state) == ("transaction", "succeeded")
+    }
+    yield from (f"{row} lacks its record, or its row" for row in recorded ^ set(facts.booked))
     cards = [card for card in facts.cards if card[0] in ("consent", "file_info", "card")]
     for what, seen in {"card": cards, "mail": facts.mails}.items():
         yield from (

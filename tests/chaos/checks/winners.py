@@ -21,7 +21,7 @@ def one_winner(facts):
         timed_out = call.state == "expired" or (call.kind == "timer" and won)
         if timed_out and call.settled_at < call.due_at:
             yield f"{job}: its {call.kind} ran out early"
-        if won and call.name in ("quote", "screen"):
+        if won and call.name in ("quote", "screen", "survey"):
             quote = quotes.get(json.loads(call.result))
             if not quote or not _held(facts, run, quote.pid, call.settled_at):
                 yield f"{job}: a step was saved by a worker that had lost the run"
