@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from tests.chaos.checks.facts import label_of
+from tests.chaos.provider import label_of
 from tests.support.ledger import ledger
 
 NAME = "olga"

@@ -22,6 +22,11 @@ class Entry:
     hung_up: bool
 
 
+def label_of(effect, input):
+    """What the provider knows an effect by, given its name and its run's input."""
+    return effect if effect in ("charge", "refund", "tip") else input.get("label", "pay")
+
+
 class Provider(Receiver):
     def __init__(self, ambush, jobs):
         super().__init__()

@@ -13,7 +13,8 @@ from tests.chaos.plan import Job
 from tests.chaos.timings import LEASE
 
 _EMPTY = """calls segments receipts actions notes messages tasks answered provider struck cuts decisions died
-    culprits deadlines doctor undrained cards mails webhooks files booked launched launches refused_by_teams"""
+    culprits deadlines doctor undrained cards mails webhooks files booked launched launches
+    refused_by_teams"""
 WORKER, OTHER = 11, 12
 SLOW, LOCKED = "a workspace's steps are slow", "a transaction stays open after a signal"
 

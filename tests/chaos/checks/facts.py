@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 
+from tests.chaos.provider import label_of
 from tests.chaos.timings import LEASE, SKEW
 
 
@@ -11,10 +12,6 @@ def grouped(rows, key):
     for row in rows:
         groups[key(row)].append(row)
     return groups
-
-
-def label_of(effect, input):
-    return effect if effect in ("charge", "refund", "tip") else input.get("label", "pay")
 
 
 def pid_of(segment):

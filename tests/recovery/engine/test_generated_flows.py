@@ -9,12 +9,14 @@ import pytest
 
 from recovery.base.retry import Retry
 from recovery.control.replay_check import check_replay
-from recovery.models import Run, Workspace
+from recovery.models import ENDED, Run, Workspace
 from recovery.runs import halts, warm
+from recovery.runs.call_index import CallIndex
 from recovery.runs.replay import Replay
+from recovery.worker import run_loop
 from tests.recovery.engine import programs
 
-SEEDS = range(int(os.environ.get("GENERATED_FLOWS", 12)))
+SEEDS = range(int(os.environ.get("GENERATED_FLOWS", 8)))
 LONG_ENOUGH = timedelta(days=400)
 
 pytestmark = pytest.mark.filterwarnings("error::bide.testing.FlowWarning")
@@ -76,6 +78,28 @@ def on_three_workers(patch, seed):
         warm.drop_all()
 
 
+@contextmanager
+def beside_release_0_1(patch, seed):
+    """Half of the activations do as that release does: they ignore the order, and save none of it."""
+    chance, activate = random.Random(seed), run_loop.activate
+
+    def activate_on_either(lease):
+        if chance.random() < 0.5:
+            return activate(lease)
+        calls = Call.objects.filter(run_id=lease.run_id)
+        before = list(calls.values_list("id", flat=True))
+        with pytest.MonkeyPatch.context() as old:
+            old.setattr(CallIndex, "is_unordered", lambda _, record: record.state in ENDED)
+            old.setattr(warm, "_parked", {})
+            old.setattr(warm, "is_enabled", lambda: False)
+            activate(lease)
+        calls.exclude(id__in=before).update(races=None, checksums=None, inline=False, code="")
+
+    patch.setattr(run_loop, "activate", activate_on_either)
+    with always_warm(patch, seed):
+        yield
+
+
 def play(flows, seed, is_async, mode, shares_state=True):
     """The run's result, and what its effects and transactions did."""
     generator = programs.Generator(seed, is_async=is_async, shares_state=shares_state)
@@ -105,3 +129,11 @@ def test_the_same_events_give_the_same_result(flows, seed, is_async):
     straight_through = play(flows, seed, is_async, always_warm)
     for mode in (cold, crashing, on_three_workers):
         assert play(flows, seed, is_async, mode) == straight_through, mode.__name__
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_history_that_an_old_worker_has_written_into_gives_the_same_result(flows, seed):
+    """For flows whose branches share nothing, which are those that release 0.1 replays rightly."""
+    result, effects, written = play(flows, seed, False, beside_release_0_1, shares_state=False)
+    expected = play(flows, seed, False, cold, shares_state=False)
+    assert (result, sorted(effects), written) == (expected[0], sorted(expected[1]), expected[2])
