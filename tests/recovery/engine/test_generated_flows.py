@@ -9,7 +9,7 @@ import pytest
 
 from recovery.base.retry import Retry
 from recovery.control.replay_check import check_replay
-from recovery.models import ENDED, Run, Workspace
+from recovery.models import ENDED, Call, Run, Workspace
 from recovery.runs import halts, warm
 from recovery.runs.call_index import CallIndex
 from recovery.runs.replay import Replay
