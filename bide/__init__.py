@@ -27,8 +27,8 @@ _EXPORTS = {
         "StepFailed TimedOut"
     ),
     "recovery.flows": (
-        "cancel child compensate gather heartbeat last_heartbeat map now patched race random receive "
-        "signal sleep start start_many start_over uuid"
+        "cancel child compensate gather get heartbeat last_heartbeat map now patched publish race random "
+        "receive signal sleep start start_many start_over stream uuid"
     ),
     "recovery.runners.flows": "launch",
     "recovery.runners.public": "GitRevision LaunchFailed LaunchResult Sandbox SandboxUnreachable",
@@ -36,6 +36,7 @@ _EXPORTS = {
     "recovery.runs.decorators": "effect flow step transaction",
     "recovery.runs.limits": "Limit",
     "recovery.runs.outside_reads": "FlowWarning",
+    "recovery.runs.stream_restart": "StreamRestart",
     "recovery.transfers.flows": "send_file",
     "recovery.transfers.results": "FileDelivery",
     "recovery.worker.celery_app": "install",

@@ -28,11 +28,13 @@ from recovery.flows import (
     child as child,
     compensate as compensate,
     gather as gather,
+    get as get,
     heartbeat as heartbeat,
     last_heartbeat as last_heartbeat,
     map as map,
     now as now,
     patched as patched,
+    publish as publish,
     race as race,
     random as random,
     receive as receive,
@@ -41,6 +43,7 @@ from recovery.flows import (
     start as start,
     start_many as start_many,
     start_over as start_over,
+    stream as stream,
     uuid as uuid,
 )
 from recovery.runners.flows import launch as launch
@@ -55,6 +58,7 @@ from recovery.runs.context import idempotency_key as idempotency_key, run_id as 
 from recovery.runs.decorators import effect as effect, flow as flow, step as step, transaction as transaction
 from recovery.runs.limits import Limit as Limit
 from recovery.runs.outside_reads import FlowWarning as FlowWarning
+from recovery.runs.stream_restart import StreamRestart as StreamRestart
 from recovery.transfers.flows import send_file as send_file
 from recovery.transfers.results import FileDelivery as FileDelivery
 from recovery.worker.celery_app import install as install

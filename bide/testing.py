@@ -68,6 +68,21 @@ class Started:
             raise AssertionError(f"The run has no result: it is {self.status}. {self.reason}")
         return RunHandle[Any](self.id).result()
 
+    def state(self) -> dict[str, Any]:
+        """What it has published, by key."""
+        from recovery.runs.output_readers import state_of
+
+        return state_of(self.id)
+
+    def stream(self, name: str) -> list[Any]:
+        """The items of a stream so far, without those that a restart has made void."""
+        from recovery.runs.output_readers import StreamReader
+
+        reader, items = StreamReader(self.id, name), []
+        while not reader.is_caught_up:
+            items += reader.read()
+        return items
+
     @property
     def warnings(self) -> list[RunWarning]:
         """Each has a `kind`, a `message`, and the `file` and `line` that caused it."""

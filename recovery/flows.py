@@ -12,7 +12,8 @@ from recovery.auth.access import User
 from recovery.base.durations import Duration, parse_moment
 from recovery.control.compensation import compensate as compensate
 from recovery.control.patches import patched as patched
-from recovery.errors import Conflict, Invalid
+from recovery.errors import Conflict, Invalid, Misuse, NotFound
+from recovery.ids import parse_id
 from recovery.models import Run
 from recovery.runs.calls import timeout_at, wait_for
 from recovery.runs.context import (
@@ -30,6 +31,7 @@ from recovery.runs.fan_out import gather as gather, map as map
 from recovery.runs.handle import RunHandle
 from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import CHILD, cancel_run
+from recovery.runs.outputs import publish as publish, stream as stream
 from recovery.runs.progress import heartbeat as heartbeat, last_heartbeat as last_heartbeat
 from recovery.runs.races import race as race
 from recovery.runs.randomness import random as random, uuid as uuid
@@ -102,6 +104,19 @@ def child(
         acts=True,
     )
     return result
+
+
+@awaitable
+def get(id: UUID | str, *, workspace: str | None = None) -> RunHandle[Any]:
+    """The handle of a run. In a step it reaches only that run's workspace, unless another is named."""
+    if in_flow():
+        raise Misuse("A flow cannot watch another run. Call bide.get() in a step, or use bide.child().")
+    runs = Run.objects.filter(id=(run_id := parse_id(id, "run")))
+    if workspace or CURRENT_RUN.get():
+        runs = runs.filter(workspace_id=current_workspace(workspace))
+    if not runs.exists():
+        raise NotFound("There is no such run.")
+    return RunHandle(run_id)
 
 
 # In a flow, these are steps that are safe to repeat. They are not written with the checkpoint,

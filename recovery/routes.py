@@ -2,10 +2,10 @@
 
 from django.urls import path
 
-from recovery.api import actions, control, launches, metrics, runs, teams_bot, transfers
+from recovery.api import actions, control, launches, metrics, outputs, runs, teams_bot, transfers
 from recovery.observability import health
 
-routers = [runs.router, actions.router, control.router, transfers.router, launches.router]
+routers = [runs.router, outputs.router, actions.router, control.router, transfers.router, launches.router]
 urlpatterns = [
     path("metrics", metrics.metrics),
     path("healthz", health.healthz),

@@ -19,10 +19,13 @@ from recovery.models import (
     Evidence,
     Heartbeat,
     Origin,
+    PublishedValue,
     RecoveryAction,
     Run,
     Segment,
     Slot,
+    StreamEvent,
+    Writer,
 )
 from recovery.runners.models import Launch
 from recovery.transfers.models import Publication
@@ -115,7 +118,7 @@ def _finished_runs() -> QuerySet[Run]:
         status__in=FINISHED,
     )
     for model, field in _cascades(Run):
-        if model not in (Call, Heartbeat, Segment, RecoveryAction, Slot):
+        if model not in (Call, Heartbeat, Segment, RecoveryAction, Slot, PublishedValue, StreamEvent, Writer):
             runs = runs.exclude(Exists(model._base_manager.filter(pending, **{field: OuterRef("pk")})))
     return runs
 

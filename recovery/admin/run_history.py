@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from django.apps import apps
-from django.db.models import Exists, Model, OuterRef, QuerySet
+from django.db.models import Count, Exists, Max, Model, OuterRef, QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html_join
@@ -17,7 +17,7 @@ from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, lin
 from recovery.admin.timeline import timeline
 from recovery.auth import visibility
 from recovery.base.durations import span
-from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, Receipt, Run, Segment, Status
+from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, EventKind, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
 from recovery.runs.warning_store import warnings_of
 from recovery.values import shown_text
@@ -37,6 +37,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     return [
         *_warnings(run),
         *_progress(request, run),
+        *_outputs(request, run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
         _facts(request, run),
         replace(_steps(steps), note=steps_note),
@@ -62,6 +63,25 @@ def _progress(request: HttpRequest, run: Run) -> list[Table]:
         for one in found
     ]
     return [Table("Progress", ["Call", "Progress", "Reported"], rows, note=note)] if rows else []
+
+
+def _outputs(request: HttpRequest, run: Run) -> list[Section]:
+    """Its published state, and each stream with its last item."""
+    values = list(run.published.defer("value").annotate(preview=Left("value", _PREVIEW + 1)).order_by("key"))
+    items = run.stream_events.filter(kind=EventKind.ITEM)
+    streams = list(
+        items.values("name").annotate(count=Count("id"), last=Max("id")).order_by("name")[:_MOST_ROWS]
+    )
+    if (values or streams) and not visibility.may_read_values(request.user, run):
+        return [Facts("State and streams", {"Values": visibility.WITHHELD})]
+    last = dict(items.filter(id__in=[one["last"] for one in streams]).values_list("id", "data"))
+    state = [[one.key, code(one.preview, _PREVIEW), one.at] for one in values]
+    ends = [[one["name"], one["count"], code(last.get(one["last"], ""), _PREVIEW)] for one in streams]
+    tables = [
+        Table("State", ["Key", "Value", "Published"], state),
+        Table("Streams", ["Stream", "Items", "Last item"], ends),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def labels(run: Run) -> str:

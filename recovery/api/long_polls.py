@@ -1,4 +1,4 @@
-"""ASGI middleware that holds `?wait=` requests outside Django, where each would keep a thread."""
+"""ASGI middleware that holds long polls and event streams outside Django, where each would keep a thread."""
 
 import asyncio
 import math
@@ -13,6 +13,7 @@ from urllib.parse import parse_qs
 
 from django.urls import Resolver404, resolve
 
+from recovery.api.event_streams import EventStream
 from recovery.api.problems import send_problem
 from recovery.api.turns import Turns
 from recovery.api.waiting import SCOPE_KEY, Hold, LongPoll
@@ -54,7 +55,8 @@ class LongPolls:
         self._outage: tuple[float, Unavailable] | None = None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if not _is_long_poll(scope):
+        is_stream = _is_event_stream(scope)
+        if not (is_stream or _is_long_poll(scope)):
             with self._turns.other_request():
                 return await self._application(scope, receive, send)
         while (message := await receive()).get("more_body"):
@@ -64,7 +66,7 @@ class LongPolls:
         gone = asyncio.ensure_future(receive())
         try:
             with self._admitted(_question(scope).caller):
-                await self._serve(scope, send, gone)
+                await (self._stream if is_stream else self._serve)(scope, send, gone)
         except Unavailable as refusal:
             await send_problem(send, refusal)
         finally:
@@ -122,11 +124,42 @@ class LongPolls:
             if poll.hold is None:
                 return
 
+    async def _stream(self, scope: Any, send: Any, gone: asyncio.Future[Any]) -> None:
+        """Each pass checks the key again, and answers with the events that are new."""
+        poll, stream, over = LongPoll(can_be_held=True), EventStream(send), asyncio.Event()
+        gone.add_done_callback(lambda _: over.set())
+
+        async def one_pass() -> None:
+            body: asyncio.Queue[Any] = asyncio.Queue()
+            body.put_nowait({"type": "http.request"})
+            if not gone.done():
+                await self._application({**scope, SCOPE_KEY: poll}, body.get, stream.keep)
+
+        while not gone.done():
+            poll.more, news = None, over.is_set()
+            over.clear()
+            await self._turns.take(_question(scope).caller, one_pass, news=news)
+            poll.is_counted = True
+            if not (await stream.forward() and poll.more):
+                break
+            await self._waiters.wait(poll.more.awaited, poll.more.seconds, over)
+        await stream.close()
+
 
 def _question(scope: Any) -> _Question:
     headers = dict(scope["headers"])
     caller = headers.get(b"authorization") or headers.get(b"cookie", b"")
     return _Question(caller, scope["path"], scope["query_string"])
+
+
+def _is_event_stream(scope: Any) -> bool:
+    if scope["type"] != "http" or scope["method"] != "GET" or "/streams/" not in scope["path"]:
+        return False
+    try:
+        route = resolve(scope["path"].removeprefix(scope.get("root_path", "")))
+    except Resolver404:
+        return False
+    return "bide-api" in route.namespaces and route.url_name == "stream"
 
 
 def _is_long_poll(scope: Any) -> bool:

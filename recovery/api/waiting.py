@@ -32,6 +32,9 @@ class LongPoll:
     is_counted: bool = False  # against its key's rate limit
     hold: Hold | None = None
     outage: Unavailable | None = None
+    # Of an event stream: the id that it has reached, and what to wait for before the next pass.
+    last_event: int | None = None
+    more: Hold | None = None
 
     @classmethod
     def of(cls, request: HttpRequest) -> "LongPoll":

@@ -22,6 +22,7 @@ from recovery.base.threads import AbandonableThread, countdown
 from recovery.base.transactions import persistently
 from recovery.errors import Cancelled, Misuse, TimedOut
 from recovery.runs import spans, stragglers
+from recovery.runs.attempt_outputs import collecting
 from recovery.runs.branch import BRANCH
 from recovery.runs.connections import AbandonedConnections, LentConnections
 from recovery.runs.context import CURRENT_CALL, isolated_context
@@ -196,7 +197,8 @@ def _call(
     raised = None
     try:
         with spans.call(attempt.record):
-            value, raised = _attempt(attempt, function, timeout)
+            with collecting(attempt):
+                value, raised = _attempt(attempt, function, timeout)
             attempt.save_progress()
             if raised is not None:
                 raise raised

@@ -13,6 +13,7 @@ from recovery.runs.context import derived_seed
 from recovery.runs.definitions import FLOWS
 from recovery.runs.halts import StartOver
 from recovery.runs.history import Lease
+from recovery.runs.output_store import carry_state_over
 from recovery.runs.queries import NewRun
 from recovery.runs.twins import instant
 from recovery.runs.waits import withdraw_waits
@@ -37,7 +38,7 @@ def continue_as_new(lease: Lease, input: str) -> None:
     Run.objects.filter(id=run.id).update(key=None, parent_call_id=None)
     withdraw_waits(run.calls.all())
     first = run.source_id if run.origin == Origin.CONTINUATION else run.id
-    queries.start_run(
+    successor = queries.start_run(
         NewRun.like(
             run,
             input=input,
@@ -48,4 +49,6 @@ def continue_as_new(lease: Lease, input: str) -> None:
             key_seed=derived_seed(run.id, run.key_seed, Origin.CONTINUATION),
         )
     )
+    assert successor
+    carry_state_over(run.id, successor.id)
     pubsub.publish(run.id)

@@ -3,9 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from uuid import UUID
 
 from django.db import connection
@@ -18,8 +18,9 @@ from recovery.models import FINISHED, Run, Status
 from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import failure_of, follow_continuations
-from recovery.runs.twins import method_with_twin, on_a_thread
-from recovery.values import JSON
+from recovery.runs.output_readers import StreamReader, state_of, without_news
+from recovery.runs.twins import awaitable_method, method_with_twin, on_a_thread
+from recovery.values import JSON, checked_text
 
 T = TypeVar("T")
 
@@ -51,6 +52,54 @@ def _unfinished(ids: list[UUID]) -> Iterable[UUID]:
 
 
 @dataclass(frozen=True)
+class _Streams:
+    """`handle.stream(name)` to iterate over, and `handle.stream.aio(name)` for `async for`."""
+
+    run_id: UUID
+
+    def __call__(self, name: str, timeout: Duration | None = None) -> Iterator[Any]:
+        reader, seconds_left = self._begin(name, timeout)
+
+        def items() -> Iterator[Any]:
+            while not reader.has_ended:
+                if reader.is_caught_up:
+                    if connection.in_atomic_block:
+                        raise Misuse("A stream cannot be awaited inside a transaction. Commit first.")
+                    at = reader.position
+                    pubsub.wait_until(
+                        lambda: not list(without_news([reader.position])), at.run_id, seconds_left()
+                    )
+                yield from reader.read()
+
+        return items()
+
+    def aio(self, name: str, timeout: Duration | None = None) -> AsyncIterator[Any]:
+        """It holds no thread and no connection while it waits."""
+        reader, seconds_left = self._begin(name, timeout)
+
+        async def items() -> AsyncIterator[Any]:
+            while not reader.has_ended:
+                if reader.is_caught_up:
+                    awaited = Awaited(without_news, cast(UUID, reader.position), reader.position.run_id)
+                    await Waiters.of_this_loop().wait(awaited, min(seconds_left(), 3600), asyncio.Event())
+                for item in await on_a_thread(reader.read):
+                    yield item
+
+        return items()
+
+    def _begin(self, name: str, timeout: Duration | None) -> tuple[StreamReader, Callable[[], float]]:
+        _refuse_in_a_flow()
+        give_up = time.monotonic() + _seconds(timeout)
+
+        def seconds_left() -> float:
+            if (left := give_up - time.monotonic()) <= 0:
+                raise TimedOut(f"The stream {name} of the run {self.run_id} has not ended yet.")
+            return left
+
+        return StreamReader(self.run_id, checked_text(name, "name")), seconds_left
+
+
+@dataclass(frozen=True)
 class RunHandle(Generic[T]):
     """A started run. `created` is False if the key already had one."""
 
@@ -62,6 +111,17 @@ class RunHandle(Generic[T]):
         _refuse_in_a_flow()
         runs = Run.objects.only("status", "source_id", "origin")
         return follow_continuations(self.id, lambda id: runs.get(id=id)).status
+
+    @awaitable_method
+    def state(self) -> dict[str, Any]:
+        """What the run has published, by key, as JSON data."""
+        _refuse_in_a_flow()
+        return state_of(self.id)
+
+    @property
+    def stream(self) -> _Streams:
+        """`stream(name, timeout=None)` gives a stream's items as they come, until the run has finished."""
+        return _Streams(self.id)
 
     async def _result_async(self, timeout: Duration | None = None) -> T:
         """It holds no thread and no connection while it waits."""
