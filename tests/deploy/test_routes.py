@@ -26,7 +26,7 @@ POST   /runs                          401 403 201 201 201 {"flow": "<flow>"}
 GET    /runs/<run>                    401 200 200 200 404
 GET    /runs/<run>/calls              401 200 200 200 404
 GET    /runs/<run>/state              401 200 200 200 404
-GET    /runs/<failed>/streams/text    401 200 200 200 404
+GET    /runs/<failed>/streams/<flow>  401 200 200 200 404
 POST   /runs/<run>/cancel             401 403 200 200 404
 POST   /runs/<failed>/retry           401 403 403 200 404
 POST   /runs/<failed>/fork            401 403 403 201 404 {"call": "<call>"}
