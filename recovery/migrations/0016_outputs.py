@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("recovery", "0014_call_indexes"),
+        ("recovery", "0015_jobs"),
     ]
 
     operations = [
