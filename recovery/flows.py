@@ -31,6 +31,7 @@ from recovery.runs.fan_out import gather as gather, map as map
 from recovery.runs.handle import RunHandle
 from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import CHILD, cancel_run
+from recovery.runs.monitor import unmonitored
 from recovery.runs.outputs import publish as publish, stream as stream
 from recovery.runs.progress import heartbeat as heartbeat, last_heartbeat as last_heartbeat
 from recovery.runs.races import race as race
@@ -39,6 +40,7 @@ from recovery.runs.signals import Accepted, accept_signal, checked_correlation, 
 from recovery.runs.start import pair_with_keys, start_run, start_runs
 from recovery.runs.twins import awaitable, instant
 from recovery.runs.waits import TIMER
+from recovery.values import JSON, Codec
 
 T = TypeVar("T")
 
@@ -61,10 +63,16 @@ def sleep(duration: Duration | datetime, *, name: str = "sleep") -> None:
 
 
 @awaitable
-def receive(correlation: str, timeout: Duration | datetime | None = None, *, name: str = "receive") -> Any:
-    """Park until a signal with this correlation arrives, and return its payload. Raises `TimedOut`."""
+def receive(
+    correlation: str, timeout: Duration | datetime | None = None, *, returns: Any = Any, name: str = "receive"
+) -> Any:
+    """Park until a signal with this correlation arrives, and return its payload. Raises `TimedOut`.
+
+    With `returns`, the payload comes as that type. One that does not fit is rejected, and the wait goes on.
+    """
     checked_correlation(correlation)
-    return wait_for_signal(correlation, name, timeout_at(timeout), f"the signal “{correlation}”")
+    codec = JSON if returns is Any else unmonitored(Codec)(returns)
+    return wait_for_signal(correlation, name, timeout_at(timeout), f"the signal “{correlation}”", codec)
 
 
 @awaitable

@@ -20,6 +20,7 @@ from recovery.models import (
     Heartbeat,
     Origin,
     PublishedValue,
+    Receipt,
     RecoveryAction,
     Run,
     Segment,
@@ -118,7 +119,17 @@ def _finished_runs() -> QuerySet[Run]:
         status__in=FINISHED,
     )
     for model, field in _cascades(Run):
-        if model not in (Call, Heartbeat, Segment, RecoveryAction, Slot, PublishedValue, StreamEvent, Writer):
+        if model not in (
+            Call,
+            Heartbeat,
+            Receipt,
+            Segment,
+            RecoveryAction,
+            Slot,
+            PublishedValue,
+            StreamEvent,
+            Writer,
+        ):
             runs = runs.exclude(Exists(model._base_manager.filter(pending, **{field: OuterRef("pk")})))
     return runs
 

@@ -36,6 +36,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     pages = _wait_rows(request, waits)
     return [
         *_warnings(run),
+        *_rejected_signals(run),
         *_progress(request, run),
         *_outputs(request, run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
@@ -50,6 +51,12 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
 def _warnings(run: Run) -> list[Table]:
     rows = [[found.message, found.file and code(f"{found.file}:{found.line}")] for found in warnings_of(run)]
     return [Table("Warnings", ["What", "Where"], rows)] if rows else []
+
+
+def _rejected_signals(run: Run) -> list[Table]:
+    found, note = _latest(run.rejected_signals.defer("payload"))
+    rows = [[link(one, one.correlation), one.sender, one.accepted_at, one.rejection] for one in found]
+    return [Table("Rejected signals", ["Signal", "From", "Sent", "Why"], rows, note=note)] if rows else []
 
 
 def _progress(request: HttpRequest, run: Run) -> list[Table]:

@@ -149,11 +149,13 @@ class ReceiptAdmin(StateAdmin):
             "Correlation": row.correlation,
             "Idempotency key": row.idempotency_key,
             "From": row.sender,
-            "Run": link(row.wait.run if row.wait else None),
+            "Run": link(row.wait.run if row.wait else row.rejected_by),
             "Payload": value(row.payload) if reads else visibility.WITHHELD,
             "Digest": row.digest if reads else None,
             "Accepted": row.accepted_at,
             "Consumed": row.consumed_at,
         }
         sentence = "It resolved a wait." if row.wait else "It is kept until a run waits for its correlation."
+        if row.rejection:
+            sentence = f"Its payload did not fit, so the run waited on. {row.rejection}"
         return [Summary(row.state, sentence), Facts("Receipt", facts)]

@@ -11,7 +11,7 @@ from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, p
 from recovery.api.waiting import LongPoll
 from recovery.auth import visibility
 from recovery.auth.access import Caller
-from recovery.models import Role, Run, runs
+from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
 from recovery.runs.handle import STOPPED, RunHandle
 from recovery.runs.lifecycle import cancel_run, follow_continuations, retry_run
@@ -61,6 +61,15 @@ class WaitOut(BaseModel, from_attributes=True):
     due_at: datetime | None
 
 
+class ReceiptOut(BaseModel, from_attributes=True):
+    id: UUID
+    correlation: str
+    idempotency_key: str
+    state: runs.ReceiptState
+    rejection: str
+    accepted_at: datetime
+
+
 class RunOut(RunItem):
     input: Any
     result: Any
@@ -68,6 +77,7 @@ class RunOut(RunItem):
     warnings: list[RunWarning]
     actions: list[str]
     waits: list[WaitOut]
+    rejected_signals: list[ReceiptOut]
     parent_id: UUID | None
     source_id: UUID | None
     origin: str
@@ -77,6 +87,7 @@ class RunOut(RunItem):
 
 def show_run(run: Run) -> RunOut:
     waits = run.calls.filter(state=runs.CallState.WAITING).defer("result").order_by("id")[:500]
+    rejected = run.rejected_signals.defer("payload").order_by(*LATEST_FIRST)[:20]
     return RunOut(
         **dict(RunItem.model_validate(run)),
         input=shown(run.input),
@@ -85,6 +96,7 @@ def show_run(run: Run) -> RunOut:
         warnings=warnings_of(run),
         actions=status.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in (() if run.status in runs.FINISHED else waits)],
+        rejected_signals=[ReceiptOut.model_validate(receipt) for receipt in rejected],
         parent_id=parent.id if (parent := run.parent) else None,
         source_id=run.source_id,
         origin=run.origin,
@@ -216,3 +228,9 @@ def signal(request: HttpRequest, body: SignalIn) -> Status[Accepted]:
     correlation = checked_correlation(body.correlation)
     accepted = accept_signal(who.workspace, correlation, body.payload, body.idempotency_key, who.name)
     return Status(200 if accepted.duplicate else 201, accepted)
+
+
+@router.get("/signals/{id}", response=ReceiptOut)
+def get_signal(request: HttpRequest, id: str) -> ReceiptOut:
+    """What has become of a signal. If its payload did not fit its wait, `rejection` says why."""
+    return ReceiptOut.model_validate(caller(request).find(Receipt.objects.defer("payload"), id))

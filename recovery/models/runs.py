@@ -308,6 +308,7 @@ class Straggler(Claimable):
 class ReceiptState(models.TextChoices):
     ACCEPTED = "accepted"
     CONSUMED = "consumed"
+    REJECTED = "rejected"  # its payload did not fit the type that its wait asked for
 
 
 class Receipt(InWorkspace, Numbered):
@@ -323,6 +324,10 @@ class Receipt(InWorkspace, Numbered):
     sender = models.CharField(max_length=255, blank=True)
     accepted_at = models.DateTimeField(default=timezone.now)
     consumed_at = models.DateTimeField(null=True, blank=True)
+    rejected_by = models.ForeignKey(
+        Run, models.CASCADE, null=True, blank=True, related_name="rejected_signals", db_index=False
+    )
+    rejection = models.TextField(blank=True, db_default="")
 
     class Meta:
         db_table = "bide_receipt"
@@ -332,7 +337,8 @@ class Receipt(InWorkspace, Numbered):
             ),
             models.CheckConstraint(
                 condition=Q(state=ReceiptState.ACCEPTED, wait=None)
-                | Q(state=ReceiptState.CONSUMED, wait__isnull=False),
+                | Q(state=ReceiptState.CONSUMED, wait__isnull=False)
+                | Q(state=ReceiptState.REJECTED, wait=None, rejected_by__isnull=False),
                 name="bide_receipt_consumed_by_a_wait",
             ),
         ]
@@ -348,6 +354,9 @@ class Receipt(InWorkspace, Numbered):
                 *IN_ORDER,
                 condition=Q(state=ReceiptState.ACCEPTED),
                 name="bide_receipt_buffered_in_order",
+            ),
+            models.Index(
+                fields=["rejected_by"], condition=Q(rejected_by__isnull=False), name="bide_receipt_rejected"
             ),
         ]
 

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from django.db.models import QuerySet
 
+from recovery.base import sql_functions
 from recovery.base.transactions import persistently, transition
 from recovery.models import CallState, Run, Writer
 from recovery.runs.output_store import Write, save_writes, withdraw
@@ -71,9 +72,9 @@ class AttemptOutputs:
     @transition
     def _save(self, batch: list[Write]) -> None:
         attempt, lease = self._attempt, self._attempt.lease
-        held = Run.objects.filter(id=lease.run_id, attempt_id=lease.id).select_for_update(no_key=True)
+        list(Run.objects.filter(id=lease.run_id).select_for_update(no_key=True).values_list("id"))
         # Asked under the lock: one that has timed out must not write after its successor has begun.
-        if not held.values_list("id") or attempt.unwanted.done():
+        if not sql_functions.call("is_held", lease.run_id, lease.id)[0][0] or attempt.unwanted.done():
             attempt.give_up()
             return
         if (writer := self._writers().filter(attempt=self._id).first()) is None:

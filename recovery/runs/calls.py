@@ -61,6 +61,7 @@ def wait_for(
     parameters: Sequence[str] = (),
     shown: str = "",
     shown_differs: Callable[[Record], None] = lambda record: None,
+    before_result: Callable[[Branch, Record], None] = lambda branch, record: None,
 ) -> Any:
     """Open a wait the first time, and park until it ends. Raises `TimedOut` at `due_at`.
 
@@ -69,7 +70,8 @@ def wait_for(
     starts something outside, so like an effect it opens only after every earlier one has been revisited.
     `lock` takes whatever comes before the run in the lock order. `parameters` names the parts of
     `arguments`, unless that is a mapping. `shown` is a digest of whatever else people see of the wait, and
-    `shown_differs` is called on a replay that gives another.
+    `shown_differs` is called on a replay that gives another. `before_result` may wait for the
+    outcome, and change it before the flow gets it.
     """
     branch = current_branch(f"The wait {name}")
     replay = branch.replay
@@ -104,6 +106,7 @@ def wait_for(
             if result is not None:
                 record.state, record.result = CallState.SUCCEEDED, result
                 replay.calls.changed_here(record)
+    before_result(branch, record)
     return call_result(branch, record, codec)
 
 

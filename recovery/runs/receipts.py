@@ -4,19 +4,33 @@ from collections.abc import Collection
 from typing import Any
 from uuid import UUID
 
+from django.db import OperationalError
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from recovery.base import sql_functions
+from recovery.base.transactions import impatiently, is_contended, lock_timeout
 from recovery.deadlines.arm import NewDeadline, arm
 from recovery.deadlines.registry import deadline
 from recovery.models import IN_ORDER, LATEST_FIRST, Call, CallState, Receipt, ReceiptState
+from recovery.runs.halts import Contended
 from recovery.runs.queries import WAKE
 from recovery.runs.waits import SIGNAL
 
 
 def lock_correlation(workspace: str, correlation: str) -> None:
     sql_functions.call("lock_correlation", workspace, correlation)
+
+
+def lock_or_step_aside(workspace: str, correlation: str) -> None:
+    """An application that has sent a signal holds the lock until its transaction ends, however late."""
+    try:
+        with impatiently():
+            sql_functions.call("lock_correlation_within", workspace, correlation, lock_timeout())
+    except OperationalError as error:
+        if is_contended(error):
+            raise Contended from None
+        raise
 
 
 def call_and_enqueue(statement: str, *arguments: str) -> list[Any]:
@@ -34,6 +48,12 @@ def call_and_enqueue(statement: str, *arguments: str) -> list[Any]:
 def oldest_receipt(workspace: str, correlation: str) -> Receipt | None:
     buffered = Receipt.objects.filter(workspace_id=workspace, state=ReceiptState.ACCEPTED)
     return buffered.filter(correlation=correlation).order_by(*IN_ORDER).first()
+
+
+def consume(receipt: Receipt, wait_id: UUID) -> None:
+    Receipt.objects.filter(id=receipt.id).update(
+        state=ReceiptState.CONSUMED, wait_id=wait_id, consumed_at=timezone.now()
+    )
 
 
 @deadline("signal.offer")

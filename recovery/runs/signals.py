@@ -4,24 +4,30 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
-from django.db import OperationalError, connection
+from django.db import connection
 from django.utils import timezone
 
-from recovery.base import sql_functions
 from recovery.base.metrics import Counter
-from recovery.base.transactions import impatiently, is_contended, lock_timeout, one_statement
+from recovery.base.transactions import one_statement
 from recovery.errors import Conflict, Invalid
 from recovery.ids import new_id
 from recovery.models import RESERVED, Call, Receipt, ReceiptState
 from recovery.runs.calls import wait_for
-from recovery.runs.halts import Contended
 from recovery.runs.history import Lease, Record
-from recovery.runs.receipts import call_and_enqueue, lock_correlation, oldest_receipt
+from recovery.runs.receipts import (
+    call_and_enqueue,
+    consume,
+    lock_correlation,
+    lock_or_step_aside,
+    oldest_receipt,
+)
+from recovery.runs.typed_signals import UNJUDGED, judge_payloads
 from recovery.runs.waits import SIGNAL, resolve_wait
-from recovery.values import JSON, canonical, checked_text, digest, same_saved, shown, shown_text
+from recovery.values import JSON, Codec, canonical, checked_text, digest, same_saved, shown, shown_text
 from recovery.values.secrets import MASK
 
 Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])  # in SQL
@@ -40,17 +46,6 @@ def checked_correlation(correlation: Any) -> str:
     if checked_text(correlation, "correlation").startswith(RESERVED):
         raise Invalid("correlation", f"those that begin with {RESERVED} are Bide's own")
     return str(correlation)
-
-
-def _lock_or_step_aside(workspace: str, correlation: str) -> None:
-    """An application that has sent a signal holds the lock until its transaction ends, however late."""
-    try:
-        with impatiently():
-            sql_functions.call("lock_correlation_within", workspace, correlation, lock_timeout())
-    except OperationalError as error:
-        if is_contended(error):
-            raise Contended from None
-        raise
 
 
 def _digest(payload: str) -> str:
@@ -91,13 +86,13 @@ def _differs_in_a_secret(receipt_id: UUID, payload: str) -> bool:
     return not same_saved(Receipt.objects.values_list("payload", flat=True).get(id=receipt_id), payload)
 
 
-def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime | None], summary: str) -> Any:
+def wait_for_signal(
+    correlation: str, name: str, due_at: Callable[[], datetime | None], summary: str, codec: Codec = JSON
+) -> Any:
     def take_buffered(lease: Lease, wait: Record) -> str | None:
         receipt = oldest_receipt(lease.workspace, correlation)
         if receipt:
-            Receipt.objects.filter(id=receipt.id).update(
-                state=ReceiptState.CONSUMED, wait_id=wait.id, consumed_at=timezone.now()
-            )
+            consume(receipt, wait.id)
         return receipt.payload if receipt else None
 
     return wait_for(
@@ -109,7 +104,10 @@ def wait_for_signal(correlation: str, name: str, due_at: Callable[[], datetime |
         due_at=due_at,
         opened=take_buffered,
         correlation=correlation,
-        lock=lambda lease: _lock_or_step_aside(lease.workspace, correlation),
+        codec=codec,
+        shown="" if codec is JSON else UNJUDGED,
+        before_result=partial(judge_payloads, codec),
+        lock=lambda lease: lock_or_step_aside(lease.workspace, correlation),
     )
 
 

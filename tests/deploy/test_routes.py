@@ -38,6 +38,7 @@ GET    /workspace                     401 200 200 200 200
 PUT    /workspace                     401 403 403 403 403 {"concurrency": 2}
 GET    /schedules                     401 200 200 200 200
 POST   /signals                       401 403 201 201 201 {"correlation": "go"}
+GET    /signals/<unknown>             401 404 404 404 404
 GET    /recovery-actions              401 200 200 200 200
 GET    /recovery-actions/<action>     401 200 200 200 404
 POST   /recovery-actions/<action>/resolve 401 403 403 409 404 {"resolution": "not_happened", "version": 99}

@@ -278,3 +278,18 @@ def test_secrets_are_masked_and_a_restricted_run_is_withheld(flows, api, client,
     monkeypatch.setitem(visibility.OF_RUNS, "f", lambda user, run: False)
     assert [ann.get(f"/runs/{run.id}/{what}").status_code for what in ("state", "streams/s")] == [403, 403]
     assert "b&gt;plain" not in client.get(page).text
+
+
+def test_a_step_on_a_named_queue_writes_while_its_run_is_parked(flows):
+    @bide.step(queue="gpu", retries=1)
+    def render():
+        bide.stream("frames", len(attempts))
+        bide.publish("attempt", len(attempts))
+        if not attempts:
+            attempts.append(1)
+            raise OSError
+
+    attempts = []
+    run = flows.start(as_flow(lambda: render()))
+    flows.advance("1m")
+    assert (run.status, run.stream("frames"), run.state()) == ("succeeded", [1], {"attempt": 1})
