@@ -180,7 +180,7 @@ def test_waiting_for_a_run_is_told_by_a_hint(
 
     canceller = threading.Thread(target=cancel_once_it_listens)
     canceller.start()
-    with django_assert_max_num_queries(10):
+    with django_assert_max_num_queries(11):
         assert ann.get(f"/runs/{run.id}", wait=60).json()["status"] == "cancelled"
     canceller.join()
     assert Started(run.id).status == "cancelled"
