@@ -215,6 +215,7 @@ def test_asyncios_own_queues_and_semaphores_work(flows):
     assert run.result == [["a", "approved"], ["b", "rejected"]]
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_parking_runs_no_call_in_a_finally_block_now_or_later(flows):
     ran = []
     tidy = bide.step(name="tidy")(lambda: ran.append("tidy"))

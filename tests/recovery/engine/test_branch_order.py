@@ -6,6 +6,8 @@ import pytest
 
 import bide
 from bide.testing import Started
+from humantasks.models import Task
+from humantasks.tasks.completion import answer
 from recovery.control.forks import fork_run
 from recovery.models import Call, Receipt
 from tests.support.flows import as_flow
@@ -159,3 +161,25 @@ def test_each_branch_has_its_own_context(flows):
     )
     flows.advance(2)
     assert run.result == [["-a", "-b"], "-"]
+
+
+@pytest.mark.parametrize(("asks_again", "result"), [(False, "approved"), (True, "worked")])
+def test_an_answer_that_comes_while_a_rival_works_is_heard_first(flows, asks_again, result):
+    @bide.step
+    def work() -> str:
+        answer(Task.objects.get(), "ann", "approved", None, "", {})
+        return "worked"
+
+    @bide.flow
+    def racing() -> list:
+        heard = []
+
+        def ask():
+            heard.append(bide.ask("Go on?", "group:finance").outcome)
+            return bide.receive("more") if asks_again else heard[0]
+
+        return [bide.race(ask, work), list(heard), bide.sleep(1)]
+
+    run = flows.start(racing)
+    flows.advance(1)
+    assert run.result == [result, ["approved"], None]

@@ -137,3 +137,10 @@ def test_a_history_that_an_old_worker_has_written_into_gives_the_same_result(flo
     result, effects, written = play(flows, seed, False, beside_release_0_1, shares_state=False)
     expected = play(flows, seed, False, cold, shares_state=False)
     assert (result, sorted(effects), written) == (expected[0], sorted(expected[1]), expected[2])
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_attempts_that_end_in_any_order_replay_in_that_order(flows, settings, seed, is_async):
+    settings.BIDE_PARALLEL_STEPS = 64
+    assert play(flows, 1000 + seed, is_async, crashing if seed % 2 else on_three_workers)[0]
