@@ -4,7 +4,6 @@ Every name can be imported, and every decorator used, before Django is set up.
 """
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -23,8 +22,8 @@ _EXPORTS = {
     "recovery.api.long_polls": "LongPolls",
     "recovery.control.schedules.declarations": "schedule",
     "recovery.errors": (
-        "BideError Cancelled Conflict Forbidden Gone Invalid Misuse NotApplied NotFound RunFailed "
-        "StepFailed TimedOut"
+        "BideError Cancelled Conflict FileAltered Forbidden Gone Invalid Misuse NotApplied NotFound "
+        "RunFailed StepFailed TimedOut"
     ),
     "recovery.flows": (
         "cancel child compensate gather get heartbeat last_heartbeat map now patched publish race random "
@@ -34,6 +33,7 @@ _EXPORTS = {
     "recovery.runners.public": "GitRevision LaunchFailed LaunchResult Sandbox SandboxUnreachable",
     "recovery.runs.context": "idempotency_key run_id",
     "recovery.runs.decorators": "effect flow step transaction",
+    "recovery.runs.file": "File",
     "recovery.runs.limits": "Limit",
     "recovery.runs.outside_reads": "FlowWarning",
     "recovery.runs.stream_restart": "StreamRestart",
@@ -47,13 +47,9 @@ _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in nam
 
 
 def _set_up() -> None:
-    """Set Django up for a plain script, with Bide's own settings unless it has named others."""
-    import django
-    from django.apps import apps
+    from recovery.base.set_up import set_up
 
-    if not apps.models_ready:
-        os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
-        django.setup()
+    set_up()
 
 
 def _export(name: str) -> Any:

@@ -13,6 +13,7 @@ from recovery.errors import (
     BideError as BideError,
     Cancelled as Cancelled,
     Conflict as Conflict,
+    FileAltered as FileAltered,
     Forbidden as Forbidden,
     Gone as Gone,
     Invalid as Invalid,
@@ -56,6 +57,7 @@ from recovery.runners.public import (
 )
 from recovery.runs.context import idempotency_key as idempotency_key, run_id as run_id
 from recovery.runs.decorators import effect as effect, flow as flow, step as step, transaction as transaction
+from recovery.runs.file import File as File
 from recovery.runs.limits import Limit as Limit
 from recovery.runs.outside_reads import FlowWarning as FlowWarning
 from recovery.runs.stream_restart import StreamRestart as StreamRestart

@@ -25,6 +25,7 @@ def load_saved() -> None:
 class ServiceSettings(Settings):
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     files: Path | None = None
+    files_bucket: str = ""
     time_zone: str = "UTC"
     redis_options: dict[str, Any] = Field({}, repr=False)  # Celery's `broker_transport_options`
     web_connections: int = Field(10, ge=2)

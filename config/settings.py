@@ -3,6 +3,8 @@ from pathlib import Path
 from typing import Any
 
 import structlog
+from django.conf import global_settings
+from django.core.exceptions import ImproperlyConfigured
 
 from bide.admin import UNFOLD  # noqa: F401
 from config import connection_pool, database_url
@@ -114,6 +116,17 @@ FORMAT_MODULE_PATH = "config.formats"
 TIME_ZONE = _service.time_zone
 
 MEDIA_ROOT = _service.files or DATA.absolute() / "files"
+if _service.files_bucket:  # boto3 reads the endpoint and the credentials from its own AWS_* variables
+    try:
+        from boto3.s3.transfer import TransferConfig
+    except ImportError:
+        raise ImproperlyConfigured("BIDE_FILES_BUCKET needs an extra: pip install 'bide[s3]'") from None
+    # With threads, each transfer holds about 150 MB of parts in memory.
+    _transfers = TransferConfig(use_threads=False)  # type: ignore[no-untyped-call]
+    _bucket = {"bucket_name": _service.files_bucket, "transfer_config": _transfers}
+    STORAGES = global_settings.STORAGES | {
+        "default": {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": _bucket}
+    }
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True  # straight from the packages, with no collectstatic
 

@@ -66,6 +66,13 @@ class Gone(BideError):
     code = "gone"
 
 
+class FileAltered(BideError):
+    """A stored file is missing, or is not the one that was saved."""
+
+    status = 409
+    code = "file_altered"
+
+
 class Misuse(BideError):
     """A call was made where it cannot keep its promise, such as a wait inside a step."""
 

@@ -2,10 +2,18 @@
 
 from django.urls import path
 
-from recovery.api import actions, control, launches, metrics, outputs, runs, teams_bot, transfers
+from recovery.api import actions, control, files, launches, metrics, outputs, runs, teams_bot, transfers
 from recovery.observability import health
 
-routers = [runs.router, outputs.router, actions.router, control.router, transfers.router, launches.router]
+routers = [
+    runs.router,
+    outputs.router,
+    actions.router,
+    control.router,
+    transfers.router,
+    launches.router,
+    files.router,
+]
 urlpatterns = [
     path("metrics", metrics.metrics),
     path("healthz", health.healthz),

@@ -12,6 +12,7 @@ from django.db.models.functions import Left
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
+from recovery.admin import run_files
 from recovery.admin.counts import visible
 from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, link, list_url, page_url, value
 from recovery.admin.timeline import timeline
@@ -41,6 +42,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
         *_outputs(request, run),
         timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
         _facts(request, run),
+        *run_files.table(request, run),
         replace(_steps(steps), note=steps_note),
         replace(_waits(waits, pages), note=waits_note),
         _receipts(request, run),

@@ -5,11 +5,12 @@ from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 
-from recovery.admin import run_control
+from recovery.admin import run_control, run_files
 from recovery.admin.base import StateAdmin, administered, badge_column
 from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url, value
 from recovery.admin.run_history import history, labels
@@ -70,6 +71,16 @@ class RunAdmin(StateAdmin):
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return RunList
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.file_view)
+        return [
+            path("<str:object_id>/files/<slug:file_id>/", view, name=run_files.URL_NAME),
+            *super().get_urls(),
+        ]
+
+    def file_view(self, request: HttpRequest, object_id: str, file_id: str) -> HttpResponseBase:
+        return run_files.download(request, self._row(request, object_id), file_id)
 
     @admin.display(description="run")
     def name(self, run: Run) -> str:

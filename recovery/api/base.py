@@ -127,7 +127,9 @@ def _error_response(request: HttpRequest, error: Any) -> HttpResponse:
         first, *rest = [(_field(item["loc"]), _message(item["msg"])) for item in error.errors[:20]]
         error = Invalid(*first, *rest)
     if isinstance(error, RequestDataTooBig):
-        error = TooLarge("body", "it is too large: a payload can be at most 1 MiB")
+        error = TooLarge(
+            "body", "it is too large: a payload can be at most 1 MiB, so upload more to /api/v1/files"
+        )
     match error:
         case Held():
             return HttpResponse(status=HTTPStatus.NO_CONTENT)  # never sent

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from pydantic import BeforeValidator, Field, HttpUrl, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from recovery.base.durations import Span
@@ -73,6 +73,7 @@ class CoreSettings(Settings):
     eta_horizon: Span = Field(timedelta(minutes=2), le=timedelta(minutes=30))
     deploy_grace: Span = timedelta(minutes=1)
     code_version: str = Field("", max_length=64)
+    max_file: ByteSize = Field(ByteSize(5 * 1024**3), gt=0)
     strict: bool = False
     allow_hosts: Names = []
     calls_per_worker: int = Field(32, ge=1)

@@ -28,6 +28,7 @@ from recovery.runs.decorators import flow, step
 from recovery.runs.definitions import Policy, Step
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
 from recovery.runs.fan_out import gather
+from recovery.runs.file import File
 from recovery.runs.flow_pass import FlowPass
 from recovery.runs.gated_effects import GatedEffect
 from recovery.runs.halts import Diverged

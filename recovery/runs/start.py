@@ -7,7 +7,8 @@ from uuid import UUID, uuid5
 
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid, TooLarge
-from recovery.models import RESERVED
+from recovery.files.store import check_references
+from recovery.models import RESERVED, Run
 from recovery.runs import queries
 from recovery.runs.context import CURRENT_CALL, idempotency_key
 from recovery.runs.definitions import Flow, checked_priority, find_flow
@@ -93,7 +94,7 @@ def _prepare(
         raise Invalid("key", f"those that begin with {RESERVED} are Bide's own")
     if key is not None and CURRENT_CALL.get():  # after a restore, the step starts it again under another id
         key_seed = uuid5(UUID(idempotency_key()), ascii([workspace, key]))
-    return queries.NewRun(
+    new = queries.NewRun(
         workspace_id=checked_text(workspace, "workspace"),
         flow=flow.name,
         input=flow.encode_input(input),
@@ -104,6 +105,13 @@ def _prepare(
         parent_call_id=parent_call_id,
         key_seed=key_seed,
     )
+    try:
+        check_references(new.input, new.workspace_id, "input")
+    except Invalid:
+        # A repeated start gives the key's run, even once that run's files are gone.
+        if key is None or not Run.objects.filter(workspace_id=new.workspace_id, key=key).exists():
+            raise
+    return new
 
 
 def _handle(new: queries.NewRun, started: queries.StartResult | None) -> RunHandle[Any]:

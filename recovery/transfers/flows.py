@@ -7,8 +7,18 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from recovery.deadlines.arm import arm
 from recovery.errors import Invalid
+from recovery.files.content import as_bytes
 from recovery.models import Call, CallState, Run
-from recovery.runs.extension import FlowPass, Lease, PreparatoryStep, Record, WaitKind, awaitable, wait_for
+from recovery.runs.extension import (
+    File,
+    FlowPass,
+    Lease,
+    PreparatoryStep,
+    Record,
+    WaitKind,
+    awaitable,
+    wait_for,
+)
 from recovery.transfers import files, recipients, review
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Publication
@@ -37,14 +47,15 @@ def send_file(
 ) -> FileDelivery:
     """Deliver a file to one person in Teams, and park until that has ended, one way or another.
 
-    `content` is bytes, text, a Path, an open file, or a function that returns one of them. A Path, a
-    file or a function is read once, and not on replay.
+    `content` is bytes, text, a Path, an open file, a `File`, or a function that returns one of them. A
+    Path, a file or a function is read once, and not on replay.
     """
     flow = FlowPass("bide.send_file()")
     workspace = flow.lease.workspace
     label = Label.checked(to, name, description)
-    given = files.as_bytes(content) if isinstance(content, str) else content
+    given = as_bytes(content) if isinstance(content, str) else content
     digest = hashlib.sha256(given).hexdigest() if isinstance(given, bytes | bytearray | memoryview) else None
+    digest = given.sha256 if isinstance(given, File) else digest
     stored: list[files.StoredFile] = []
     reading = PreparatoryStep("content of", before=call_name)
 

@@ -201,7 +201,8 @@ class Codec:
 def _check_size(data: bytes, field: str) -> None:
     if len(data) > MAX_BYTES:
         raise TooLarge(
-            field, f"{len(data):,} bytes is over the limit of 1 MiB: store it and pass a reference"
+            field,
+            f"{len(data):,} bytes is over the limit of 1 MiB: store it with bide.File.save()",
         )
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         check_depth(json.loads(data), field)  # models hide their depth from the first look

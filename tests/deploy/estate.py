@@ -50,6 +50,8 @@ class Estate:
         proposal = member.post("/proposals", {"tool": "wire", "approvers": "group:finance"}).json()
         repository = admin.post("/repos", {"name": "docs", "url": teams.service_url + "docs.git"}).json()
         suppression = admin.post("/engagement/suppressions", {"address": "bo@example.com"}).json()
+        file = bide.File.save("q3.txt", b"figures")
+        flows.start(bide.flow(name="returns")(lambda: file))
         wait = asking.task.wait_id
         self.ids = {
             "run": asking.id,
@@ -57,6 +59,7 @@ class Estate:
             "call": Call.objects.get(run=failed.id).id,
             "task": asking.task.id,
             "wait": wait,
+            "file": file.id,
             "action": action.id,
             "proposal": proposal["id"],
             "repo": repository["id"],

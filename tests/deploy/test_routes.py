@@ -80,6 +80,8 @@ GET    /transfers/<transfer>          401 200 200 200 404
 GET    /transfers/<transfer>/evidence 401 403 403 200 404
 POST   /transfers/<transfer>/cancel   401 403 200 200 404
 POST   /transfers/<transfer>/review   401 403 403 409 404 {"resolution": "retry", "version": 99}
+POST   /files                         401 403 201 201 201 a file for nobody
+GET    /files/<file>                  401 200 200 200 404
 GET    /launches                      401 200 200 200 200
 GET    /launches/<launch>             401 200 200 200 404
 GET    /launches/<launch>/events      401 200 200 200 404
@@ -228,9 +230,10 @@ def test_every_route_against_every_role(estate, call_tool):
                 with undone():
                     address = filled(path, estate.names)
                     answer = request(role, method, address, filled(body, estate.names))
-                seen = [name for name, id in estate.ids.items() if id in answer.text and id not in address]
+                text = "" if getattr(answer, "streaming", False) else answer.text
+                seen = [name for name, id in estate.ids.items() if id in text and id not in address]
                 if answer.status_code != expected:
-                    wrong.append(f"{method} {path} as {role}: {answer.status_code} {answer.text[:150]!r}")
+                    wrong.append(f"{method} {path} as {role}: {answer.status_code} {text[:150]!r}")
                 elif seen and role in ("anonymous", "outsider"):
                     wrong.append(f"{method} {path} shows {role} the {seen}")
     assert not wrong, "\n".join(wrong)

@@ -9,6 +9,7 @@ from tests.support.browser import chromium_path
 from tests.support.managed_redis import managed_redis
 from tests.support.prepare_deploy import COMPOSE, PGBOUNCER
 from tests.support.prepare_sync import GIT, load_model, pgvector_programs
+from tests.support.s3 import SEAWEEDFS
 from tests.support.sshd import SSHD
 
 if __name__ == "__main__":
@@ -21,5 +22,6 @@ if __name__ == "__main__":
     if "--slow" in sys.argv:
         PGBOUNCER.find()
         COMPOSE.find()
+        SEAWEEDFS.find()
         pgvector_programs()
         load_model()

@@ -108,6 +108,16 @@ def test_a_step_that_builds_the_content_is_run_for_each_file(world, flows, teams
     assert (run.result, teams.file("a"), teams.file("b")) == (["delivered"] * 2, b"first", b"second")
 
 
+def test_a_saved_file_is_sent_and_outlives_its_transfer(world, flows, teams):
+    file = bide.File.save("report", REPORT)
+    run = flows.start(sending(file))
+    world.click()
+    flows.settle()
+    assert (run.result.digest, teams.file("q3.pdf")) == (file.sha256, REPORT)
+    with file.open() as kept:
+        assert kept.read() == REPORT
+
+
 def test_a_refusal_that_the_flow_caught_is_met_again_on_replay(world, flows, teams):
     reports = ["", "ready by now"]
 

@@ -1,0 +1,1 @@
+"""Files in Django's storage, which values refer to."""
