@@ -5,6 +5,7 @@ import copy
 import functools
 import json
 import os
+import queue
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ from humantasks.agents.adapters import AgentProgress, Reply, adapter_for
 from humantasks.agents.calls import run_tool
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
+from humantasks.agents.text_stream import TextStream
 from humantasks.agents.tools import ToolRefused, find_tool
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import BideError, Invalid, Misuse, NotApplied
@@ -68,6 +70,7 @@ def _turn(
     replies: Mapping[str, _Reply],
     options: Mapping[str, Any],
     returns: Any,
+    text: TextStream,
 ) -> Turn:
     saved = AgentState.objects.filter(id=state).first() if state else None
     if state and saved is None:
@@ -76,11 +79,21 @@ def _turn(
         AgentState.objects.filter(id=saved.follows, run_id=run_id()).delete()
     told = {id: reply.told() for id, reply in replies.items()}
 
+    tokens = queue.SimpleQueue[str | None]()  # the loop is shared, so it must not wait for the database
+    on_token = tokens.put if text.by_token else None
+
     async def advance() -> AgentProgress:
-        return await adapter(agent, input, saved.state if saved else None, told, options)
+        return await adapter(agent, input, saved.state if saved else None, told, options, on_token)
 
     adapter = adapter_for(agent)
-    progress = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid())).result()
+    advancing = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid()))
+    advancing.add_done_callback(lambda _: tokens.put(None))
+    streamed = sum(map(text.write, iter(tokens.get, None)))
+    progress = advancing.result()
+    # The text of a structured output is its JSON, in which no secret is masked.
+    is_prose = progress.state is not None or (isinstance(progress.output, str) and returns in (Any, str))
+    if is_prose and not streamed:
+        text.write(progress.text)
     if progress.state is None:
         return Turn(None, output=_output(progress.output, returns))
     row = AgentState.objects.create(run_id=run_id(), follows=state, state=progress.state)
@@ -129,19 +142,29 @@ def _typed(output: Any, returns: Any) -> Any:
 
 
 @awaitable
-def run_agent(agent: Any, input: Any, *, returns: Any = Any, max_turns: int = 100, **options: Any) -> Any:
+def run_agent(
+    agent: Any,
+    input: Any,
+    *,
+    returns: Any = Any,
+    max_turns: int = 100,
+    stream: str | None = "text",
+    stream_tokens: bool = False,
+    **options: Any,
+) -> Any:
     """Run an agent of LangChain, OpenAI Agents or Pydantic AI to its end, parking on each marked call.
 
     Its final output comes back as JSON data, or as the type `returns`. `options` go to the framework at each
-    turn and are not saved.
+    turn and are not saved. The model's text goes to the run's `stream`: a reply at a time, or token by token.
     """
     require_flow("bide.run_agent()")
     adapter_for(agent)
+    text = TextStream.of(stream, stream_tokens)
     state: UUID | None = None
     replies: dict[str, _Reply] = {}
     while max_turns > 0:
         given = {"agent": agent, "input": input, "state": state, "replies": replies, "options": options}
-        turn: Turn = run_step(_TURN, (), given | {"returns": returns})
+        turn: Turn = run_step(_TURN, (), given | {"returns": returns, "text": text})
         if turn.state is None:
             return _typed(turn.output, returns)
         max_turns -= turn.asked_model

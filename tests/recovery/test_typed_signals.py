@@ -11,8 +11,10 @@ from engagement.retention.tables import RUNS
 from recovery.control.replay_check import check_replay
 from recovery.models import IN_ORDER, Receipt
 from recovery.runs.definitions import FLOWS
+from tests.recovery.engine import stream_flows
 from tests.support.api import person
 from tests.support.flows import as_flow
+from tests.support.ledger import eventually
 
 BAD, GOOD = {"cents": "many"}, {"cents": 9}
 
@@ -195,3 +197,14 @@ def test_a_rejected_signal_wins_no_race(flows, body, early, won):
     flows.advance("2h")
     flows.signal("go")
     assert (run.result, states().count("rejected")) == ([won, None], 1 + early)
+
+
+def test_warm_runs_on_two_workers_reject_and_wait_on(cluster, ledger):
+    cluster.worker(stream_flows.__name__), cluster.worker(stream_flows.__name__)
+    run = bide.start(stream_flows.total, {"count": 40})
+    for cents in range(40):
+        bad = Receipt.objects.filter(id=bide.signal("cents", "many").id, state="rejected")
+        if cents % 2:
+            eventually(bad.exists, 30)
+        bide.signal("cents", cents)
+    assert (run.result(60), states()) == (sum(range(40)), ["rejected", "consumed"] * 40)

@@ -1,7 +1,8 @@
 """One module for each agent framework, imported only when one of its agents runs.
 
-Each has `advance(agent, input, state, replies, options) -> AgentProgress`. It resumes the saved state, and
-stops as soon as a model call has finished or a marked tool has been called.
+Each has `advance(agent, input, state, replies, options, on_token) -> AgentProgress`. It resumes the saved
+state, and stops as soon as a model call has finished or a marked tool has been called. Only if `on_token` is
+given does it ask the model to stream.
 """
 
 import importlib
@@ -25,6 +26,7 @@ class AgentProgress:
     calls: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     output: Any = None
     asked_model: bool = True
+    text: str = ""  # what the model wrote in this turn
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,10 @@ def _listed(data: Any) -> list[Any]:
     return data if isinstance(data, list) else [data]
 
 
-Advance = Callable[[Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any]], Awaitable[AgentProgress]]
+OnToken = Callable[[str], object] | None
+Advance = Callable[
+    [Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any], OnToken], Awaitable[AgentProgress]
+]
 
 
 def adapter_for(agent: Any) -> Advance:

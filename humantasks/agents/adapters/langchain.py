@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from humantasks.agents.adapters import (
     AgentProgress,
+    OnToken,
     Reply,
     describe_call,
     invalid_arguments_reply,
@@ -41,7 +43,12 @@ def _is_media(block: dict[str, Any]) -> bool:
 
 
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
+    agent: Any,
+    input: Any,
+    state: str | None,
+    replies: Mapping[str, Reply],
+    options: Mapping[str, Any],
+    on_token: OnToken,
 ) -> AgentProgress:
     DEFER.set(_defer)
     saver = _restore(state) if state else InMemorySaver()
@@ -54,11 +61,20 @@ async def advance(
     elif not isinstance(input, Mapping):
         input = {"messages": [{"role": "user", "content": input}] if isinstance(input, str) else input}
     pause = [_MODEL_NODE] if _MODEL_NODE in graph.nodes else None
-    await graph.ainvoke(
-        input, **{**options, "config": config, "interrupt_after": pause, "durability": "exit"}
-    )
+    given = {**options, "config": config, "interrupt_after": pause, "durability": "exit"}
+    before = _last_reply((await graph.aget_state(config)).values) if state else None
+    if on_token:
+        async for message, about in graph.astream(
+            input, **{**given, "stream_mode": "messages", "version": "v1"}
+        ):
+            if isinstance(message, AIMessage) and (not pause or about["langgraph_node"] == _MODEL_NODE):
+                on_token(str(message.text))
+    else:
+        await graph.ainvoke(input, **given)
 
     snapshot = await graph.aget_state(config)
+    reply = _last_reply(snapshot.values)
+    text = str(reply.text) if reply and reply != before else ""
     calls = {}
     for task in snapshot.tasks:
         for asked in task.interrupts if task.result is None else ():
@@ -66,8 +82,14 @@ async def advance(
                 raise native_approval_error(f"The node {task.name}")
             calls[asked.id] = json.loads(asked.value["bide"])
     if snapshot.next or calls:
-        return AgentProgress(_save(saver), calls, asked_model=not calls)
-    return AgentProgress(None, output=_output(snapshot.values))
+        return AgentProgress(_save(saver), calls, asked_model=not calls, text=text)
+    return AgentProgress(None, output=_output(snapshot.values), text=text)
+
+
+def _last_reply(values: Any) -> AIMessage | None:
+    messages = values.get("messages") if isinstance(values, dict) else None
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return last if isinstance(last, AIMessage) else None
 
 
 def _output(values: Any) -> Any:

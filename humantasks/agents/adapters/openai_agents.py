@@ -5,17 +5,30 @@ marked tool does nothing but return what the flow has already got for that call.
 """
 
 import copy
+import inspect
 import json
 import weakref
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Runner, RunState, ToolOutputFileContent, ToolOutputImage
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ItemHelpers,
+    Model,
+    Runner,
+    RunState,
+    ToolOutputFileContent,
+    ToolOutputImage,
+)
+from openai.types.responses import Response, ResponseCompletedEvent
 from pydantic import TypeAdapter, ValidationError
 
 from humantasks.agents.adapters import (
     AgentProgress,
+    OnToken,
     Reply,
     describe_call,
     invalid_arguments_reply,
@@ -27,8 +40,8 @@ from recovery.errors import Invalid, Misuse
 
 
 class _Copies:
-    def __init__(self, replies: Mapping[str, Reply]) -> None:
-        self.replies = replies
+    def __init__(self, replies: Mapping[str, Reply], *, streams: bool) -> None:
+        self.replies, self._streams = replies, streams
         self.agents: dict[int, Agent[Any]] = {}
         self.marked: dict[tuple[str, str], Tool] = {}  # by the names of the agent and of its tool
 
@@ -38,6 +51,8 @@ class _Copies:
             made.tools = [
                 self._tool(made, one) if isinstance(one, FunctionTool) else one for one in made.tools
             ]
+            if self._streams and isinstance(made.model, Model):
+                made.model = _streaming_if_it_can(made.model)
             made.handoffs = [self._handoff(one) for one in made.handoffs]
         return self.agents[id(original)]
 
@@ -92,10 +107,47 @@ def _call(tool: Tool, arguments: str | None) -> dict[str, Any]:
     return describe_call(tool, Arguments.of(arguments or "{}"))
 
 
+def _streaming_if_it_can(model: Model) -> Model:
+    """A model that gives its whole response as one event, if it turns out that the original cannot stream."""
+
+    class Fallback(Model):
+        async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+            return await model.get_response(*args, **kwargs)
+
+        def get_retry_advice(self, request: Any) -> Any:
+            return model.get_retry_advice(request)
+
+        async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            try:
+                events: Any = model.stream_response(*args, **kwargs)
+                async for event in await events if inspect.isawaitable(events) else events:
+                    yield event
+            except NotImplementedError:
+                whole = await model.get_response(*args, **kwargs)
+                known: dict[str, Any] = {"id": whole.response_id, "output": whole.output}
+                response = Response.model_construct(**known)
+                yield ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
+
+    return Fallback()
+
+
+async def _streamed(agent: Any, input: Any, given: dict[str, Any], on_token: Callable[[str], object]) -> Any:
+    result = Runner.run_streamed(agent, input, **given)
+    async for event in result.stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            on_token(event.data.delta)
+    return result
+
+
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
+    agent: Any,
+    input: Any,
+    state: str | None,
+    replies: Mapping[str, Reply],
+    options: Mapping[str, Any],
+    on_token: OnToken,
 ) -> AgentProgress:
-    copies = _Copies(replies)
+    copies = _Copies(replies, streams=on_token is not None)
     agent = copies.agent(agent)
     given: dict[str, Any] = {"max_turns": None, **options}
     if state:
@@ -103,9 +155,14 @@ async def advance(
         input = await RunState.from_json(agent, json.loads(state), **context)
         for item in input.get_interruptions():
             input.approve(item)
-    result = await Runner.run(agent, input, **given)
+    earlier = len(json.loads(state)["model_responses"]) if state else 0
+    result = await (
+        _streamed(agent, input, given, on_token) if on_token else Runner.run(agent, input, **given)
+    )
+    written = [item for response in result.raw_responses[earlier:] for item in response.output]
+    text = "".join(ItemHelpers.extract_text(item) or "" for item in written)
     if not result.interruptions:
-        return AgentProgress(None, output=result.final_output)
+        return AgentProgress(None, output=result.final_output, text=text)
 
     calls = {}
     for item in result.interruptions:
@@ -118,4 +175,4 @@ async def advance(
                 continue  # `reply` tells the model
     # The context is the flow's to give again, so it is not saved.
     saved = result.to_state().to_json(context_serializer=lambda context: {})
-    return AgentProgress(json.dumps(saved), calls)
+    return AgentProgress(json.dumps(saved), calls, text=text)

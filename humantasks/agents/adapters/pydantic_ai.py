@@ -1,16 +1,29 @@
 """Pydantic AI. The state is the message history, and a marked call is one of its deferred calls."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults, ToolReturn
-from pydantic_ai.messages import ModelMessagesTypeAdapter, is_multi_modal_content, tool_return_content_ta
+from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    is_multi_modal_content,
+    tool_return_content_ta,
+)
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 from humantasks.agents.adapters import (
     AgentProgress,
+    OnToken,
     Reply,
     describe_call,
     invalid_arguments_reply,
@@ -53,8 +66,32 @@ def _after(preface: str, content: Any) -> list[Any]:
     return [preface, *(content if isinstance(content, list) else [content])]
 
 
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        return _can_stream(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return all(map(_can_stream, model.models))
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return type(model).request_stream is not Model.request_stream
+
+
+async def _stream(node: Any, context: Any, on_token: Callable[[str], object]) -> None:
+    async with node.stream(context) as events:
+        async for event in events:
+            if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+                on_token(event.part.content)
+            elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+                on_token(event.delta.content_delta)
+
+
 async def advance(
-    agent: Any, input: Any, state: str | None, replies: Mapping[str, Reply], options: Mapping[str, Any]
+    agent: Any,
+    input: Any,
+    state: str | None,
+    replies: Mapping[str, Reply],
+    options: Mapping[str, Any],
+    on_token: OnToken,
 ) -> AgentProgress:
     DEFER.set(_defer)
     given = dict(options)
@@ -68,15 +105,19 @@ async def advance(
             calls={id: _tool_result(one) for id, one in replies.items()}
         )
 
-    asked = False
+    asked, text = False, ""
     async with agent.iter(None if state else input, **given) as run:
         async for node in run:
             asked = asked or Agent.is_model_request_node(node)
-            if asked and Agent.is_call_tools_node(node) and node.model_response.tool_calls:
-                return AgentProgress(run.all_messages_json().decode())
+            if on_token and Agent.is_model_request_node(node) and _can_stream(run.ctx.deps.model):
+                await _stream(node, run.ctx, on_token)
+            if asked and Agent.is_call_tools_node(node):
+                text = node.model_response.text or ""
+                if node.model_response.tool_calls:
+                    return AgentProgress(run.all_messages_json().decode(), text=text)
     output = run.result.output
     if not isinstance(output, DeferredToolRequests):
-        return AgentProgress(None, output=output, asked_model=asked)
+        return AgentProgress(None, output=output, asked_model=asked, text=text)
     calls = {id: about["bide"] for id, about in output.metadata.items() if "bide" in about}
     for call in [*output.approvals, *output.calls]:
         if call.tool_call_id not in calls:

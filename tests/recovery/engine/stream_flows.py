@@ -34,3 +34,8 @@ def turns(count: int) -> None:
     for turn in range(count):
         bide.stream("turns", turn)
         bide.sleep(0.001)
+
+
+@bide.flow(name="streams_typed")
+def total(count: int) -> int:
+    return sum(bide.receive("cents", "1h", returns=int) for _ in range(count))

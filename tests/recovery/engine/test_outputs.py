@@ -17,7 +17,7 @@ from recovery.auth import visibility
 from recovery.control.forks import fork_run
 from recovery.control.replay_check import check_replay
 from recovery.models import PublishedValue, Run, StreamEvent, Writer
-from recovery.runs import output_store
+from recovery.runs import attempt_outputs, output_store, replay
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.output_readers import StreamReader
@@ -293,3 +293,25 @@ def test_a_step_on_a_named_queue_writes_while_its_run_is_parked(flows):
     run = flows.start(as_flow(lambda: render()))
     flows.advance("1m")
     assert (run.status, run.stream("frames"), run.state()) == ("succeeded", [1], {"attempt": 1})
+
+
+def test_a_write_whose_commit_went_unanswered_is_not_repeated(flows, monkeypatch):
+    def twice(write):
+        write()
+        return write()
+
+    @bide.step
+    def work():
+        monkeypatch.setattr(attempt_outputs, "persistently", twice)
+        bide.stream("log", "step")
+        bide.stream("log", "step")
+
+    @as_flow
+    def flow():
+        with monkeypatch.context() as patch:
+            patch.setattr(replay, "persistently", twice)
+            bide.stream("log", "body")
+            bide.stream("log", "body")
+        work()
+
+    assert flows.start(flow).stream("log") == ["body", "body", "step", "step"]
