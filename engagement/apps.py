@@ -16,6 +16,7 @@ class EngagementConfig(AppConfig):
         import engagement.flows
         import engagement.invariants
         import engagement.outbox.operations
+        import engagement.retention.erasure
         import engagement.retention.pruner  # noqa: F401
 
         post_migrate.connect(_after_migrate, sender=self)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
+from django.dispatch import receiver
 from django.utils import timezone
 
 from humantasks.access.links import issue_link
@@ -12,7 +14,7 @@ from recovery.base.durations import Duration
 from recovery.base.transactions import transition
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import Conflict, Gone
-from recovery.models import FINISHED, Call, CallState, ReceiptState
+from recovery.models import FINISHED, Call, CallState, Receipt, ReceiptState, Run
 from recovery.runs.extension import (
     RESERVED,
     Accepted,
@@ -20,6 +22,7 @@ from recovery.runs.extension import (
     accept_signal,
     awaitable,
     awaitable_method,
+    erasing,
     record_once,
     timeout_at,
     wait_for_signal,
@@ -74,3 +77,11 @@ def call_back(link: ResumeLink, payload: Any) -> Accepted:
         if link.run.status in FINISHED or (waits.exists() and not live.exists()):
             raise Gone("The run no longer waits for this callback.")
     return accepted
+
+
+@receiver(erasing)
+def _erase_early_callbacks(runs: QuerySet[Run], **_: Any) -> None:
+    """One that the run never waited for is tied to it only by its link."""
+    links = ResumeLink.objects.filter(run__in=runs, task=None).values_list("id", flat=True)
+    workspaces = runs.values("workspace")
+    Receipt.objects.filter(workspace__in=workspaces, correlation__in=[*map(_correlation, links)]).delete()

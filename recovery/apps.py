@@ -22,11 +22,13 @@ class RecoveryConfig(AppConfig):
         import recovery.flows
         import recovery.observability.metrics
         import recovery.observability.system_checks
+        import recovery.runners.erasure
         import recovery.runners.flows
         import recovery.runners.metrics
         import recovery.runs.invariants
         import recovery.transfers.conversations
         import recovery.transfers.diagnosis
+        import recovery.transfers.erasure
         import recovery.transfers.flows  # noqa: F401
         from recovery.deadlines.registry import Handler, register
         from recovery.runners.claims import RECONCILE

@@ -2,7 +2,18 @@
 
 from django.urls import path
 
-from recovery.api import actions, control, files, launches, metrics, outputs, runs, teams_bot, transfers
+from recovery.api import (
+    actions,
+    control,
+    erasure,
+    files,
+    launches,
+    metrics,
+    outputs,
+    runs,
+    teams_bot,
+    transfers,
+)
 from recovery.observability import health
 
 routers = [
@@ -13,6 +24,7 @@ routers = [
     transfers.router,
     launches.router,
     files.router,
+    erasure.router,
 ]
 urlpatterns = [
     path("metrics", metrics.metrics),

@@ -1,15 +1,16 @@
 """The tables that are pruned, and which of their rows have expired."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import CASCADE, CharField, Exists, Model, OuterRef, Q, QuerySet, UUIDField
+from django.db.models import CharField, Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Cast
 from django.utils import timezone
 
 from engagement.models import PRUNABLE, Cooldown, Message, Retention, Send
+from recovery.base.dependants import cascades, subjects
 from recovery.deadlines.arm import has_deadline
 from recovery.deadlines.registry import HANDLERS
 from recovery.models import (
@@ -66,31 +67,15 @@ class PrunedTable:
     def remove(self, keys: list[Any]) -> None:
         expired_rows = self.rows().model._base_manager.filter(pk__in=keys)
         if self.reviewed:
-            for rows in _with_dependants(expired_rows):
-                subjects = rows.values(subject_id=Cast("pk", CharField()))
-                Evidence.objects.filter(subject__in=subjects).delete()
-                RecoveryAction.objects.filter(state=ActionState.RESOLVED, subject__in=subjects).delete()
+            for ids in subjects(expired_rows):
+                Evidence.objects.filter(subject__in=ids).delete()
+                RecoveryAction.objects.filter(state=ActionState.RESOLVED, subject__in=ids).delete()
         expired_rows.only("pk").delete()
 
 
 def with_finished_runs(name: str, pruned: str, rows: Callable[[], QuerySet[Any]], column: str) -> None:
     """Prune another app's finished rows, which belong to no run, with the horizon of finished runs."""
     PrunedTable(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
-
-
-def _cascades(model: type[Model]) -> Iterator[tuple[Any, str]]:
-    """Each model whose rows are deleted with this one's, and the field that ties them."""
-    for relation in model._meta.get_fields(include_hidden=True):
-        if getattr(relation, "on_delete", None) is CASCADE and relation.related_model is not model:
-            yield relation.related_model, relation.remote_field.name  # type: ignore[union-attr]
-
-
-def _with_dependants(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
-    key = rows.model._meta.pk
-    if isinstance(getattr(key, "target_field", key), UUIDField):  # a number could be any table's
-        yield rows
-    for model, field in _cascades(rows.model):
-        yield from _with_dependants(model._base_manager.filter(**{f"{field}__in": rows}))
 
 
 def _under_review() -> Exists:
@@ -109,7 +94,7 @@ def _finished_runs() -> QuerySet[Run]:
         ~Exists(parents.exclude(run__status__in=FINISHED, run__retryable=False)),
         # Whoever forks the source later must learn that it was forked or undone already.
         ~Q(
-            Exists(Run.objects.filter(id=OuterRef("source_id"))),
+            Exists(Run.objects.filter(id=OuterRef("source_id"), erased_at=None)),
             origin__in=[Origin.FORK, Origin.COMPENSATION],
         ),
         # A clean-up that has given up has no deadline, and this row is all that names its sandbox.
@@ -117,8 +102,9 @@ def _finished_runs() -> QuerySet[Run]:
         ~Exists(Slot.objects.filter(run=OuterRef("pk"), expires_at__gt=timezone.now())),
         ~pending,
         status__in=FINISHED,
+        erased_at=None,  # what is left of an erased run is its audit entry, and keeps its key used
     )
-    for model, field in _cascades(Run):
+    for model, field in cascades(Run):
         if model not in (
             Call,
             Heartbeat,

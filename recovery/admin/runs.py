@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 
-from recovery.admin import run_control, run_files
+from recovery.admin import run_control, run_erasure, run_files
 from recovery.admin.base import StateAdmin, administered, badge_column
 from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url, value
 from recovery.admin.run_history import history, labels
@@ -63,7 +63,7 @@ class RunAdmin(StateAdmin):
     sortable_by = ["compute"]
     state = badge_column("status")
     add_role = Role.MEMBER
-    operations = run_control.OPERATIONS
+    operations = [*run_control.OPERATIONS, run_erasure.ERASE]
     actions = [run_control.cancel_selected, run_control.retry_selected]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
@@ -131,6 +131,8 @@ class RunAdmin(StateAdmin):
         return self.page(request, "Start a run", form=form, submit="Start")
 
     def sections(self, request: HttpRequest, row: Run) -> list[Section]:
+        if row.erased_at:
+            return run_erasure.what_is_left(row)
         reviews = [
             Button(f"Review: {str(action).lower()}", page_url(action))
             for action in row.actions.filter(state=ActionState.OPEN)[:20]
@@ -140,7 +142,9 @@ class RunAdmin(StateAdmin):
         return [Summary(row.status, sentence, buttons, progress_note(row)), *history(request, row)]
 
     def before_operation(self, request: HttpRequest, row: Run) -> list[Section]:
-        return [Summary(row.status, status.reason(row) or "It has finished.")]
+        summary = Summary(row.status, status.reason(row) or "It has finished.")
+        erases = request.resolver_match and request.resolver_match.kwargs["name"] == run_erasure.ERASE.name
+        return [summary, *(run_erasure.what_goes(row) if erases else [])]
 
 
 @admin.register(Receipt)

@@ -50,6 +50,7 @@ class RunItem(BaseModel, from_attributes=True):
     compute_ms: float
     created_at: datetime
     finished_at: datetime | None
+    erased_at: datetime | None
 
 
 class WaitOut(BaseModel, from_attributes=True):

@@ -81,6 +81,8 @@ class Run(Claimable, Numbered):
     )
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True, blank=True)
+    erased_at = models.DateTimeField(null=True, editable=False)
+    erased_by = models.TextField(blank=True, db_default="", editable=False)
     compute_ms = models.FloatField(db_default=0.0)
     claimed_at = models.DateTimeField(null=True, blank=True)
     worker = models.CharField(max_length=255, blank=True, db_default="")

@@ -9,6 +9,7 @@
 | Claim an effect | `GatedEffect` in a flow, `claim_external_effect` outside one |
 | Read the database from a flow, or end its pass | `FlowPass` |
 | Hear that a run failed, blocked or was cancelled | `run_stopped` |
+| Erase rows with a run, or refuse that | `erasing`, `erase_rows`, `not_yet` |
 """
 
 from recovery.models import RESERVED
@@ -26,6 +27,7 @@ from recovery.runs.context import (
 )
 from recovery.runs.decorators import flow, step
 from recovery.runs.definitions import Policy, Step
+from recovery.runs.erased_rows import erase_rows, erasing, not_yet
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
 from recovery.runs.fan_out import gather
 from recovery.runs.file import File

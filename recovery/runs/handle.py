@@ -13,7 +13,7 @@ from django.db import connection
 from recovery.base.durations import Duration, parse_duration
 from recovery.deadlines import pubsub
 from recovery.deadlines.waiters import Awaited, Waiters
-from recovery.errors import Misuse, TimedOut
+from recovery.errors import Gone, Misuse, TimedOut
 from recovery.models import FINISHED, Run, Status
 from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS
@@ -148,5 +148,7 @@ class RunHandle(Generic[T]):
             raise TimedOut(f"The run {self.id} is still {self.status}.")
         if run.status != Status.SUCCEEDED:
             raise failure_of(run)
+        if run.erased_at:
+            raise Gone(f"The run {run.id} succeeded, but its result has been erased.")
         result: T = (FLOWS[run.flow].result if run.flow in FLOWS else JSON).decode(run.result, "result")
         return result

@@ -30,6 +30,7 @@ GET    /runs/<failed>/streams/<flow>  401 200 200 200 404
 POST   /runs/<run>/cancel             401 403 200 200 404
 POST   /runs/<failed>/retry           401 403 403 200 404
 POST   /runs/<failed>/fork            401 403 403 201 404 {"call": "<call>"}
+POST   /runs/<failed>/erase           401 403 403 200 404
 POST   /bulk/cancel                   401 403 200 200 200 {"ids": ["<unknown>"]}
 POST   /bulk/retry                    401 403 403 200 200 {"ids": ["<unknown>"]}
 GET    /flows                         401 200 200 200 200

@@ -5,6 +5,7 @@ from typing import Any
 from recovery.api.base import Paging
 from recovery.api.runs import page_of_runs, show_run
 from recovery.base.durations import parse_duration, span
+from recovery.control.erasure import erase_run
 from recovery.errors import Invalid, NotFound
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status, Workspace
@@ -22,7 +23,7 @@ _NOT_SUCCEEDED = 3
 
 
 class Command(VerbCommand):
-    help = "Start, list, show, cancel and signal runs."
+    help = "Start, list, show, cancel, signal and erase runs."
 
     def add_verbs(self) -> None:
         start = self.verb("start", "Start a run. A key that already has one gives that run.")
@@ -40,12 +41,15 @@ class Command(VerbCommand):
         show = self.verb("show", "Show a run, its history, and why it stands where it does.")
         cancel = self.verb("cancel", "Cancel a run and its children.")
 
+        erase = self.verb("erase", "Erase a finished run's data for good. Its key stays used.")
+        erase.add_argument("--yes", action="store_true", help="needed, since this cannot be undone")
+
         signal = self.verb("signal", "Send a signal. It is kept until a run waits for it.")
         signal.add_argument("correlation")
         signal.add_argument("payload", nargs="?", help="JSON, or - to read it")
         signal.add_argument("--idempotency-key")
 
-        for parser in (show, cancel):
+        for parser in (show, cancel, erase):
             parser.add_argument("run", help="its id or its key")
         for parser in (start, find):
             parser.add_argument("--label", action="append", default=[], metavar="NAME=VALUE")
@@ -53,7 +57,7 @@ class Command(VerbCommand):
             parser.add_argument("--wait", metavar="DURATION", help="for its end; exit 3 unless it succeeds")
         for parser in (start, signal):
             parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
-        for parser in (find, show, cancel):
+        for parser in (find, show, cancel, erase):
             parser.add_argument("--workspace", help="all, unless named")
 
     def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
@@ -82,6 +86,13 @@ class Command(VerbCommand):
         cancel_run(found.id, by=_SENDER)
         return self._show(Run.objects.get(id=found.latest_id))
 
+    def do_erase(self, run: str, workspace: str | None, yes: bool, **_: Any) -> tuple[Any, str]:
+        found = _find(run, workspace)
+        if not yes:
+            raise Invalid("yes", f"erasing {found} cannot be undone: add --yes to go on")
+        erase_run(found.id, by=_SENDER)
+        return self._show(Run.objects.get(id=found.id))
+
     def do_signal(self, correlation: str, payload: str | None, **given: Any) -> tuple[Any, str]:
         accepted = accept_signal(
             given["workspace"],
@@ -108,10 +119,13 @@ class Command(VerbCommand):
                 "Status": run.status,
                 "Reason": f"{shown.reason} {progress_note(run)}".strip(),
                 "You can": ", ".join(_action_text(action) for action in shown.actions),
-                "Input": shown_text(run.input),
-                "Result": shown_text(run.result) if run.status == Status.SUCCEEDED else None,
+                "Input": None if run.erased_at else shown_text(run.input),
+                "Result": shown_text(run.result)
+                if run.status == Status.SUCCEEDED and not run.erased_at
+                else None,
                 "Started": run.created_at,
                 "Finished": run.finished_at,
+                "Erased": run.erased_at,
                 "Compute": span(timedelta(milliseconds=run.compute_ms)),
             }
         )

@@ -8,6 +8,7 @@ from django.db import connection, transaction
 
 import bide
 from recovery.base.invariants import INVARIANTS
+from recovery.control.erasure import erase_run
 from recovery.models import Call, Deadline, Evidence, Membership
 from recovery.runs.lifecycle import retry_run
 from recovery.transfers import files
@@ -116,6 +117,18 @@ def test_a_saved_file_is_sent_and_outlives_its_transfer(world, flows, teams):
     assert (run.result.digest, teams.file("q3.pdf")) == (file.sha256, REPORT)
     with file.open() as kept:
         assert kept.read() == REPORT
+
+
+def test_a_transfer_is_erased_with_its_run_once_it_has_ended(world, flows):
+    run = flows.start(sending())
+    world.click()
+    flows.settle()
+    Publication.objects.update(finished_at=None)
+    with pytest.raises(bide.Conflict, match="its file transfer"):
+        erase_run(run.id, by="root")
+    Publication.objects.update(finished_at=flows.now)
+    erase_run(run.id, by="root")
+    assert not Publication.objects.exists() and not Evidence.objects.exists()
 
 
 def test_a_refusal_that_the_flow_caught_is_met_again_on_replay(world, flows, teams):
