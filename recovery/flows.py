@@ -19,6 +19,7 @@ from recovery.runs.calls import timeout_at, wait_for
 from recovery.runs.context import (
     CURRENT_RUN,
     current_workspace,
+    derived_seed,
     idempotency_key,
     in_flow,
     key_of,
@@ -40,6 +41,7 @@ from recovery.runs.signals import Accepted, accept_signal, checked_correlation, 
 from recovery.runs.start import pair_with_keys, start_run, start_runs
 from recovery.runs.twins import awaitable, instant
 from recovery.runs.waits import TIMER
+from recovery.runs.withdrawn_work import repeats_of
 from recovery.values import JSON, Codec
 
 T = TypeVar("T")
@@ -89,14 +91,17 @@ def child(
     found.encode_input(input)
 
     def start_child(lease: Lease, wait: Record) -> None:
-        parent = Run.objects.only("started_by", "labels", "priority").get(id=lease.run_id)
+        parent = Run.objects.only("started_by", "labels", "priority", "generation").get(id=lease.run_id)
+        seed = key_of(wait, lease.run_id, lease.key_seed)
+        if parent.generation and (repeats := repeats_of(wait, lease.run_id)):
+            seed = derived_seed(seed, None, f"repeat {repeats}")
         start_run(
             found,
             input,
             workspace=lease.workspace,
             started_by=parent.started_by_id,
             parent_call_id=wait.id,
-            key_seed=key_of(wait, lease.run_id, lease.key_seed),
+            key_seed=seed,
             labels=parent.labels,
             priority=found.priority or parent.priority,
         )

@@ -42,6 +42,7 @@ EMPTIED: dict[str, Any] = {
     "trace": "",
     "started_by": None,
     "failed_call_id": None,
+    "failed_siblings": None,
     "retryable": False,
 }
 

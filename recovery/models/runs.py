@@ -67,6 +67,8 @@ class Run(Claimable, Numbered):
     traceback = models.TextField(blank=True, db_default="")
     retryable = models.BooleanField(db_default=False)
     failed_call_id = models.UUIDField(null=True, blank=True)
+    # The calls of its other branches that failed too, and whose errors the flow did not catch.
+    failed_siblings = ArrayField(models.UUIDField(), null=True, editable=False)
     crashes = models.PositiveSmallIntegerField(db_default=0)
     misfit_since = models.DateTimeField(null=True, blank=True)
     parent_call_id = models.UUIDField(null=True, blank=True)

@@ -20,6 +20,7 @@ from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.public import LaunchFailed, LaunchResult
 from recovery.runners.verdicts import Verdict
 from recovery.runs.extension import (
+    Aftermath,
     WaitKind,
     block_wait,
     end_run,
@@ -116,7 +117,22 @@ def _not_yet_stopped(waits: QuerySet[Call]) -> QuerySet[Call]:
     return waits.filter(Exists(ended_early.filter(wait=OuterRef("pk"))), kind="launch")
 
 
-LAUNCH = WaitKind("launch", abandoned=_abandon, under_way=_not_yet_stopped)
+def _aftermath(wait_id: UUID) -> Aftermath:
+    """A start is counted before it is made, and a launch that has ended can count no more."""
+    launches = list(Launch.objects.filter(wait_id=wait_id).defer("output", "checkpoint").order_by("id"))
+    if not launches:
+        return Aftermath(["Its launch has been deleted, so what it did is not known."])
+    begun = [launch for launch in launches if launch.attempt or launch.verdict == Verdict.AMBIGUOUS]
+    happened = [
+        f"The launch {launch.id} in the sandbox {launch.sandbox} is {launch.state}. "
+        f"Starts: {launch.attempt}. Bytes of output: {launch.output_bytes:,}."
+        for launch in begun
+    ]
+    running = any(launch.cleaned_at is None for launch in begun)
+    return Aftermath(happened, "its processes to be stopped" if running else "")
+
+
+LAUNCH = WaitKind("launch", abandoned=_abandon, under_way=_not_yet_stopped, aftermath=_aftermath)
 
 
 def _parse_result(launch: Launch, result: Any) -> LaunchResult:

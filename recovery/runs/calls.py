@@ -19,6 +19,7 @@ from recovery.runs.history import Lease, Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.replay import Replay
 from recovery.runs.waits import WAIT_DUE, WaitKind
+from recovery.runs.withdrawn_work import reopen
 from recovery.values import JSON, Codec, canonical
 
 
@@ -78,6 +79,8 @@ def wait_for(
     record = branch.match_call(kind.name, name, canonical(arguments, f"the arguments of {name}"), parameters)
     if record.state is not None and record.shown != shown and not (was_refused(record) or record.lost):
         shown_differs(record)
+    while record.state is not None and branch.wait(record) == CallState.READY:
+        reopen(replay, record, kind)
     if record.state is None:
         if acts:
             branch.before_effect(record)

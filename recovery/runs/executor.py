@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import structlog
 from django.utils import timezone
@@ -12,7 +12,7 @@ from django.utils import timezone
 from recovery.base.transactions import persistently, transition
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
-from recovery.errors import StepFailed, describe, frames
+from recovery.errors import describe, frames
 from recovery.models import Call, CallState, Closure, Status
 from recovery.runs import halts, queries, spans, stragglers, warm
 from recovery.runs.blocks import announce_block, block_diverged
@@ -24,6 +24,7 @@ from recovery.runs.lifecycle import REPORT, end_run
 from recovery.runs.passes import Pass
 from recovery.runs.replay import Replay
 from recovery.runs.saved_errors.classes import ClassLookups
+from recovery.runs.siblings import call_of, grouped, uncaught_calls
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
@@ -198,24 +199,19 @@ def _succeed(replay: Replay, result: str) -> None:
     pubsub.publish(lease.run_id)
 
 
-def _call_of(error: BaseException | None) -> Any:
-    """The id of the call that raised this error, if any. Another error's `__getattr__` may do anything."""
-    return getattr(error, "bide_call_id", None) if isinstance(error, StepFailed) else None
-
-
 def _fail_on(replay: Replay, error: BaseException) -> None:
-    while type(error) is ExceptionGroup and "TaskGroup" in error.message:
-        error = error.exceptions[0]  # the first to fail, for which the others were cancelled
-    call_id = _call_of(error) or _call_of(error.__cause__)
+    uncaught = uncaught_calls(replay, error)
+    while tasks := grouped(error):
+        error = tasks[0]
+    call_id = call_of(error) or call_of(error.__cause__)
     call = next((record for record in replay.calls.records.values() if record.id == call_id), None)
     reason, traceback = describe(error), frames(error)
-    if call and _call_of(error) and not was_refused(call):
+    if call and call_of(error) and not was_refused(call):
         failure = Failure.read(call.error)
         reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
         traceback = failure.traceback or traceback
-    replay.write(
-        lambda: _fail(replay.lease, reason, traceback=traceback, failed_call_id=call_id, retryable=True)
-    )
+    failed = {"failed_call_id": call_id, "failed_siblings": [one for one in uncaught if one != call_id]}
+    replay.write(lambda: _fail(replay.lease, reason, traceback=traceback, retryable=True, **failed))
 
 
 @transition

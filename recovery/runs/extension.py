@@ -46,6 +46,7 @@ from recovery.runs.steps import PreparatoryStep, run_step
 from recovery.runs.twins import awaitable, awaitable_method
 from recovery.runs.unknown_effects import EXTERNAL_EFFECT
 from recovery.runs.waits import (
+    Aftermath,
     WaitKind,
     block_wait,
     expire_wait,

@@ -12,6 +12,7 @@ from recovery.runs.event_loop import to_completion
 from recovery.runs.fibers import Ending, new_fiber
 from recovery.runs.monitor import unmonitored
 from recovery.runs.scheduler import Fiber, Lane
+from recovery.runs.siblings import hide_behind_first
 from recovery.runs.twins import awaitable
 
 Item = TypeVar("Item")
@@ -96,4 +97,6 @@ def _run_all(parent: Branch, name: str, callables: list[Any], concurrency: int |
     if size:
         scheduler.start([fiber_for(index) for index in range(min(at_once, size))], first=True)
         scheduler.sleep()
+    errors = [error for index in range(size) if (error := endings[index].error) is not None]
+    hide_behind_first(parent.replay, errors)
     return [endings[index].unwrap() for index in range(size)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Max, Min, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -18,6 +18,7 @@ from recovery.ids import parse_id
 from recovery.models import (
     ATTEMPTED,
     COMPENSATION,
+    ENDED,
     FINISHED,
     LATEST_NUMBER,
     Call,
@@ -28,9 +29,12 @@ from recovery.models import (
     Status,
 )
 from recovery.runs import queries, stragglers
+from recovery.runs.child_aftermath import child_aftermath
 from recovery.runs.failures import was_refused
+from recovery.runs.history import position
 from recovery.runs.waits import (
     WAIT_DUE,
+    WAIT_KINDS,
     WaitKind,
     fail_wait,
     make_later_calls_skippable,
@@ -96,40 +100,69 @@ def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None
 
 @transition
 def retry_run(run_id: UUID | str) -> None:
-    """Resume a failed run or a stopped compensation. Only the call that failed it is made again."""
+    """Resume a failed run or a stopped compensation. Only the calls that failed it are made again."""
     run = _found(queries.lock_run(parse_id(run_id, "run")), None)
     if not run.can_be_retried:
-        failed = run.status == Status.FAILED
-        why = "was failed on purpose, compensated or forked" if failed else f"is {run.status}"
+        has_failed = run.status == Status.FAILED
+        why = "was failed on purpose, compensated or forked" if has_failed else f"is {run.status}"
         raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
-    _reopen_withdrawn(run)
-    for refused in filter(was_refused, run.calls.filter(Q(id=run.failed_call_id))):
-        make_later_calls_skippable(refused)
-        refused.delete()  # nothing came of it, so replay begins it anew
     # A compensation goes on past each undoing that fails, so all of those failed it.
-    which = {"state": CallState.FAILED} if run.origin == Origin.COMPENSATION else {"id": run.failed_call_id}
-    for call in run.calls.filter(kind__in=[*ATTEMPTED, CHILD.name], **which):
-        make_later_calls_skippable(call)
-        retry.resume(call)
-        call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
-        call.due_at = None
-        call.save()
-        if call.kind == CHILD.name:
-            arm(RETRY_CHILD, call.id, workspace=call.workspace_id)
+    failed = run.calls.filter(state=CallState.FAILED)
+    if run.origin != Origin.COMPENSATION:
+        failed = failed.filter(id__in=[run.failed_call_id, *(run.failed_siblings or ())])
+    _reopen_withdrawn(run, _last_before_failure(run, failed))
+    again = [call for call in failed if was_refused(call) or call.kind in (*ATTEMPTED, CHILD.name)]
+    if again:
+        make_later_calls_skippable(min(again, key=position))
+    for call in again:
+        _make_again(call)
     Run.objects.filter(id=run.id).update(
-        status=Status.WAITING, finished_at=None, traceback="", retryable=False, failed_call_id=None
+        status=Status.WAITING,
+        finished_at=None,
+        traceback="",
+        retryable=False,
+        failed_call_id=None,
+        failed_siblings=None,
     )
     queries.wake_run(run.id)
 
 
-def _reopen_withdrawn(run: Run) -> None:
-    """Reopen what the failure withdrew. A wait that began outside work stays withdrawn, and blocks."""
-    calls = run.calls.alias(latest=LATEST_NUMBER)
-    # As a TaskGroup does, the flow itself may have cancelled calls because of the failure.
-    failed_at = calls.filter(Q(id=run.failed_call_id)).values(at=LATEST_NUMBER)
-    calls.filter(cancelled=True, latest__gt=failed_at).update(cancelled=False)
+def _make_again(call: Call) -> None:
+    if was_refused(call):
+        call.delete()  # nothing came of it, so replay begins it anew
+        return
+    retry.resume(call)
+    call.state = CallState.WAITING if call.kind == CHILD.name else CallState.READY
+    call.due_at = None
+    call.save(update_fields=["state", "due_at", "attempts", "stop_reason"])
+    if call.kind == CHILD.name:
+        arm(RETRY_CHILD, call.id, workspace=call.workspace_id)
+
+
+def _last_before_failure(run: Run, failed: QuerySet[Call]) -> int:
+    """The number after which the flow may have cancelled calls because of its failure, as a TaskGroup does.
+
+    If its own code raised, that came after whatever else the flow did, though an effect may settle later.
+    """
+    if first := failed.aggregate(at=Min(LATEST_NUMBER))["at"]:
+        return int(first)
+    made = run.calls.filter(cancelled=False)
+    seen = made.filter(state__in=ENDED).exclude(kind="effect")
+    return max(made.aggregate(at=Max("number"))["at"] or 0, seen.aggregate(at=Max(LATEST_NUMBER))["at"] or 0)
+
+
+def _reopen_withdrawn(run: Run, since: int) -> None:
+    """Reopen what the failure withdrew. `withdrawn_work` decides about each wait that is made ready."""
+    cancelled = run.calls.alias(latest=LATEST_NUMBER).filter(cancelled=True, latest__gt=since)
+    # These keep their place, since the flow may have given them up for a reason of its own, and gone on.
+    answers = cancelled.filter(kind__in=["signal", "approval"], lost=False)
+    answers.update(state=CallState.READY, cancelled=False, skippable=True, due_at=None)
+    cancelled.update(cancelled=False)
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False, cancelled=False)
-    withdrawn.filter(kind__in=ATTEMPTED).update(state=CallState.READY, due_at=None)
+    # A step may have used up its attempts before the flow, which had not seen that yet, cancelled it.
+    withdrawn.filter(kind="step").exclude(stop_reason="").update(attempts=0, stop_reason="")
+    outside = [kind.name for kind in WAIT_KINDS.values() if kind.aftermath]
+    withdrawn.filter(kind__in=[*ATTEMPTED, *outside]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
         remove_from_history(wait, "withdrawn")
     for timer in withdrawn.filter(kind="timer"):
@@ -185,4 +218,4 @@ def _abandon_child(wait_id: UUID, state: CallState) -> None:
     arm(CANCEL_CHILD, wait_id, workspace=Call.objects.only("workspace").get(id=wait_id).workspace_id)
 
 
-CHILD = WaitKind("child", abandoned=_abandon_child, brings_answer=True)
+CHILD = WaitKind("child", abandoned=_abandon_child, aftermath=child_aftermath, brings_answer=True)

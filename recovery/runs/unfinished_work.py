@@ -3,7 +3,6 @@
 from uuid import UUID
 
 from recovery.models import FINISHED, Call, Run, Straggler
-from recovery.runs.lifecycle import CHILD
 from recovery.runs.waits import WAIT_KINDS
 
 UNDO_KIND = "run.compensate"  # the deadline that stands for a compensation until it begins
@@ -20,7 +19,7 @@ def unfinished_work(run_id: UUID) -> str:
         for under_way in (calls.filter(attempt_id__isnull=False), *picks):
             if call := under_way.first():
                 return _within(f"the {call.kind} {call}", call.run_id, run_id)
-        children = Run.objects.filter(parent_call_id__in=calls.filter(kind=CHILD.name).values("id"))
+        children = Run.objects.filter(parent_call_id__in=calls.filter(kind="child").values("id"))
         if child := children.exclude(status__in=FINISHED).only("flow", "key").first():
             return f"the child run {child}"
         generation = list(children.values_list("id", flat=True))

@@ -1,6 +1,6 @@
 """Ending a wait from outside its run: by an answer, by its time, or by withdrawal. One of them wins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from recovery.base.transactions import transition
+from recovery.claims.recovery_actions import ACTION_KINDS
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
 from recovery.models import Call, CallState, Closure
@@ -15,6 +16,16 @@ from recovery.runs import queries
 from recovery.runs.failures import Failure
 
 WAIT_KINDS: dict[str, "WaitKind"] = {}
+WITHDRAWN_WORK = "withdrawn_work"  # the kind of recovery action that asks whether to repeat it
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """What became of the work outside that a withdrawn wait stood for. By default, it never began."""
+
+    happened: Sequence[str] = ()  # sentences for an operator, of which the first sums it up
+    under_way: str = ""  # names whatever has yet to end
+    result: str | None = None  # as JSON text, if the work was completed all the same
 
 
 @dataclass(frozen=True)
@@ -23,12 +34,14 @@ class WaitKind:
 
     `abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind.
     `under_way(waits)` picks those whose work outside goes on, although they have ended.
+    With `aftermath(wait_id)`, a retry can reopen a wait that began such work.
     """
 
     name: str
     parks_as: Closure = Closure.WAITING_EVENT
     abandoned: Callable[[UUID, CallState], None] = lambda wait_id, state: None
     under_way: Callable[[QuerySet[Call]], QuerySet[Call]] | None = None
+    aftermath: Callable[[UUID], Aftermath] | None = None
     brings_answer: bool = False  # a decision from outside, which a replay must not pass over
 
     @property
@@ -87,6 +100,8 @@ def withdraw_waits(calls: QuerySet[Call]) -> None:
     Call.objects.filter(id__in=waits).update(state=CallState.WITHDRAWN, settled_at=timezone.now())
     for wait_id, kind in waits.items():
         WAIT_KINDS[kind].abandoned(wait_id, CallState.WITHDRAWN)
+        if WAIT_KINDS[kind].aftermath:
+            ACTION_KINDS[WITHDRAWN_WORK].close(wait_id, CallState.WITHDRAWN)
     disarm(WAIT_DUE, *waits)
 
 

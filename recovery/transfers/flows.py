@@ -10,6 +10,7 @@ from recovery.errors import Invalid
 from recovery.files.content import as_bytes
 from recovery.models import Call, CallState, Run
 from recovery.runs.extension import (
+    Aftermath,
     File,
     FlowPass,
     Lease,
@@ -21,10 +22,11 @@ from recovery.runs.extension import (
 )
 from recovery.transfers import files, recipients, review
 from recovery.transfers.conf import require_bot
-from recovery.transfers.models import Publication
+from recovery.transfers.models import Publication, Transfer
+from recovery.transfers.phases import SETTLED, Phase
 from recovery.transfers.results import FileDelivery
 from recovery.transfers.start import Label, open_transfer
-from recovery.transfers.transitions import DELIVERY, lock
+from recovery.transfers.transitions import DELIVERY, lock, result_of
 
 
 def _abandon(wait_id: UUID, state: CallState) -> None:
@@ -38,7 +40,24 @@ def _in_flight(waits: QuerySet[Call]) -> QuerySet[Call]:
     return waits.filter(Exists(calling), kind="file")
 
 
-FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight)
+def _aftermath(wait_id: UUID) -> Aftermath:
+    transfer = Transfer.objects.defer("upload_info").filter(publication__wait_id=wait_id).first()
+    if transfer is None:
+        return Aftermath(["Its transfer has been deleted, so what arrived is not known."])
+    if transfer.phase == Phase.DELIVERED:
+        return Aftermath(result=result_of(transfer))
+    # The consent card is the first call, and claiming it starts this clock.
+    if transfer.phase == Phase.CANCELLED and transfer.consent_expires_at is None:
+        return Aftermath()
+    happened = [
+        f"The transfer {transfer.pk} is {transfer.phase}.",
+        f"Its consent card {'was' if transfer.consent_card_id else 'may have been'} sent.",
+        f"Bytes uploaded: {transfer.uploaded:,} of {transfer.publication.size:,}.",
+    ]
+    return Aftermath(happened, "" if transfer.phase in SETTLED else "its call to Teams, or its review")
+
+
+FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight, aftermath=_aftermath)
 
 
 @awaitable

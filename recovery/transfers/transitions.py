@@ -74,15 +74,20 @@ def project(transfer: Transfer) -> None:
     publication.save(update_fields=["state", "reason", "finished_at"])
 
 
+def result_of(transfer: Transfer) -> str:
+    """What a settled transfer gives its flow, as JSON text."""
+    result = {
+        "outcome": str(transfer.phase),
+        "reason": transfer.stop_reason,
+        "id": transfer.pk,
+        "digest": transfer.digest,
+    }
+    return DELIVERY.encode(result, "result")
+
+
 def _finish(transfer: Transfer) -> None:
     if wait_id := transfer.publication.wait_id:
-        result = {
-            "outcome": str(transfer.phase),
-            "reason": transfer.stop_reason,
-            "id": transfer.pk,
-            "digest": transfer.digest,
-        }
-        resolve_wait(wait_id, DELIVERY.encode(result, "result"))
+        resolve_wait(wait_id, result_of(transfer))
     arm(files.REMOVE, transfer.stored_as, workspace=transfer.workspace_id)
 
 

@@ -1,0 +1,56 @@
+"""What became of a child run whose parent withdrew its wait."""
+
+from uuid import UUID
+
+from django.db.models import Q
+
+from recovery.models import FINISHED, IN_ORDER, WRITTEN, Call, Deadline, Origin, Run, Status
+from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
+from recovery.runs.waits import Aftermath
+
+_MOST_CALLS = 100
+_INERT = ("timer", "race", "map", "patch", "compensation")
+
+
+def child_aftermath(wait_id: UUID) -> Aftermath:
+    """The child is only read. Once it is cancelled, no worker can claim it."""
+    child = Run.objects.filter(parent_call_id=wait_id).first()
+    if child is None:
+        return Aftermath(["Its run has been deleted, so what it did is not known."])
+    if child.status == Status.SUCCEEDED:
+        return Aftermath(result=child.result)
+    if child.status == Status.CANCELLED and not child.attempts and not child.origin:
+        return Aftermath()
+    later = list(Run.objects.filter(source_id=child.id, origin__in=[Origin.COMPENSATION, Origin.FORK]))
+    happened = [f"The run {child.id} is {child.status}.", *_calls_of(child)]
+    happened += [f"Its {run.origin} {run.id} is {run.status}." for run in later]
+    return Aftermath(happened, _under_way(child, later))
+
+
+def _calls_of(child: Run) -> list[str]:
+    """With those of the runs that it continues. Outside calls come first, in case the list is cut short."""
+    first = child.source_id if child.origin == Origin.CONTINUATION else child.id
+    chain = Run.objects.filter(Q(id=first) | Q(source_id=first, origin=Origin.CONTINUATION))
+    calls = Call.objects.filter(run__in=chain).exclude(kind__in=_INERT).defer("result", "error")
+    listed = calls.alias(is_step=Q(kind="step") & ~Q(summary=WRITTEN)).order_by("is_step", *IN_ORDER)
+    lines = [f"The {call.kind} {call}: {call.state}." for call in listed[:_MOST_CALLS]]
+    more = calls.count() - len(lines)
+    return [*lines, f"And {more:,} more calls."] if more else lines
+
+
+def _under_way(child: Run, later: list[Run]) -> str:
+    """A repeat must not overtake the child's work, or the undoing of it by any of its descendants."""
+    for run in (child, *later):
+        if run.status not in FINISHED:
+            return f"the run {run}"
+        if work := unfinished_work(run.id):
+            return work
+    generation = [child.id]
+    while generation:
+        undoing = Run.objects.filter(source_id__in=generation, origin=Origin.COMPENSATION)
+        due = Deadline.objects.filter(kind=UNDO_KIND, key__in=[str(id) for id in generation])
+        if due.exists() or undoing.exclude(status__in=FINISHED).exists():  # in the order in which they occur
+            return "its compensation"
+        waits = Call.objects.filter(run_id__in=generation, kind="child").values("id")
+        generation = list(Run.objects.filter(parent_call_id__in=waits).values_list("id", flat=True))
+    return ""
