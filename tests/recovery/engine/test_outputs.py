@@ -17,7 +17,7 @@ from recovery.auth import visibility
 from recovery.control.forks import fork_run
 from recovery.control.replay_check import check_replay
 from recovery.models import PublishedValue, Run, StreamEvent, Writer
-from recovery.runs import attempt_outputs, output_store, replay
+from recovery.runs import attempt_outputs, output_store, replay, warm
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.output_readers import StreamReader
@@ -315,3 +315,18 @@ def test_a_write_whose_commit_went_unanswered_is_not_repeated(flows, monkeypatch
         work()
 
     assert flows.start(flow).stream("log") == ["body", "body", "step", "step"]
+
+
+def test_a_warm_run_does_not_repeat_what_another_worker_has_streamed(flows, monkeypatch, request):
+    monkeypatch.setattr(warm, "is_enabled", lambda: True)
+    monkeypatch.setattr(warm, "LEAST_CALLS", 1)
+    request.addfinalizer(warm.drop_all)
+    run = flows.start(as_flow(lambda: [bide.stream("log", bide.receive("go")) for _ in range(4)]))
+    flows.signal("go", 0)
+    with monkeypatch.context() as another_worker:
+        another_worker.setattr(warm, "_parked", {})
+        another_worker.setattr(warm, "is_enabled", lambda: False)
+        flows.signal("go", 1)
+        flows.signal("go", 2)
+    flows.signal("go", 3)
+    assert run.stream("log") == [0, 1, 2, 3]
