@@ -1,6 +1,7 @@
 """Requests with `?wait=`, held by the ASGI middleware. Its server is a real uvicorn, on a thread."""
 
 import asyncio
+import gc
 import resource
 import select
 import threading
@@ -62,6 +63,7 @@ def web(ann, settings, monkeypatch):
     yield SimpleNamespace(url=f"http://127.0.0.1:{port}", passes=passes, holds=holds, app=app)
     server.should_exit = True
     thread.join()
+    gc.collect()  # closes the connections of the server's threads, which later tests would count
 
 
 @pytest.fixture
