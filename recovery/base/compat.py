@@ -252,10 +252,17 @@ def as_running_loop(loop: Any) -> Iterator[None]:
         asyncio._set_running_loop(outer)
 
 
+def running_loop() -> Any:
+    return asyncio._get_running_loop()
+
+
 def outside_event_loop() -> AbstractContextManager[None]:
-    """Hide this thread's running loop, if it has one, from code that is none of its tasks."""
-    loop: Any = asyncio._get_running_loop()
-    return nullcontext() if loop is None else as_running_loop(None)
+    """Hide a flow's event loop from code that is none of its tasks. Any other loop stays, as in a test.
+
+    Django keeps a thread's connections apart by whether a loop is running.
+    """
+    loop = running_loop()
+    return as_running_loop(loop.outer_loop) if hasattr(loop, "outer_loop") else nullcontext()
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from typing import Any, NoReturn, TypeVar
 
 from django.utils import timezone
 
-from recovery.base.compat import as_current_task, as_running_loop
+from recovery.base.compat import as_current_task, as_running_loop, running_loop
 from recovery.errors import Misuse, describe
 from recovery.ids import time_of
 from recovery.runs import halts
@@ -85,7 +85,7 @@ class FlowLoop:
     """The part of `asyncio.AbstractEventLoop` that can be replayed. The rest fails the run."""
 
     def __init__(self, replay: Replay) -> None:
-        self.numbers = itertools.count(1)
+        self.numbers, self.outer_loop = itertools.count(1), running_loop()
         self._replay, self._scheduler = replay, replay.scheduler
         self._ready: deque[_Handle] = deque()
         self._tasks: dict[_Task, None] = {}

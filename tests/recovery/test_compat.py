@@ -1,5 +1,6 @@
 """What Bide assumes of the private names of kombu, Celery and Django. Widen a bound only if these pass."""
 
+import asyncio
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -231,3 +232,22 @@ def test_a_new_connection_is_prepared_before_its_first_statement(db, monkeypatch
     other.close()
     [(zone, name)] = seen
     assert zone != "Asia/Tokyo" and name == other.settings_dict["NAME"]
+
+
+def test_a_running_loop_and_its_current_task_can_be_set():
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(asyncio.sleep(0))
+    with compat.as_running_loop(loop), compat.as_current_task(task):
+        assert (asyncio.get_running_loop(), asyncio.current_task()) == (loop, task)
+    assert compat.running_loop() is not loop
+    with compat.as_running_loop(None):
+        loop.run_until_complete(task)
+    loop.close()
+
+
+def test_a_view_of_a_connection_has_savepoints_of_its_own(db):
+    database = connections["default"]
+    database.ensure_connection()
+    view = compat.view_of_connection(database)
+    view.savepoint_ids.append("own")
+    assert view.connection is database.connection and "own" not in database.savepoint_ids

@@ -335,3 +335,11 @@ def test_twins_work_outside_a_flow(transactional_db, monkeypatch):
     with Harness() as flows:
         assert asyncio.run(handler(flows)) == ("gone", 2, 3)
     assert Run.objects.count() == 1
+
+
+def test_the_harness_works_in_a_thread_that_has_a_loop_of_its_own(page, flows):
+    async def body():
+        return [await double.aio(1), bool(bide.now())]
+
+    assert start(flows, body).result == [2, True]
+    assert start(flows, lambda: bide.map(double, [1, 2])).result == [2, 4]
