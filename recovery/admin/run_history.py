@@ -142,6 +142,8 @@ def _latest(rows: QuerySet[Any], order: Sequence[Any] = LATEST_FIRST) -> tuple[l
 
 
 def _outcome(call: Any) -> str | None:
+    if call.kind == "map":
+        return f"It began {call.summary}."
     if call.state == "succeeded":
         return None if call.preview == "null" else code(shown_text(call.preview), _PREVIEW)
     if call.cancelled:

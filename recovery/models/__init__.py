@@ -7,7 +7,7 @@ from recovery.models.deadlines import JOB_KIND, Deadline, Pause, Queue
 from recovery.models.deployment import CodeManifest, Count, KeyCheck, Switch
 from recovery.models.files import FileUse, SavedFile
 from recovery.models.jobs import Job
-from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER
+from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER, NEXT_NUMBER
 from recovery.models.outputs import EventKind, PublishedValue, StreamEvent, Writer
 from recovery.models.runs import (
     ATTEMPTED,

@@ -105,6 +105,8 @@ class Branch:
                 break
             record.inline = False
             replay.scheduler.wait_for(record)
+        if fiber.cancelled and (record.kind, record.state) == ("effect", CallState.SUCCEEDED):
+            fiber.late_effects.append(record)
         if record.state != CallState.WITHDRAWN:
             return record.state
         if fiber.cancelled and record.cancelled:
@@ -115,12 +117,21 @@ class Branch:
     def turn(self, record: Record, *, in_place: bool = False) -> Iterator[bool]:
         """Wait until the call may be attempted. False if it is cancelled meanwhile."""
         scheduler = self.replay.scheduler
-        if in_place or scheduler.current.lane is None:
+        if in_place or scheduler.current.lane is None or self._is_inserted(record):
             yield True
             return
         record.inline = False
         with scheduler.turn(interruptible=record.state != CallState.CHECKING) as granted:
             yield granted
+
+    def _is_inserted(self, record: Record) -> bool:
+        """Whether a deploy has put this call where the run has been already: it parked after this point.
+
+        The other branches must then wait for it, or they would overtake this one, which they once did not.
+        """
+        scheduler = self.replay.scheduler
+        is_past = scheduler.position < self.replay.calls.parked_number
+        return record.state is None and is_past and scheduler.has_others_to_resume
 
     def before_new(self, record: Record) -> None:
         """Halt before a new call, if the pass has drifted past a recorded answer."""
@@ -135,7 +146,10 @@ class Branch:
         self.before_new(record)
         if replay.calls.must_match:
             self.defer(record)
-        if replay.calls.must_match:
+        if record.state is None:
+            replay.check_late_effects(f"reached the new {record.kind} {record}")
+        # One that an operator retries is no renamed call, and those after it may be waiting for it to end.
+        if replay.calls.must_match and not (record.state == CallState.READY and not record.attempts):
             missed, replay.deferred_effect = min(replay.calls.must_match, key=position), record
             replay.mismatch(
                 f"The code reached {record} without revisiting the recorded {missed.kind} {missed}. "

@@ -29,6 +29,7 @@ def _latest_number(record: Record) -> int:
 class CallIndex:
     def __init__(self, snapshot: Snapshot, query: Callable[[Callable[[], Any]], Any]) -> None:
         self.revision, self.generation = snapshot.revision, snapshot.generation
+        self.parked_number = snapshot.parked_number
         self.records: dict[Identity, Record] = {}
         self.by_name: dict[tuple[str, str], list[Record]] = defaultdict(list)
         self.outcomes = Outcomes(query)
@@ -78,6 +79,7 @@ class CallIndex:
         if changes.generation != self.generation and self.generation is not None:
             raise HistoryChanged  # an operator may have rewritten it
         self.revision, self.is_behind = changes.revision, False
+        self.parked_number = changes.parked_number
         changed, added = [], []
         for new in changes.calls:
             known = self.records.get(new.identity)

@@ -9,7 +9,7 @@ import inspect
 import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
 from recovery.runs.scheduler import Fiber, Lane
 from recovery.runs.stuck import SwallowedHalts, project_line
-from recovery.runs.waits import TIMER
+from recovery.runs.waits import TIMEOUT, TIMER
 
 T = TypeVar("T")
 
@@ -60,6 +60,17 @@ class _Task(_Numbered, asyncio.Task[Any]):
     def __init__(self, coroutine: Any, loop: Any, name: str | None, context: Context) -> None:
         self.number, self.context = next(loop.numbers), context
         super().__init__(coroutine, loop=loop, name=name or f"Task-{self.number}", context=context)
+        self._late_effects, self.made_at = loop.late_effects, project_line(sys._getframe())
+
+    def result(self) -> Any:
+        value = super().result()
+        if not sys._getframe(1).f_code.co_qualname.startswith("gather."):  # which drops it, if cancelled
+            self._late_effects.pop(self, None)
+        return value
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from super().__await__()
+        return self.result()
 
 
 @dataclass(eq=False)
@@ -87,6 +98,7 @@ class FlowLoop:
     def __init__(self, replay: Replay) -> None:
         self.numbers, self.outer_loop = itertools.count(1), running_loop()
         self._replay, self._scheduler = replay, replay.scheduler
+        self.late_effects = replay.late_effects
         self._ready: deque[_Handle] = deque()
         self._tasks: dict[_Task, None] = {}
         self._not_awaited: dict[object, tuple[Coroutine[Any, Any, Any], RunWarning]] = {}
@@ -154,12 +166,17 @@ class FlowLoop:
             self._scheduler.sleep(interruptible=not self._scheduler.current.cancelled)
 
     @unmonitored
-    def shut_down(self) -> None:
+    def shut_down(self, *, has_succeeded: bool) -> None:
         """Cancel what the flow has left running, and wait for it, as `asyncio.run` does."""
         fiber = self._scheduler.current
         for coroutine, warning in self._not_awaited.values():
             if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
                 self._replay.warnings.add(warning)
+        if has_succeeded:
+            self._replay.check_late_effects("finished")
+            for task in (task for task in self._tasks if not task.cancelling()):
+                said = "The flow ended before this task did, so it was cancelled. Await it, or cancel it."
+                self._replay.warnings.add(RunWarning("not_awaited", said, *task.made_at))
         while self._tasks:
             for task in list(self._tasks):
                 task.add_done_callback(lambda _: None if self._tasks else self._scheduler.wake(fiber))
@@ -190,12 +207,24 @@ class FlowLoop:
             except asyncio.CancelledError as error:
                 cancel, wakeup = error, self.create_future()
                 self._scheduler.cancel(fiber)
+        if fiber.late_effects:  # if the call ends in an error, no result of the task's can hold them
+            self.late_effects.setdefault(task if endings[0].error is None else fiber, []).extend(
+                fiber.late_effects
+            )
         if cancel is not None and isinstance(endings[0].error, asyncio.CancelledError):
             raise cancel
         if cancel is not None:  # too late for this call, whose outcome the flow must get
-            self.call_soon(_cancel_again, task)
+            self.call_soon(self._cancel_again, task)
         result: T = endings[0].unwrap()
         return result
+
+    def _cancel_again(self, task: asyncio.Task[Any]) -> None:
+        """Deliver a cancel at the task's next `await`, unless whoever asked for it has taken it back."""
+        if not task.cancelling():
+            self.late_effects.pop(task, None)
+        elif task.cancel():
+            task.uncancel()
+            self.late_effects[object()] = self.late_effects.pop(task, [])
 
     @unmonitored
     def _start_fiber(self, call: Callable[[], Any], ended: Callable[[Ending], object]) -> Fiber:
@@ -264,7 +293,7 @@ class FlowLoop:
     ) -> _Handle:
         handle = _Handle(partial(callback, *args), copy_context() if context is None else context)
         handle.due, lasts = self.time() + delay, timedelta(seconds=min(max(delay, 0), _FOREVER))
-        name, summary = ("sleep", "a timer") if "sleep" in self._callers() else ("timeout", "a timeout")
+        name, summary = ("sleep", "a timer") if "sleep" in self._callers() else ("timeout", TIMEOUT)
 
         def wait() -> None:
             wait_for(TIMER, name, None, summary=summary, due_at=lambda: timezone.now() + lasts)
@@ -310,12 +339,6 @@ class FlowLoop:
         )
 
 
-def _cancel_again(task: asyncio.Task[Any]) -> None:
-    """Deliver a cancel at the task's next `await`, unless whoever asked for it has taken it back."""
-    if task.cancelling() and task.cancel():
-        task.uncancel()
-
-
 def twin_of(call: Callable[[], T], name: str) -> Coroutine[Any, Any, T]:
     """The coroutine for a call of a twin. Plain code may make one too, for `gather` or `map` to run."""
     replay = current_branch(name).replay
@@ -336,8 +359,10 @@ def to_completion(function: Callable[[], Any]) -> Any:
 
 def run_body(replay: Replay, function: Callable[[], Any]) -> Any:
     """Call a flow's function, plain or async, and end the tasks that it leaves behind."""
+    has_succeeded = False
     try:
-        return to_completion(function)
+        value, has_succeeded = to_completion(function), True
+        return value
     finally:
         if (loop := replay.if_cached(_LOOP)) and not (replay.aborted or replay.scheduler.current.halted):
-            loop.shut_down()
+            loop.shut_down(has_succeeded=has_succeeded)

@@ -20,7 +20,10 @@ Item = TypeVar("Item")
 
 def checked_callables(name: str, callables: Iterable[Any]) -> None:
     if not all(callable(one) for one in callables):
-        raise Invalid(name, "give it callables, as in `lambda: step(x)`, not their results")
+        raise Invalid(
+            name,
+            "give it callables, each as an argument of its own, as in `lambda: step(x)`, not their results",
+        )
 
 
 @awaitable

@@ -138,6 +138,7 @@ class Snapshot(NamedTuple):
     revision: int
     generation: int | None  # None for a run that has never been activated
     calls: list[Record]
+    parked_number: int = 0
 
 
 def position(call: Record | Call) -> tuple[int, UUID]:

@@ -1,10 +1,12 @@
 """Failing, cancelling and retrying a run. A parent and its child affect each other only through deadlines."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TypeVar
 from uuid import UUID
 
-from django.db.models import Max, Min, QuerySet
+from django.db.models import BigIntegerField, Max, Min, QuerySet
+from django.db.models.functions import Cast
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -21,6 +23,7 @@ from recovery.models import (
     ENDED,
     FINISHED,
     LATEST_NUMBER,
+    NEXT_NUMBER,
     Call,
     CallState,
     Closure,
@@ -33,6 +36,7 @@ from recovery.runs.child_aftermath import child_aftermath
 from recovery.runs.failures import was_refused
 from recovery.runs.history import position
 from recovery.runs.waits import (
+    TIMEOUT,
     WAIT_DUE,
     WAIT_KINDS,
     WaitKind,
@@ -110,6 +114,8 @@ def retry_run(run_id: UUID | str) -> None:
     failed = run.calls.filter(state=CallState.FAILED)
     if run.origin != Origin.COMPENSATION:
         failed = failed.filter(id__in=[run.failed_call_id, *(run.failed_siblings or ())])
+    # The flow had come to everything on record, as it has when it parks.
+    Run.objects.filter(id=run.id).update(parked_number=Cast(NEXT_NUMBER, BigIntegerField()))
     _reopen_withdrawn(run, _last_before_failure(run, failed))
     again = [call for call in failed if was_refused(call) or call.kind in (*ATTEMPTED, CHILD.name)]
     if again:
@@ -166,8 +172,11 @@ def _reopen_withdrawn(run: Run, since: int) -> None:
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
         remove_from_history(wait, "withdrawn")
     for timer in withdrawn.filter(kind="timer"):
-        withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None)
-        arm(WAIT_DUE, timer.id, timer.due_at, workspace=run.workspace_id)
+        # A sleep keeps its end. A timeout begins anew, or the retried call would be given up at once.
+        moved = timezone.now() - timer.created_at if timer.summary == TIMEOUT else timedelta(0)
+        times = {"created_at": timer.created_at + moved, "due_at": timer.due_at and timer.due_at + moved}
+        withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None, **times)
+        arm(WAIT_DUE, timer.id, times["due_at"], workspace=run.workspace_id)
 
 
 @deadline("run.report")

@@ -169,7 +169,10 @@ def history(
 ) -> Snapshot | None:
     """If the calls' outcomes pass `most` bytes, only the `small` ones come."""
     rows = sql_functions.call("history", run_id, lease_id, segment, since, most, small)
-    return Snapshot(rows[0][0], rows[0][1], [Record(*row[2:]) for row in rows if row[2]]) if rows else None
+    if not rows:
+        return None
+    revision, generation, parked = rows[0][:3]
+    return Snapshot(revision, generation, [Record(*row[3:]) for row in rows if row[3]], parked or 0)
 
 
 def outcomes(call_ids: list[UUID]) -> dict[UUID, str]:

@@ -142,7 +142,7 @@ END $$;
 -- If the outcomes (results and errors) come to more than p_most bytes, those of more than p_small are left out.
 CREATE OR REPLACE FUNCTION @history(p_run uuid, p_lease uuid, p_segment uuid, p_since bigint, p_most int, p_small int)
 RETURNS TABLE (
-    o_revision int, o_generation int, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar,
+    o_revision int, o_generation int, o_parked bigint, o_id uuid, o_branch text, o_name varchar, o_count int, o_kind varchar,
     o_digest varchar, o_state varchar, o_result text, o_error text, o_attempts int, o_stop_reason text,
     o_settled_at timestamptz, o_number bigint, o_settled_number bigint, o_races text[], o_code varchar,
     o_read_outside boolean, o_shown varchar, o_skippable boolean, o_lost boolean, o_inline boolean,
@@ -150,13 +150,13 @@ RETURNS TABLE (
 ) LANGUAGE bounded SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     RETURN QUERY
-    SELECT revision, generation, id, branch, name, count, kind, digest, state,
+    SELECT revision, generation, parked_number, id, branch, name, count, kind, digest, state,
            CASE WHEN left_out = 0 OR state <> 'succeeded' THEN result END,
            CASE WHEN left_out = 0 OR state <> 'failed' THEN error END,
            attempts, stop_reason, settled_at, number, settled_number, races, code, read_outside, shown, skippable,
            lost, inline, cancelled, left_out
     FROM (
-        SELECT r.revision, r.generation, c.*,
+        SELECT r.revision, r.generation, r.parked_number, c.*,
                CASE WHEN size > p_small AND sum(size) OVER () > p_most THEN size ELSE 0 END AS left_out
         FROM bide_run r LEFT JOIN (
             SELECT * FROM bide_call WHERE run_id = p_run AND p_since IS NULL

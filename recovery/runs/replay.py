@@ -29,7 +29,7 @@ from recovery.runs.rivals import BranchRanks
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.scheduler import Fiber, Scheduler
 from recovery.runs.side_connections import TestTransaction
-from recovery.runs.skipped_answers import dropped_answer_warning, skipped_answer_halt
+from recovery.runs.skipped_answers import dropped_answer_warning, late_effect_halt, skipped_answer_halt
 from recovery.runs.stuck import swallows_halts
 from recovery.runs.waits import WAIT_DUE, expire_overdue
 from recovery.values import Codec
@@ -48,6 +48,8 @@ class Replay:
         self.warnings = PassWarnings()
         self.aborted: halts.Halt | None = None
         self.deferred_effect: Record | None = None  # the one that the pass could not go on to
+        # The effects that succeeded in spite of a cancel, by task, until the flow takes its result.
+        self.late_effects: dict[object, list[Record]] = {}
         self.raced = False  # whether an answer may be waiting to hear how a race ends
         self._cache: dict[str, Any] = {}
         self._poll_at = 0.0
@@ -189,6 +191,12 @@ class Replay:
         for answer in sorted(self.calls.answers, key=position):
             if cause := self.drift(answer):
                 self.abort(skipped_answer_halt(answer, instead, cause))
+
+    def check_late_effects(self, instead: str) -> None:
+        """Halt if the flow may take an effect that succeeded for one that was cancelled."""
+        for effects in self.late_effects.values():
+            for effect in (effect for effect in effects if not effect.skippable):
+                self.abort(late_effect_halt(effect, instead))
 
     def before_ending(self, how: str) -> None:
         self.check_answers(how)

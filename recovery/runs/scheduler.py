@@ -53,6 +53,8 @@ class Fiber(greenlet):
         self.halted = False  # it is being unwound, so each of its calls raises
         self.pause: _Pause | None = None
         self.swallowed = SwallowedHalts()
+        # The effects that have succeeded in it, or under it, in spite of a cancel.
+        self.late_effects: list[Record] = starter.late_effects if starter is not None else []
 
     @property
     def has_lost(self) -> bool:
@@ -95,6 +97,7 @@ class Scheduler:
         self.waiting: dict[Record, _Pause] = {}
         self.waiting_kinds: Counter[str] = Counter()
         self.threads: set[_Pause] = set()
+        self.position = 0  # the number of the call that last resumed a fiber
         self.time = 0.0  # when the latest outcome that has resumed a fiber came about
         self._most_threads = most_threads
         self._ready: deque[Fiber] = deque()
@@ -154,9 +157,13 @@ class Scheduler:
         if record.rank is not None and (pause := self.waiting.get(record)):
             heapq.heappush(self._settled, (record.rank, next(self._sequence), record, pause))
 
+    @property
+    def has_others_to_resume(self) -> bool:
+        return bool(self._ready or self._settled)
+
     def defer(self, *, first: bool = False) -> bool:
         """Let the other fibers go as far as they can. False if none could, so it was not suspended."""
-        if not (self._ready or self._settled or self._turns or self._deferred or self.threads):
+        if not (self.has_others_to_resume or self._turns or self._deferred or self.threads):
             return False
         pause = _Pause(self.current)
         (self._deferred.appendleft if first else self._deferred.append)(pause)
@@ -250,7 +257,7 @@ class Scheduler:
         while self._settled:
             rank, _, record, pause = heapq.heappop(self._settled)
             if record.rank == rank and not pause.is_over:
-                record.reached = True
+                record.reached, self.position = True, rank
                 if record.state in ENDED and record.settled_at:
                     self.time = max(self.time, record.settled_at.timestamp())
                 return self._resume(pause.fiber)

@@ -53,6 +53,7 @@ class WaitKind:
 
 
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
+TIMEOUT = "a timeout"  # the summary of a timer that an async flow has set for anything but a sleep
 SIGNAL = WaitKind("signal", brings_answer=True)
 WaitKind("transaction", Closure.WAITING_TIMER)  # it waits out its backoff. `jobs` has steps and effects.
 

@@ -1,6 +1,7 @@
 """`async def` flows, and the twins outside them."""
 
 import asyncio
+import contextlib
 import gc
 import socket
 import threading
@@ -343,3 +344,106 @@ def test_the_harness_works_in_a_thread_that_has_a_loop_of_its_own(page, flows):
 
     assert start(flows, body).result == [2, True]
     assert start(flows, lambda: bide.map(double, [1, 2])).result == [2, 4]
+
+
+def test_a_step_that_a_deploy_adds_changes_no_recorded_order(flows):
+    def define(audited):
+        async def body():
+            late = []
+
+            async def deadline():
+                late.append(await asyncio.sleep(60))
+
+            async def customer():
+                if audited:
+                    await double.aio(1)
+                await bide.receive.aio("paid")
+                if audited:
+                    await double.aio(2)
+                return "late fee" if late else "discount"
+
+            _, verdict = await asyncio.gather(deadline(), customer())
+            await bide.receive.aio("go")
+            await asyncio.sleep(1)
+            return verdict
+
+        return bide.flow(name="f")(body)
+
+    run = flows.start(define(False))
+    flows.signal("paid")
+    flows.advance(60)
+    define(True)
+    flows.signal("go")
+    flows.advance(1)
+    assert run.result == "discount"
+
+
+def test_a_retry_gives_a_timeout_its_whole_time_again(flows):
+    broken = [True]
+    load = bide.step(name="load")(lambda: time.sleep(0.3) or 1 // (not broken))
+
+    async def body():
+        return await asyncio.wait_for(load.aio(), 60)
+
+    run = start(flows, body)
+    flows.advance("1h")
+    broken.clear()
+    retry_run(run.id)
+    flows.settle()
+    assert run.result == 1
+
+
+async def gathered(pay):
+    await asyncio.wait_for(asyncio.gather(pay.aio("card")), 0.3)
+
+
+async def grouped(pay):
+    async with asyncio.timeout(0.3), asyncio.TaskGroup() as group:
+        group.create_task(pay.aio("card"))
+
+
+async def followed(pay):
+    async with asyncio.timeout(0.3):
+        await pay.aio("card")
+        await double.aio(1)
+
+
+@pytest.mark.parametrize("falls_back", [True, False])
+@pytest.mark.parametrize("attempt", [gathered, grouped, followed])
+def test_a_flow_that_takes_a_payment_for_timed_out_is_blocked(flows, attempt, falls_back):
+    paid = []
+    pay = bide.effect(name="pay")(lambda how: until_a_timer_has_fired() or paid.append(how))
+
+    async def body():
+        try:
+            await attempt(pay)
+        except TimeoutError:
+            return await pay.aio("cheque") if falls_back else None
+
+    run = start(flows, body)
+    assert (run.status, paid) == ("blocked", ["card"]) and "without its result" in run.reason
+    flows.resolve(run, "go_on")
+    assert (run.status, len(paid)) == ("succeeded", 1 + falls_back)
+
+
+def test_a_flow_that_reads_the_late_result_goes_on(flows):
+    pay = bide.effect(name="pay")(lambda: until_a_timer_has_fired() or "receipt")
+
+    async def body():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.3), asyncio.TaskGroup() as group:
+                payment = group.create_task(pay.aio())
+        first = await payment
+        async with asyncio.timeout(0.1):
+            second = await pay.aio()
+        return [first, second]
+
+    assert start(flows, body).result == ["receipt", "receipt"]
+
+
+def test_a_task_that_is_left_behind_is_warned_of(flows):
+    async def body():
+        asyncio.gather(double.aio(1))
+
+    with pytest.warns(bide.FlowWarning, match="ended before this task did"):
+        start(flows, body)

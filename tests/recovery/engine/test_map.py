@@ -126,3 +126,19 @@ def test_a_mistake_is_named(flows, call, said):
 
 def test_no_items_give_no_results(flows):
     assert flows.start(as_flow(lambda: [bide.map(str, []), bide.gather()])).result == [[], []]
+
+
+def test_a_retry_reaches_an_effect_that_later_items_waited_for(flows):
+    paid, closed = [], {"b"}
+
+    @bide.effect(not_applied=KeyError)
+    def pay(name: str) -> None:
+        if name in closed:
+            raise KeyError(name)
+        paid.append(name)
+
+    run = flows.start(as_flow(lambda: bide.map(pay, ["a", "b", "c"], concurrency=1)))
+    closed.clear()
+    retry_run(run.id)
+    flows.settle()
+    assert (run.status, paid) == ("succeeded", ["a", "c", "b"])
