@@ -28,9 +28,15 @@ _TABLES = {
     "launches": "recovery.Launch",
     "messages": "engagement.Message",
     "tasks": "humantasks.Task",
+    "streamed": "recovery.StreamEvent",
     "votes": "humantasks.Vote",
 }
-_THROUGH = {"recovery.Segment": "run__", "recovery.Transfer": "publication__", "humantasks.Vote": "wait__"}
+_THROUGH = {
+    "recovery.StreamEvent": "run__",
+    "recovery.Segment": "run__",
+    "recovery.Transfer": "publication__",
+    "humantasks.Vote": "wait__",
+}
 
 
 def _plain(value):

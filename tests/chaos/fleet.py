@@ -62,7 +62,7 @@ class Fleet:
         self.members = [self._start(*slot) for slot in enumerate((None, None, None, *self.ports))]
 
     def _start(self, place, port):
-        name, *command = ("worker", "celery", "-A", "config", "worker")
+        name, *command = ("worker", "celery", "-A", "config", "worker", "-Q", "timers,runs,io,far")
         if port:
             name, *command = (
                 "web",

@@ -78,6 +78,11 @@ def survey(job: str, label: str) -> str:
     return ask_provider("quote", job, label)
 
 
+@bide.step(queue="far", retries=3, backoff="0.5s")
+def quote_from_afar(job: str) -> str:
+    return ask_provider("quote", job, "far")
+
+
 @bide.tool(risk="high", target="jobs/{job}", approvers=FINANCE, backoff="0.5s")
 def refund(job: str) -> str:
     return ask_provider("pay", job, "refund")
@@ -210,5 +215,11 @@ async def awaiting(job: str) -> dict:
 @bide.flow
 def turns(job: str) -> dict:
     """Long enough to be kept warm."""
-    booked = [bide.sleep(0.1) or book(job, line) for line in range(20)]
+    booked = []
+    for line in range(20):
+        bide.sleep(0.1)
+        booked.append(book(job, line))
+        bide.stream("booked", booked[-1])
+        bide.publish("lines", len(booked))
+    quote_from_afar(job)
     return {"booked": booked, "paid": [pay(job)]}

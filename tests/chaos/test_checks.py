@@ -14,7 +14,7 @@ from tests.chaos.timings import LEASE
 
 _EMPTY = """calls segments receipts actions notes messages tasks answered provider struck cuts decisions died
     culprits deadlines doctor undrained cards mails webhooks files booked launched launches
-    refused_by_teams"""
+    refused_by_teams streamed"""
 WORKER, OTHER = 11, 12
 SLOW, LOCKED = "a workspace's steps are slow", "a transaction stays open after a signal"
 
@@ -224,3 +224,10 @@ def test_a_resume_goes_to_review_only_if_a_cut_hid_its_commit(made, rightly):
 def test_a_transaction_leaves_exactly_the_row_that_it_recorded(rows, rightly):
     calls = [call("transaction", "succeeded", result='"a"')]
     assert bool(breaches(checks.nothing_happened_twice, calls=calls, booked=rows)) != rightly
+
+
+@pytest.mark.parametrize(("items", "rightly"), [("ab", True), ("aab", False), ("b", False), ("ba", False)])
+def test_a_stream_holds_each_item_once_and_in_order(items, rightly):
+    run = Row(id="run", key="job", status="succeeded", parent_call_id=None, input='{"job": "job"}')
+    run.result, streamed = '{"booked": ["a", "b"]}', [Row(run_id="run", data=f'"{item}"') for item in items]
+    assert bool(breaches(checks.nothing_happened_twice, runs=[run], streamed=streamed)) != rightly

@@ -113,3 +113,11 @@ def test_those_with_parallel_and_long_steps(demo, flows):
     assert (freight.result, demo("second_card").result) == ("booked for 300 by Ann", "charged …4242")
     assert flows.start("word_count", {"pages": 3}).result == 903
     assert flows.start("long_copy", {"rows": 2}).row.heartbeats.get().progress == "2"
+
+
+def test_those_with_state_a_stream_and_a_queue(demo, flows):
+    story = demo("story")
+    flows.signal("title", 7)
+    assert (story.state(), story.stream("text")[-1]) == ({"stage": "waiting for a title"}, "tides")
+    flows.signal("title", "Tides")
+    assert story.result.startswith("Tides: Once") and demo("illustration").result == "a picture of the sea"

@@ -20,6 +20,10 @@ def nothing_happened_twice(facts):
             f"the {what} {one} came {times} times" for one, times in Counter(seen).items() if times > 1
         )
     yield from _launches(facts)
+    for run_id, events in grouped(facts.streamed, lambda event: event.run_id).items():
+        run, items = facts.run[run_id], [json.loads(event.data) for event in events]
+        if run.status == "succeeded" and items != facts.result(run)["booked"]:
+            yield f"{facts.job_of(run)}: its stream has {len(items)} events, which are not what it booked"
     for job, posts in grouped(set(facts.webhooks), lambda post: post[0]).items():
         if len(posts) > 1:  # a webhook may be repeated, but only under its one id
             yield f"{job}: its webhook came under {len(posts)} ids"
