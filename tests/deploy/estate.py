@@ -60,6 +60,7 @@ class Estate:
             "task": asking.task.id,
             "wait": wait,
             "file": file.id,
+            "signal": bide.signal("unheard").id,
             "action": action.id,
             "proposal": proposal["id"],
             "repo": repository["id"],

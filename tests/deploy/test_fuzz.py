@@ -31,6 +31,8 @@ ROWS = {
     "transfers": "transfer",
     "launches": "launch",
     "repos": "repo",
+    "signals": "signal",
+    "files": "file",
 }
 
 

@@ -28,7 +28,7 @@ def test_a_worker_that_is_stopping_saves_the_items_in_hand(cluster, ledger):
     worker = cluster.worker(FLOWS, BIDE_PARALLEL_STEPS=2)
     run = bide.start(flows.mapped, {"size": 10})
     ledger.wait_for("slow", 2)
-    worker.terminate()
+    worker.ask_to_stop()
     eventually(lambda: not cluster.watches())
     ledger.release("slow")
     eventually(lambda: not worker.running)
