@@ -34,10 +34,8 @@ _HARMLESS = {*DISPOSABLE, "signal", "approval", "tool_approval"}  # to do again
 def _may_have_happened(call: Call) -> bool:
     if was_refused(call):
         return False
-    if call.kind in (
-        "effect",
-        "transaction",
-    ):  # it fails or is withdrawn only after saying that nothing happened
+    # Each fails or is withdrawn only after saying that nothing happened.
+    if call.kind in ("effect", "transaction"):
         return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
     if call.kind == "step":  # these are safe to repeat only within one run
         return call.summary == WRITTEN or (

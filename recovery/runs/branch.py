@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
 from django.dispatch import receiver
 from django.utils import timezone
@@ -22,6 +21,7 @@ from recovery.runs.cancellation import cancel_call
 from recovery.runs.context import require_flow
 from recovery.runs.history import Record, position
 from recovery.runs.replay import Replay
+from recovery.runs.rivals import branches_path
 from recovery.values import checked_text, digest
 
 BRANCH: ContextVar["Branch | None"] = ContextVar("bide_branch", default=None)
@@ -44,7 +44,7 @@ class Branch:
 
     def stem(self, name: str, count: int) -> str:
         """What the paths of the branches of one `gather`, `map` or `race` begin with."""
-        stem = f"{self.path}/{quote(name, safe='')}#{count}."
+        stem = f"{branches_path(self.path, name, count)}."
         if len(stem) > MAX_PATH:
             raise Invalid(name, "its branches are nested too deeply: move the inner ones to a child run")
         return stem

@@ -1,19 +1,20 @@
 """`race`: branches of which the first to finish wins."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from recovery.deadlines import pubsub
-from recovery.errors import Invalid, Misuse
+from recovery.errors import Invalid
 from recovery.models import ENDED, Call, CallState
 from recovery.runs.branch import Branch, current_branch
+from recovery.runs.event_loop import to_completion
 from recovery.runs.fan_out import checked_callables
 from recovery.runs.fibers import Ending, new_fiber
 from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.receipts import rebuffer_signals
+from recovery.runs.rivals import is_rival
 from recovery.runs.scheduler import Fiber
 from recovery.runs.twins import awaitable
 from recovery.runs.waits import WAIT_KINDS, withdraw_waits
@@ -27,13 +28,6 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
         raise Invalid(name, "give it at least one callable")
     checked_callables(name, callables)
     return _Race(parent, name, callables).run()
-
-
-def _call(function: Callable[[], Any]) -> Any:
-    if inspect.iscoroutine(value := function()):
-        value.close()
-        raise Misuse("bide.race() takes plain callables. For coroutines, use asyncio.wait or wait_for.")
-    return value
 
 
 class _Race:
@@ -73,7 +67,7 @@ class _Race:
         parent, path = self._parent, self._path(index)
         raced_calls = [*parent.raced_calls, self._calls[index]]
         branch = Branch(self._replay, path, [*parent.races, path], raced_calls=raced_calls)
-        work = partial(_call, self._callables[index])
+        work = partial(to_completion, self._callables[index])
         fiber = new_fiber(branch, work, partial(self._finished, index), self._starter)
         fiber.races = [*self._starter.races, (self._record, str(index))]
         return fiber
@@ -99,13 +93,8 @@ class _Race:
     def _losers(self, winner: int) -> list[Record]:
         """The other branches' calls, with any that the code no longer makes."""
         made = [call for index, calls in enumerate(self._calls) if index != winner for call in calls]
-        won = f"{self._path(winner)}/"
-        dropped = [
-            call
-            for call in self._replay.calls.unmatched
-            if call.branch.startswith(self._stem) and not f"{call.branch}/".startswith(won)
-        ]
-        return made + dropped
+        won = self._path(winner)
+        return made + [call for call in self._replay.calls.unmatched if is_rival(call.branch, won)]
 
     def _record_winner(self, winner: int) -> bool:
         """False if a person has answered in another branch, which has yet to be resumed."""
