@@ -1,10 +1,6 @@
-from functools import partial
-
 from engagement.models import Message, Rule
 from recovery.base.invariants import INVARIANTS
 from recovery.base.metrics import MetricsCollector
-from recovery.deadlines.dispatcher import fire
-from recovery.models import Deadline
 
 
 def fresh(message):
@@ -23,8 +19,3 @@ def rule(**fields):
 
 def breaches():
     return [invariant.breach for invariant in INVARIANTS if invariant.rows().exists()]
-
-
-def firing(kind):
-    """A call that fires each deadline of this kind, for releasing together."""
-    return [partial(fire, row.kind, row.key, str(row.token)) for row in Deadline.objects.filter(kind=kind)]

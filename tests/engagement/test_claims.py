@@ -16,9 +16,9 @@ from engagement.outbox.operations import cancel_unsent, messages_about
 from engagement.suppressions.store import suppress
 from recovery.claims import recovery_actions
 from recovery.models import Deadline, Evidence, RecoveryAction
-from tests.engagement.helpers import breaches, counted, firing, fresh
+from tests.engagement.helpers import breaches, counted, fresh
 from tests.support.ledger import eventually
-from tests.support.races import at_once
+from tests.support.races import fire_at_once
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_two_senders_released_together_send_one_copy(committed, smtp, settings):
     settings.BIDE_SENDS_PER_RECIPIENT = 4  # so that only the claim stands between them
     for round in range(10):
         bide.notify("ann@example.com", f"Round {round}")
-        at_once(*firing("outbox.send") * 3)
+        fire_at_once("outbox.send", copies=3)
         assert len(smtp.raw) == round + 1
 
 
@@ -46,7 +46,7 @@ def test_racing_senders_leave_nobody_in_line(committed, smtp, settings):
     for round in range(5):
         for number in range(8):
             bide.notify(f"to{number % 3}@example.com", f"{round} {number}")
-        at_once(*firing("outbox.send"))
+        fire_at_once("outbox.send")
         assert not breaches()
         committed.settle()
     assert len({mail["Subject"] for mail in smtp.messages}) == len(smtp.raw) == 40

@@ -18,8 +18,9 @@ from engagement.retention import nightly, pruner, tables
 from engagement.suppressions.store import suppress
 from humantasks.models import Task
 from recovery.claims import recovery_actions
+from recovery.deadlines.dispatcher import fire
 from recovery.models import Call, Deadline, Evidence, Receipt, RecoveryAction, Run
-from tests.engagement.helpers import counted, firing, rule
+from tests.engagement.helpers import counted, rule
 from tests.support.api import person
 
 PATH = "/engagement/retention"
@@ -84,8 +85,8 @@ def test_a_table_with_more_gets_another_pass_as_a_deadline(flows, monkeypatch):
     monkeypatch.setattr(pruner, "BATCH", 2)
     old_sends(105)
     pruner.start_prune()
-    for fire in firing("retention.prune"):
-        fire()
+    for due in Deadline.objects.filter(kind="retention.prune"):
+        fire(due.kind, due.key, str(due.token))
     assert (Send.objects.count(), Deadline.objects.get().key) == (5, "engagement_sends")
     flows.settle()
     assert (Send.objects.count(), Deadline.objects.count()) == (0, 0)

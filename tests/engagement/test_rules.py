@@ -6,9 +6,9 @@ from engagement.models import Event, Message, Send
 from engagement.rules.templates import render
 from recovery.errors import Invalid
 from recovery.models import Workspace
-from tests.engagement.helpers import counted, firing, rule
+from tests.engagement.helpers import counted, rule
 from tests.support.flows import as_flow
-from tests.support.races import at_once
+from tests.support.races import fire_at_once
 
 
 def log():
@@ -94,8 +94,7 @@ def test_limits_hold_under_concurrent_fires(transactional_db, limit, allowed):
     with Harness():
         for _ in range(8):
             bide.emit("order.late")
-        while fires := firing("rules.apply"):  # one that meets a lock is left to fire again
-            at_once(*fires)
+        fire_at_once("rules.apply")
     assert (Message.objects.count(), Send.objects.filter(status="held").count()) == (allowed, 8 - allowed)
 
 

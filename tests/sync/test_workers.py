@@ -1,21 +1,19 @@
 """Real workers, and races on real connections."""
 
 import threading
-from functools import partial
 
 import pytest
 from django.db import connection, transaction
 
 import bide
 from config.demo.repositories import search_when_indexed
-from recovery.deadlines.dispatcher import fire
 from recovery.models import Deadline
 from sync import repositories
 from sync.models import Episode, IndexWait, Repository
 from sync.schedule import canary, lifecycle
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
-from tests.support.races import at_once
+from tests.support.races import at_once, fire_at_once
 from tests.sync.conftest import Tracked
 from tests.sync.provider import is_probe
 
@@ -105,8 +103,7 @@ def test_failures_at_once_share_one_episode(transactional_db, origin, provider, 
     provider.fail()
     for name in "abcd":
         repositories.add_repository("default", name, str(origin.path))
-    due = Deadline.objects.filter(kind="sync.due")
-    at_once(*[partial(fire, row.kind, row.key, str(row.token)) for row in [*due, *due]])
+    fire_at_once("sync.due", copies=2)
     assert list(Repository.objects.values_list("consecutive_failures", flat=True)) == [1] * 4
     assert (Episode.objects.count(), Deadline.objects.filter(kind="sync.probe").count()) == (1, 1)
 

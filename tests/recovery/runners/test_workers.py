@@ -1,7 +1,6 @@
 """Real workers, a real web process and real signals."""
 
 import json
-from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,8 +10,7 @@ from playwright.sync_api import expect
 import bide
 from bide._local.processes import free_port
 from bide.testing import Harness
-from recovery.deadlines.dispatcher import fire
-from recovery.models import Deadline, Evidence, RecoveryAction, Run
+from recovery.models import Evidence, RecoveryAction, Run
 from recovery.runners import leases
 from recovery.runners.models import Launch
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, Job, family, is_alive, starts, verdicts
@@ -20,7 +18,7 @@ from tests.recovery.runners.worker_flows import runners_shell
 from tests.support.api import person
 from tests.support.browser import sign_in
 from tests.support.ledger import eventually
-from tests.support.races import at_once
+from tests.support.races import fire_at_once
 
 pytestmark = pytest.mark.slow
 
@@ -123,7 +121,6 @@ def test_two_workers_that_recover_at_once_give_one_controller(transactional_db, 
         for _ in range(3):
             leases.suspend_all()
             flows.jump("1s")
-            due = Deadline.objects.get(kind="launch.visit")
-            assert at_once(*[partial(fire, due.kind, due.key, str(due.token))] * 4) == [None] * 4
+            fire_at_once("launch.visit", copies=4)
         assert (one.launch.generation, one.launch.fence, Evidence.objects.count()) == (4, 4, 3)
         assert one.finish().attempts == 1 and starts() == ["start 1"]
