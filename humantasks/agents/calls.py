@@ -76,7 +76,9 @@ class _ToolCall:
                 effect.check(tool, tool.check and self._bound(tool.check, spent.plan))
                 continue
             if not self.rounds or self.rounds[-1].digest != self.record.digest:
-                self._propose()
+                self._propose("The flow now makes this call with other arguments.")
+            elif effect.was_interrupted:
+                self._propose("The run failed before this call was decided, and has been retried.")
             await_approval(effect)
             if effect.wait_until_due():  # another worker may have made the call meanwhile
                 self._attempt()
@@ -116,18 +118,17 @@ class _ToolCall:
         except Invalid as error:
             self.flow.mismatch(f"The approved arguments of {self.record} no longer fit ({error}).")
 
-    def _propose(self) -> None:
-        """Open the first proposal, or a new one because a deploy has changed the call's arguments."""
+    def _propose(self, why: str = "") -> None:
+        """Open a proposal. If it replaces the last one, its approvers are told `why`."""
         plan, _ = self._plan, self._own  # what cannot be kept is refused before anyone is asked
 
         def add_round(position: CallPosition) -> Call:
-            replaces, why = None, ""
+            replaces = None
             if self.rounds:
                 withdraw_wait(self.rounds[-1].id)
                 unreplaced = Proposal.objects.filter(rounds=self.rounds[-1].id, replaced_by=None)
-                if replaces := unreplaced.first():
-                    why = "The flow now makes this call with other arguments."
-            return open_round(propose(self._context(), plan, replaces), position, why)
+                replaces = unreplaced.first()
+            return open_round(propose(self._context(), plan, replaces), position, why if replaces else "")
 
         self.effect.add_wait(add_round)
 

@@ -53,6 +53,12 @@ class GatedEffect:
     def needs_check(self) -> bool:
         return self.record.state == CallState.CHECKING
 
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether the run's failure withdrew the last wait, so that its retry must ask again."""
+        last = self.waits[-1]
+        return last.state == CallState.WITHDRAWN and not (last.cancelled or last.lost)
+
     def add_wait(self, add: Callable[[CallPosition], Call]) -> None:
         """Have `add` record the next wait, in a transaction that is fenced by the run's lease."""
         self._branch.before_effect(self.record)

@@ -34,7 +34,7 @@ class WaitKind:
 
     `abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind.
     `under_way(waits)` picks those whose work outside goes on, although they have ended.
-    With `aftermath(wait_id)`, a retry can reopen a wait that began such work.
+    With `aftermath(wait_id)`, a retry can reopen a wait that the failure withdrew.
     """
 
     name: str

@@ -9,7 +9,7 @@ from recovery.runs.lifecycle import retry_run
 from sync import repositories
 from sync.models import IndexWait
 from sync.schedule import waits
-from tests.support.flows import as_flow
+from tests.support.flows import as_flow, beside_a_failure
 from tests.sync.factories import indexed_repository
 
 
@@ -148,3 +148,14 @@ def test_a_refusal_that_the_flow_caught_is_the_same_on_replay(origin, track, flo
     track(origin)
     flows.advance("1m")
     assert run.result == "refused"
+
+
+def test_a_retry_reopens_a_wait_that_the_failure_withdrew(flows, origin, track):
+    repo, head = track(origin), origin.commit({"a": "one"})
+    run, mend = beside_a_failure(flows, lambda: bide.indexed.aio("handbook", head))
+    mend()
+    retry_run(run.id)
+    flows.settle()
+    assert run.status == "waiting"
+    repo.sync()
+    assert run.result == head

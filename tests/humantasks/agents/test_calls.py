@@ -18,8 +18,9 @@ from recovery.base.invariants import INVARIANTS
 from recovery.control.forks import fork_run
 from recovery.models import Call, Run
 from recovery.runs import queries
+from recovery.runs.lifecycle import retry_run
 from tests.humantasks.agents.support import answer, decisions, detail, profile
-from tests.support.flows import as_flow
+from tests.support.flows import as_flow, beside_a_failure
 
 
 @pytest.fixture
@@ -391,3 +392,17 @@ def test_a_fork_goes_on_past_a_call_that_was_edited(flows, ann, mark, paid):
     flows.settle()
     flows.approve(fork.task)
     assert (fork.result, paid) == (["refunded 4", "refunded 5"], [("A-17", 4), ("B-2", 5)])
+
+
+@pytest.mark.parametrize("in_its_own_code", [False, True])
+def test_a_retry_asks_again_about_a_call_that_the_failure_withdrew(flows, ann, mark, paid, in_its_own_code):
+    refund = mark()
+    run, mend = beside_a_failure(flows, lambda: refund.aio("A-17", 900), in_its_own_code=in_its_own_code)
+    mend()
+    retry_run(run.id)
+    flows.settle()
+    assert (run.status, paid) == ("waiting", [])
+    assert "has been retried" in run.task.wait.round.why
+    answer(ann, run.task)
+    flows.settle()
+    assert (run.result, paid) == ("refunded 900", [("A-17", 900)])
