@@ -49,8 +49,7 @@ EMPTIED: dict[str, Any] = {
 
 def parts_of(run: Run) -> QuerySet[Run]:
     """The run, those that it continues or that continue it, and their compensations. All share its data."""
-    first = run.source_id if run.origin == Origin.CONTINUATION else run.id
-    chain = Run.objects.filter(Q(id=first) | Q(source_id=first, origin=Origin.CONTINUATION)).values("id")
+    chain = run.chain.values("id")
     undoings = Run.objects.filter(source_id__in=chain, origin=Origin.COMPENSATION).values("id")
     return Run.objects.filter(id__in=chain.union(undoings), erased_at=None)
 

@@ -23,7 +23,7 @@ from recovery.models import (
 from recovery.runs import queries
 from recovery.runs.call_index import DISPOSABLE
 from recovery.runs.failures import was_refused
-from recovery.runs.history import position
+from recovery.runs.history import latest_number, position
 from recovery.runs.rivals import branches_path
 
 Effects = Literal["reuse", "repeat"]
@@ -54,7 +54,7 @@ def _given_up(run: Run, kept: list[Call], at: Call) -> list[Call]:
         if (
             any(f"{path.rpartition('.')[0]}." in races for path in call.races or ())
             if call.lost
-            else (call.settled_number or call.number or 0) < (at.number or 0)
+            else latest_number(call) < (at.number or 0)
         )
     ]
 

@@ -128,11 +128,21 @@ class Run(Claimable, Numbered):
         return f"{self.flow} {self.key or self.id}"
 
     @property
+    def first_id(self) -> UUID:
+        """Its own id, or that of the first run that it continues."""
+        return self.source_id if self.origin == Origin.CONTINUATION and self.source_id else self.id
+
+    @property
     def latest_id(self) -> UUID:
         """Its own id, or that of the last run that continues it."""
-        first = self.source_id if self.origin == Origin.CONTINUATION else self.id
-        chain = Run.objects.filter(Q(source_id=first), origin=Origin.CONTINUATION)
-        return chain.order_by(*LATEST_FIRST).values_list("id", flat=True).first() or self.id
+        later = Run.objects.filter(source_id=self.first_id, origin=Origin.CONTINUATION)
+        return later.order_by(*LATEST_FIRST).values_list("id", flat=True).first() or self.id
+
+    @property
+    def chain(self) -> "models.QuerySet[Run]":
+        """The run, with those that it continues and those that continue it."""
+        first = self.first_id
+        return Run.objects.filter(Q(id=first) | Q(source_id=first, origin=Origin.CONTINUATION))
 
     @property
     def can_be_retried(self) -> bool:

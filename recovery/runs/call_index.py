@@ -6,7 +6,7 @@ from typing import Any
 
 from recovery.models import COMPENSATION, ENDED, CallState
 from recovery.runs.halts import HistoryChanged
-from recovery.runs.history import Identity, Record, Snapshot
+from recovery.runs.history import Identity, Record, Snapshot, latest_number
 from recovery.runs.outcomes import Outcomes
 from recovery.runs.skipped_answers import is_answer
 
@@ -20,10 +20,6 @@ _BYTES_OF_A_RECORD = 1500
 def _must_be_matched(record: Record) -> bool:
     excused = record.skippable and record.kind in ("approval", "signal")
     return record.kind not in DISPOSABLE and record.state != CallState.WITHDRAWN and not excused
-
-
-def _latest_number(record: Record) -> int:
-    return record.settled_number or record.number or 0
 
 
 class CallIndex:
@@ -54,7 +50,7 @@ class CallIndex:
         self.bytes += _BYTES_OF_A_RECORD
 
     def is_unordered(self, record: Record) -> bool:
-        return record.state in ENDED and record.rank is not None and _latest_number(record) <= self._old_until
+        return record.state in ENDED and record.rank is not None and latest_number(record) <= self._old_until
 
     def _load(self, record: Record) -> None:
         self.add(record)
@@ -70,8 +66,8 @@ class CallIndex:
             self.answers.add(record)
 
     def _place(self, record: Record) -> None:
-        self.seen = max(self.seen, _latest_number(record))
-        record.rank = _latest_number(record) if record.state in _SETTLED else None
+        self.seen = max(self.seen, latest_number(record))
+        record.rank = latest_number(record) if record.state in _SETTLED else None
         (self.unknown.add if record.state == CallState.UNKNOWN else self.unknown.discard)(record)
 
     def update(self, changes: Snapshot) -> list[Record]:
@@ -89,7 +85,7 @@ class CallIndex:
             elif known is None or _contradicts(new, known):
                 raise HistoryChanged
             elif known.inline and known.state in ENDED:  # this pass saved it, and has gone on
-                self.seen = max(self.seen, _latest_number(new))
+                self.seen = max(self.seen, latest_number(new))
             else:
                 self.outcomes.forget(known)
                 self.lost += new.lost and not known.lost

@@ -29,9 +29,7 @@ def child_aftermath(wait_id: UUID) -> Aftermath:
 
 def _calls_of(child: Run) -> list[str]:
     """With those of the runs that it continues. Outside calls come first, in case the list is cut short."""
-    first = child.source_id if child.origin == Origin.CONTINUATION else child.id
-    chain = Run.objects.filter(Q(id=first) | Q(source_id=first, origin=Origin.CONTINUATION))
-    calls = Call.objects.filter(run__in=chain).exclude(kind__in=_INERT).defer("result", "error")
+    calls = Call.objects.filter(run__in=child.chain).exclude(kind__in=_INERT).defer("result", "error")
     listed = calls.alias(is_step=Q(kind="step") & ~Q(summary=WRITTEN)).order_by("is_step", *IN_ORDER)
     lines = [f"The {call.kind} {call}: {call.state}." for call in listed[:_MOST_CALLS]]
     more = calls.count() - len(lines)

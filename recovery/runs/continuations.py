@@ -37,14 +37,13 @@ def continue_as_new(lease: Lease, input: str) -> None:
     run = Run.objects.get(id=lease.run_id)
     Run.objects.filter(id=run.id).update(key=None, parent_call_id=None)
     withdraw_waits(run.calls.all())
-    first = run.source_id if run.origin == Origin.CONTINUATION else run.id
     successor = queries.start_run(
         NewRun.like(
             run,
             input=input,
             key=run.key,
             parent_call_id=run.parent_call_id,
-            source_id=first,
+            source_id=run.first_id,
             origin=Origin.CONTINUATION,
             key_seed=derived_seed(run.id, run.key_seed, Origin.CONTINUATION),
         )

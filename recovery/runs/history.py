@@ -141,6 +141,11 @@ class Snapshot(NamedTuple):
     parked_number: int = 0
 
 
+def latest_number(call: Record | Call) -> int:
+    """The number of a call's present state. Release 0.1's calls have 0."""
+    return call.settled_number or call.number or 0
+
+
 def position(call: Record | Call) -> tuple[int, UUID]:
     """A key that sorts saved calls in the order in which they were made."""
     return call.number or 0, call.id

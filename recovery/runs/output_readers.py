@@ -9,7 +9,6 @@ from django.db.models import Exists, Q
 from recovery.errors import BideError, NotFound
 from recovery.models import FINISHED, EventKind, PublishedValue, Run, StreamEvent
 from recovery.runs.lifecycle import follow_continuations
-from recovery.runs.output_store import chain_of
 from recovery.runs.stream_restart import StreamRestart
 from recovery.values import shown
 
@@ -50,7 +49,7 @@ class StreamPage(NamedTuple):
 
 def read_stream(run_id: UUID, name: str, after: int) -> StreamPage:
     run = latest_run(run_id)  # first, since a run that had finished by then has written everything
-    position = Position(run.id, chain_of(run), name, after)
+    position = Position(run.id, run.first_id, name, after)
     events = list(StreamEvent.objects.filter(position.later_events()).order_by("id")[:PAGE])
     ended = run.status if run.status in FINISHED and len(events) < PAGE else None
     return StreamPage(events, position._replace(after=events[-1].id if events else after), ended)

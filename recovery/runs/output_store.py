@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from recovery.deadlines import pubsub
-from recovery.models import EventKind, Origin, PublishedValue, Run, StreamEvent, Writer
+from recovery.models import EventKind, PublishedValue, Run, StreamEvent, Writer
 from recovery.runs.history import Lease
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.warning_store import save_warnings
@@ -26,10 +26,6 @@ class Write(NamedTuple):
     is_item: bool
     name: str
     text: str
-
-
-def chain_of(run: Run) -> UUID:
-    return run.source_id if run.origin == Origin.CONTINUATION and run.source_id else run.id
 
 
 def save_writes(lease: Lease, writer: Writer, writes: Sequence[Write]) -> None:
@@ -60,7 +56,7 @@ class _Log:
         events = StreamEvent.objects.filter(run_id=run_id).order_by("-id")
         last = events.values_list("chain", "total_items", "total_size").first()
         self.chain, self.items, self.size = last or (
-            chain_of(Run.objects.only("source_id", "origin").get(id=run_id)),
+            Run.objects.only("source_id", "origin").get(id=run_id).first_id,
             0,
             0,
         )

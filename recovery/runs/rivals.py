@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from recovery.base.transactions import lock_name
 from recovery.models import FINISHED, LATEST_NUMBER, Call, CallState, Run, Status
-from recovery.runs.history import Record
+from recovery.runs.history import Record, latest_number
 from recovery.runs.waits import WAIT_KINDS, expire_wait
 
 # When a call ended. The time tells apart only release 0.1's calls, which have no number.
@@ -44,7 +44,7 @@ def _stem(branch: str) -> str:
 def _rank(call: Record | Call) -> Rank:
     if call.state == CallState.WAITING or call.settled_at is None:
         return _NEVER
-    return call.settled_number or call.number or 0, call.settled_at
+    return latest_number(call), call.settled_at
 
 
 def _waited(call: Record | Call) -> bool:
