@@ -15,7 +15,7 @@ from asyncio import CancelledError
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from uuid import UUID
 
 import time_machine
@@ -91,6 +91,13 @@ class Started:
         return warnings_of(self.row)
 
     @property
+    def rejected_signals(self) -> list[str]:
+        """Why each payload that did not fit its `receive` was rejected, oldest first."""
+        from recovery.models import IN_ORDER
+
+        return list(self.row.rejected_signals.order_by(*IN_ORDER).values_list("rejection", flat=True))
+
+    @property
     def tasks(self) -> "list[Task]":
         """Its open tasks, oldest first."""
         return list(self.row.tasks.filter(status="open").order_by("id"))
@@ -164,6 +171,23 @@ class Harness:
     def cancel(self, run: Started) -> None:
         bide.cancel(run.id)
         self.settle()
+
+    def retry(self, run: Started) -> None:
+        from recovery.runs.lifecycle import retry_run
+
+        retry_run(run.id)
+        self.settle()
+
+    def fork(self, run: Started, at: str, *, effects: Literal["reuse", "repeat"] | None = None) -> Started:
+        """Fork a finished run at a call, named as its page names it: "charge", or "charge #2"."""
+        from recovery.control.forks import fork_run
+
+        calls = {str(call): call.id for call in run.row.calls.filter(lost=False)}
+        if at not in calls:
+            raise AssertionError(f"The run has no call {at!r}. It has: {', '.join(calls)}.")
+        forked = Started(fork_run(run.id, calls[at], effects=effects))
+        self.settle()
+        return forked
 
     def approve(
         self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "", **extra: Any

@@ -46,7 +46,11 @@ def forget_the_demo(**_: Any) -> None:
 
 def check_environment(**_: Any) -> list[Error]:
     errors = [
-        Error(f"{name} is not set.", hint="Set it, or run `bide up` for private services.", id="bide.E003")
+        Error(
+            f"{name} is not set.",
+            hint="Set it, or run `bide up` here for private services. If that has --data, set BIDE_DATA.",
+            id="bide.E003",
+        )
         for name in ("DATABASE_URL", "REDIS_URL", "SECRET_KEY")
         if not os.environ.get(name)
     ]

@@ -14,6 +14,8 @@ from recovery.errors import Invalid, TooLarge
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Iterable[bytes]
 
+MARK = "bide-file-"  # begins each id. The triggers look for it too.
+ID = MARK + "[0-9a-f]{32}"
 BLOCK = 1024 * 1024
 
 

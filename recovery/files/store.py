@@ -20,13 +20,12 @@ from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import FollowUp, deadline
 from recovery.errors import FileAltered, Invalid, NotFound, TooLarge
-from recovery.files.content import BLOCK, copied
+from recovery.files.content import BLOCK, ID, MARK, copied
 from recovery.models import FileUse, Queue, Run, SavedFile, Workspace
 from recovery.values import checked_text, shown
 
 FIELDS = ("id", "name", "size", "sha256")
-_MARK = "bide-file-"  # the triggers look for it too
-_ID = re.compile(_MARK + "[0-9a-f]{32}")
+_ID = re.compile(ID)
 _KEEP_UNUSED = timedelta(days=1)
 _REMOVE_AGAIN = timedelta(minutes=5)
 _REMOVE_SECONDS = 60
@@ -54,7 +53,7 @@ def _checked_name(name: Any) -> str:
 def save(
     name: str, content: Any, workspace: str, *, run_id: UUID | None = None, user_id: Any = None
 ) -> SavedFile:
-    row = SavedFile(id=_MARK + token_hex(16), name=_checked_name(name), uploaded_by_id=user_id)
+    row = SavedFile(id=MARK + token_hex(16), name=_checked_name(name), uploaded_by_id=user_id)
     row.workspace_id = checked_text(workspace, "workspace")
     with copied(content, conf().max_file) as copy:
         row.size, row.sha256 = copy.size, copy.sha256
@@ -97,7 +96,7 @@ def find(reference: Mapping[str, Any], workspace: str) -> SavedFile:
 
 def check_references(text: str, workspace: str, field: str) -> None:
     """Refuse a saved value that refers to a file which is not there."""
-    for reference in _references(shown(text)) if _MARK in text else ():
+    for reference in _references(shown(text)) if MARK in text else ():
         try:
             find(reference, workspace)
         except NotFound as error:
@@ -105,7 +104,7 @@ def check_references(text: str, workspace: str, field: str) -> None:
 
 
 def _references(data: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(data, dict) and data.keys() >= set(FIELDS) and str(data["id"]).startswith(_MARK):
+    if isinstance(data, dict) and data.keys() >= set(FIELDS) and str(data["id"]).startswith(MARK):
         yield data
     elif isinstance(data, dict | list):
         for part in data.values() if isinstance(data, dict) else data:

@@ -79,6 +79,7 @@ class Migration(migrations.Migration):
                 ("source", models.CharField(max_length=64)),
                 ("count", models.PositiveIntegerField(default=0)),
                 ("attempt", models.UUIDField(null=True)),
+                ("checkpointed", models.PositiveIntegerField(default=0)),
                 ("branch", models.TextField(blank=True)),
                 ("after", models.BigIntegerField(default=0)),
                 ("undone", models.BooleanField(default=False)),

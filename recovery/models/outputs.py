@@ -31,6 +31,7 @@ class Writer(models.Model):
     source = models.CharField(max_length=64)  # a digest of the call, or of the branch and what it writes to
     count = models.PositiveIntegerField(default=0)
     attempt = models.UUIDField(null=True)  # null for a body
+    checkpointed = models.PositiveIntegerField(default=0)  # of its items, those before its last heartbeat
     # The rest describe a body.
     branch = models.TextField(blank=True)
     after = models.BigIntegerField(default=0)  # the highest number among the run's calls at the time

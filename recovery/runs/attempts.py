@@ -197,8 +197,10 @@ def _call(
     raised = None
     try:
         with spans.call(attempt.record):
-            with collecting(attempt):
+            with collecting(attempt) as outputs:
                 value, raised = _attempt(attempt, function, timeout)
+                if raised is None:
+                    outputs.start_over()
             attempt.save_progress()
             if raised is not None:
                 raise raised

@@ -19,6 +19,7 @@ from recovery.runs.context import CURRENT_RUN
 from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
 from recovery.values import canonical
+from recovery.values.differences import differences
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -141,8 +142,15 @@ class Step(AnnotatedFunction):
             )
 
     def encode_call(self, /, *args: Any, **kwargs: Any) -> str:
-        """A call's arguments, saved through their annotations."""
-        return self.encode_input(self.signature.bind_partial(*args).arguments | kwargs)
+        """A call's arguments for another worker, which must get just what the flow and a check have."""
+        given = self.signature.bind_partial(*args).arguments | kwargs
+        saved = self.input.prepare_whole(given, "input")
+        for change in differences(given, self.input.restore(saved, "input")):
+            if not change.slight:
+                raise Invalid(
+                    change.place("input"), f"on its queue, {change.cause}. Annotate it with its class"
+                )
+        return saved.text
 
     def copy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, out of reach of the branches that run before the call does."""

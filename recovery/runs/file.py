@@ -2,11 +2,13 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from typing import IO
+from typing import IO, Annotated
+
+from pydantic import Field
 
 from recovery.base.set_up import set_up
 from recovery.errors import Misuse
-from recovery.files.content import Source
+from recovery.files.content import ID, Source
 from recovery.runs.context import CURRENT_RUN, current_workspace, in_flow
 from recovery.runs.twins import awaitable_method, instant
 
@@ -15,7 +17,7 @@ from recovery.runs.twins import awaitable_method, instant
 class File:
     """A reference to bytes in the storage, which never change. `File.save` or an upload makes one."""
 
-    id: str
+    id: Annotated[str, Field(pattern=f"^{ID}$")]
     name: str
     size: int
     sha256: str

@@ -4,11 +4,15 @@ The call is a wait until a worker settles it or, if it is an effect, claims it. 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db import OperationalError
+
 from recovery.base.retry import Retry
+from recovery.base.transactions import impatiently, transition
 from recovery.claims.claim import Claims
 from recovery.claims.recovery_actions import ActionKind
 from recovery.deadlines.arm import arm, disarm
@@ -69,6 +73,26 @@ def _lock(call_id: UUID | str) -> Job | None:
     if call and job:
         job.call = call
     return job
+
+
+def follow_changed_queues() -> None:
+    """As a worker starts: give back to its run each waiting call whose function now names another queue."""
+    waiting = Job.objects.filter(attempt_id=None)
+    for name, queue in waiting.values_list("step", "call__queue").distinct():
+        if name in STEPS and STEPS[name][0].queue != queue:
+            for call_id in waiting.filter(step=name, call__queue=queue).values_list("pk", flat=True):
+                with suppress(OperationalError), impatiently():  # a locked run must not stop a worker
+                    _give_back(call_id)
+
+
+@transition
+def _give_back(call_id: UUID) -> None:
+    job = _lock(call_id)
+    if job and not job.attempt_id and job.call.state == CallState.WAITING:
+        Call.objects.filter(id=call_id).update(state=CallState.READY, queue="")
+        queries.wake_run(job.call.run_id)
+        job.delete()
+        disarm(RUN_JOB, call_id)
 
 
 def _lapsed(job: Job, attempt_id: UUID) -> None:

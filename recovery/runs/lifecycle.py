@@ -52,6 +52,8 @@ R = TypeVar("R", Run, Run | None)
 # Sent with `run`, in the transaction in which it fails, is cancelled or is blocked.
 run_stopped = Signal()
 
+_ABANDONED = "Its parent no longer waits for it."
+
 
 def end_run(run: Run, status: Status, reason: str, *, by_its_worker: bool = False, **details: object) -> None:
     """Fail or cancel an unfinished run whose lock the caller holds."""
@@ -167,6 +169,7 @@ def _reopen_withdrawn(run: Run, since: int) -> None:
     withdrawn = run.calls.filter(state=CallState.WITHDRAWN, lost=False, cancelled=False)
     # A step may have used up its attempts before the flow, which had not seen that yet, cancelled it.
     withdrawn.filter(kind="step").exclude(stop_reason="").update(attempts=0, stop_reason="")
+    _cancel_children_now(withdrawn)
     outside = [kind.name for kind in WAIT_KINDS.values() if kind.aftermath]
     withdrawn.filter(kind__in=[*ATTEMPTED, *outside]).update(state=CallState.READY, due_at=None)
     for wait in withdrawn.filter(kind__in=["signal", "approval"]):
@@ -177,6 +180,13 @@ def _reopen_withdrawn(run: Run, since: int) -> None:
         times = {"created_at": timer.created_at + moved, "due_at": timer.due_at and timer.due_at + moved}
         withdrawn.filter(id=timer.id).update(state=CallState.WAITING, settled_at=None, **times)
         arm(WAIT_DUE, timer.id, times["due_at"], workspace=run.workspace_id)
+
+
+def _cancel_children_now(withdrawn: QuerySet[Call]) -> None:
+    """A prompt retry overtakes their cancels, and would take a child that never began for one under way."""
+    children = Run.objects.filter(parent_call_id__in=withdrawn.filter(kind=CHILD.name).values("id"))
+    for child in children.exclude(status__in=FINISHED).select_for_update(no_key=True, skip_locked=True):
+        end_run(child, Status.CANCELLED, _ABANDONED)
 
 
 @deadline("run.report")
@@ -205,7 +215,7 @@ def _child_of(wait_id: str) -> Run | None:
 def CANCEL_CHILD(key: str) -> None:
     child = _child_of(key)
     if child and child.status not in FINISHED:
-        end_run(child, Status.CANCELLED, "Its parent no longer waits for it.")
+        end_run(child, Status.CANCELLED, _ABANDONED)
 
 
 @deadline("run.retry_child")

@@ -91,19 +91,24 @@ def _append(lease: Lease, writer: Writer, items: list[Write]) -> None:
     log.save()
 
 
-def withdraw(run_id: UUID, writers: QuerySet[Writer], step: str | None) -> None:
-    """Take back what these have streamed, and tell the readers which items those were."""
-    events = StreamEvent.objects.filter(writer_id__in=list(writers.values_list("id", flat=True)))
-    by_stream = defaultdict(list)
-    for name, id in events.order_by("id").values_list("name", "id"):
-        by_stream[name].append(id)
+def withdraw(run_id: UUID, writers: QuerySet[Writer], step: str | None, *, resumes: bool = False) -> None:
+    """Take back what these have streamed, and tell the readers which items those were.
+
+    For an attempt that `resumes` from a heartbeat, the items from before that heartbeat stand.
+    """
+    by_stream, events = defaultdict(list), StreamEvent.objects.order_by("id")
+    for writer in writers.order_by("id"):
+        kept = writer.checkpointed if resumes else 0
+        for name, id in events.filter(writer_id=writer.id).values_list("name", "id")[kept:]:
+            by_stream[name].append(id)
     if by_stream:
         log = _Log(run_id)
         for name, ids in by_stream.items():
             log.add(name, EventKind.RESTART, json.dumps({"step": step, "discard": ids}))
         log.save()
-        events.delete()
-    writers.delete()
+        for ids in by_stream.values():
+            events.filter(id__in=ids).delete()
+    (writers.filter(checkpointed=0) if resumes else writers).delete()
 
 
 def carry_state_over(run_id: UUID, successor_id: UUID) -> None:

@@ -1,10 +1,11 @@
 """`bide.heartbeat`: a long attempt reports its progress, and hears that it is no longer wanted."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from django.utils import timezone
 
@@ -23,6 +24,16 @@ _BURST, _PER_SECOND = 20, 5  # of heartbeats that are saved
 _PATIENCE_SECONDS = 1  # a step does not wait out an outage of the database for a heartbeat
 
 
+class Outputs(Protocol):
+    """What an attempt streams. A heartbeat is a checkpoint of that too."""
+
+    items: int
+
+    def resume(self) -> None: ...
+
+    def save_with(self, items: int, save_heartbeat: Callable[[], bool]) -> bool: ...
+
+
 @dataclass
 class Attempt:
     """The attempt that the calling code is in."""
@@ -31,7 +42,8 @@ class Attempt:
     record: Record
     test: TestTransaction | None
     unwanted: Future[None] = field(default_factory=Future)  # done once its outcome can no longer be used
-    _latest: str | None = None
+    outputs: Outputs = field(init=False)
+    _latest: tuple[str, int] | None = None  # the progress, and how many items had been streamed by then
     _unsaved: bool = False
     _saving: Future[None] | None = None
     _allowed_at: float = 0
@@ -47,7 +59,7 @@ class Attempt:
         return on_the_side(look, self.test)
 
     def report(self, progress: str) -> None:
-        self._latest, self._unsaved, now = progress, True, time.monotonic()
+        self._latest, self._unsaved, now = (progress, self.outputs.items), True, time.monotonic()
         if now >= self._allowed_at and not (self._saving and not self._saving.done()):
             self._allowed_at = max(self._allowed_at, now - _BURST / _PER_SECOND) + 1 / _PER_SECOND
             self.save_progress()
@@ -60,17 +72,21 @@ class Attempt:
             wait([self._saving], _PATIENCE_SECONDS)
 
     def _save(self) -> None:
-        given = (self.lease.run_id, self.lease.id, *self.record.identity, self._latest, timezone.now())
-        if not sql_functions.call("save_heartbeat", *given)[0][0]:
+        assert self._latest
+        progress, items = self._latest
+        given = (self.lease.run_id, self.lease.id, *self.record.identity, progress, timezone.now())
+        if not self.outputs.save_with(items, lambda: sql_functions.call("save_heartbeat", *given)[0][0]):
             self.give_up()
 
     def last_progress(self) -> str:
         if self._latest is not None:
-            return self._latest
+            return self._latest[0]
         branch, name, count = self.record.identity
         saved = Heartbeat.objects.filter(run_id=self.lease.run_id, branch=branch, name=name, count=count)
         read = saved.values_list("progress", flat=True).first
-        return on_the_side(lambda: persistently(read), self.test).result() or "null"
+        if progress := on_the_side(lambda: persistently(read), self.test).result():
+            self.outputs.resume()
+        return progress or "null"
 
 
 ATTEMPT: ContextVar[Attempt | None] = ContextVar("bide_attempt", default=None)

@@ -28,6 +28,7 @@ from recovery.runs.receipts import (
 from recovery.runs.typed_signals import UNJUDGED, judge_payloads
 from recovery.runs.waits import SIGNAL, resolve_wait
 from recovery.values import JSON, Codec, canonical, checked_text, digest, same_saved, shown, shown_text
+from recovery.values.numbers import as_written
 from recovery.values.secrets import MASK
 
 Counter("bide_signals", "Signals accepted.", outcome=["delivered", "buffered", "duplicate"])  # in SQL
@@ -58,6 +59,7 @@ def accept_signal(
 ) -> Accepted:
     key = uuid4().hex if idempotency_key is None else checked_text(idempotency_key, "idempotency_key")
     text, new = JSON.encode(payload, "payload"), new_id()
+    text = as_written(payload) or text  # a typed wait may read a number as a Decimal
     receipt = {
         "id": str(new),
         "workspace_id": checked_text(workspace, "workspace"),

@@ -32,6 +32,7 @@ def awaitable(function: Callable[P, T]) -> WithTwin[P, T]:
             loop.refuse_plain_call(_name(function))
         return function(*args, **kwargs)
 
+    call.__wrapped__ = getattr(function, "__wrapped__", function)  # tests call an effect's own function by it
     return instant(call)
 
 

@@ -7,6 +7,7 @@ from recovery.base.shutdown import is_interrupt
 from recovery.deadlines.arm import arm
 from recovery.encryption import WrongKey
 from recovery.errors import Invalid, describe, storable
+from recovery.files.store import check_references
 from recovery.models import Call, CallState, Receipt, ReceiptState
 from recovery.runs.branch import Branch
 from recovery.runs.halts import Halt, HistoryChanged
@@ -14,7 +15,8 @@ from recovery.runs.history import Record
 from recovery.runs.receipts import consume, lock_or_step_aside, oldest_receipt
 from recovery.runs.replay import Replay
 from recovery.runs.waits import WAIT_DUE
-from recovery.values import JSON, Codec, Saved
+from recovery.values import JSON, Codec, Saved, parse_json
+from recovery.values.numbers import with_plain_floats
 
 # A typed wait's `shown`, until a payload is accepted. Any other wait's payload is never judged.
 UNJUDGED = "unjudged"
@@ -25,6 +27,8 @@ def judge_payloads(codec: Codec, branch: Branch, record: Record) -> None:
     replay = branch.replay
     while branch.wait(record) == CallState.SUCCEEDED and record.shown == UNJUDGED:
         verdict = _verdict(replay, record, codec)
+        if isinstance(verdict, str) and codec is not JSON:
+            verdict = replay.query(partial(_with_real_files, verdict, replay.lease.workspace))
         if isinstance(verdict, str):
             replay.checkpoint(partial(_accept, replay, record, verdict))
             record.result, record.shown = verdict, ""
@@ -56,7 +60,17 @@ def _verdict(replay: Replay, record: Record, codec: Codec) -> str | Invalid:
 def _validated(payload: str, codec: Codec) -> Any:
     if Saved.read(payload).corrections:  # it was sent from Python, and holds what JSON does not
         payload = codec.encode(JSON.decode(payload, "payload"), "payload")
+    elif with_plain_floats(data := parse_json(payload)) is not data:  # pydantic would lose its digits
+        payload = codec.encode(data, "payload")
     return codec.decode(payload, "payload")
+
+
+def _with_real_files(result: str, workspace: str) -> str | Invalid:
+    try:
+        check_references(result, workspace, "payload")
+    except Invalid as refusal:
+        return refusal
+    return result
 
 
 def _accept(replay: Replay, record: Record, result: str) -> None:

@@ -132,6 +132,7 @@ class _WatcherStep(bootsteps.StartStopStep):
     def create(self, worker: Any) -> None:
         from recovery.deadlines.watcher import MOST_SERVED
         from recovery.observability.key_check import missing_key, register_key
+        from recovery.runs.jobs import follow_changed_queues
 
         if len(",".join(_own_queues(worker))) > MOST_SERVED:
             raise SystemExit(
@@ -157,6 +158,7 @@ class _WatcherStep(bootsteps.StartStopStep):
             if problem := missing_key():
                 raise SystemExit(problem)
             register_key()
+            follow_changed_queues()
         except SystemCheckError as error:
             raise SystemExit(str(error)) from None
         finally:

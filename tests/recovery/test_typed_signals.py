@@ -208,3 +208,27 @@ def test_warm_runs_on_two_workers_reject_and_wait_on(cluster, ledger):
             eventually(bad.exists, 30)
         bide.signal("cents", cents)
     assert (run.result(60), states()) == (sum(range(40)), ["rejected", "consumed"] * 40)
+
+
+class Transfer(BaseModel):
+    amount: Decimal
+    rate: float = 1
+    receipt: bide.File | None = None
+
+
+@pytest.mark.parametrize("digits", ["12345678901234567.89", "120.10", "1.123456789012345678", "9.5", "7"])
+def test_a_json_number_keeps_its_digits(flows, api, digits):
+    run = flows.start(as_flow(lambda: repr(bide.receive("paid", returns=Transfer))))
+    body = '{"correlation": "paid", "idempotency_key": "k", "payload": {"amount": %s, "rate": 0.50, "é": 1}}'
+    client = api("ann")
+    assert [client.post("/signals", body % digits).status_code for _ in range(2)] == [201, 200]
+    flows.settle()
+    assert run.result == repr(Transfer(amount=Decimal(digits), rate=0.5))
+
+
+def test_a_false_file_is_rejected(flows):
+    real = bide.File.save("receipt.txt", b"paid")
+    run = flows.start(as_flow(lambda: bide.receive("paid", returns=Transfer).receipt.size))
+    for change in ({"size": 5}, {"id": "bide-file-" + "0" * 32}, {"id": "mine"}, {}):
+        flows.signal("paid", {"amount": 1, "receipt": vars(real) | change})
+    assert (run.result, len(run.rejected_signals)) == (4, 3)

@@ -27,5 +27,5 @@ def beside_a_failure(flows, call, *, in_its_own_code=False, before=lambda: None)
     run = flows.start(as_flow(body))
     before()
     flows.signal("fail")
-    assert run.status == "failed"
+    assert run.status == "failed", run.reason
     return run, faults.clear

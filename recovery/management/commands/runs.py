@@ -130,6 +130,7 @@ class Command(VerbCommand):
             }
         )
         text += "".join(f"\nWarning: {plain(warning)}" for warning in shown.warnings)
+        text += "".join(f"\nRejected signal: {plain(one.rejection)}" for one in shown.rejected_signals)
         calls = list(run.calls.defer("result").order_by(*LATEST_FIRST)[:_MOST_CALLS])[::-1]
         rows = [[call, call.kind, call.state, call.attempts or None, call.created_at] for call in calls]
         history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])

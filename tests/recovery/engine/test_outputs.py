@@ -330,3 +330,41 @@ def test_a_warm_run_does_not_repeat_what_another_worker_has_streamed(flows, monk
         flows.signal("go", 2)
     flows.signal("go", 3)
     assert run.stream("log") == [0, 1, 2, 3]
+
+
+def copying(*, resumes=True, first=None, faults=(2, 4)):
+    """A flow whose step fails after it has streamed each of these rows, and before their heartbeat."""
+    left = list(faults)
+
+    @bide.step(retries=5)
+    def copy() -> None:
+        if left[:1] == ["at once"]:
+            raise ConnectionError(left.pop(0))
+        if first:
+            bide.stream("log", first)
+        for row in range(resumes and (bide.last_heartbeat() or 0), 6):
+            bide.publish("row", row)
+            bide.stream("rows", row)
+            if left[:1] == [row]:
+                raise ConnectionError(left.pop(0))
+            bide.heartbeat(row + 1)
+
+    return as_flow(lambda: copy())
+
+
+@pytest.mark.parametrize("faults", [(2, 4), (2, 2), (0,), (3, "at once", 5)])
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_step_that_resumes_from_a_heartbeat_keeps_the_items_before_it(flows, resumes, faults):
+    run = flows.start(copying(resumes=resumes, faults=faults))
+    reader, live = StreamReader(run.id, "rows"), []
+    for _ in range(20):
+        for item in reader.read():
+            item.discard_from(live) if isinstance(item, bide.StreamRestart) else live.append(item)
+        flows.advance("1s")
+    assert (run.status, run.stream("rows"), live, run.warnings) == ("succeeded", [*range(6)], [*range(6)], [])
+
+
+def test_a_step_that_streams_before_it_resumes_is_warned(flows):
+    with pytest.warns(bide.FlowWarning, match="Read the heartbeat first"):
+        flows.start(copying(first="starting"))
+        flows.advance("1m")

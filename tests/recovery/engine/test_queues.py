@@ -2,6 +2,8 @@
 
 import asyncio
 import threading
+from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -15,6 +17,7 @@ from recovery.deadlines.dispatcher import fire
 from recovery.models import JOB_KIND, Call, Deadline, Job, Pause, RecoveryAction, Run, Straggler
 from recovery.runs import warm
 from recovery.runs.definitions import STEPS
+from recovery.runs.jobs import follow_changed_queues
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.status import reason
 from tests.recovery.engine import worker_flows
@@ -306,3 +309,52 @@ def test_a_cancel_reaches_the_step_and_its_compensation_waits_for_it(cluster, le
     assert ledger.entries == ["began", "stopped", "cleaning"]
     ledger.release("cleaning")
     ledger.wait_for("undone")
+
+
+@pytest.mark.parametrize("given", [10, Decimal("10"), ("A", 17), {1: Decimal("2.5")}, date(2030, 1, 1), {2}])
+@pytest.mark.parametrize("annotated", [False, True])
+def test_a_queued_effect_and_its_check_get_what_the_flow_gave(flows, made, given, annotated):
+    def pay(amount) -> None:
+        made.append(repr(amount))
+        raise ConnectionError
+
+    def find(amount):
+        made.append(repr(amount))
+
+    if annotated:
+        pay.__annotations__["amount"] = float if given == 10 else type(given)
+    effect = bide.effect(queue="gpu", check=find)(pay)
+    run = flows.start(as_flow(lambda: effect(given)))
+    flows.advance("1m")
+    assert (run.status, made) == ("succeeded", [repr(given)] * 2)
+
+
+def test_an_argument_that_would_come_as_something_else_is_refused(flows, made):
+    @dataclass
+    class Parcel:
+        grams: int
+
+    @bide.step(queue="gpu")
+    def weigh(parcel) -> None:
+        made.append(parcel)
+
+    @bide.step(queue="gpu")
+    def weigh_typed(parcel: Parcel) -> None:
+        made.append(parcel)
+
+    run = flows.start(as_flow(lambda: [weigh_typed(Parcel(5)), weigh(Parcel(6))]))
+    assert (run.status, made) == ("failed", [Parcel(5)])
+    assert "input.parcel" in run.reason and "Annotate" in run.reason
+
+
+@KINDS
+@pytest.mark.parametrize("queue", ["", "gpu2"])
+def test_a_waiting_call_follows_a_deploy_that_changes_its_queue(flows, mark, made, queue):
+    double = doubling(mark, made)
+    run = held(flows, lambda: double(4))
+    follow_changed_queues()
+    assert Call.objects.get().state == "waiting"
+    STEPS[Job.objects.get().step][0].queue = queue
+    follow_changed_queues()
+    flows.settle()
+    assert (run.result, made, Call.objects.get().queue) == (8, [4], queue)

@@ -9,7 +9,9 @@ import bide
 from recovery.base.invariants import INVARIANTS
 from recovery.control.replay_check import check_replay
 from recovery.deadlines import queues
+from recovery.deadlines.registry import DeadlineKind
 from recovery.models import FlowControl, Run
+from recovery.runs import lifecycle
 from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow, beside_a_failure
 
@@ -235,3 +237,24 @@ def test_cancelling_the_run_closes_the_question(flows, order):
     mend()
     flows.cancel(retried(flows, run))
     assert run.row.actions.get().state == "resolved"
+
+
+def test_a_retry_that_overtakes_the_cancel_of_a_child_begins_it(flows, order, made, monkeypatch):
+    pause = hold(order)
+    with monkeypatch.context() as late:
+        late.setattr(lifecycle, "CANCEL_CHILD", DeadlineKind("run.cancel_child", "io"))
+        queues.pause(["io"])
+        run, mend = beside_a_failure(flows, lambda: bide.child.aio(order))
+    mend()
+    retry_run(run.id)
+    flows.settle()
+    pause.delete()
+    assert (run.status, run.row.actions.count(), made) == ("waiting", 0, [])
+
+
+def test_the_harness_retries_and_forks(flows, pay, broken, made):
+    run = flows.start(as_flow(lambda: [pay(0), pay(1)]))
+    broken.clear()
+    flows.retry(run)
+    fork = flows.fork(run, "pay #2", effects="repeat")
+    assert (run.result, fork.result, made) == ([0, 1], [0, 1], [0, 1, 1, 1])

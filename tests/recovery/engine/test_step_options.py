@@ -197,3 +197,11 @@ def test_a_heartbeat_belongs_in_a_step(flows):
     assert (
         "64 KiB" in flows.start(as_flow(bide.step(name="big")(lambda: bide.heartbeat("x" * 70_000)))).reason
     )
+
+
+@pytest.mark.parametrize("mark", [bide.step, bide.effect, bide.transaction, bide.tool(risk="high")])
+def test_wrapped_is_the_plain_function(mark):
+    def pay(cents: int) -> int:
+        return cents
+
+    assert mark(pay).__wrapped__ is pay
