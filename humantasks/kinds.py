@@ -6,7 +6,7 @@ from typing import Any
 
 from django.dispatch import Signal
 
-from humantasks.models import Task
+from humantasks.models import Outcome, Task
 from recovery.auth.access import User
 
 # Both are sent in the transaction that made the change, under the run's lock.
@@ -59,5 +59,13 @@ def kind_of(task: Task) -> TaskKind:
     return TASK_KINDS[task.kind]
 
 
+def one_click_outcomes(task: Task) -> list[str]:
+    """Those that can be given without the task's page, which alone has its forms and shows its files."""
+    if task.attachments or not kind_of(task).one_click:
+        return []
+    return [name for name, choice in task.choices.items() if not choice.form]
+
+
 def is_one_click(task: Task) -> bool:
-    return kind_of(task).one_click and not task.form
+    """Whether it can be approved and rejected in bulk."""
+    return set(Outcome.values) <= set(one_click_outcomes(task))

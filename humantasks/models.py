@@ -6,9 +6,11 @@ from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.core.validators import RegexValidator
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
+from humantasks.outcomes import APPROVED, MAX_NAME, REJECTED, Choice, label_of
 from recovery.base.conf import public_url
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
@@ -31,8 +33,10 @@ class WorkState(models.TextChoices):
 
 
 class Outcome(models.TextChoices):
-    APPROVED = "approved"
-    REJECTED = "rejected"
+    """The outcomes of a task that names no others."""
+
+    APPROVED = APPROVED
+    REJECTED = REJECTED
 
 
 class Priority(models.IntegerChoices):
@@ -48,9 +52,13 @@ class Question(InWorkspace):
     to = ArrayField(models.TextField())
     form = models.TextField(blank=True, default="")  # JSON Schema, as text to keep its fields in order
     form_model = models.TextField(blank=True, default="")  # `module:name` of its pydantic model
+    # As JSON, each outcome's form and model. Empty if the task has just the usual two.
+    outcomes = models.TextField(blank=True, default="", db_default="")
+    attachments = models.JSONField(blank=True, default=list, db_default=[])  # each a `bide.File`'s fields
     quorum = models.PositiveSmallIntegerField(default=1)
     approvals = models.PositiveSmallIntegerField(default=0)
     barred = ArrayField(models.TextField(), default=list, blank=True)
+    excluded = ArrayField(models.TextField(), default=list, db_default=[], blank=True)  # of the barred
     voters = ArrayField(models.TextField(), default=list, blank=True)
 
     class Meta:
@@ -59,6 +67,14 @@ class Question(InWorkspace):
     @property
     def schema(self) -> dict[str, Any] | None:
         return json.loads(self.form) if self.form else None
+
+    @property
+    def choices(self) -> dict[str, Choice]:
+        """By outcome, in the order of their buttons."""
+        if self.outcomes:
+            return {name: Choice(name, *form) for name, form in json.loads(self.outcomes).items()}
+        # Nobody has to fill in a form to say no.
+        return {name: Choice(name, self.form, self.form_model, name == REJECTED) for name in Outcome.values}
 
 
 class BareWait(Question):
@@ -82,6 +98,12 @@ class Task(Question):
     id = models.UUIDField(primary_key=True, default=new_id)
     run = models.ForeignKey(Run, models.CASCADE, related_name="tasks")
     wait = models.OneToOneField(Call, models.CASCADE, related_name="task")
+    # The run that began the process, which is the task's own unless that is a child or has started over.
+    # Its flow and its starter are copied here. All four are empty on a task that release 0.1 opened.
+    root_id = models.UUIDField(null=True, editable=False)
+    process = models.CharField(max_length=200, blank=True, default="", db_default="")
+    asked_by = models.CharField(max_length=255, blank=True, default="", db_default="")
+    asked_key = models.TextField(blank=True, default="", db_default="")
     kind = models.CharField(max_length=32, default="approval")
     title = models.TextField()
     details = models.TextField(blank=True, default="")
@@ -93,8 +115,8 @@ class Task(Question):
     # These `permissions.Person` keys identify the users named above. With no key, the name does.
     claimed_key = models.TextField(blank=True, default="", db_default="")
     delegated_key = models.TextField(blank=True, default="", db_default="")
-    outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
-    default = models.CharField(max_length=16, choices=Outcome, blank=True)
+    outcome = models.CharField(max_length=MAX_NAME, blank=True)
+    default = models.CharField(max_length=MAX_NAME, blank=True)
     answered_by = models.CharField(max_length=255, blank=True)
     comment = models.TextField(blank=True)
     lost_to = models.JSONField(null=True, editable=False)  # what won the race that it was cancelled by
@@ -124,6 +146,8 @@ class Task(Question):
             GinIndex(fields=["to"], name="bide_task_to"),
             models.Index(fields=["claimed_by"], name="bide_task_claimed"),
             models.Index(fields=["claimed_key"], name="bide_task_claimed_key"),
+            models.Index(fields=["root_id"], name="bide_task_root"),
+            GinIndex(fields=["voters"], name="bide_task_voters"),
             # One for each order of the inbox, so that a page reads about as many rows as it shows.
             models.Index(fields=["id"], condition=_OPEN, name="bide_task_open"),
             models.Index(fields=["due_at", "id"], condition=_OPEN, name="bide_task_due"),
@@ -152,14 +176,41 @@ class Task(Question):
 
     @property
     def ending(self) -> str:
-        """How the task ended, as a sentence. Empty while it is open."""
-        fallback = f" It counts as {self.outcome}, its default." if self.outcome else ""
-        why = self.lost_to["how"] if self.lost_to else "its run no longer waits for it"
-        return {
-            TaskStatus.COMPLETED.value: f"This task was {self.outcome} by {self.answered_by}.",
-            TaskStatus.EXPIRED.value: f"This task expired before it was decided.{fallback}",
-            TaskStatus.CANCELLED.value: f"This task was cancelled: {why}.",
-        }.get(self.status, "")
+        """How the task ended, as a sentence in the active language. Empty while it is open."""
+        return self.ending_by(self.answered_by)
+
+    def ending_by(self, name: str) -> str:
+        """The same, with this name for whoever answered."""
+        words = {"name": name, "outcome": label_of(self.outcome)}
+        match self.status, self.outcome:
+            case TaskStatus.COMPLETED, Outcome.APPROVED:
+                return _("This task was approved by %(name)s.") % words
+            case TaskStatus.COMPLETED, Outcome.REJECTED:
+                return _("This task was rejected by %(name)s.") % words
+            case TaskStatus.COMPLETED, _:
+                return _("This task was answered with “%(outcome)s” by %(name)s.") % words
+            case TaskStatus.EXPIRED, outcome:
+                return f"{_('This task expired before it was decided.')} {_default_note(outcome)}".strip()
+            case TaskStatus.CANCELLED, _ if self.lost_to:
+                return _("This task was cancelled: %(why)s.") % {"why": how_it_lost(self.lost_to)}
+            case TaskStatus.CANCELLED, _:
+                return _("This task was cancelled: its run no longer waits for it.")
+        return ""
+
+
+def _default_note(outcome: str) -> str:
+    notes = {"": "", APPROVED: _("It counts as approved, its default.")}
+    notes[REJECTED] = _("It counts as rejected, its default.")
+    return notes.get(outcome, _("It counts as “%(outcome)s”, its default.") % {"outcome": label_of(outcome)})
+
+
+def how_it_lost(lost_to: dict[str, Any]) -> str:
+    """`lost_to["how"]` is saved in English. This is the same in the active language."""
+    if lost_to["outcome"] == APPROVED:
+        return _("another task was approved by %(by)s first") % lost_to
+    if lost_to["outcome"] == REJECTED:
+        return _("another task was rejected by %(by)s first") % lost_to
+    return _("another task was answered by %(by)s first") % lost_to if lost_to["by"] else _(lost_to["how"])
 
 
 class Vote(models.Model):
@@ -169,7 +220,8 @@ class Vote(models.Model):
     person = models.TextField()
     by = models.CharField(max_length=255)
     on_behalf_of = models.CharField(max_length=255, blank=True)
-    outcome = models.CharField(max_length=16, choices=Outcome)
+    behalf_key = models.TextField(blank=True, default="", db_default="")
+    outcome = models.CharField(max_length=MAX_NAME)
     answer = models.TextField()  # an Answer, as JSON text
     at = models.DateTimeField(default=timezone.now)
 
@@ -180,6 +232,10 @@ class Vote(models.Model):
 
     def __str__(self) -> str:
         return f"{self.outcome} by {self.by}"
+
+    @property
+    def keys(self) -> list[str]:
+        return list(filter(None, [self.person, self.behalf_key]))
 
 
 class Action(models.TextChoices):
@@ -199,6 +255,7 @@ class Action(models.TextChoices):
     REWORDED = "reworded", "noted that a deploy has reworded"
     APPROVED = "approved", "approved"
     REJECTED = "rejected", "rejected"
+    ANSWERED = "answered", "answered"  # with any other outcome
     EXPIRED = "expired", "closed it as expired"
     CANCELLED = "cancelled", "closed it as cancelled"
 
@@ -211,6 +268,7 @@ class TaskEvent(models.Model):
     actor = models.CharField(max_length=255, blank=True)  # empty: Bide itself
     actor_key = models.TextField(blank=True, default="", db_default="")  # as `Task.claimed_key`
     detail = models.TextField(blank=True)
+    facts = models.JSONField(null=True, editable=False)  # what `detail` says, for a page in any language
     comment = models.TextField(blank=True)
     at = models.DateTimeField(default=timezone.now)
 
@@ -253,6 +311,44 @@ class ResumeLink(models.Model):
 
     def __str__(self) -> str:
         return f"link {self.id}"
+
+
+class Absence(models.Model):
+    """From its first day to its last, the substitute may answer the user's tasks."""
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    substitute = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    first_day = models.DateField()
+    last_day = models.DateField()
+    set_by = models.CharField(max_length=255, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        db_table = "bide_absence"
+        ordering = ["first_day", "id"]
+        constraints = [
+            models.CheckConstraint(condition=Q(last_day__gte=F("first_day")), name="bide_absence_in_order"),
+            models.CheckConstraint(condition=~Q(user=F("substitute")), name="bide_absence_of_another"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.user}, {self.first_day} to {self.last_day}"
+
+
+class Preference(models.Model):
+    """The language and time zone of a person's pages and mail. Their browser tells both."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    language = models.CharField(max_length=16, blank=True)
+    is_chosen = models.BooleanField(default=False)  # then the browser's language no longer counts
+    time_zone = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        db_table = "bide_preference"
+
+    def __str__(self) -> str:
+        return f"{self.user}: {self.language}"
 
 
 class SlackAccount(models.Model):

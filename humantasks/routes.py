@@ -1,12 +1,15 @@
 from django.urls import include, path
 
 from humantasks.api import tasks
-from humantasks.pages import resume, slack
+from humantasks.exports import routes as exports
+from humantasks.pages import files, resume, slack
+from humantasks.requests import routes as requests
 
-routers = [tasks.router]
+routers = [exports.router, requests.router, tasks.router]
 urlpatterns = [
     path("inbox/", include("humantasks.urls")),
     path("answer/<str:secret>", resume.answer),
+    *files.link_patterns,
     path("callback/<str:secret>", resume.callback),
     path("slack/actions", slack.actions),
 ]

@@ -1,7 +1,9 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from humantasks.pages import bulk, inbox, task
+from humantasks.exports import routes as exports
+from humantasks.pages import bulk, files, inbox, task
+from humantasks.requests import routes as requests
 
 app_name = "inbox"
 urlpatterns = [
@@ -9,6 +11,9 @@ urlpatterns = [
     path("confirm/", bulk.confirm, name="confirm"),
     path("<uuid:id>/", task.task, name="task"),
     path("<uuid:id>/draft/", task.draft, name="draft"),
+    *files.inbox_patterns,
+    *requests.inbox_patterns,
+    *exports.inbox_patterns,
     path(
         "login/",
         LoginView.as_view(template_name="bide/inbox/login.html", next_page="inbox:list"),

@@ -95,7 +95,9 @@ def members(workspace: str, assignees: Iterable[str]) -> dict[str, list[User]]:
 
     named = Q(**{f"{model.USERNAME_FIELD}__in": after("user:")}) | addressed
     grouped = Q(pk__in=accounts.filter(groups__name__in=after("group:")).values("pk"))
-    joined = Membership.objects.filter(workspace_id=workspace).exclude(role=Role.VIEWER).values("user")
+    joined = Membership.objects.filter(workspace_id=workspace, role__in=[Role.MEMBER, Role.ADMIN]).values(
+        "user"
+    )
     users = accounts.filter(named | grouped, Q(pk__in=joined) | Q(is_superuser=True), is_active=True)
     found = defaultdict(list)
     for user in users.order_by("pk").prefetch_related("groups"):

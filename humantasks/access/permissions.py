@@ -1,12 +1,14 @@
 """Who may read and answer a task. Nothing is cached, so a change of permission applies at once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from django.contrib.auth import get_user_model
 from django.db.models import Q
+from django.utils.translation import gettext as _
 
+from humantasks.access.absences import represented_by
 from humantasks.access.assignees import address_of, find_user, is_address, members, names_of, outsiders
 from humantasks.kinds import kind_of
 from humantasks.models import BareWait, Question, Task, Vote, WorkState
@@ -39,7 +41,7 @@ class Person:
 
     @property
     def keys(self) -> list[str]:
-        """The keys that this person's vote uses up. A delegate also votes for the delegator."""
+        """The keys that this person's vote uses up. A delegate or a substitute also uses up another's."""
         return [self.key, *([self.on_behalf_of.key] if self.on_behalf_of else [])]
 
 
@@ -77,14 +79,16 @@ def account_keys(assignees: Sequence[str]) -> list[str]:
     return sorted(map(address_key, set(addresses) - set(outsiders(addresses))))
 
 
-def starters(run: Run | None) -> list[object]:
-    """The ids of the users who started this run, its parents and the runs that it was forked from."""
-    found = []
+def lineage(run: Run | None) -> Iterator[Run]:
+    """The run, then its parents and the runs that it continues or was forked from."""
     while run:
-        found.append(run.started_by_id)
-        source = Run.objects.filter(id=run.source_id).first() if run.source_id else None
-        run = source or run.parent
-    return [one for one in dict.fromkeys(found) if one is not None]
+        yield run
+        run = run.parent or (Run.objects.filter(id=run.source_id).first() if run.source_id else None)
+
+
+def starters(run: Run | None) -> list[object]:
+    """The ids of the users who started this run or any of its lineage."""
+    return [id for id in dict.fromkeys(one.started_by_id for one in lineage(run)) if id is not None]
 
 
 def has_role(user: User, question: Question, role: Role) -> bool:
@@ -114,21 +118,45 @@ def _answered_by_link(user: User, question: Question) -> bool:
     return address_key(address) in question.voters or (other in question.voters and other in question.barred)
 
 
+def _is_named(user: User, question: Question) -> bool:
+    return bool(set(question.to) & set(names_of(user)))
+
+
+def absent_assignees(user: User, question: Question) -> list[User]:
+    """Those for whom the user could answer today. One who has claimed it comes first, and voters last."""
+    task = question if isinstance(question, Task) else None
+    if task and not kind_of(task).transferable:
+        return []
+    absent = [one for one in represented_by(user) if _is_named(one, question) and is_eligible(one, question)]
+    claimed = task and absent and claimant(task)
+    return sorted(absent, key=lambda one: (key_of(one.pk) in question.voters, one != claimed))
+
+
 def authorised(user: User, question: Question) -> Person:
     """Reload the user and check that they may answer. Raises `Forbidden` with the reason."""
     user = get_user_model()._default_manager.filter(pk=user.pk).first()
     if user is None or not has_role(user, question, Role.MEMBER):
-        raise Forbidden("Only an active member of this task's workspace can answer it.")
-    if key_of(user.pk) in question.barred:
-        raise Forbidden("This request is your own, so somebody else must answer it.")
+        raise Forbidden(_("Only an active member of this task's workspace can answer it."))
+    check_not_barred(question, key_of(user.pk))
     if _answered_by_link(user, question):
-        raise Forbidden("You have already answered, through a link. Somebody else must answer now.")
+        raise Forbidden(_("You have already answered, through a link. Somebody else must answer now."))
     giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
     if giver and _may_delegate(giver, question):
         return Person.of(user, Person.of(giver))
+    if not _is_named(user, question) and (absent := absent_assignees(user, question)):
+        return Person.of(user, Person.of(absent[0]))
     if not is_assignee(user, question):
-        raise Forbidden(f"This task is for {', '.join(question.to)}, so you cannot answer it.")
+        raise Forbidden(
+            _("This task is for %(to)s, so you cannot answer it.") % {"to": ", ".join(question.to)}
+        )
     return Person.of(user)
+
+
+def check_not_barred(question: Question, key: str) -> None:
+    if key in question.excluded:
+        raise Forbidden(_("You had a part in an earlier step, so somebody else must answer this one."))
+    if key in question.barred:
+        raise Forbidden(_("This request is your own, so somebody else must answer it."))
 
 
 def may_answer(user: User, question: Question) -> bool:
@@ -165,26 +193,37 @@ def set_claim(task: Task, to: Person | None, by: Person | None = None) -> None:
     task.delegated_by, task.delegated_key = (by.name, by.key) if by else ("", "")
 
 
+def rival_holder(task: Task, person: Person) -> Person | None:
+    """Whoever else has the claim. That of an absent person does not keep out their substitute."""
+    other = holder(task)
+    if other is None or other.key == person.key:
+        return None
+    return None if person.user and other.user in absent_assignees(person.user, task) else other
+
+
 def check_not_claimed(task: Task, person: Person) -> None:
-    if (other := holder(task)) and other.key != person.key:
-        raise Claimed(f"{other.name} has claimed this task, and must release it first.")
+    if other := rival_holder(task, person):
+        raise Claimed(_("%(name)s has claimed this task, and must release it first.") % {"name": other.name})
 
 
 def check_can_vote(question: Question, person: Person) -> None:
     """Refuse an authorised person who has already answered, or if somebody else has the claim."""
     if set(person.keys) & set(question.voters):
-        raise Conflict("You have already answered. This task is waiting for somebody else.")
+        raise Conflict(_("You have already answered. This task is waiting for somebody else."))
     if isinstance(question, Task):
         check_not_claimed(question, person)
 
 
 def may_read(user: User, task: Task) -> bool:
-    """Readers are the assignees, workspace admins, the run's starter and anyone who acted on the task."""
+    """Readers are assignees and their substitutes, admins, auditors, who asked and who acted on it."""
     caller = caller_in(task.workspace_id, user)
     return caller is not None and (
-        caller.role == Role.ADMIN
+        caller.role.covers(Role.AUDITOR)
         or is_assignee(user, task)
         or user == claimant(task)
+        or task.asked_key == key_of(user.pk)
+        or key_of(user.pk) in task.voters
+        or (caller.role.covers(Role.MEMBER) and bool(absent_assignees(user, task)))
         or Run.objects.filter(id=task.run_id, started_by=user.pk).exists()
         or task.events.filter(is_user(user, "actor", "actor_key")).exists()
     )

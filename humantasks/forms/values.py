@@ -13,7 +13,7 @@ from humantasks.forms.choices import validated
 from humantasks.forms.schemas import find_model, is_model
 from humantasks.forms.secrets import with_secret_types
 from humantasks.forms.validation import REQUIRED, checked_against, with_defaults
-from humantasks.models import Question
+from humantasks.outcomes import Choice
 from recovery.errors import Invalid, problems
 from recovery.values import JSON, Codec, Saved
 from recovery.values.differences import is_equivalent
@@ -34,13 +34,13 @@ class Filled(RootModel[dict[str, Any]]):
     _saved: str = ""
 
 
-def checked_values(question: Question, values: Any) -> Any:
+def checked_values(choice: Choice, values: Any) -> Any:
     """The values as they are saved: JSON data, with defaults filled in and money as text, or `Filled`."""
     if not isinstance(values, dict | BaseModel | None):
         raise Invalid("values", "it must be an object of names and values")
-    model = find_model(question.form_model)
-    if isinstance(values, dict) and question.form:
-        root = json.loads(question.form)
+    model = find_model(choice.form_model)
+    if isinstance(values, dict) and choice.form:
+        root = json.loads(choice.form)
         values = with_money_as_text(values, [root], root)
     given = JSON.decode(JSON.encode(values or {}, "values"), "values")  # plain data, except for secrets
     text = JSON.encode(revealed(given), "values")
@@ -54,10 +54,10 @@ def checked_values(question: Question, values: Any) -> Any:
             return _filled(model, meant, given)
         # A validator that gives the same again now may not at a later replay.
         return _filled(model, meant, data) if _codec(model).runs_users_code else data
-    if not question.form:
+    if not choice.form:
         return given
-    schema, saved = json.loads(question.form), json.loads(checked_against(question.form, text))
-    if not question.form_model:
+    schema, saved = json.loads(choice.form), json.loads(checked_against(choice.form, text))
+    if not choice.form_model:
         return with_secrets(saved, given)
     if isinstance(values, BaseModel) and type(values).__name__ == schema.get("title"):
         return _filled(type(values), values, given)

@@ -68,7 +68,7 @@ class AnswerForm:
             return None
         values = fields.read(self.layout, self.typed, self.errors)
         try:
-            checked_values(self.task, values)
+            checked_values(self.task.choices["approved"], values)
         except Invalid as error:
             for problem in error.extra["errors"]:
                 self.errors.setdefault(problem["field"], problem["message"])

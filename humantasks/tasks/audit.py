@@ -1,6 +1,7 @@
 """The audit trail, and the counters that follow it."""
 
 from datetime import timedelta
+from typing import Any
 
 from humantasks.access.permissions import Person
 from humantasks.models import Action, Task, TaskEvent
@@ -18,7 +19,7 @@ EVENTS = Counter("bide_task_events", "Entries in tasks' audit trails.", action=A
 ENDED = Counter(
     "bide_tasks_ended",
     "Tasks that ended, by how and by their age.",
-    outcome=["approved", "rejected", "expired", "cancelled"],
+    outcome=["approved", "rejected", "other", "expired", "cancelled"],
     age=_AGES,
 )
 REFUSED = Counter(
@@ -31,9 +32,14 @@ REFUSED = Counter(
 )
 
 
-def record(task: Task, action: Action, by: Person | None = None, detail: str = "", comment: str = "") -> None:
+def record(
+    task: Task, action: Action, by: Person | None = None, detail: str = "", comment: str = "", **facts: Any
+) -> None:
+    """`detail` is in English. `facts` say the same, so that a page can say it in its reader's language."""
+    if by and by.on_behalf_of:
+        facts["on_behalf_of"] = by.on_behalf_of.name
     actor = {"actor": by.name, "actor_key": by.key} if by else {}
-    TaskEvent.objects.create(task=task, action=action, **actor, detail=detail, comment=comment)
+    TaskEvent.objects.create(task=task, action=action, **actor, detail=detail, comment=comment, facts=facts)
     EVENTS.add(action.value)
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -9,6 +10,7 @@ from uuid import UUID
 from humantasks.forms.schemas import Form, saved_form
 from humantasks.models import Action, BareWait, Task
 from humantasks.tasks.audit import record as audit
+from humantasks.tasks.outcome_terms import Outcomes, forms_by_outcome
 from recovery.claims.recovery_actions import ActionKind, add_evidence
 from recovery.errors import Invalid, storable
 from recovery.models import Origin, RecoveryAction, Run
@@ -22,13 +24,22 @@ _ANY = "any"  # in place of a digest: an operator has said that the wording does
 _MOST_LINES = 40
 
 
-def wording_of(details: Any, form: Form | None) -> Wording:
+def wording_of(details: Any, form: Form | None, outcomes: Outcomes | None = None) -> Wording:
     """The details and form that a task would show. Never raises: `open_task` refuses a bad form."""
     try:
-        schema = _model_schema(form) if isinstance(form, type) else _comparable(saved_form(form)[0])
+        forms = forms_by_outcome(form, outcomes).items()
+        schema = _schema(form) if outcomes is None else _listed((name, _schema(one)) for name, one in forms)
     except Invalid as error:
         schema = str(error)
     return {"details": str(details), "form": schema}
+
+
+def _schema(form: Form | None) -> str:
+    return _model_schema(form) if isinstance(form, type) else _comparable(saved_form(form)[0])
+
+
+def _listed(schemas: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"Outcome {name}: {schema or 'no form'}" for name, schema in sorted(schemas))
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +82,13 @@ def check_wording(now: Wording, wait: Record) -> None:
             add_evidence(wait.id, CHANGED_QUESTION.name, both, workspace=flow.lease.workspace)
         if changed and isinstance(asked, Task) and asked.wait_id == wait.id:
             new = "\n\n".join(now[part] or f"(no {part})" for part in changed)
-            audit(asked, Action.REWORDED, detail=f"the {names} to:", comment=storable(new, 2 * MAX_DETAILS))
+            audit(
+                asked,
+                Action.REWORDED,
+                detail=f"the {names} to:",
+                comment=storable(new, 2 * MAX_DETAILS),
+                parts=changed,
+            )
 
     flow.accept_shown(wait, digest_of(now), keep_both)
     if changed:
@@ -92,7 +109,8 @@ def _question(run_id: Any, wait: Record) -> Task | BareWait | None:
 
 def _shown_by(asked: Task | BareWait) -> Wording:
     details = {"details": asked.details} if isinstance(asked, Task) else {}
-    return details | {"form": _comparable(asked.form)}
+    forms = ((name, _comparable(choice.form)) for name, choice in asked.choices.items())
+    return details | {"form": _listed(forms) if asked.outcomes else _comparable(asked.form)}
 
 
 def _diff(then: str, now: str) -> list[str]:

@@ -6,12 +6,21 @@ from typing import Any, TypeVar
 
 from django.db import connection
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from humantasks.access.permissions import UNCHECKED, Person, authorised, check_can_vote, set_claim
+from humantasks.access.permissions import (
+    UNCHECKED,
+    Person,
+    authorised,
+    check_can_vote,
+    check_not_barred,
+    set_claim,
+)
 from humantasks.answers import Answer
 from humantasks.forms.values import checked_values
-from humantasks.kinds import PLAIN, Submission, is_one_click, kind_of
+from humantasks.kinds import PLAIN, Submission, kind_of, one_click_outcomes
 from humantasks.models import MAX_COMMENT, Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
+from humantasks.tasks import attachments
 from humantasks.tasks.audit import REFUSED, record
 from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
 from recovery.auth.access import User
@@ -62,18 +71,21 @@ def complete(
 
 def click(task: Task, user: User, outcome: str, comment: str = "", via: str = "") -> Task:
     """Answer without the task's page, in bulk or from a chat."""
-    if task.is_open and not is_one_click(task):
-        raise Invalid("task", "it must be answered on its own page")
+    if task.is_open and outcome in task.choices and outcome not in one_click_outcomes(task):
+        raise Invalid("task", _("it must be answered on its own page"))
     return complete(task, user, outcome, comment=comment, via=via)
 
 
 def answer(
     task: Asked, by: str, outcome: str, values: Any, comment: str, extra: Mapping[str, Any] | None = None
 ) -> Asked:
-    """Answer in any name, with no check of authority. For tests."""
-    return decide(
-        task, lambda fresh: Person(by, UNCHECKED + by), Submission(outcome, values, comment, extra or {})
-    )
+    """Answer in any name that `exclude` does not bar, with no check of authority. For tests."""
+
+    def identify(fresh: Asked) -> Person:
+        check_not_barred(fresh, UNCHECKED + by)
+        return Person(by, UNCHECKED + by)
+
+    return decide(task, identify, Submission(outcome, values, comment, extra or {}))
 
 
 def decide(asked: Asked, identify: Callable[[Asked], Person], submission: Submission) -> Asked:
@@ -118,15 +130,17 @@ def _await_decision(asked: Asked) -> bool:
 
 
 def _checked(asked: Asked, submission: Submission) -> Submission:
-    if submission.outcome not in Outcome.values:
-        raise Invalid("outcome", f"choose one of {', '.join(Outcome.values)}")
+    if (choice := asked.choices.get(submission.outcome)) is None:
+        raise Invalid("outcome", f"choose one of {', '.join(asked.choices)}")
     checked_text(submission.comment, "comment", MAX_COMMENT, blank=True)
     for name in submission.extra:
         if name not in (kind_of(asked) if isinstance(asked, Task) else PLAIN).extra_fields:
             raise Invalid(name[:100], "an answer to this task has no such field")
-    if submission.outcome == Outcome.REJECTED and submission.values in (None, {}):
-        return replace(submission, values={})  # nobody has to fill in a form to say no
-    return replace(submission, values=checked_values(asked, submission.values))
+    if choice.is_optional and submission.values in (None, {}):
+        return replace(submission, values={})
+    if asked.outcomes and not choice.form and submission.values:
+        raise Invalid("values", f"the outcome {choice.name} has no form, so it takes none")
+    return replace(submission, values=checked_values(choice, submission.values))
 
 
 @transition
@@ -136,7 +150,7 @@ def _save_answer(
     lock_races(asked.wait_id)
     wait = lock_wait(asked.wait_id)
     if wait is None:
-        raise Gone("This task and its run have been deleted.")
+        raise Gone(_("This task and its run have been deleted."))
     if wait.due_at and wait.due_at <= timezone.now() and expire_wait(wait.id):
         wait.refresh_from_db()
     asked = type(asked).objects.get(pk=asked.pk)
@@ -147,8 +161,7 @@ def _save_answer(
         return error
     if isinstance(submission, Invalid):
         return submission if wait.state == CallState.WAITING else _too_late_error(asked, wait)
-    outcome: Any = submission.outcome  # `_checked` has validated it
-    given = Answer(outcome, person.name, submission.comment, submission.values, extra=dict(submission.extra))
+    given = _answer_of(asked, person, submission)
     text = ANSWER.encode(given, "answer")
     repeated = any(vote.person == person.key and same_saved(vote.answer, text) for vote in votes)
     if wait.state != CallState.WAITING:
@@ -162,22 +175,33 @@ def _save_answer(
     expire_rivals(wait)
     if is_being_decided(wait):
         return BeingDecided(
-            "Something that this task is in a race with has just ended, and the race is being decided. "
-            "Your answer has not been counted, and the task is still open. Send it again in a moment."
+            _(
+                "Something that this task is in a race with has just ended, and the race is being decided. "
+                "Your answer has not been counted, and the task is still open. Send it again in a moment."
+            )
         )
+    attachments.keep(attachments.files_in(text), asked.workspace_id, wait.run_id, wait.id, "values")
     _count_vote(asked, wait, person, given, submission.via, votes)
     return asked
+
+
+def _answer_of(asked: Asked, person: Person, submission: Submission) -> Answer:
+    bound = {
+        "on_behalf_of": person.on_behalf_of and person.on_behalf_of.name,
+        "attachments": [one["sha256"] for one in asked.attachments],
+    }
+    extra = {**submission.extra, **{name: value for name, value in bound.items() if value}}
+    return Answer(submission.outcome, person.name, submission.comment, submission.values, extra=extra)
 
 
 def _count_vote(
     asked: Asked, wait: Call, person: Person, given: Answer, via: str, earlier: list[Vote]
 ) -> None:
-    """Save a vote, and end the wait on one rejection or a quorum of approvals."""
-    delegator = person.on_behalf_of.name if person.on_behalf_of else ""
+    """Save a vote. A quorum of approvals ends the wait, and so does any other outcome at once."""
+    other = person.on_behalf_of
+    behalf = {"on_behalf_of": other.name, "behalf_key": other.key} if other else {}
     text = ANSWER.encode(given, "answer")
-    wait.votes.create(
-        person=person.key, by=person.name, on_behalf_of=delegator, outcome=given.outcome, answer=text
-    )
+    wait.votes.create(person=person.key, by=person.name, **behalf, outcome=given.outcome, answer=text)
     asked.voters += person.keys
     asked.approvals += given.approved
     decided = not given.approved or asked.approvals >= asked.quorum
@@ -189,12 +213,7 @@ def _count_vote(
     if not isinstance(asked, Task):
         asked.save()
         return
-    notes = [
-        f"on behalf of {delegator}" if delegator else "",
-        f"({asked.approvals} of {asked.quorum})" if given.approved and asked.quorum > 1 else "",
-        f"through {via}" if via else "",
-    ]
-    record(asked, Action(given.outcome), person, " ".join(filter(None, notes)), given.comment)
+    _record_vote(asked, person, given, via)
     if decided:
         asked.outcome, asked.answered_by, asked.comment = given.outcome, person.name, given.comment
         close_task(asked, TaskStatus.COMPLETED)
@@ -202,6 +221,20 @@ def _count_vote(
         set_claim(asked, None)
         asked.save()
         Draft.objects.filter(task=asked, user=person.user and person.user.pk).delete()
+
+
+def _record_vote(task: Task, person: Person, given: Answer, via: str) -> None:
+    action = Action(given.outcome) if given.outcome in Outcome.values else Action.ANSWERED
+    count = [task.approvals, task.quorum] if given.approved and task.quorum > 1 else None
+    word = "on behalf of" if task.delegated_by else "for"
+    notes = [
+        given.outcome if action == Action.ANSWERED else "",
+        f"{word} {given.on_behalf_of}" if given.on_behalf_of else "",
+        "({} of {})".format(*count) if count else "",
+        f"through {via}" if via else "",
+    ]
+    detail = " ".join(filter(None, notes))
+    record(task, action, person, detail, given.comment, outcome=given.outcome, count=count, via=via)
 
 
 def refusal(task: Task) -> BideError:

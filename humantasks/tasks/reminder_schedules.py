@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
+from django.utils import timezone
 from pydantic import BaseModel
 
 from humantasks.access.assignees import parse_assignees
@@ -13,7 +15,7 @@ from humantasks.hours import BusinessHours
 from recovery.base.durations import Duration, parse_duration, parse_moment
 from recovery.errors import Invalid
 
-When = Duration | datetime
+When = Duration | date
 Reminders = When | Sequence[When]
 Escalations = Mapping[Any, str | Sequence[str]]
 
@@ -38,11 +40,15 @@ class Clock:
     def at(self, when: When, field: str) -> datetime:
         if isinstance(when, str) and re.match(r"\s*\d{4}-\d\d-\d\d", when):
             try:
-                when = datetime.fromisoformat(when.strip().upper())
+                text = when.strip().upper()
+                when = (date if len(text) == len("2030-01-31") else datetime).fromisoformat(text)
             except ValueError:
                 raise Invalid(field, "write a time as in 2030-01-31T17:00:00+01:00") from None
         if isinstance(when, datetime):
             return parse_moment(when, field)
+        if isinstance(when, date):  # the end of that day
+            zone = ZoneInfo(self.hours.time_zone) if self.hours else timezone.get_default_timezone()
+            return parse_moment(datetime.combine(when, time(23, 59, 59), zone), field)
         return self.after(self.length(when, field))
 
 

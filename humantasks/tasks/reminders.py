@@ -25,11 +25,11 @@ def REMIND(key: str) -> None:
     now, schedule = timezone.now(), ReminderSchedule.model_validate(task.schedule)
     if schedule.take_reminder(now):
         whom = [f"user:{person.name}"] if (person := holder(task)) else task.to
-        record(task, Action.REMINDED, detail=f"to {', '.join(whom)}")
+        record(task, Action.REMINDED, detail=f"to {', '.join(whom)}", to=whom)
         notices.notify_assignees(task, Action.REMINDED, whom)
     targets = schedule.take_escalations(now)
     for to in targets:
-        record(task, Action.ESCALATED, detail=f"to {', '.join(to)}")
+        record(task, Action.ESCALATED, detail=f"to {', '.join(to)}", to=to)
     if added := list(dict.fromkeys(name for to in targets for name in to)):
         task.to = list(dict.fromkeys([*task.to, *added]))
         set_claim(task, None)  # a claim would keep out the very people who were called in

@@ -1,7 +1,7 @@
 """A task that is asked over HTTP. Its run is a built-in flow that does nothing but ask."""
 
 from datetime import date
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -9,13 +9,13 @@ from engagement.endpoints import checked_url
 from humantasks.answers import Answer
 from humantasks.hours import BusinessHours
 from humantasks.models import Task
-from humantasks.tasks.changed_questions import digest_of, wording_of
+from humantasks.tasks.changed_questions import digest_of
 from humantasks.tasks.lifecycle import APPROVAL, TaskTerms, open_task, wait_for_answer
 from recovery.auth.access import Caller
 from recovery.base.transactions import transition
 from recovery.errors import Conflict
 from recovery.models import Role
-from recovery.runs.extension import CallPosition, add_wait, flow, start_run
+from recovery.runs.extension import CallPosition, File, add_wait, flow, start_run
 from recovery.values import canonical
 
 _NAME = "ask"
@@ -36,15 +36,20 @@ class AskArguments(BaseModel, extra="forbid"):
     to: str | list[str]
     details: str = ""
     form: dict[str, Any] | None = Field(None, description="A JSON Schema.")
+    outcomes: dict[str, dict[str, Any] | None] | list[str] | None = Field(
+        None, description="With their forms."
+    )
+    attachments: list[File] = Field([], description="Each as `POST /files` gave it.")
     priority: str = "normal"
     due: When | None = None
     remind: When | list[When] | None = None
     escalate: dict[str, str | list[str]] | None = None
     timeout: When | None = None
-    default: Literal["approved", "rejected"] | None = None
+    default: str | None = None
     business_hours: str | HoursIn | None = None
     quorum: int = 1
     self_approval: bool = True
+    exclude: str | list[str] = []
 
     def terms(self) -> TaskTerms:
         given = {name: getattr(self, name) for name in AskArguments.model_fields}
@@ -79,7 +84,7 @@ def create_task(caller: Caller, request: TaskIn) -> tuple[Task, bool]:
         if earlier is None:
             raise Conflict("This key already belongs to a task that asks something else.", run_id=run.id)
         return earlier, False
-    shown = digest_of(wording_of(terms.details, terms.form))
+    shown = digest_of(terms.wording)
     wait = add_wait(
         APPROVAL, run.id, workspace, position, summary=terms.summary, due_at=terms.expires_at(), shown=shown
     )

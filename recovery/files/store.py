@@ -96,19 +96,19 @@ def find(reference: Mapping[str, Any], workspace: str) -> SavedFile:
 
 def check_references(text: str, workspace: str, field: str) -> None:
     """Refuse a saved value that refers to a file which is not there."""
-    for reference in _references(shown(text)) if MARK in text else ():
+    for reference in references_in(shown(text)) if MARK in text else ():
         try:
             find(reference, workspace)
         except NotFound as error:
             raise Invalid(field, str(error)) from None
 
 
-def _references(data: Any) -> Iterator[dict[str, Any]]:
+def references_in(data: Any) -> Iterator[dict[str, Any]]:
     if isinstance(data, dict) and data.keys() >= set(FIELDS) and str(data["id"]).startswith(MARK):
         yield data
     elif isinstance(data, dict | list):
         for part in data.values() if isinstance(data, dict) else data:
-            yield from _references(part)
+            yield from references_in(part)
 
 
 def open_verified(row: SavedFile) -> IO[bytes]:

@@ -46,13 +46,19 @@ class InWorkspace(models.Model):
 
 
 class Role(models.TextChoices):
-    """In rising order: a viewer reads, a member also starts and answers, an admin also recovers."""
+    """In rising order: a viewer reads, a member also starts and answers, an admin also recovers.
+
+    An auditor has a viewer's rank, and also reads every decision.
+    """
 
     VIEWER = "viewer"
+    AUDITOR = "auditor"
     MEMBER = "member"
     ADMIN = "admin"
 
     def covers(self, other: "Role") -> bool:
+        if other == Role.AUDITOR:
+            return self in (Role.AUDITOR, Role.ADMIN)
         return Role.values.index(self) >= Role.values.index(other)
 
 

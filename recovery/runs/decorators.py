@@ -33,6 +33,9 @@ def flow(
     limit: Limit | Sequence[Limit] = ...,
     priority: int = ...,
     strict: bool | None = ...,
+    title: str | None = ...,
+    requesters: str | Sequence[str] | None = ...,
+    visible_to: str | Sequence[str] | None = ...,
 ) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
 
 
@@ -44,15 +47,20 @@ def flow(
     limit: Limit | Sequence[Limit] = (),
     priority: int = 0,
     strict: bool | None = None,
+    title: str | None = None,
+    requesters: str | Sequence[str] | None = None,
+    visible_to: str | Sequence[str] | None = None,
 ) -> Any:
     """Mark a function as a flow. It runs from the top at each resume, so its work belongs in steps.
 
     Within a workspace, runs of a higher priority go first. A `strict` flow fails where its body reads
-    outside a step, and any other gets a warning. BIDE_STRICT sets the default.
+    outside a step, and any other gets a warning. BIDE_STRICT sets the default. `requesters` may start it
+    from a form in the inbox, which calls it `title`. `visible_to` hides its runs from all other members.
     """
 
     def register(function: Callable[P, T]) -> Flow[P, T]:
         made = Flow(function, name, [limit] if isinstance(limit, Limit) else limit, priority, strict)
+        made.describe(title, requesters, visible_to)
         other = FLOWS.get(made.name, made)
         if other.file != made.file:
             raise Misuse(f"{other.file} and {made.file} both have a flow named {made.name}. Pass name=.")

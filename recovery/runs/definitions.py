@@ -18,7 +18,7 @@ from recovery.runs.annotations import AnnotatedFunction
 from recovery.runs.context import CURRENT_RUN
 from recovery.runs.fingerprint import fingerprint
 from recovery.runs.limits import Limit
-from recovery.values import canonical
+from recovery.values import canonical, checked_text
 from recovery.values.differences import differences
 
 P = ParamSpec("P")
@@ -30,11 +30,18 @@ STEPS: dict[str, tuple["Step", Callable[..., Any]]] = {}  # with the function th
 EFFECT_STEPS: dict[str, "Effect"] = {}
 
 
+People = str | Sequence[str] | None
+
+
 class Flow(AnnotatedFunction, Generic[P, T]):
     """A function that can be started as a run. Called directly, it runs inline."""
 
     final = True
     internal = False  # Bide's own: nobody may start it by name
+    title = ""
+    # Both name people as a task's `to` does. None means no start form, and visible to every member.
+    requesters: tuple[str, ...] | None = None
+    visible_to: tuple[str, ...] | None = None
 
     def __init__(
         self,
@@ -58,9 +65,21 @@ class Flow(AnnotatedFunction, Generic[P, T]):
             raise Misuse(f"The flow {self.name} gets its input by name, so it cannot take *args or `/`.")
         self.file = Path(inspect.unwrap(function).__code__.co_filename).resolve()
 
+    def describe(self, title: str | None, requesters: People, visible_to: People) -> None:
+        self.title = "" if title is None else checked_text(title, "title", 200)
+        self.requesters, self.visible_to = (
+            _people(requesters, "requesters"),
+            _people(visible_to, "visible_to"),
+        )
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = self.function(*args, **kwargs)
         return result
+
+
+def _people(given: People, field: str) -> tuple[str, ...] | None:
+    names = given if isinstance(given, list | tuple) else [given]
+    return None if given is None else tuple(checked_text(name, field) for name in names)
 
 
 def checked_priority(priority: Any) -> int:

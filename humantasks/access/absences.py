@@ -1,0 +1,82 @@
+"""Absences: between two dates, a substitute may answer what the absent person could."""
+
+from collections.abc import Iterable
+from datetime import date
+
+from django.contrib.auth import get_user_model
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext as _
+
+from humantasks.models import Absence
+from recovery.auth.access import User, workspaces
+from recovery.base.transactions import lock_name, transition
+from recovery.errors import Forbidden, Invalid
+from recovery.models import Role
+
+
+def today() -> date:
+    """In the deployment's time zone, so that an absence begins at one moment for everybody."""
+    return timezone.localdate(timezone=timezone.get_default_timezone())
+
+
+def current() -> QuerySet[Absence]:
+    return Absence.objects.filter(first_day__lte=today(), last_day__gte=today())
+
+
+def not_over() -> QuerySet[Absence]:
+    return Absence.objects.filter(last_day__gte=today()).select_related("user", "substitute")
+
+
+def represented_by(user: User) -> list[User]:
+    """The active people for whom this user stands in today."""
+    absent = current().filter(substitute=user.pk).values("user")
+    users = get_user_model()._default_manager.filter(pk__in=absent, is_active=True)
+    return list(users.order_by("pk").prefetch_related("groups"))
+
+
+def substitutes_of(users: Iterable[User]) -> list[User]:
+    found = current().filter(user__in=[user.pk for user in users]).select_related("substitute")
+    return [absence.substitute for absence in found]
+
+
+def may_manage(by: User, user: User) -> bool:
+    """A substitute acts in all the person's workspaces, so an admin must be one of them all."""
+    theirs = set(workspaces(user, Role.MEMBER))
+    return by == user or by.is_superuser or (bool(theirs) and theirs <= set(workspaces(by, Role.ADMIN)))
+
+
+def _require_manager(by: User, user: User) -> None:
+    if not may_manage(by, user):
+        raise Forbidden(_("Only the person, or an admin of all their workspaces, can change an absence."))
+
+
+@transition
+def set_absence(by: User, user: User, substitute: User, first_day: date, last_day: date) -> Absence:
+    """Add an absence. The same one again changes nothing, and one that overlaps another is refused."""
+    _require_manager(by, user)
+    if substitute == user:
+        raise Invalid("substitute", _("Choose somebody else."))
+    if not set(workspaces(substitute, Role.MEMBER)) & set(workspaces(user, Role.MEMBER)):
+        raise Invalid("substitute", _("Choose an active member of the same workspace."))
+    if last_day < first_day:
+        raise Invalid("last_day", _("The last day cannot be before the first."))
+    if last_day < today():
+        raise Invalid("last_day", _("This day has passed."))
+    lock_name(f"bide:absences {user.pk}")
+    terms = {"substitute": substitute, "first_day": first_day, "last_day": last_day}
+    overlapping = Absence.objects.filter(user=user, first_day__lte=last_day, last_day__gte=first_day)
+    if same := overlapping.filter(**terms).first():
+        return same
+    if other := overlapping.filter(last_day__gte=today()).first():
+        days = {"first": date_format(other.first_day), "last": date_format(other.last_day)}
+        raise Invalid(
+            "first_day", _("There is an absence from %(first)s to %(last)s. Remove it first.") % days
+        )
+    return Absence.objects.create(user=user, set_by=by.get_username(), **terms)
+
+
+def remove_absence(by: User, absence: Absence) -> None:
+    _require_manager(by, absence.user)
+    absence.delete()

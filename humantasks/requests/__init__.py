@@ -1,0 +1,1 @@
+"""Requests: starting a flow from a form, and following it."""
