@@ -5,9 +5,11 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
+import redis
 from celery import Celery
 from django.core.exceptions import ImproperlyConfigured
 
@@ -190,6 +192,12 @@ def test_the_service_works_over_tls_and_outlives_a_restart(cluster, managed, led
     assert "Redis does not answer (invalid username-password pair or user is disabled" in doctor()
 
 
+def has_a_subscriber(server):
+    with suppress(redis.ConnectionError):  # Sentinel cuts every client of the replica that it promotes
+        return server.admin().pubsub_numpat()
+    return False
+
+
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_workers_and_long_polls_follow_a_sentinel_failover(cluster, managed, fate):
     master, replica, sentinel = managed.watched_pair()
@@ -203,7 +211,7 @@ def test_workers_and_long_polls_follow_a_sentinel_failover(cluster, managed, fat
             master.kill()
         else:
             cluster.freeze(master)
-        eventually(replica.admin().pubsub_numpat)
+        eventually(lambda: has_a_subscriber(replica))
         service.http.post(f"{run}/cancel")
         assert poll.result().json()["status"] == "cancelled"
     assert service.result_of_a_nap() == "succeeded"
