@@ -27,6 +27,7 @@ class ServiceSettings(Settings):
     files: Path | None = None
     files_bucket: str = ""
     time_zone: str = "UTC"
+    locale: Path | None = None
     redis_options: dict[str, Any] = Field({}, repr=False)  # Celery's `broker_transport_options`
     web_connections: int = Field(10, ge=2)
     # Under the year that browsers' preload lists ask for, so that joining them takes a choice.

@@ -111,7 +111,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 
 USE_TZ = True
-USE_I18N = False
+LOCALE_PATHS = [_service.locale] if _service.locale else []
 FORMAT_MODULE_PATH = "config.formats"
 TIME_ZONE = _service.time_zone
 

@@ -2,11 +2,12 @@ from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
 from humantasks.exports import routes as exports
+from humantasks.languages import translated
 from humantasks.pages import bulk, files, inbox, task
 from humantasks.requests import routes as requests
 
 app_name = "inbox"
-urlpatterns = [
+urlpatterns = translated(
     path("", inbox.inbox, name="list"),
     path("confirm/", bulk.confirm, name="confirm"),
     path("<uuid:id>/", task.task, name="task"),
@@ -20,4 +21,4 @@ urlpatterns = [
         name="login",
     ),
     path("logout/", LogoutView.as_view(next_page="inbox:login"), name="logout"),
-]
+)
