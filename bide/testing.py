@@ -193,16 +193,24 @@ class Harness:
         self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "", **extra: Any
     ) -> None:
         """Answer as `by`, who need not exist or be an assignee. A quorum needs different names."""
-        self._answer(task, by, "approved", values, comment, extra)
+        self.answer(task, "approved", by=by, values=values, comment=comment, **extra)
 
     def reject(
         self, task: "Task", *, by: str = "tester", values: Any = None, comment: str = "", **extra: Any
     ) -> None:
-        self._answer(task, by, "rejected", values, comment, extra)
+        self.answer(task, "rejected", by=by, values=values, comment=comment, **extra)
 
-    def _answer(
-        self, task: "Task", by: str, outcome: str, values: Any, comment: str, extra: dict[str, Any]
+    def answer(
+        self,
+        task: "Task",
+        outcome: str,
+        *,
+        by: str = "tester",
+        values: Any = None,
+        comment: str = "",
+        **extra: Any,
     ) -> None:
+        """Give any of the task's outcomes. Raises `Forbidden` if its `exclude` names `by`."""
         from humantasks.kinds import kind_of
         from humantasks.tasks.completion import BeingDecided, answer
 

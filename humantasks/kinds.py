@@ -52,6 +52,7 @@ class TaskKind:
 
 
 TASK_KINDS: dict[str, TaskKind] = {}
+_MOST_CHAT_BUTTONS = 5  # Teams shows six, and one opens the task
 PLAIN = TaskKind("approval")
 
 
@@ -64,6 +65,14 @@ def one_click_outcomes(task: Task) -> list[str]:
     if task.attachments or not kind_of(task).one_click:
         return []
     return [name for name, choice in task.choices.items() if not choice.form]
+
+
+def chat_buttons(task: Task) -> dict[str, bool]:
+    """The outcomes that a chat message offers, and whether a click decides. If not, it opens the form."""
+    deciding = one_click_outcomes(task)
+    if not deciding or len(task.choices) > _MOST_CHAT_BUTTONS:
+        return {}
+    return {name: name in deciding for name in task.choices}
 
 
 def is_one_click(task: Task) -> bool:

@@ -41,6 +41,10 @@ def substitutes_of(users: Iterable[User]) -> list[User]:
     return [absence.substitute for absence in found]
 
 
+def shared_workspaces(one: User, other: User) -> list[str]:
+    return sorted(set(workspaces(one, Role.MEMBER)) & set(workspaces(other, Role.MEMBER)))
+
+
 def may_manage(by: User, user: User) -> bool:
     """A substitute acts in all the person's workspaces, so an admin must be one of them all."""
     theirs = set(workspaces(user, Role.MEMBER))
@@ -53,12 +57,14 @@ def _require_manager(by: User, user: User) -> None:
 
 
 @transition
-def set_absence(by: User, user: User, substitute: User, first_day: date, last_day: date) -> Absence:
-    """Add an absence. The same one again changes nothing, and one that overlaps another is refused."""
+def set_absence(
+    by: User, user: User, substitute: User, first_day: date, last_day: date
+) -> tuple[Absence, bool]:
+    """Add an absence, and say whether it is new. One that overlaps another is refused."""
     _require_manager(by, user)
     if substitute == user:
         raise Invalid("substitute", _("Choose somebody else."))
-    if not set(workspaces(substitute, Role.MEMBER)) & set(workspaces(user, Role.MEMBER)):
+    if not shared_workspaces(user, substitute):
         raise Invalid("substitute", _("Choose an active member of the same workspace."))
     if last_day < first_day:
         raise Invalid("last_day", _("The last day cannot be before the first."))
@@ -68,13 +74,13 @@ def set_absence(by: User, user: User, substitute: User, first_day: date, last_da
     terms = {"substitute": substitute, "first_day": first_day, "last_day": last_day}
     overlapping = Absence.objects.filter(user=user, first_day__lte=last_day, last_day__gte=first_day)
     if same := overlapping.filter(**terms).first():
-        return same
+        return same, False
     if other := overlapping.filter(last_day__gte=today()).first():
         days = {"first": date_format(other.first_day), "last": date_format(other.last_day)}
         raise Invalid(
             "first_day", _("There is an absence from %(first)s to %(last)s. Remove it first.") % days
         )
-    return Absence.objects.create(user=user, set_by=by.get_username(), **terms)
+    return Absence.objects.create(user=user, set_by=by.get_username(), **terms), True
 
 
 def remove_absence(by: User, absence: Absence) -> None:

@@ -10,13 +10,14 @@ from pydantic import BaseModel, Field
 
 from humantasks.access.permissions import may_read, unanswerable
 from humantasks.kinds import kind_of
-from humantasks.models import Action, Outcome, Task, TaskStatus, WorkState
+from humantasks.models import Action, Task, TaskStatus, WorkState
 from humantasks.notifications import notices
 from humantasks.tasks import queries
 from humantasks.tasks.lifecycle import ending_of
 from humantasks.tasks.standalone import TaskIn as TaskIn
 from recovery.api.base import Page, Paging, Text, page
 from recovery.auth.access import Caller, User
+from recovery.base.conf import public_url
 from recovery.values import shown
 
 
@@ -26,6 +27,8 @@ class TaskItem(BaseModel, from_attributes=True):
     wait_id: UUID
     kind: str
     title: str
+    process: str = Field(description="The flow that began it all. Empty on a task of release 0.1.")
+    asked_by: str = Field(description="Who started that.")
     to: list[str]
     status: TaskStatus
     work_state: WorkState
@@ -56,10 +59,24 @@ class TaskEventOut(BaseModel, from_attributes=True):
 class VoteOut(BaseModel):
     by: str
     on_behalf_of: str
-    outcome: Outcome
+    outcome: str
     comment: str
     values: Any
     at: datetime
+
+
+class OutcomeOut(BaseModel):
+    name: str
+    label: str
+    form: dict[str, Any] | None
+
+
+class AttachmentOut(BaseModel):
+    id: str
+    name: str
+    size: int
+    sha256: str
+    url: str
 
 
 class TaskOut(TaskItem, extra="allow"):
@@ -68,6 +85,8 @@ class TaskOut(TaskItem, extra="allow"):
     ending: str
     details: str | None = None
     form: dict[str, Any] | None = None
+    outcomes: list[OutcomeOut] | None = None
+    attachments: list[AttachmentOut] | None = None
     comment: str | None = None
     values: Any = None
     votes: list[VoteOut] | None = None
@@ -120,6 +139,13 @@ def show_task(task: Task, user: User) -> TaskOut:
         **kind_of(task).detail(task),
         details=task.details,
         form=task.schema,
+        outcomes=[
+            OutcomeOut(name=one.name, label=one.label, form=one.schema) for one in task.choices.values()
+        ],
+        attachments=[
+            AttachmentOut(**one, url=public_url(f"/api/v1/human-tasks/{task.id}/files/{one['id']}"))
+            for one in task.attachments
+        ],
         comment=task.comment,
         values=votes[-1].values if votes and task.status == TaskStatus.COMPLETED else None,
         votes=votes,

@@ -2,41 +2,45 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 from uuid import UUID
 
-from django.http import HttpRequest
+from django.http import FileResponse, HttpRequest
 from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
+from humantasks.access.permissions import may_read
 from humantasks.api import schemas
 from humantasks.api.schemas import TaskFilter, TaskIn, TaskItem, TaskOut, show_task
-from humantasks.models import BareWait, Outcome, Task
-from humantasks.tasks import assignment, completion, standalone
+from humantasks.models import BareWait, Task
+from humantasks.tasks import assignment, attachments, completion, standalone
 from recovery.api.base import Body, Page, caller
 from recovery.api.waiting import LongPoll
 from recovery.auth.access import User
 from recovery.errors import BideError, Conflict, NotFound
+from recovery.files import downloads, store
 from recovery.models import Call, CallState, Role
 
 router = Router(tags=["Tasks"])
 
 MOST_AT_ONCE = 100
+_BYTES = {"description": "The file.", "content": {"application/octet-stream": {}}}
+_OUTCOME = "`approved` or `rejected`, unless the task lists other `outcomes`."
 
 
 class AnswerIn(BaseModel, extra="allow"):
     """A kind of task may add fields, such as a proposal's `plan_hash`. Any other is refused."""
 
-    outcome: Outcome
+    outcome: str = Field(description=_OUTCOME)
     values: dict[str, Any] | None = None
     comment: str | None = None
 
     def give(self, asked: completion.Asked, user: User) -> completion.Asked:
         return completion.complete(
-            asked, user, self.outcome.value, self.values, self.comment or "", extra=self.model_extra
+            asked, user, self.outcome, self.values, self.comment or "", extra=self.model_extra
         )
 
 
 class BulkIn(Body):
     ids: list[str] = Field(min_length=1, max_length=MOST_AT_ONCE)
-    outcome: Outcome
+    outcome: str = Field(description=_OUTCOME)
     comment: str = ""
 
 
@@ -107,9 +111,7 @@ def complete_many(request: HttpRequest, body: BulkIn) -> BulkOut:
     who, items = caller(request, Role.MEMBER), []
     for id in body.ids:
         try:
-            task = completion.click(
-                who.find(Task.objects.all(), id), who.user, body.outcome.value, body.comment
-            )
+            task = completion.click(who.find(Task.objects.all(), id), who.user, body.outcome, body.comment)
             items.append(BulkItem(id=id, status=200, detail=task.ending))
         except BideError as error:
             items.append(BulkItem(id=id, status=error.status, detail=str(error)))
@@ -129,6 +131,17 @@ def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, l
         LongPoll.of(request).wait(wait, _still_open, task.id)
         task = who.find(Task.objects.all(), id)
     return show_task(task, who.user)
+
+
+@router.get("/human-tasks/{id}/files/{file_id}", openapi_extra={"responses": {200: _BYTES}})
+def download_task_file(request: HttpRequest, id: str, file_id: str) -> FileResponse:
+    """An attachment, or a file in an answer, for those who may read the task."""
+    who = caller(request)
+    task = who.find(Task.objects.all(), id)
+    for reference in attachments.files_of(task) if may_read(who.user, task) else ():
+        if reference["id"] == file_id:
+            return downloads.download(request, store.find(reference, task.workspace_id))
+    raise NotFound("This task has no such file that you may read.")
 
 
 @router.patch("/human-tasks/{id}", response=TaskOut)

@@ -6,52 +6,54 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.template.loader import render_to_string
+from django.utils.translation import gettext as _
 
 from engagement.channels import find_channel
 from engagement.models import Message, State
 from engagement.outbox.operations import cancel_unsent, messages_about
+from humantasks.access.absences import substitutes_of
 from humantasks.access.assignees import address_of, members, outsiders
 from humantasks.access.links import issue_link
-from humantasks.access.permissions import address_key, key_of
+from humantasks.access.permissions import absent_assignees, address_key, is_eligible, key_of
 from humantasks.kinds import kind_of, task_ended, task_notified
+from humantasks.languages import language_of
 from humantasks.models import Action, Task, TaskStatus
 from humantasks.notifications import slack
-from humantasks.notifications.messages import queue_about
+from humantasks.notifications.messages import full_name, heading, moment, queue_about
 from recovery.errors import Invalid
 from recovery.values import shown
 
-HEADINGS = {
-    Action.OPENED: "Approval needed",
-    Action.REMINDED: "Reminder",
-    Action.ESCALATED: "Escalated to you",
-    Action.REASSIGNED: "Reassigned to you",
-    Action.DELEGATED: "Delegated to you",
-}
 _MOST_DETAILS = 10_000
 
 
 def notify_assignees(task: Task, reason: Action, assignees: Sequence[str]) -> None:
-    """Notify each person once, except those who are barred or have answered."""
-    passed, heading = {*task.barred, *task.voters}, HEADINGS[reason]
+    """Notify each person once, and the substitute of each who is away. Not those who are barred or done."""
+    passed = {*task.barred, *task.voters}
     inside = members(task.workspace_id, assignees)
     found = {key_of(user.pk): user for named in inside.values() for user in named}
     users = [user for key, user in found.items() if key not in passed]
-    for address in dict.fromkeys(filter(None, map(address_of, users))):
-        with suppress(Invalid):  # one user's mistyped address must not silence the others
-            _mail(task, heading, address, task.url, secret=False)
+    stand_ins = [
+        one for one in dict.fromkeys(substitutes_of(users)) if key_of(one.pk) not in {*found, *passed}
+    ]
+    users += [one for one in stand_ins if is_eligible(one, task) and absent_assignees(one, task)]
+    for address, user in {address_of(user): user for user in users if address_of(user)}.items():
+        with suppress(Invalid), language_of(user):  # one user's mistyped address must not silence the others
+            absent = absent_assignees(user, task) if user in stand_ins else []
+            _mail(task, reason, address, task.url, absent=", ".join(map(full_name, absent)))
     for address in outsiders(assignees) if kind_of(task).transferable else ():
         if address_key(address) not in passed:
-            _mail(task, heading, address, issue_link(task.run_id, task, address)[1], secret=True)
-    slack.announce(task, heading, users)
+            with language_of(None):
+                _mail(task, reason, address, issue_link(task.run_id, task, address)[1], secret=True)
+    slack.announce(task, reason, users)
     task_notified.send(Task, task=task, users=users, reason=reason.value)
 
 
-def _mail(task: Task, heading: str, address: str, url: str, secret: bool) -> None:
-    details = task.details if len(task.details) <= _MOST_DETAILS else ""
-    context = {"task": task, "heading": heading, "details": details, "url": url, "secret": secret}
+def _mail(task: Task, reason: Action, address: str, url: str, secret: bool = False, absent: str = "") -> None:
+    details, title = task.details if len(task.details) <= _MOST_DETAILS else "", heading(task, reason)
+    context = {"task": task, "heading": title, "details": details, "url": url, "secret": secret}
+    context |= {"absent": absent, "due": task.due_at and moment(task.due_at)}
     text, html = (render_to_string(f"bide/mail/task.{kind}", context) for kind in ("txt", "html"))
-    subject = f"{heading}: {task.title[:200]}"
-    queue_about(task, "email", address, subject, text, html=html, confidential=secret)
+    queue_about(task, "email", address, f"{title}: {task.title[:200]}", text, html=html, confidential=secret)
 
 
 def notify_ended(task: Task) -> None:
@@ -90,10 +92,16 @@ def undelivered(tasks: Sequence[Task]) -> set[UUID]:
 
 
 def failures(task: Task) -> list[str]:
-    words = {State.SCHEDULED.value: "will be tried again", State.UNKNOWN.value: "may not have arrived"}
+    words = {
+        State.SCHEDULED.value: _("will be tried again"),
+        State.UNKNOWN.value: _("may not have arrived"),
+        State.FAILED.value: _("failed"),
+        State.SUPPRESSED.value: _("suppressed"),
+    }
     lines = []
     for message in _failed_messages([task])[:100]:
         channel, state = find_channel(message.channel), words.get(message.state, message.state)
         reason = message.stop_reason or message.last_error
-        lines.append(f"{channel.label} to {channel.mask(message.recipient)}: {state}. {reason}")
+        parts = {"channel": channel.label, "to": channel.mask(message.recipient), "state": state}
+        lines.append(f"{_('%(channel)s to %(to)s: %(state)s.') % parts} {reason}")
     return list(dict.fromkeys(lines))

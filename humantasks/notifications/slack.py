@@ -4,18 +4,23 @@ import html
 from collections.abc import Sequence
 from typing import Any
 
+from django.utils.translation import gettext as _
 from pydantic import Field
 
 from engagement.conf import conf
 from engagement.models import Message, State
 from engagement.outbox.operations import messages_about
-from humantasks.kinds import is_one_click
-from humantasks.models import Outcome, SlackAccount, Task
-from humantasks.notifications.messages import queue_about
+from humantasks.kinds import chat_buttons
+from humantasks.languages import language_of
+from humantasks.models import Action, SlackAccount, Task
+from humantasks.notifications.messages import heading, outcome_url, queue_about
+from humantasks.outcomes import APPROVED, REJECTED, label_of
 from recovery.auth.access import User
 from recovery.base.conf import Settings
 
+OPEN = "open"  # begins the id of each button that only opens a page. No outcome has this name.
 _SECTION = 3000
+_STYLES = {APPROVED: "primary", REJECTED: "danger"}
 
 
 class SlackSettings(Settings):
@@ -31,15 +36,18 @@ def _button(label: str, action: str, **more: str) -> dict[str, Any]:
     return {"type": "button", "action_id": action, "text": {"type": "plain_text", "text": label}, **more}
 
 
+def _outcome_button(task: Task, outcome: str, decides: bool) -> dict[str, Any]:
+    if not decides:
+        return _button(f"{label_of(outcome)}…", f"{OPEN}:{outcome}", url=outcome_url(task, outcome))
+    style = {"style": _STYLES[outcome]} if outcome in _STYLES else {}
+    return _button(label_of(outcome), outcome, value=str(task.id), **style)
+
+
 def _send(task: Task, to: str, heading: str, note: str, follows: Message | None = None) -> None:
-    buttons = [_button("Open in Bide", "open", url=task.url)]
+    buttons = [_button(_("Open in Bide"), OPEN, url=task.url)]
     # Nobody should approve what the message could show only a part of.
-    whole = len(task.details) <= _SECTION
-    if task.is_open and whole and is_one_click(task) and SlackSettings.get().slack_signing_secret:
-        buttons[:0] = [
-            _button("Approve", Outcome.APPROVED.value, value=str(task.id), style="primary"),
-            _button("Reject", Outcome.REJECTED.value, value=str(task.id), style="danger"),
-        ]
+    if task.is_open and len(task.details) <= _SECTION and SlackSettings.get().slack_signing_secret:
+        buttons[:0] = [_outcome_button(task, *one) for one in chat_buttons(task).items()]
     title = f"{heading}: {task.title}"
     blocks = [_section(text) for text in (title, note) if text.strip()]
     payload = {
@@ -49,13 +57,17 @@ def _send(task: Task, to: str, heading: str, note: str, follows: Message | None 
     queue_about(task, "slack", to, title, payload=payload, follows=follows)
 
 
-def announce(task: Task, heading: str, users: Sequence[User]) -> None:
+def announce(task: Task, reason: Action, users: Sequence[User]) -> None:
     for account in SlackAccount.objects.filter(user__in=users) if conf().slack_token else ():
-        _send(task, account.member_id, heading, task.details)
+        with language_of(account.user):
+            _send(task, account.member_id, heading(task, reason), task.details)
 
 
 def remove_buttons(task: Task) -> None:
     """Replace the buttons of every message with how the task ended."""
     posted = messages_about(task.id).filter(channel="slack", state__in=[State.SENT, State.SENDING])
     for message in posted:
-        _send(task, message.recipient, task.get_status_display(), task.ending, follows=message)
+        account = SlackAccount.objects.filter(member_id=message.recipient).first()
+        with language_of(account and account.user):
+            ended = {"completed": _("Completed"), "expired": _("Expired"), "cancelled": _("Cancelled")}
+            _send(task, message.recipient, ended[task.status], task.ending, follows=message)

@@ -1,4 +1,4 @@
-"""Where Slack posts a click on Approve or Reject."""
+"""Where Slack posts a click on an outcome's button."""
 
 import hmac
 import time
@@ -6,12 +6,14 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
+from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 from pydantic import BaseModel, Field, ValidationError
 
 from engagement.outbox.enqueue import queue
-from humantasks.models import Outcome, SlackAccount, Task
+from humantasks.languages import language_of
+from humantasks.models import SlackAccount, Task
 from humantasks.notifications.slack import SlackSettings
 from humantasks.tasks import completion
 from recovery.api.problems import problem
@@ -25,8 +27,8 @@ class _Member(BaseModel):
 
 
 class _Decision(BaseModel):
-    action_id: Outcome
-    value: UUID
+    action_id: str
+    value: UUID  # which a button that opens a page lacks
 
 
 class _Click(BaseModel):
@@ -64,10 +66,12 @@ def actions(request: HttpRequest) -> HttpResponse:
 
 def _decide(task: Task, click: _Click) -> str:
     account = SlackAccount.objects.filter(member_id=click.user.id).first()
-    try:
-        if account is None:
-            raise Forbidden("Your Slack account is not linked to a Bide user.")
-        task = completion.click(task, account.user, click.actions[0].action_id.value, via="Slack")
-    except BideError as error:
-        return f"Your answer was not accepted. {error}"
-    return f"Your answer was saved: {task.approvals} of {task.quorum} approvals." if task.is_open else ""
+    with language_of(account and account.user):
+        try:
+            if account is None:
+                raise Forbidden(_("Your Slack account is not linked to a Bide user."))
+            task = completion.click(task, account.user, click.actions[0].action_id, via="Slack")
+        except BideError as error:
+            return f"{_('Your answer was not accepted.')} {error}"
+        count = {"count": task.approvals, "quorum": task.quorum}
+        return _("Your answer was saved: %(count)s of %(quorum)s approvals.") % count if task.is_open else ""

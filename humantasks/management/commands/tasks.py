@@ -4,7 +4,8 @@ from django.contrib.auth import get_user_model
 
 from humantasks.access.assignees import find_user
 from humantasks.api import schemas
-from humantasks.models import Outcome, Task
+from humantasks.models import Task
+from humantasks.outcomes import APPROVED, REJECTED
 from humantasks.tasks import completion
 from recovery.auth.access import Caller, User
 from recovery.errors import Invalid, NotFound
@@ -12,6 +13,16 @@ from recovery.ids import parse_id
 from recovery.management.verbs import VerbCommand, add_paging, facts, listing, read_json
 from recovery.models import DEFAULT_WORKSPACE, Role
 from recovery.values import checked_text
+
+_ANSWERS = {
+    "approve": "Approve a task",
+    "reject": "Reject a task",
+    "answer": "Give a task any of its outcomes",
+}
+
+
+def _outcome_name(typed: str) -> str:
+    return "_".join(typed.lower().replace("-", " ").split())
 
 
 class Command(VerbCommand):
@@ -27,9 +38,11 @@ class Command(VerbCommand):
 
         self.verb("show", "Show a task, and the form that its answer fills in.").add_argument("task")
 
-        for name in ("approve", "reject"):
-            answer = self.verb(name, f"{name.capitalize()} a task as a user who may answer it.")
+        for name, about in _ANSWERS.items():
+            answer = self.verb(name, f"{about} as a user who may answer it.")
             answer.add_argument("task", help="its id")
+            if name == "answer":
+                answer.add_argument("outcome", type=_outcome_name, help="`bide tasks show` lists them")
             answer.add_argument("--as", dest="user", required=True, help="the user's name")
             answer.add_argument("--values", help="for its form: a JSON object, or - to read it")
             answer.add_argument("--comment", default="")
@@ -46,10 +59,13 @@ class Command(VerbCommand):
         return _show(_find(task), _operator())
 
     def do_approve(self, **given: Any) -> tuple[Any, str]:
-        return _answer(Outcome.APPROVED, **given)
+        return _answer(APPROVED, **given)
 
     def do_reject(self, **given: Any) -> tuple[Any, str]:
-        return _answer(Outcome.REJECTED, **given)
+        return _answer(REJECTED, **given)
+
+    def do_answer(self, **given: Any) -> tuple[Any, str]:
+        return _answer(**given)
 
 
 def _operator() -> User:
@@ -65,20 +81,27 @@ def _find(id: str) -> Task:
     return task
 
 
-def _answer(outcome: Outcome, task: str, user: str, values: str | None, **given: Any) -> tuple[Any, str]:
+def _answer(outcome: str, task: str, user: str, values: str | None, **given: Any) -> tuple[Any, str]:
     account = find_user(checked_text(user, "as").strip())
     if account is None:
         raise Invalid("as", f"there is no user named {user!r}")
     answered = completion.complete(
         _find(task),
         account,
-        outcome.value,
+        outcome,
         read_json(values, "values"),
         given["comment"],
         extra={"plan_hash": given["plan_hash"]} if given["plan_hash"] else None,
         via="the command line",
     )
     return _show(answered, account)
+
+
+def _forms(task: Task) -> dict[str, Any]:
+    if not task.outcomes:
+        return {"Form": task.schema}
+    forms = {f"Form of {name}": choice.schema for name, choice in task.choices.items()}
+    return {"Outcomes": ", ".join(task.choices), **forms}
 
 
 def _show(task: Task, user: User) -> tuple[Any, str]:
@@ -91,7 +114,8 @@ def _show(task: Task, user: User) -> tuple[Any, str]:
             "For": ", ".join(task.to),
             "Status": task.ending or f"It is open, with {task.approvals} of {task.quorum} approvals.",
             "Claimed by": task.claimed_by,
-            "Form": shown.form,
+            "Attachments": ", ".join(f"{one.name} ({one.sha256})" for one in shown.attachments or ()),
+            **_forms(task),
             "Values": shown.values,
             "Comment": shown.comment,
             **{
