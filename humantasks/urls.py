@@ -3,13 +3,14 @@ from django.urls import path
 
 from humantasks.exports import routes as exports
 from humantasks.languages import translated
-from humantasks.pages import bulk, files, inbox, task
+from humantasks.pages import bulk, files, inbox, preferences, task
 from humantasks.requests import routes as requests
 
 app_name = "inbox"
 urlpatterns = translated(
     path("", inbox.inbox, name="list"),
     path("confirm/", bulk.confirm, name="confirm"),
+    path("settings/", preferences.preferences, name="settings"),
     path("<uuid:id>/", task.task, name="task"),
     path("<uuid:id>/draft/", task.draft, name="draft"),
     *files.inbox_patterns,
