@@ -14,7 +14,9 @@ from humantasks.forms.layout import as_text, layout
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Submission, kind_of
 from humantasks.models import Outcome, Task
+from humantasks.tasks import drafts
 from humantasks.tasks.completion import BeingDecided, decide
+from recovery.auth.access import User
 from recovery.errors import BideError, Invalid
 from recovery.values import shown
 
@@ -40,10 +42,14 @@ class AnswerForm:
         self.may_be_sent_again = False
         self._edited_list = ""
 
-    def take(self, data: QueryDict) -> None:
+    def take(self, request: HttpRequest | QueryDict) -> None:
+        data = request if isinstance(request, QueryDict) else request.POST
         self.typed = fields.posted(self.layout, data, drop_empty="outcome" in data) if self.layout else {}
         self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
         self._edited_list = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
+
+    def save_draft(self, user: User) -> None:
+        drafts.save_draft(self.task, user, self.typed, self.comment)
 
     def submit(self, data: QueryDict, identify: Callable[[Task], Person], via: str = "") -> int:
         """Submit the answer and return an HTTP status. Any status but 200 also sets `refusal`."""

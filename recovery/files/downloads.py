@@ -21,7 +21,7 @@ def _shown_to(user: User, run: Run, uses: QuerySet[FileUse]) -> QuerySet[FileUse
         return uses.none()
     answers = Call.objects.filter(id__in=uses.values("place"), kind__in=list(visibility.OF_ANSWERS))
     hidden = [wait.id for wait in answers.defer("result") if not visibility.may_read_answer(user, wait)]
-    return uses.exclude(place__in=hidden)
+    return uses.exclude(place__in=[*hidden, store.PRIVATE])
 
 
 def files_of(user: User, run: Run) -> QuerySet[SavedFile]:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import partial
 from secrets import token_hex
@@ -25,6 +25,7 @@ from recovery.models import FileUse, Queue, Run, SavedFile, Workspace
 from recovery.values import checked_text, shown
 
 FIELDS = ("id", "name", "size", "sha256")
+PRIVATE = UUID(int=0)  # the place of a use that lets nobody read the file
 _ID = re.compile(ID)
 _KEEP_UNUSED = timedelta(days=1)
 _REMOVE_AGAIN = timedelta(minutes=5)
@@ -51,9 +52,9 @@ def _checked_name(name: Any) -> str:
 
 
 def save(
-    name: str, content: Any, workspace: str, *, run_id: UUID | None = None, user_id: Any = None
+    name: str, content: Any, workspace: str, *, run_id: UUID | None = None, user_id: Any = None, id: str = ""
 ) -> SavedFile:
-    row = SavedFile(id=MARK + token_hex(16), name=_checked_name(name), uploaded_by_id=user_id)
+    row = SavedFile(id=id or MARK + token_hex(16), name=_checked_name(name), uploaded_by_id=user_id)
     row.workspace_id = checked_text(workspace, "workspace")
     with copied(content, conf().max_file) as copy:
         row.size, row.sha256 = copy.size, copy.sha256
@@ -71,6 +72,14 @@ def _reserve(row: SavedFile, run_id: UUID | None) -> None:
     if run_id and Run.objects.filter(id=run_id, workspace=row.workspace_id, finished_at=None).exists():
         FileUse.objects.create(file=row, holder=run_id, place=run_id)
     arm(REMOVE, row.id, timezone.now() + _KEEP_UNUSED, workspace=row.workspace_id)
+
+
+def keep_privately(references: Iterable[Mapping[str, Any]], run_id: UUID, user_id: Any) -> None:
+    """Have a run keep those of the files that this user uploaded, without showing them to its readers."""
+    if ids := [one["id"] for one in references if _ID.fullmatch(str(one["id"]))]:
+        own = SavedFile.objects.select_for_update().filter(id__in=ids, uploaded_by=user_id).order_by("id")
+        uses = [FileUse(file=row, holder=run_id, place=PRIVATE) for row in own]
+        FileUse.objects.bulk_create(uses, ignore_conflicts=True)
 
 
 def reference_to(row: SavedFile) -> dict[str, Any]:
