@@ -1,18 +1,90 @@
+import re
+from collections.abc import Iterable
 from datetime import datetime
 
 from django import template
-from django.utils import dateformat, timezone
+from django.apps import apps
+from django.templatetags.static import static
+from django.utils import timezone
+from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
+from django.utils.text import capfirst
+from django.utils.translation import gettext, ngettext
+
+from humantasks.access import names
+from recovery.auth.access import User, workspaces
+from recovery.models import Role
+from recovery.runs.extension import FLOWS
+
+_CELL = re.compile("<td>(.*?)</td>")
 
 register = template.Library()
+
+register.filter("full_name", names.full_name)
+
+
+@register.filter
+def person(name: str, key: str = "") -> str:
+    """The full name for a user name. For a list, render inside `names.preloaded`."""
+    return names.person_name(name or "", key or "")
+
+
+@register.filter
+def assignees(to: Iterable[str]) -> str:
+    return names.assignee_names(to or ())
+
+
+@register.filter
+def process(flow: str) -> str:
+    """A flow's title, or else its name in words."""
+    own = {"bide.ask": gettext("Single question"), "bide.proposal": gettext("Agent's proposal")}
+    if title := flow in FLOWS and FLOWS[flow].title:
+        return gettext(title)
+    return own.get(flow) or str(capfirst(flow.replace("_", " ").replace("-", " ").strip()))
+
+
+@register.filter
+def is_auditor(user: User) -> bool:
+    return bool(workspaces(user, Role.AUDITOR))
+
+
+@register.simple_tag
+def admin_font() -> str:
+    """The admin's typeface, which comes with its theme."""
+    if not apps.is_installed("unfold"):
+        return ""
+    return format_html('<link rel="stylesheet" href="{}">', static("unfold/fonts/inter/styles.css"))
 
 
 @register.filter
 def when(moment: datetime) -> SafeString:
-    """Render a <time> element, which the page's script localises to the reader's zone and language."""
-    text = dateformat.format(timezone.localtime(moment), "j M Y, H:i T")
+    """Render a <time> element in the page's language. The page's script moves it to the browser's zone."""
+    local = timezone.localtime(moment)
+    text = f"{date_format(local, 'DATETIME_FORMAT')} {local.tzname()}"
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(timespec="seconds"), text)
+
+
+@register.filter
+def how_soon(due: datetime) -> str:
+    left = (due - timezone.now()).total_seconds()
+    minutes = max(round(abs(left) / 60), 1)
+    if minutes < 60:
+        count = minutes
+        ahead = ngettext("Due in %(count)d minute", "Due in %(count)d minutes", count)
+        behind = ngettext("Overdue by %(count)d minute", "Overdue by %(count)d minutes", count)
+    elif (count := round(minutes / 60)) < 48:
+        ahead = ngettext("Due in %(count)d hour", "Due in %(count)d hours", count)
+        behind = ngettext("Overdue by %(count)d hour", "Overdue by %(count)d hours", count)
+    else:
+        count = round(minutes / 60 / 24)
+        ahead = ngettext("Due in %(count)d day", "Due in %(count)d days", count)
+        behind = ngettext("Overdue by %(count)d day", "Overdue by %(count)d days", count)
+    return (ahead if left > 0 else behind) % {"count": count}
+
+
+def _is_long(html: str) -> bool:
+    return len(re.sub("<[^>]*>", "", html)) > 30
 
 
 @register.filter
@@ -22,4 +94,7 @@ def markdown(text: str) -> SafeString:
     from markdown_it import MarkdownIt
 
     html = MarkdownIt("js-default").disable("image").render(text)
-    return mark_safe(nh3.clean(html, url_schemes={"http", "https", "mailto"}))
+    html = nh3.clean(html, url_schemes={"http", "https", "mailto"})
+    # A wide table scrolls, and by keyboard only if it can take the focus. Only its long cells wrap.
+    html = _CELL.sub(lambda cell: f'<td class="prose">{cell[1]}</td>' if _is_long(cell[1]) else cell[0], html)
+    return mark_safe(html.replace("<table>", '<table tabindex="0">'))

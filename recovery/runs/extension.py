@@ -26,7 +26,7 @@ from recovery.runs.context import (
     run_id,
 )
 from recovery.runs.decorators import flow, step
-from recovery.runs.definitions import Policy, Step
+from recovery.runs.definitions import FLOWS, Policy, Step
 from recovery.runs.erased_rows import erase_rows, erasing, not_yet
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
 from recovery.runs.fan_out import gather
