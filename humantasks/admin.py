@@ -10,9 +10,9 @@ from humantasks.models import SlackAccount, Task
 from humantasks.notifications import notices
 from humantasks.tasks import metrics, queries
 from humantasks.tasks.lifecycle import ending_of
-from recovery.admin.base import StateAdmin
+from recovery.admin.base import StateAdmin, run_link
 from recovery.admin.form_restore import NoFormRestoreAdmin
-from recovery.admin.pages import Button, Facts, Section, Summary, Table, link
+from recovery.admin.pages import Button, Facts, Section, Summary, Table
 
 
 class Attention(admin.SimpleListFilter):
@@ -36,7 +36,7 @@ class TaskAdmin(StateAdmin):
     def sections(self, request: HttpRequest, row: Task) -> list[Section]:
         reads = may_read(request.user, row)
         facts = {
-            "Run": link(row.run),
+            "Run": run_link(request, row.run),
             "Wait token": row.wait_id,
             "For": ", ".join(row.to),
             "Work state": f"{row.get_work_state_display()} {row.claimed_by and f'({row.claimed_by})'}",

@@ -29,10 +29,13 @@ class RecoveryConfig(AppConfig):
         import recovery.transfers.conversations
         import recovery.transfers.diagnosis
         import recovery.transfers.erasure
-        import recovery.transfers.flows  # noqa: F401
+        import recovery.transfers.flows
+        import recovery.transfers.visibility  # noqa: F401
+        from recovery.auth import hidden_runs
         from recovery.deadlines.registry import Handler, register
         from recovery.runners.claims import RECONCILE
         from recovery.runners.reconciler import begin_reconcile
+        from recovery.runs.definitions import FLOWS
         from recovery.runs.job_attempts import claim_job
         from recovery.runs.jobs import RUN_JOB
         from recovery.runs.queries import WAKE
@@ -44,6 +47,7 @@ class RecoveryConfig(AppConfig):
         register(Handler(RECONCILE, begin_reconcile))
         register(Handler(RUN_JOB, claim_job))
         INVOKES["fileConsent/invoke"] = consent.handle_invoke
+        hidden_runs.FLOWS.maps = [FLOWS]
         post_migrate.connect(_after_migrate, sender=self)
         load_flows()
 
@@ -51,6 +55,7 @@ class RecoveryConfig(AppConfig):
 def _after_migrate(using: str, **_: Any) -> None:
     from django.db.migrations.executor import MigrationExecutor
 
+    from recovery.auth import hidden_runs
     from recovery.base import sql_functions
     from recovery.models import DEFAULT_WORKSPACE, Workspace
 
@@ -62,6 +67,7 @@ def _after_migrate(using: str, **_: Any) -> None:
     # The functions name tables of several apps, so they wait for a `migrate` that is complete.
     if not any(hasattr(apps.get_app_config(step.app_label), "has_sql_functions") for step, _ in pending):
         sql_functions.install()
+        hidden_runs.remember(hidden_runs.declared())
 
 
 def load_flows() -> None:

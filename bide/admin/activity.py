@@ -10,6 +10,7 @@ from django.utils.html import format_html
 from bide.admin.figures import Figure
 from bide.admin.queries import count_runs, measure_compute
 from recovery.admin.pages import Table, anchor, list_url
+from recovery.auth.hidden_runs import Hidden
 from recovery.base.durations import span
 from recovery.models import Run, Status
 
@@ -60,11 +61,11 @@ class Block:
 
 
 class RunActivity:
-    def __init__(self, period: Period, workspaces: list[str], exact: bool = False) -> None:
+    def __init__(self, period: Period, workspaces: list[str], hidden: Hidden, exact: bool = False) -> None:
         self.period, self._starts = period, period.starts()
         self.since = self._starts[0]
-        self._cells = count_runs(workspaces, self._starts)
-        self._exact = exact
+        self._cells = count_runs(workspaces, self._starts, hidden)
+        self._exact, self._hidden = exact, hidden
         self._counts: Counter[tuple[int, str]] = Counter()
         for cell in self._cells:
             self._counts[cell.step, cell.status] += cell.runs
@@ -114,7 +115,9 @@ class RunActivity:
         ]
 
     def compute_time(self) -> Table:
-        usage = sorted(measure_compute(self._cells, exact=self._exact), key=lambda one: -one.compute)
+        usage = sorted(
+            measure_compute(self._cells, self._hidden, exact=self._exact), key=lambda one: -one.compute
+        )
         rows = [
             [
                 one.workspace,

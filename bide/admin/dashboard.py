@@ -13,7 +13,7 @@ from bide.admin.activity import PERIODS, RunActivity
 from bide.admin.figures import Figure, Figures, count
 from engagement.models import Message, State
 from humantasks.models import Task, TaskStatus
-from recovery.admin.base import administered
+from recovery.admin.base import administered, hidden
 from recovery.admin.counts import visible
 from recovery.admin.pages import Section, list_url
 from recovery.admin.queues import queue_table
@@ -36,7 +36,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     if not workspaces:
         return admin.site.index(request)
     period = PERIODS.get(request.GET.get("period", ""), PERIODS["24h"])
-    activity = RunActivity(period, workspaces, exact="exact" in request.GET)
+    activity = RunActivity(period, workspaces, hidden(request), exact="exact" in request.GET)
     health = queues.health(workspaces)
     sections: list[Section] = [_unfinished(request), _task_ages(request), queue_table(request, health)]
     sections.append(activity.compute_time())

@@ -22,7 +22,6 @@ from recovery.auth.access import Caller
 from recovery.models import Run, Status
 from recovery.runs import start
 from recovery.runs.definitions import FLOWS
-from recovery.runs.handle import RunHandle
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.values import checked_text
 from sync.hits import Found
@@ -59,7 +58,7 @@ def list_runs(
 ) -> Page[RunItem]:
     """List runs, newest first."""
     query = RunFilter.model_validate({"status": status, "flow": flow, "limit": limit, "cursor": cursor})
-    return find_runs(who.workspace, query)
+    return find_runs(who, query)
 
 
 def get_run(who: Caller, id: str) -> RunOut:
@@ -95,10 +94,7 @@ def search(who: Caller, query: str, repository: str | None = None, limit: Limit 
 
 def start_run(who: Caller, flow: str, idempotency_key: Key, input: dict[str, Any] | None = None) -> RunOut:
     """Start a run of a flow. It goes on without you: read it later with get_run."""
-    started: RunHandle[Any] = start.start_run(
-        flow, input, key=idempotency_key, workspace=who.workspace, started_by=who.user.pk
-    )
-    return get_run(who, str(started.id))
+    return show_run_to(who, start.start_as(who, flow, input, key=idempotency_key)[0])
 
 
 def send_signal(who: Caller, correlation: str, idempotency_key: Key, payload: Any = None) -> Accepted:

@@ -7,9 +7,16 @@ from django.contrib.auth import get_user_model
 from django.db.models import Q
 
 from recovery.auth.access import User
-from recovery.auth.accounts import owners
+from recovery.auth.accounts import (
+    address_of as address_of,
+    group_names as group_names,
+    names_of as names_of,
+    own_names as own_names,
+    owners,
+)
 from recovery.base.addresses import normal_address, parse_address
 from recovery.base.legacy_addresses import legacy_address
+from recovery.base.people import parse_name
 from recovery.errors import Invalid
 from recovery.models import Membership, Role
 from recovery.values import checked_text
@@ -37,39 +44,11 @@ def _parse_all(to: str | Sequence[str], field: str, read: Callable[[str], str]) 
     given = list(to) if isinstance(to, list | tuple) else [to]
     if not 0 < len(given) <= MOST:
         raise Invalid(field, f"name between 1 and {MOST} assignees")
-    return list(dict.fromkeys(_parse(checked_text(one, field).strip(), field, read) for one in given))
-
-
-def _parse(text: str, field: str, read: Callable[[str], str]) -> str:
-    kind, _, name = (part.strip() for part in text.partition(":"))
-    if kind.lower() in ("user", "group") and name:
-        return f"{kind.lower()}:{name}"
-    try:
-        return read(text)
-    except Invalid as error:
-        why = f" ({error.extra['errors'][0]['message']})" if "@" in text else ""
-        raise Invalid(field, f"{text!r} is not user:NAME, group:NAME or an e-mail address{why}") from None
+    return list(dict.fromkeys(parse_name(checked_text(one, field).strip(), field, read) for one in given))
 
 
 def is_address(assignee: str) -> bool:
     return not assignee.startswith(("user:", "group:"))
-
-
-def address_of(user: User) -> str:
-    return normal_address(getattr(user, user.get_email_field_name(), ""))
-
-
-def own_names(user: User) -> list[str]:
-    return list(filter(None, [f"user:{user.get_username()}", address_of(user)]))
-
-
-def group_names(user: User) -> list[str]:
-    return [f"group:{group.name}" for group in user.groups.all()]
-
-
-def names_of(user: User) -> list[str]:
-    """Every assignee that means this user."""
-    return [*own_names(user), *group_names(user)]
 
 
 def find_user(username: str) -> User | None:

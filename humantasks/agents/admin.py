@@ -15,7 +15,7 @@ from humantasks.agents.profile_forms import GuardrailRuleForms, ProfileForm, rul
 from humantasks.agents.profiles import DRY_RUN_SIZE, dry_run_profile, save_profile
 from humantasks.agents.rules import Rules
 from humantasks.agents.status import display_context, predecessor, proposal_status, with_status
-from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
+from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered, run_link
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
 from recovery.errors import BideError
@@ -50,7 +50,7 @@ class ProposalAdmin(StateAdmin):
             "Approvers": f"{row.quorum} of {', '.join(row.approvers)}" if row.approvers else None,
             "Proposed by": row.source,
             "Edited by": row.edited_by,
-            "Run": link(row.run),
+            "Run": run_link(request, row.run),
             "Replaces": link(predecessor(row)),
             "Replaced by": link(getattr(row, "replaced_by", None)),
         }

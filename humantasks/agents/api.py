@@ -86,7 +86,7 @@ def propose(request: HttpRequest, body: ProposalIn) -> Status[ProposalOut]:
 @router.get("/proposals", response=Page[ProposalItem])
 def list_proposals(request: HttpRequest, query: Query[ProposalFilter]) -> Page[ProposalItem]:
     wanted = query.model_dump(include={"run", "tool"}, exclude_none=True)
-    rows = Proposal.objects.filter(workspace_id=caller(request).workspace, **wanted)
+    rows = caller(request).visible(Proposal.objects.filter(**wanted))
     return page(with_status(rows), query, list_proposal)
 
 

@@ -155,7 +155,7 @@ def show_proposal_to(who: Caller, proposal: Proposal) -> ProposalOut:
     if whole.task_id and (task := Task.objects.filter(id=whole.task_id).first()):
         concerned = may_read(who.user, task)
     else:
-        concerned = who.role == Role.ADMIN or proposal.run.started_by_id == who.user.pk
+        concerned = who.role.covers(Role.AUDITOR) or proposal.run.started_by_id == who.user.pk
     withheld = [] if concerned else ["arguments", "digests", "feedback", "result"]
     return whole.model_copy(update=dict.fromkeys(withheld))
 

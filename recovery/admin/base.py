@@ -16,10 +16,11 @@ from django.urls import URLPattern, path, reverse
 
 from recovery.admin.counts import CappedPaginator
 from recovery.admin.form_restore import NoFormRestoreAdmin
-from recovery.admin.pages import Button, Section, badge, list_url, page_url
+from recovery.admin.pages import Button, Section, badge, link, list_url, page_url
 from recovery.auth.access import roles
+from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
 from recovery.errors import BideError
-from recovery.models import DEFAULT_WORKSPACE, Role, Workspace
+from recovery.models import DEFAULT_WORKSPACE, Role, Run, Workspace
 
 
 def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]:
@@ -27,6 +28,19 @@ def administered(request: HttpRequest, at_least: Role = Role.ADMIN) -> list[str]
     if "bide_roles" not in vars(request):
         vars(request)["bide_roles"] = roles(request.user)
     return [name for name, role in vars(request)["bide_roles"].items() if role.covers(at_least)]
+
+
+def hidden(request: HttpRequest) -> Hidden:
+    """What `visible_to` hides from the user. Read once for each request."""
+    if "bide_hidden" not in vars(request):
+        vars(request)["bide_hidden"] = hidden_from(request.user)
+    found: Hidden = vars(request)["bide_hidden"]
+    return found
+
+
+def run_link(request: HttpRequest, run: Run) -> str | None:
+    """For the page of a row that somebody may see without its run."""
+    return link(run) if may_see(request.user, run) else None
 
 
 def badge_column(field: str, ordering: str | None = None) -> Callable[[Any, Any], str]:
@@ -49,7 +63,9 @@ class WorkspaceAdmin(NoFormRestoreAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         rows: QuerySet[Any] = super().get_queryset(request)
-        return rows.filter(workspace_id__in=administered(request, self.view_role))
+        return rows.filter(
+            hidden(request).visible(self.model), workspace_id__in=administered(request, self.view_role)
+        )
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         """`workspace_id` costs no join, but Django would head its column "Workspace id"."""

@@ -13,6 +13,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html_join
 
 from recovery.admin import run_files
+from recovery.admin.base import run_link
 from recovery.admin.counts import visible
 from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, link, list_url, page_url, value
 from recovery.admin.timeline import timeline
@@ -109,7 +110,7 @@ def _facts(request: HttpRequest, run: Run) -> Facts:
             "Key": run.key,
             "Workspace": run.workspace_id,
             "Labels": labels(run),
-            "Parent": link(run.parent),
+            "Parent": (parent := run.parent) and run_link(request, parent),
             f"{run.origin.capitalize()} of": run.source_id
             and link(Run(id=run.source_id), str(run.source_id)),
             "Led to": _successors(run),

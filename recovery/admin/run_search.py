@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from unfold.views import ChangeList
 
 from recovery.admin import counts
-from recovery.admin.base import administered
+from recovery.admin.base import administered, hidden
 from recovery.errors import Invalid
 from recovery.models import Role, Run, Status
 from recovery.runs.definitions import startable
@@ -66,7 +66,7 @@ class RunList(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Run]:
         self.search = RunSearchForm(request)
         search, workspaces = self.search.read()
-        self._newest = partial(search.newest, workspaces)
+        self._newest = partial(search.newest, workspaces, visible=hidden(request).visible(Run))
         runs = search.narrow(super().get_queryset(request, exclude_parameters))
         runs = runs.filter(workspace__in=workspaces)
         # Compute time has no index, since one would slow every activation.

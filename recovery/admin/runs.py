@@ -16,13 +16,13 @@ from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
 from recovery.auth import visibility
+from recovery.auth.access import Caller, roles
 from recovery.base.durations import span
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE, ActionState, Receipt, Role, Run
 from recovery.runs import status
 from recovery.runs.definitions import FLOWS, startable
-from recovery.runs.handle import RunHandle
-from recovery.runs.start import start_run
+from recovery.runs.start import start_as
 from recovery.runs.status import progress_note
 from recovery.templatetags.bide_admin import cell
 from recovery.values import parse_json
@@ -118,14 +118,9 @@ class RunAdmin(StateAdmin):
         if form.is_valid():
             given = form.cleaned_data
             try:
-                handle: RunHandle[Any] = start_run(
-                    given["flow"],
-                    given["input"],
-                    key=given["key"] or None,
-                    workspace=given["workspace"],
-                    started_by=request.user.pk,
-                )
-                return redirect(page_url(Run(id=handle.id)))
+                who = Caller(request.user, given["workspace"], roles(request.user)[given["workspace"]])
+                run, _ = start_as(who, given["flow"], given["input"], key=given["key"] or None)
+                return redirect(page_url(run))
             except BideError as error:
                 form.add_error(None, str(error))
         return self.page(request, "Start a run", form=form, submit="Start")

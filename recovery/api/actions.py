@@ -64,7 +64,7 @@ def show_action(who: Caller, action: RecoveryAction) -> ActionOut:
 
 @router.get("/recovery-actions", response=Page[ActionOut])
 def list_actions(request: HttpRequest, query: Query[ActionFilter]) -> Page[ActionOut]:
-    rows = RecoveryAction.objects.filter(workspace_id=caller(request).workspace)
+    rows = caller(request).visible(RecoveryAction.objects.all())
     if query.state != "all":
         rows = rows.filter(state=query.state)
     if query.run:

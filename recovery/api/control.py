@@ -8,14 +8,14 @@ from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, caller, callers_trace, page
-from recovery.api.runs import RunOut, show_run_to
+from recovery.api.runs import RunOut, cancel_visible, show_run_to
 from recovery.control.bulk import Tally, for_each
 from recovery.control.concurrency import control_flow, limit_workspace
 from recovery.control.forks import Effects, fork_run
 from recovery.errors import Forbidden
 from recovery.models import FlowControl, Role, Run, Schedule, Workspace
 from recovery.runs.definitions import find_flow, startable
-from recovery.runs.lifecycle import cancel_run, retry_run
+from recovery.runs.lifecycle import retry_run
 from recovery.runs.limits import MAX_SIZE
 
 router = Router(tags=["Control"])
@@ -78,7 +78,7 @@ def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
 @router.post("/bulk/cancel", response=Tally)
 def cancel_many(request: HttpRequest, body: RunSelection) -> Tally:
     who = caller(request, Role.MEMBER)
-    return for_each(body.ids, lambda id: cancel_run(id, by=who.name, workspace=who.workspace))
+    return for_each(body.ids, lambda id: cancel_visible(who, id))
 
 
 @router.post("/bulk/retry", response=Tally)
@@ -123,5 +123,5 @@ def set_workspace(request: HttpRequest, body: WorkspaceIn) -> Workspace:
 
 @router.get("/schedules", response=Page[ScheduleOut])
 def list_schedules(request: HttpRequest, query: Query[Paging]) -> Page[ScheduleOut]:
-    rows = Schedule.objects.filter(workspace_id=caller(request).workspace)
+    rows = caller(request).visible(Schedule.objects.all())
     return page(rows, query, ScheduleOut.model_validate)

@@ -67,7 +67,7 @@ class LaunchFilter(Paging):
 @router.get("/launches", response=Page[LaunchItem])
 def list_launches(request: HttpRequest, query: Query[LaunchFilter]) -> Page[LaunchItem]:
     wanted = query.model_dump(include={"run", "state"}, exclude_none=True)
-    rows = Launch.objects.filter(workspace_id=caller(request).workspace, **wanted)
+    rows = caller(request).visible(Launch.objects.filter(**wanted))
     return page(rows.defer("output", "checkpoint", "request"), query, LaunchItem.model_validate)
 
 

@@ -3,6 +3,7 @@ from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
@@ -11,14 +12,15 @@ from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, p
 from recovery.api.waiting import LongPoll
 from recovery.auth import visibility
 from recovery.auth.access import Caller
+from recovery.ids import parse_id
 from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
-from recovery.runs.handle import STOPPED, RunHandle
+from recovery.runs.handle import STOPPED
 from recovery.runs.lifecycle import cancel_run, follow_continuations, retry_run
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.search import RunSearch
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
-from recovery.runs.start import start_run
+from recovery.runs.start import start_as
 from recovery.runs.warning_store import warnings_of
 from recovery.values import shown
 
@@ -116,16 +118,10 @@ def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
     """Start a run. A key that already has one gives that run, with 200."""
     who = caller(request, Role.MEMBER)
     with callers_trace(request):
-        handle: RunHandle[Any] = start_run(
-            body.flow,
-            body.input,
-            key=body.key,
-            workspace=who.workspace,
-            started_by=who.user.pk,
-            labels=body.labels,
-            priority=body.priority,
+        run, created = start_as(
+            who, body.flow, body.input, key=body.key, labels=body.labels, priority=body.priority
         )
-    return Status(201 if handle.created else 200, show_run_to(who, Run.objects.get(id=handle.id)))
+    return Status(201 if created else 200, show_run_to(who, run))
 
 
 class RunFilter(Paging):
@@ -137,7 +133,7 @@ class RunFilter(Paging):
     until: AwareDatetime | None = None
 
 
-def find_runs(workspace: str, query: RunFilter) -> Page[RunItem]:
+def find_runs(who: Caller, query: RunFilter) -> Page[RunItem]:
     pairs = (label.partition("=") for label in query.label)
     search = RunSearch(
         flow=query.flow,
@@ -147,17 +143,19 @@ def find_runs(workspace: str, query: RunFilter) -> Page[RunItem]:
         since=query.since,
         before=query.until,
     )
-    return page_of_runs(search, [workspace], query)
+    return page_of_runs(search, [who.workspace], query, who.hidden.visible(Run))
 
 
-def page_of_runs(search: RunSearch, workspaces: list[str], paging: Paging) -> Page[RunItem]:
-    rows = Run.objects.filter(id__in=search.newest(workspaces, paging.limit + 1, paging.cursor))
+def page_of_runs(
+    search: RunSearch, workspaces: list[str], paging: Paging, visible: Q | None = None
+) -> Page[RunItem]:
+    rows = Run.objects.filter(id__in=search.newest(workspaces, paging.limit + 1, paging.cursor, visible))
     return page(rows.only(*RunItem.model_fields), paging, RunItem.model_validate)
 
 
 @router.get("/runs", response=Page[RunItem])
 def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
-    return find_runs(caller(request).workspace, query)
+    return find_runs(caller(request), query)
 
 
 def _not_stopped(ids: list[UUID]) -> Iterable[UUID]:
@@ -210,9 +208,16 @@ def cancel(request: HttpRequest, id: str) -> RunOut:
 
 
 def cancel_as(who: Caller, id: str) -> RunOut:
-    cancel_run(id, by=who.name, workspace=who.workspace)
-    runs = Run.objects.all()
-    return show_run_to(who, who.find(runs, who.find(runs.only("source_id", "origin"), id).latest_id))
+    return show_run_to(who, Run.objects.get(id=cancel_visible(who, id)))
+
+
+def cancel_visible(who: Caller, id: UUID | str) -> UUID:
+    """Cancel the latest run of a chain, and return its id. The first may have been pruned."""
+    asked = Run(id=parse_id(id, "run"))
+    asked = Run.objects.only("source_id", "origin").filter(id=asked.id).first() or asked
+    run = who.find(Run.objects.defer("input", "result"), asked.latest_id)
+    cancel_run(run.id, by=who.name)
+    return run.latest_id
 
 
 @router.post("/runs/{id}/retry", response=RunOut)

@@ -90,7 +90,7 @@ def send_file(request: HttpRequest, form: Form[SendIn], file: File[UploadedFile]
 @router.get("/transfers", response=Page[TransferOut])
 def list_transfers(request: HttpRequest, query: Query[TransferFilter]) -> Page[TransferOut]:
     wanted = query.model_dump(include={"run", "state"}, exclude_none=True)
-    return page(publications().filter(workspace_id=caller(request).workspace, **wanted), query, show)
+    return page(caller(request).visible(publications().filter(**wanted)), query, show)
 
 
 @router.get("/transfers/{id}", response=TransferOut)

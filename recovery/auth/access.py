@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import Model, QuerySet
 from django.utils import timezone
 
+from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
 from recovery.base.durations import Duration, parse_moment
 from recovery.errors import Forbidden, Invalid, NotFound
 from recovery.ids import parse_id
@@ -34,11 +35,22 @@ class Caller:
             raise Forbidden(f"This needs the {role} role in {self.workspace}, and yours is {self.role}.")
         return self
 
+    @property
+    def hidden(self) -> Hidden:
+        return Hidden(self.user, [], []) if self.role.covers(Role.AUDITOR) else hidden_from(self.user)
+
+    def sees(self, row: Model) -> bool:
+        return self.role.covers(Role.AUDITOR) or may_see(self.user, row)
+
+    def visible(self, rows: QuerySet[Row]) -> QuerySet[Row]:
+        """Narrow a list to the caller's workspace, and leave out what belongs to a hidden run."""
+        return rows.filter(self.hidden.visible(rows.model), workspace_id=self.workspace)
+
     def find(self, rows: QuerySet[Row], id: UUID | str) -> Row:
-        """Find a row in the caller's workspace. Another workspace's is `NotFound`, like a missing one."""
+        """Find a row in the caller's workspace. Another workspace's, or a hidden one, is `NotFound`."""
         noun = str(rows.model._meta.verbose_name)
         row = rows.filter(workspace_id=self.workspace, pk=parse_id(id, noun)).first()
-        if row is None:
+        if row is None or not self.sees(row):
             raise NotFound(f"There is no such {noun} in the workspace {self.workspace}.")
         return row
 

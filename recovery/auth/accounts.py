@@ -1,4 +1,4 @@
-"""Finding users by e-mail address, however their accounts spell it."""
+"""The names that mean a user, and finding users by e-mail address, however their accounts spell it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +8,23 @@ from django.db.models import Func, Q, TextField, Value
 from django.db.models.functions import Lower
 
 from recovery.base.addresses import normal_address
+
+
+def address_of(user: Any) -> str:
+    return normal_address(getattr(user, user.get_email_field_name(), ""))
+
+
+def own_names(user: Any) -> list[str]:
+    return list(filter(None, [f"user:{user.get_username()}", address_of(user)]))
+
+
+def group_names(user: Any) -> list[str]:
+    return [f"group:{group.name}" for group in user.groups.all()]
+
+
+def names_of(user: Any) -> list[str]:
+    """Every name that means this user."""
+    return [*own_names(user), *group_names(user)]
 
 
 def owners(addresses: Iterable[str]) -> dict[Any, str]:

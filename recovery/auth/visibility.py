@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from recovery.auth.access import User
+from recovery.auth.hidden_runs import may_see
 from recovery.models import Call, Run
 
 OF_RUNS: dict[str, Callable[[User, Run], bool]] = {}  # by flow: the readers of its input and result
@@ -12,7 +13,7 @@ WITHHELD = "Only for the people whom it concerns."
 
 
 def may_read_values(user: User, run: Run) -> bool:
-    return run.flow not in OF_RUNS or OF_RUNS[run.flow](user, run)
+    return may_see(user, run) and (run.flow not in OF_RUNS or OF_RUNS[run.flow](user, run))
 
 
 def may_read_answer(user: User, wait: Call | None) -> bool:

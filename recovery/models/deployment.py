@@ -35,6 +35,18 @@ class Switch(models.Model):
         return self.gate
 
 
+class HiddenFlow(models.Model):
+    """A flow that has had `visible_to`. Its runs stay hidden from a process that lacks its code."""
+
+    name = models.CharField(primary_key=True, max_length=255)
+
+    class Meta:
+        db_table = "bide_hidden_flow"
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class CodeManifest(models.Model):
     """The code that a worker had loaded: a digest of each module, and the version of each library."""
 

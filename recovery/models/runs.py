@@ -72,6 +72,8 @@ class Run(Claimable, Numbered):
     crashes = models.PositiveSmallIntegerField(db_default=0)
     misfit_since = models.DateTimeField(null=True, blank=True)
     parent_call_id = models.UUIDField(null=True, blank=True)
+    # The other flows that it descends from, as a child or by its `origin`. A trigger fills it.
+    ancestry = ArrayField(models.TextField(), default=list, db_default=[], editable=False)
     started_by = models.ForeignKey(
         settings.AUTH_USER_MODEL,
         models.DO_NOTHING,

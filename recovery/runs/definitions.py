@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from recovery.base.durations import Duration, parse_duration
+from recovery.base.people import parse_name
 from recovery.base.queue_names import declare_queue
 from recovery.base.retry import Retry
 from recovery.errors import Invalid, Misuse, NotApplied
@@ -67,10 +68,8 @@ class Flow(AnnotatedFunction, Generic[P, T]):
 
     def describe(self, title: str | None, requesters: People, visible_to: People) -> None:
         self.title = "" if title is None else checked_text(title, "title", 200)
-        self.requesters, self.visible_to = (
-            _people(requesters, "requesters"),
-            _people(visible_to, "visible_to"),
-        )
+        self.requesters, named = _people(requesters, "requesters"), _people(visible_to, "visible_to")
+        self.visible_to = named and tuple(parse_name(name.strip(), "visible_to") for name in named)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = self.function(*args, **kwargs)

@@ -13,6 +13,7 @@ from uuid import UUID
 from django.db import connection, transaction
 from django.utils import timezone
 
+from recovery.auth import hidden_runs
 from recovery.base import sql_functions
 from recovery.base.conf import conf
 from recovery.base.this_worker import this_worker
@@ -77,6 +78,7 @@ def _as_row(new: NewRun, run_id: UUID) -> str:
 
 def start_run(new: NewRun) -> StartResult | None:
     """Insert a run, or find the one that has its key. None if there is no such workspace."""
+    hidden_runs.remember([new.flow])
     run_id, deadline = new_id(), NewDeadline.of(WAKE)
     for found, flow in sql_functions.call("start_run", _as_row(new, run_id), new.input, deadline.as_json()):
         if found == run_id:
@@ -87,6 +89,7 @@ def start_run(new: NewRun) -> StartResult | None:
 
 def start_runs(many: list[NewRun]) -> list[StartResult]:
     """As `start_run`, for many runs of one workspace. Empty if there is no such workspace."""
+    hidden_runs.remember(new.flow for new in many)
     ids, deadline = sorted(new_id() for _ in many), NewDeadline.of(WAKE)
     rows = sql_functions.call(
         "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], deadline.as_json()

@@ -99,14 +99,16 @@ class RunSearch:
             runs = runs.filter(created_at__lt=self.before, id__lt=first_id(self.before, _ID_SKEW))
         return runs
 
-    def newest(self, workspaces: Sequence[str], count: int, below: UUID | None = None) -> list[UUID]:
+    def newest(
+        self, workspaces: Sequence[str], count: int, below: UUID | None = None, visible: Q | None = None
+    ) -> list[UUID]:
         """The ids of the newest runs that match.
 
         Left to itself, PostgreSQL walks back through every run, and takes seconds if the matches are all old.
         So where an index holds them in order, each workspace is asked in a way that only that index serves:
         by a range of one value, sorted by that column first.
         """
-        runs = Run.objects.filter(id__lt=below) if below else Run.objects.all()
+        runs = Run.objects.filter(visible or Q(), Q(id__lt=below) if below else Q())
         column, values = self._ranges(len(workspaces))
         if not values:
             runs = self.narrow(runs.filter(workspace__in=workspaces))

@@ -5,6 +5,8 @@ from itertools import islice, zip_longest
 from typing import Any, TypeVar
 from uuid import UUID, uuid5
 
+from recovery.auth.access import Caller
+from recovery.auth.hidden_runs import are_open
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid, TooLarge
 from recovery.files.store import check_references
@@ -21,6 +23,7 @@ Input = Mapping[str, Any] | None
 MAX_LABELS = 50
 MAX_BATCH = 10_000
 MAX_BATCH_SIZE = 100_000_000
+_KEY_TAKEN = "This key already belongs to another run. Choose a new one."
 
 
 def checked_labels(labels: Any) -> dict[str, str] | None:
@@ -40,6 +43,17 @@ def start_run(
     """Start a run, in the caller's transaction if there is one. `_prepare` lists the options."""
     new = _prepare(find_flow(flow), input, key, **options)
     return _handle(new, queries.start_run(new))
+
+
+def start_as(who: Caller, flow: str, input: Input, **options: Any) -> tuple[Run, bool]:
+    """Start a run for a member, and say whether it is new. A used key never gives one that is hidden."""
+    handle: RunHandle[Any] = start_run(
+        flow, input, workspace=who.workspace, started_by=who.user.pk, **options
+    )
+    run = Run.objects.get(id=handle.id)
+    if not (handle.created or who.sees(run)):
+        raise Conflict(_KEY_TAKEN)
+    return run, handle.created
 
 
 def start_runs(
@@ -117,6 +131,8 @@ def _prepare(
 def _handle(new: queries.NewRun, started: queries.StartResult | None) -> RunHandle[Any]:
     if started is None:
         raise Invalid("workspace", f"there is no workspace named {new.workspace_id!r}")
+    if started.flow != new.flow and not are_open(started.flow):
+        raise Conflict(_KEY_TAKEN)
     if started.flow != new.flow:
         raise Conflict(f"This key already belongs to a run of {started.flow}.", run_id=started.id)
     return RunHandle(started.id, started.created)

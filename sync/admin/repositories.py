@@ -10,7 +10,7 @@ from django.utils.safestring import SafeString
 
 from engagement.admin.forms import as_form_error
 from engagement.admin.lists import Intro, ListWithIntro
-from recovery.admin.base import Operation, StateAdmin, administered
+from recovery.admin.base import Operation, StateAdmin, administered, hidden
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, link, list_url, page_url
 from recovery.base.durations import span
 from recovery.encryption import WrongKey
@@ -143,7 +143,7 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
         return [
             Live([summary, Facts("Schedule", timing), Facts("Index", index)], changing),
             self._source(request, row),
-            _waits(row),
+            _waits(request, row),
         ]
 
     def _source(self, request: HttpRequest, row: Repository) -> Facts:
@@ -164,8 +164,11 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
         return Facts("Source", facts)
 
 
-def _waits(repository: Repository) -> Table:
-    waits = IndexWait.objects.filter(repository=repository).select_related("wait__run").order_by("wait_id")
+def _waits(request: HttpRequest, repository: Repository) -> Table:
+    seen = hidden(request).shows_run("wait_id", "calls")
+    waits = (
+        IndexWait.objects.filter(seen, repository=repository).select_related("wait__run").order_by("wait_id")
+    )
     rows = [
         [link(row.wait.run), str(row), row.wait.created_at, row.wait.due_at] for row in waits[:_MOST_WAITS]
     ]

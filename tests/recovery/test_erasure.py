@@ -125,6 +125,7 @@ WITHOUT_A_CASCADE = {
     "recovery.Run.failed_call_id",
 }
 KEPT = """id workspace flow key status priority source_id origin parent_call_id key_seed revision generation
+ancestry
 number parked_number attempts attempt_id claim_expires_at heartbeat_at crashes misfit_since created_at
 claimed_at finished_at compute_ms worker code_version policy_version stop_reason erased_at erased_by"""
 

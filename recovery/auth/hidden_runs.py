@@ -1,0 +1,97 @@
+"""Hiding the runs of a flow that has `visible_to`, and every row that belongs to one of them.
+
+A run is hidden by its own flow and by each flow in its `ancestry`. The loaded code says who sees a flow.
+If that code is gone, `HiddenFlow` remembers that it was hidden, and nobody counts as named.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Model, OuterRef, Q, Subquery
+from django.db.models.lookups import IsNull
+
+from recovery.auth.accounts import names_of
+from recovery.models import Deadline, HiddenFlow, Membership, Receipt, Role, Run, Schedule
+
+FLOWS: ChainMap[str, Any] = ChainMap()  # the engine's registry of flows is put here, from the layer above
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """What one user may not see: runs of `flows` in `workspaces`, but for those that they started."""
+
+    user: Any
+    flows: list[str]
+    workspaces: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.flows and self.workspaces)
+
+    @property
+    def runs(self) -> Q:
+        closed = Q(flow__in=self.flows) | Q(ancestry__overlap=self.flows)
+        return closed & Q(workspace__in=self.workspaces) & ~Q(started_by=self.user.pk)
+
+    def shows_run(self, column: str, key: str = "id") -> Q:
+        """Filter the rows whose `column` is not the `key` of a hidden run."""
+        # One look-up for each row. Given EXISTS, PostgreSQL may first collect every hidden run.
+        found = Run.objects.filter(self.runs, **{key: OuterRef(column)}).values("id")
+        return Q(IsNull(Subquery(found), True))
+
+    def visible(self, model: type[Model]) -> Q:
+        """Filter the rows of any model. One with a `run_id` follows its run, unless it has a rule."""
+        if self and model in RULES:
+            return RULES[model](self)
+        return self.shows_run("run_id") if self and hasattr(model, "run_id") else Q()
+
+
+RULES: dict[type[Model], Callable[[Hidden], Q]] = {
+    Run: lambda hidden: ~hidden.runs,
+    Receipt: lambda hidden: hidden.shows_run("wait_id", "calls") & hidden.shows_run("rejected_by_id"),
+    Schedule: lambda hidden: ~Q(flow__in=hidden.flows, workspace__in=hidden.workspaces),
+    # A deadline's key may be the id of any row, and its error may quote that row.
+    Deadline: lambda hidden: ~Q(workspace__in=hidden.workspaces),
+}
+
+
+def declared() -> dict[str, tuple[str, ...]]:
+    return {name: flow.visible_to for name, flow in FLOWS.items() if flow.visible_to is not None}
+
+
+def remember(flows: Iterable[str]) -> None:
+    """Record those of these flows that are hidden. If none is, that takes no statement."""
+    hidden = sorted(name for name in set(flows) if name in FLOWS and FLOWS[name].visible_to is not None)
+    if hidden:
+        HiddenFlow.objects.bulk_create([HiddenFlow(name) for name in hidden], ignore_conflicts=True)
+
+
+def are_open(*flows: str) -> bool:
+    """Whether the loaded code shows all these flows to every member."""
+    return all(name in FLOWS and FLOWS[name].visible_to is None for name in flows)
+
+
+def hidden_from(user: Any) -> Hidden:
+    """Nothing is cached, so a change of group or role applies at once."""
+    if user.is_superuser:
+        return Hidden(user, [], [])
+    audiences, remembered = declared(), set(HiddenFlow.objects.values_list("name", flat=True))
+    remember(audiences.keys() - remembered)
+    names = set(names_of(user)) if audiences else set()
+    flows = [flow for flow, people in audiences.items() if names.isdisjoint(people)]
+    flows += [flow for flow in remembered if flow not in FLOWS]
+    ordinary = Membership.objects.filter(user=user).exclude(role__in=[Role.AUDITOR, Role.ADMIN])
+    return Hidden(user, flows, list(ordinary.values_list("workspace_id", flat=True)) if flows else [])
+
+
+def may_see(user: Any, row: Model) -> bool:
+    """For a member of the row's workspace."""
+    model = type(row)
+    if model not in RULES and not hasattr(model, "run_id"):
+        return True
+    is_loaded = not {"flow", "ancestry"} & row.get_deferred_fields()
+    if isinstance(row, Run) and is_loaded and are_open(row.flow, *row.ancestry):
+        return True
+    hidden = hidden_from(user)
+    return not hidden or model._default_manager.filter(hidden.visible(model), pk=row.pk).exists()
