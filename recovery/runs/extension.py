@@ -25,8 +25,8 @@ from recovery.runs.context import (
     require_flow,
     run_id,
 )
-from recovery.runs.decorators import flow, step
-from recovery.runs.definitions import FLOWS, Policy, Step
+from recovery.runs.decorators import flow, own_step, step
+from recovery.runs.definitions import FLOWS, Flow, Policy, Step
 from recovery.runs.erased_rows import erase_rows, erasing, not_yet
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
 from recovery.runs.fan_out import gather
@@ -35,7 +35,7 @@ from recovery.runs.flow_pass import FlowPass
 from recovery.runs.gated_effects import GatedEffect
 from recovery.runs.halts import Diverged
 from recovery.runs.history import Lease, Record
-from recovery.runs.lifecycle import end_run, run_stopped
+from recovery.runs.lifecycle import cancel_run, end_run, lock_latest, run_stopped
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outputs import stream
 from recovery.runs.queries import lock_run, wake_run
