@@ -19,6 +19,7 @@ _EXPORTS = {
     "humantasks.answers": "Answer",
     "humantasks.flows": "ask callback",
     "humantasks.hours": "BusinessHours",
+    "humantasks.requests.flows": "requester",
     "recovery.api.long_polls": "LongPolls",
     "recovery.control.schedules.declarations": "schedule",
     "recovery.errors": (

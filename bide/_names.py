@@ -7,6 +7,7 @@ from humantasks.agents.tools import ToolRefused as ToolRefused
 from humantasks.answers import Answer as Answer
 from humantasks.flows import ask as ask, callback as callback
 from humantasks.hours import BusinessHours as BusinessHours
+from humantasks.requests.flows import requester as requester
 from recovery.api.long_polls import LongPolls as LongPolls
 from recovery.control.schedules.declarations import schedule as schedule
 from recovery.errors import (

@@ -13,6 +13,8 @@ class HumanTasksConfig(AppConfig):
         import humantasks.agents.flows
         import humantasks.flows
         import humantasks.notifications.teams
+        import humantasks.requests.checks
+        import humantasks.requests.notices
         import humantasks.tasks.metrics
         import humantasks.tasks.standalone  # noqa: F401
         from humantasks import visibility

@@ -369,3 +369,26 @@ class SlackAccount(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} ({self.member_id})"
+
+
+class Request(models.Model):
+    """A run that somebody started from its flow's form. After a `start_over`, this stays with the first."""
+
+    run = models.OneToOneField(Run, models.CASCADE, related_name="+")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+", db_index=False)
+    form = models.TextField(blank=True)  # the JSON Schema that was drawn, which a deploy may change
+    values = models.TextField()  # as JSON text, with each secret masked
+    digest = models.CharField(max_length=64)  # of what was sent, to know a repeat by
+    withdrawn = models.BooleanField(default=False)
+    told = models.CharField(max_length=16, blank=True)  # the status that the requester was last mailed
+
+    class Meta:
+        db_table = "bide_request"
+        indexes = [models.Index(fields=["user", "id"], name="bide_request_user")]
+
+    def __str__(self) -> str:
+        return f"request {self.run_id}"
+
+    @property
+    def url(self) -> str:
+        return public_url(f"/inbox/requests/{self.run_id}/")

@@ -1,5 +1,13 @@
-from django.urls import URLPattern
-from ninja import Router
+from django.urls import path
 
-router = Router(tags=["Requests"])
-inbox_patterns: list[URLPattern] = []
+from humantasks.requests import pages, start_pages
+from humantasks.requests.api import router as router
+
+inbox_patterns = [
+    path("new/", start_pages.catalogue, name="new"),
+    path("new/<path:flow>/", start_pages.start, name="start"),
+    path("requests/", pages.listing, name="requests"),
+    path("requests/<uuid:id>/", pages.detail, name="request"),
+    path("requests/<uuid:id>/withdraw/", pages.withdraw, name="withdraw"),
+    path("requests/<uuid:id>/files/<str:file_id>/", pages.file, name="request_file"),
+]

@@ -1,0 +1,173 @@
+"""Where requests stand. Any number of them takes the same few queries."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import QuerySet, TextChoices
+from django.utils.translation import gettext as _, gettext_lazy
+
+from humantasks.access.permissions import key_of
+from humantasks.forms.fields import labelled_lines
+from humantasks.forms.layout import layout
+from humantasks.models import Outcome, Request, Task, TaskStatus
+from humantasks.outcomes import label_of
+from humantasks.requests.catalogue import title_of
+from humantasks.requests.lifecycle import run_key
+from recovery.auth.access import User, workspaces
+from recovery.models import FINISHED, Run, Status
+from recovery.values import shown
+
+_LONGEST_RESULT = 2000
+
+
+class State(TextChoices):
+    WAITING = "waiting", gettext_lazy("Waiting")
+    IN_PROGRESS = "in_progress", gettext_lazy("In progress")
+    HELD_UP = "held_up", gettext_lazy("Held up")
+    APPROVED = "approved", gettext_lazy("Approved")
+    REJECTED = "rejected", gettext_lazy("Rejected")
+    EXPIRED = "expired", gettext_lazy("Expired")
+    FINISHED = "finished", gettext_lazy("Finished")
+    FAILED = "failed", gettext_lazy("Failed")
+    WITHDRAWN = "withdrawn", gettext_lazy("Withdrawn")
+    CANCELLED = "cancelled", gettext_lazy("Cancelled")
+
+
+_TONES = {State.APPROVED: "good", State.REJECTED: "bad", State.FAILED: "bad", State.HELD_UP: "warm"}
+_SENTENCES = {
+    State.IN_PROGRESS: gettext_lazy("It is being processed. Nobody has to decide anything at the moment."),
+    State.HELD_UP: gettext_lazy("A technical problem is holding it up. An administrator can get it going."),
+    State.APPROVED: gettext_lazy("Your request was approved."),
+    State.REJECTED: gettext_lazy("Your request was rejected."),
+    State.EXPIRED: gettext_lazy("Your request ended because nobody decided in time."),
+    State.FINISHED: gettext_lazy("Your request is finished."),
+    State.FAILED: gettext_lazy(
+        "A technical problem stopped your request. Part of it may have been carried out, "
+        "so ask an administrator before you send it again."
+    ),
+    State.WITHDRAWN: gettext_lazy("You withdrew this request."),
+    State.CANCELLED: gettext_lazy("Your request was cancelled."),
+}
+
+
+@dataclass
+class Progress:
+    """A request, with its latest run and the tasks of its whole process, oldest first."""
+
+    request: Request
+    run: Run
+    tasks: list[Task]
+
+    @property
+    def title(self) -> str:
+        return title_of(self.run.flow)
+
+    @property
+    def is_over(self) -> bool:
+        return self.run.status in FINISHED
+
+    @property
+    def open_tasks(self) -> list[Task]:
+        """A child's task stays open for a moment after its parent has ended."""
+        return [] if self.is_over else [task for task in self.tasks if task.is_open]
+
+    @cached_property
+    def lines(self) -> list[tuple[str, str]]:
+        """What was submitted, as labels and texts."""
+        form, values = self.request.form, json.loads(self.request.values)
+        return list(labelled_lines(layout(json.loads(form)), values)) if form else []
+
+    @property
+    def summary(self) -> list[tuple[str, str]]:
+        """Enough to tell it from the requester's others."""
+        return self.lines[:3]
+
+    @cached_property
+    def _result(self) -> object:
+        return shown(self.run.result) if self.run.status == Status.SUCCEEDED else None
+
+    @property
+    def text(self) -> str:
+        """What the flow returned, if that is text."""
+        text = self._result.strip() if isinstance(self._result, str) else ""
+        return text if len(text) <= _LONGEST_RESULT else f"{text[:_LONGEST_RESULT]}…"
+
+    @cached_property
+    def decision(self) -> Task | None:
+        return last_decision(self.tasks, key_of(self.request.user_id))
+
+    @cached_property
+    def state(self) -> State:
+        match self.run.status:
+            case Status.FAILED:
+                return State.FAILED
+            case Status.CANCELLED:
+                return State.WITHDRAWN if self.request.withdrawn else State.CANCELLED
+            case Status.BLOCKED:
+                return State.HELD_UP
+            case Status.SUCCEEDED if self.text or self.decision is None:
+                return State.FINISHED
+            case Status.SUCCEEDED if self.decision:
+                outcome = self.decision.outcome
+                if outcome == Outcome.APPROVED and self._result is not False:
+                    return State.APPROVED
+                if outcome == Outcome.REJECTED:
+                    return State.REJECTED
+                return State.FINISHED if outcome else State.EXPIRED
+        return State.WAITING if self.open_tasks else State.IN_PROGRESS
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.state, "")
+
+    @property
+    def sentence(self) -> str:
+        """How it ended, or why nobody has it. Empty while it waits for somebody."""
+        if self.text:
+            return self.text
+        if self.state == State.FINISHED and self.decision and self.decision.outcome != Outcome.APPROVED:
+            return _("Your request ended with “%(outcome)s”.") % {"outcome": label_of(self.decision.outcome)}
+        return str(_SENTENCES.get(self.state, ""))
+
+
+def last_decision(tasks: Sequence[Task], requester_key: str) -> Task | None:
+    """The task that a finished request goes by.
+
+    An approval does not outweigh a refusal by somebody who was asked at the same time. Nor does the
+    requester's own, which only corrects or acknowledges something.
+    """
+    ended = [task for task in tasks if task.status in (TaskStatus.COMPLETED, TaskStatus.EXPIRED)]
+    ended.sort(key=lambda task: task.closed_at or task.created_at, reverse=True)
+    by_others = [
+        task for task in ended if not (task.outcome == Outcome.APPROVED and task.voters == [requester_key])
+    ]
+    if (last := next(iter(by_others or ended), None)) is None or last.outcome != Outcome.APPROVED:
+        return last
+    beside = (task for task in ended if task.closed_at and task.closed_at > last.created_at)
+    return next((task for task in beside if task.outcome == Outcome.REJECTED), last)
+
+
+def requests_of(user: User) -> QuerySet[Request]:
+    """The user's own, whatever their flows' `visible_to`, in the workspaces that they still belong to."""
+    return with_runs().filter(user=user.pk, run__workspace_id__in=workspaces(user))
+
+
+def with_runs() -> QuerySet[Request]:
+    return Request.objects.select_related("run").defer("run__input", "run__result", "run__traceback")
+
+
+def progress_of(requests: Sequence[Request]) -> list[Progress]:
+    """Leaves out a request whose latest run has been pruned ahead of its first."""
+    ids = [request.run_id for request in requests]
+    keyed = Run.objects.filter(
+        workspace_id__in={request.run.workspace_id for request in requests}, key__in=map(run_key, ids)
+    )
+    latest = {run.first_id: run for run in keyed.defer("input", "traceback")}
+    tasks = defaultdict(list)
+    unshown = ("details", "form", "outcomes", "attachments", "schedule", "callback_url")
+    for task in Task.objects.filter(root_id__in=ids).defer(*unshown).order_by("created_at", "id"):
+        tasks[task.root_id].append(task)
+    return [Progress(one, latest[one.run_id], tasks[one.run_id]) for one in requests if one.run_id in latest]

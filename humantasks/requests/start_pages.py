@@ -1,0 +1,114 @@
+"""The pages under "New request"."""
+
+import structlog
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.cache import never_cache
+
+from humantasks.forms.form_input import FormInput
+from humantasks.models import Request
+from humantasks.pages.answer_form import browser_time_zone
+from humantasks.requests import lifecycle
+from humantasks.requests.catalogue import Requestable, offered_to
+from humantasks.requests.lifecycle import Submission
+from recovery.auth.access import workspaces
+from recovery.errors import Invalid, redact
+from recovery.models import Role
+
+log = structlog.get_logger(__name__)
+
+
+@never_cache
+@login_required(login_url="inbox:login")
+def catalogue(request: HttpRequest) -> HttpResponse:
+    offers = sorted(offered_to(request.user).values(), key=lambda one: one.title.casefold())
+    return render(request, "bide/inbox/requests/catalogue.html", {"offers": offers})
+
+
+@login_required(login_url="inbox:login")
+def start(request: HttpRequest, flow: str) -> HttpResponse:
+    offer = offered_to(request.user).get(flow)
+    if offer is None:
+        status = 403 if request.method == "POST" else 404
+        response = render(request, "bide/inbox/requests/not_offered.html", status=status)
+    else:
+        response = StartPage(request, offer).respond()
+    # Going Back must show the form as it was opened, and not a new one. A posted page may hold secrets.
+    response["Cache-Control"] = "private, no-store" if request.method == "POST" else "private, no-cache"
+    return response
+
+
+class StartPage:
+    def __init__(self, request: HttpRequest, offer: Requestable) -> None:
+        self.request, self.offer, self.problem = request, offer, ""
+        self.input = FormInput(offer.form.schema) if offer.form.schema else None
+        self.workspaces = workspaces(request.user, Role.MEMBER)
+        self.workspace = request.POST.get("workspace", self.workspaces[0] if not self.workspaces[1:] else "")
+        after = request.POST.get("after", "")
+        self.after = int(after) if after.isdecimal() and len(after) < 19 else 0
+
+    def respond(self) -> HttpResponse:
+        if self.request.method != "POST":
+            self.after = lifecycle.latest_number(self.request.user)
+            return self._drawn(200)
+        is_final = not ("add" in self.request.POST or "remove" in self.request.POST)
+        is_chosen = self.workspace in self.workspaces
+        if self.input:
+            workspace = self.workspace if is_chosen else self.workspaces[0]
+            self.input.take(self.request, workspace, is_final=is_final)
+        if not is_final:
+            return self._drawn(200)
+        if not is_chosen:
+            self.problem = _("Your request was not sent. Choose one of your workspaces.")
+            return self._drawn(Invalid.status)
+        with browser_time_zone(self.request):
+            if sent := self._submit():
+                return redirect("inbox:request", sent.run_id)
+        self.problem = self.problem or _("Your request was not sent. Correct the marked fields.")
+        return self._drawn(Invalid.status)
+
+    def _submit(self) -> Request | None:
+        values = self.input.values() if self.input else {}
+        is_unread = bool(self.input and self.input.errors)
+        sent = Submission(self.request.user, self.offer, self.workspace, values, self.after)
+        try:
+            # A repeat is looked for first, since a validator may refuse what has already been requested.
+            if not is_unread and (earlier := sent.repeated()):
+                return self._announced(sent, earlier, False)
+            input = self.offer.form.input_from(values)
+            return None if is_unread else self._announced(sent, *lifecycle.submit(sent, input))
+        except Invalid as refusal:
+            if self.input is None:
+                raise
+            self.input.add_errors(refusal)
+        except DatabaseError:
+            raise
+        except Exception as error:  # a validator of the user's may raise anything
+            log.error("a start form's validator raised", flow=self.offer.flow.name, error=redact(error))
+            self.problem = _(
+                "Your request was not sent, because it could not be checked. "
+                "Look over what you entered, or tell an administrator."
+            )
+        return None
+
+    def _announced(self, sent: Submission, request: Request, is_new: bool) -> Request:
+        if not is_new:
+            text = _("You have already sent this request, so it was not sent a second time.")
+        elif sent.sent_since().exclude(id=request.id).filter(run__finished_at=None).exists():
+            text = _(
+                "This was sent as a new request. The one that you sent before it still stands, "
+                "and you can withdraw it under “My requests”."
+            )
+        else:
+            text = _("Your request was sent.")
+        messages.success(self.request, text)
+        return request
+
+    def _drawn(self, status: int) -> HttpResponse:
+        context = {"page": self, "offer": self.offer, "problem": self.problem}
+        context |= self.input.context() if self.input else {}
+        return render(self.request, "bide/inbox/requests/start.html", context, status=status)
