@@ -8,6 +8,7 @@ from django.utils.translation import gettext
 
 from humantasks.access.assignees import names_of, parse_assignees
 from humantasks.requests.start_forms import StartForm, start_form
+from humantasks.templatetags.bide_tasks import process
 from recovery.auth.access import User, workspaces
 from recovery.errors import Invalid
 from recovery.models import Role
@@ -26,20 +27,18 @@ class Requestable:
         return cls(flow, frozenset(parse_assignees(flow.requesters or (), "requesters")), start_form(flow))
 
     @property
+    def name(self) -> str:
+        """For templates, which would call `flow`."""
+        return self.flow.name
+
+    @property
     def title(self) -> str:
-        return title_of(self.flow.name)
+        return process(self.flow.name)
 
     @property
     def description(self) -> str:
         text = inspect.cleandoc(self.flow.function.__doc__ or "")
         return text and gettext(text)
-
-
-def title_of(name: str) -> str:
-    """A flow's title, or else its name in words. A project's own catalogue can translate either."""
-    title = FLOWS[name].title if name in FLOWS else ""
-    words = " ".join(name.replace("_", " ").replace("-", " ").split()) or name
-    return gettext(title or words[:1].upper() + words[1:])
 
 
 def with_requesters() -> list[Flow[..., Any]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -13,6 +14,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 
+from humantasks.access import names
 from humantasks.access.assignees import own_names
 from humantasks.access.permissions import key_of
 from humantasks.models import Request, Task, Vote
@@ -50,6 +52,11 @@ def _holders(user: User, progress: Progress) -> list[dict[str, Any]]:
     return [{"task": task, "is_yours": _is_with(user, task)} for task in progress.open_tasks]
 
 
+def _people(listed: Sequence[Progress]) -> Iterator[names.Named]:
+    for task in (task for progress in listed for task in progress.open_tasks):
+        yield from [(task.claimed_by, task.claimed_key), *names.users_in(task.to)]
+
+
 def _may_withdraw(user: User, progress: Progress) -> bool:
     return not progress.is_over and progress.run.workspace_id in workspaces(user, Role.MEMBER)
 
@@ -58,11 +65,10 @@ def _may_withdraw(user: User, progress: Progress) -> bool:
 @login_required(login_url="inbox:login")
 def listing(request: HttpRequest) -> HttpResponse:
     page = Paginator(requests_of(request.user).order_by("-id"), PAGE_SIZE).get_page(request.GET.get("page"))
-    rows = [
-        {"progress": progress, "holders": _holders(request.user, progress)}
-        for progress in progress_of(list(page))
-    ]
-    return render(request, "bide/inbox/requests/list.html", {"rows": rows, "page": page})
+    found = progress_of(list(page))
+    rows = [{"progress": progress, "holders": _holders(request.user, progress)} for progress in found]
+    with names.preloaded(_people(found)):
+        return render(request, "bide/inbox/requests/list.html", {"rows": rows, "page": page})
 
 
 @never_cache
@@ -80,7 +86,8 @@ def detail(request: HttpRequest, id: UUID) -> HttpResponse:
         "midway": stopped_midway(progress),
         "may_withdraw": _may_withdraw(request.user, progress),
     }
-    return render(request, "bide/inbox/requests/detail.html", context)
+    with names.preloaded(_people([progress])):
+        return render(request, "bide/inbox/requests/detail.html", context)
 
 
 @never_cache

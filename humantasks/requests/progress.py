@@ -14,8 +14,8 @@ from humantasks.forms.fields import labelled_lines
 from humantasks.forms.layout import layout
 from humantasks.models import Outcome, Request, Task, TaskStatus
 from humantasks.outcomes import label_of
-from humantasks.requests.catalogue import title_of
 from humantasks.requests.lifecycle import run_key
+from humantasks.templatetags.bide_tasks import process
 from recovery.auth.access import User, workspaces
 from recovery.models import FINISHED, Run, Status
 from recovery.values import shown
@@ -63,7 +63,7 @@ class Progress:
 
     @property
     def title(self) -> str:
-        return title_of(self.run.flow)
+        return process(self.run.flow)
 
     @property
     def is_over(self) -> bool:

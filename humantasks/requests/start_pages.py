@@ -96,6 +96,7 @@ class StartPage:
         return None
 
     def _announced(self, sent: Submission, request: Request, is_new: bool) -> Request:
+        is_usual = False
         if not is_new:
             text = _("You have already sent this request, so it was not sent a second time.")
         elif sent.sent_since().exclude(id=request.id).filter(run__finished_at=None).exists():
@@ -104,8 +105,8 @@ class StartPage:
                 "and you can withdraw it under “My requests”."
             )
         else:
-            text = _("Your request was sent.")
-        messages.success(self.request, text)
+            text, is_usual = _("Your request was sent."), True
+        (messages.success if is_usual else messages.warning)(self.request, text)
         return request
 
     def _drawn(self, status: int) -> HttpResponse:
