@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Max, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.utils.crypto import salted_hmac
 
 from humantasks.forms.secrets import with_secret_types
@@ -73,7 +73,7 @@ def submit(sent: Submission, input: dict[str, Any]) -> tuple[Request, bool]:
         run = start_run(sent.offer.flow, input, workspace=sent.workspace, started_by=sent.user.pk)
     except Invalid as refusal:
         raise form.relocated(refusal, "input") from None
-    Run.objects.filter(id=run.id).update(key=run_key(run.id))
+    Run.objects.filter(id=run.id).update(key=run_key(run.id), input=form.settled(input) or F("input"))
     masked = shown(JSON.encode(with_secret_types(sent.values, form.schema or {}), "values"))
     return Request.objects.create(
         run_id=run.id,

@@ -34,7 +34,7 @@ class StartForm:
             fields: dict[str, Any] = {_field_name(name): self._field(name) for name in self._parameters}
             self._model = create_model("Request", **fields)
             text = saved_form(self._model)[0] if fields else "null"
-            flow.input  # noqa: B018  it raises if the engine cannot save these types
+            self._codec = flow.input
         except Exception as error:  # evaluating an annotation may raise anything
             raise Invalid("form", message(error).removeprefix("form: ").partition("\n")[0]) from None
         self.schema: Schema | None = json.loads(text)
@@ -77,6 +77,16 @@ class StartForm:
             if not codec.runs_users_code or same(meant, codec.restore(codec.prepare(meant, name), name)):
                 return meant
         return given.get(name, meant)
+
+    def settled(self, input: dict[str, Any]) -> str | None:
+        """The input, saved so that no validator can refuse it on replay, as when a date has passed.
+
+        None if there is no validator, or if one has yet to be applied to it.
+        """
+        codec = self._codec
+        if codec.runs_users_code and same(input, codec.restore(codec.prepare(input, "input"), "input")):
+            return codec.prepare_whole(input, "input").text
+        return None
 
     def relocated(self, refusal: Invalid, root: str) -> Invalid:
         """The refusal of a whole input called `root`, with the paths that the form gives its fields."""
