@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from http import HTTPStatus
 from inspect import iscoroutinefunction
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 from uuid import UUID
 
 import structlog
@@ -177,6 +177,26 @@ def _with_problem_for_405(view: Callable[..., HttpResponse]) -> Callable[..., Ht
     return answer
 
 
+def _refusing_unknown_filters(view: Callable[..., Any]) -> Callable[..., Any]:
+    """A list that ignored a misspelt filter would pass for a filtered one."""
+    takes = get_type_hints(view)
+    shape = getattr(takes.pop("return", None), "model_fields", {})
+    known = [name for kind in takes.values() for name in getattr(kind, "model_fields", ())]
+    if "items" not in shape and not known:
+        return view
+
+    @wraps(view)
+    def checked(request: HttpRequest, **arguments: Any) -> Any:
+        # A list that has one page takes the paging of the others.
+        takes = known or list(Paging.model_fields)
+        if request.method == "GET" and (unknown := [name for name in request.GET if name not in takes]):
+            name = ascii(unknown[0][:100])[1:-1]
+            raise Invalid(name, f"this list has no such parameter. It takes {', '.join(takes)}")
+        return view(request, **arguments)
+
+    return checked
+
+
 def make_api() -> NinjaAPI:
     api = NinjaAPI(
         title="Bide",
@@ -185,6 +205,7 @@ def make_api() -> NinjaAPI:
         auth=[_Key(), _Session()],
         parser=_Parser(),
     )
+    api.add_decorator(_refusing_unknown_filters)
     for kind in (Exception, Http404, HttpError, ValidationError, AuthenticationError):
         api.add_exception_handler(kind, _error_response)
     return api

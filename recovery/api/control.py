@@ -1,6 +1,7 @@
 """Routes for forks, bulk changes, flow limits and schedules."""
 
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest
@@ -15,6 +16,7 @@ from recovery.control.forks import Effects, fork_run
 from recovery.errors import Forbidden
 from recovery.models import FlowControl, Role, Run, Schedule, Workspace
 from recovery.runs.definitions import find_flow, startable
+from recovery.runs.input_schema import input_schema
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.limits import MAX_SIZE
 
@@ -37,8 +39,10 @@ class FlowIn(Body):
 
 class FlowOut(BaseModel):
     name: str
+    title: str = Field(description="Empty unless the flow gives one.")
     paused: bool
     concurrency: int | None
+    input_schema: dict[str, Any] | None = Field(description="JSON Schema. Null if its annotations give none.")
 
 
 class WorkspaceIn(Body):
@@ -88,7 +92,14 @@ def retry_many(request: HttpRequest, body: RunSelection) -> Tally:
 
 
 def _show_flow(control: FlowControl) -> FlowOut:
-    return FlowOut(name=control.flow, paused=control.paused, concurrency=control.concurrency)
+    flow = find_flow(control.flow)
+    return FlowOut(
+        name=flow.name,
+        title=flow.title,
+        paused=control.paused,
+        concurrency=control.concurrency,
+        input_schema=input_schema(flow),
+    )
 
 
 @router.get("/flows", response=Page[FlowOut])

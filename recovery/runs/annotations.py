@@ -46,6 +46,10 @@ class AnnotatedFunction:
     def input(self) -> Codec:
         return self._codec(self._input_type)
 
+    @property
+    def input_type(self) -> Any:
+        return self._input_type(get_type_hints(self.function, include_extras=True))
+
     def _input_type(self, hints: dict[str, Any]) -> Any:
         named = {n: p for n, p in self.signature.parameters.items() if p.kind != p.VAR_KEYWORD}
         fields = {
