@@ -17,6 +17,8 @@ from recovery.base.durations import Span
 from recovery.models import DEFAULT_WORKSPACE, Membership, Role, Workspace
 
 EVERYONE = "*"
+# An auditor changes nothing, even where a grant to everybody would make them a member.
+_PRECEDENCE = [Role.VIEWER, Role.MEMBER, Role.AUDITOR, Role.ADMIN]
 _EXAMPLE = '{"Finance": ["member", "group:finance"], "Platform": ["admin:default"]}'
 
 
@@ -28,7 +30,7 @@ class Grants:
 
     @classmethod
     def of(cls, grants: Iterable[str]) -> Self:
-        """Parse and combine grants. Where several name one workspace, the highest role holds."""
+        """Parse and combine grants. Where several name one workspace, one role takes precedence."""
         total = cls()
         for grant in grants:
             kind, _, name = (part.strip() for part in grant.partition(":"))
@@ -38,12 +40,12 @@ class Grants:
             elif kind == "group" and 0 < len(name) <= 150:
                 total.groups.add(name)
             elif kind in Role.values and slug_re.match(workspace) and len(workspace) <= 64:
-                if Role(kind).covers(total.roles.get(workspace, Role.VIEWER)):
-                    total.roles[workspace] = Role(kind)
+                held = total.roles.get(workspace, Role.VIEWER)
+                total.roles[workspace] = max(held, Role(kind), key=_PRECEDENCE.index)
             else:
                 raise ValueError(
-                    f"{grant!r} is none of group:NAME, superuser, or viewer, member or admin with an "
-                    "optional :WORKSPACE"
+                    f"{grant!r} is none of group:NAME, superuser, or viewer, auditor, member or admin "
+                    "with an optional :WORKSPACE"
                 )
         return total
 

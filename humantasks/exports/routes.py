@@ -1,8 +1,31 @@
+from django.http import HttpRequest, StreamingHttpResponse
 from django.urls import URLPattern, path
-from django.views.generic import RedirectView
-from ninja import Router
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from humantasks.exports.downloads import download
+from humantasks.exports.formats import Format
+from humantasks.exports.page import export_page
+from humantasks.exports.periods import parse_period
+from recovery.api.base import caller
+from recovery.models import Role
 
 router = Router(tags=["Tasks"])
-inbox_patterns: list[URLPattern] = [
-    path("export/", RedirectView.as_view(pattern_name="inbox:list"), name="export")
-]
+inbox_patterns: list[URLPattern] = [path("export/", export_page, name="export")]
+
+_FILE = {"description": "The decisions, oldest first.", "content": {"text/csv": {}, "application/json": {}}}
+
+
+class ExportIn(Schema):
+    since: str = Field(description="The first day, such as 2026-01-01.")
+    until: str | None = Field(None, description="The last day, which is included. Today, by default.")
+    format: Format = "csv"
+    time_zone: str | None = Field(None, description="The deployment's, by default.")
+
+
+@router.get("/human-tasks/export", openapi_extra={"responses": {200: _FILE}})
+def export_decisions(request: HttpRequest, query: Query[ExportIn]) -> StreamingHttpResponse:
+    """Every decision of a period, streamed. For auditors and admins."""
+    who = caller(request, Role.AUDITOR)
+    period = parse_period(query.since, query.until, query.time_zone)
+    return download(request, who.workspace, period, query.format)

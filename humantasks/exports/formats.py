@@ -1,0 +1,86 @@
+"""Decisions as CSV or JSON, a piece at a time. An export that fails ends in a line that says so."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from humantasks.exports.decisions import Decision, decisions
+from humantasks.exports.periods import Period
+
+Format = Literal["csv", "json"]
+
+CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "json": "application/json"}
+COLUMNS = [field.name for field in fields(Decision)]
+INCOMPLETE = "INCOMPLETE: this export failed before its end. Discard it and export again."
+_PIECE = 64_000
+_BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
+_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+# Where Excel expects semicolons, it ignores our quotes, and begins a cell after each of these too.
+_INNER_FORMULA = re.compile(r"[;\t\r\n](?=[ \"]{0,20}(?:[=+@]|-[^\s-]))")
+
+
+def export(workspace: str, period: Period, format: Format) -> Iterator[str]:
+    records = (_record(one, period) for one in decisions(workspace, period))
+    lines = _csv(records) if format == "csv" else _json(records, workspace, period)
+    piece = ""
+    try:
+        for line in lines:
+            piece += line
+            if len(piece) >= _PIECE:
+                yield _encodable(piece)
+                piece = ""
+    except Exception:
+        yield _encodable(f"{piece}{INCOMPLETE}\r\n")
+        raise
+    yield _encodable(piece)
+
+
+def _encodable(text: str) -> str:
+    """A value may hold half of a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _record(decision: Decision, period: Period) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, datetime):
+            return value.astimezone(period.zone).isoformat()
+        return str(value) if isinstance(value, UUID) else value
+
+    return {name: plain(value) for name, value in vars(decision).items()}
+
+
+def cell(value: Any) -> str:
+    """A value as text that no spreadsheet runs."""
+    if isinstance(value, dict | list):
+        text = json.dumps(value, ensure_ascii=False) if value else ""
+        return _INNER_FORMULA.sub(r"\\u003b", text)  # the same JSON
+    text = _INNER_FORMULA.sub(r"\g<0>'", "" if value is None else str(value))
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _csv(records: Iterable[dict[str, Any]]) -> Iterator[str]:
+    yield _BYTE_ORDER_MARK + ",".join(COLUMNS) + "\r\n"
+    for record in records:
+        line = io.StringIO()
+        csv.writer(line).writerow(map(cell, (record | {"to": ", ".join(record["to"])}).values()))
+        yield line.getvalue()
+
+
+def _json(records: Iterable[dict[str, Any]], workspace: str, period: Period) -> Iterator[str]:
+    head = {
+        "workspace": workspace,
+        "start": period.start.astimezone(period.zone).isoformat(),
+        "end": period.end.astimezone(period.zone).isoformat(),
+        "time_zone": str(period.zone),
+    }
+    yield json.dumps(head).removesuffix("}") + ', "items": ['
+    count = 0
+    for count, record in enumerate(records, 1):
+        yield "," * (count > 1) + "\n" + json.dumps(record, ensure_ascii=False)
+    yield f'\n], "count": {count}}}\n'
