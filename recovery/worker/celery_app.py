@@ -130,6 +130,7 @@ class _WatcherStep(bootsteps.StartStopStep):
     _watcher: Any = None
 
     def create(self, worker: Any) -> None:
+        from recovery.auth import hidden_runs
         from recovery.deadlines.watcher import MOST_SERVED
         from recovery.observability.key_check import missing_key, register_key
         from recovery.runs.jobs import follow_changed_queues
@@ -158,6 +159,7 @@ class _WatcherStep(bootsteps.StartStopStep):
             if problem := missing_key():
                 raise SystemExit(problem)
             register_key()
+            hidden_runs.remember(hidden_runs.declared())
             follow_changed_queues()
         except SystemCheckError as error:
             raise SystemExit(str(error)) from None
