@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from uuid import UUID
 
 from django.db.models import QuerySet, TextChoices
 from django.utils.translation import gettext as _, gettext_lazy
@@ -17,7 +18,7 @@ from humantasks.outcomes import label_of
 from humantasks.requests.lifecycle import run_key
 from humantasks.templatetags.bide_tasks import process
 from recovery.auth.access import User, workspaces
-from recovery.models import FINISHED, Run, Status
+from recovery.models import FINISHED, Call, CallState, Run, Status
 from recovery.values import shown
 
 _LONGEST_RESULT = 2000
@@ -60,6 +61,7 @@ class Progress:
     request: Request
     run: Run
     tasks: list[Task]
+    has_blocked_child: bool
 
     @property
     def title(self) -> str:
@@ -117,6 +119,8 @@ class Progress:
                 if outcome == Outcome.REJECTED:
                     return State.REJECTED
                 return State.FINISHED if outcome else State.EXPIRED
+        if self.has_blocked_child:
+            return State.HELD_UP
         return State.WAITING if self.open_tasks else State.IN_PROGRESS
 
     @property
@@ -170,4 +174,21 @@ def progress_of(requests: Sequence[Request]) -> list[Progress]:
     unshown = ("details", "form", "outcomes", "attachments", "schedule", "callback_url")
     for task in Task.objects.filter(root_id__in=ids).defer(*unshown).order_by("created_at", "id"):
         tasks[task.root_id].append(task)
-    return [Progress(one, latest[one.run_id], tasks[one.run_id]) for one in requests if one.run_id in latest]
+    held_up = _with_blocked_descendants(run for run in latest.values() if run.status not in FINISHED)
+    return [
+        Progress(one, run, tasks[one.run_id], run.id in held_up)
+        for one in requests
+        if (run := latest.get(one.run_id))
+    ]
+
+
+def _with_blocked_descendants(runs: Iterable[Run]) -> set[UUID]:
+    """Two queries for each generation of children that are still awaited."""
+    roots, found = {run.id: run.id for run in runs}, set()
+    while roots:
+        awaited = Call.objects.filter(run__in=roots, kind="child", state=CallState.WAITING)
+        waits = {id: roots[run_id] for id, run_id in awaited.values_list("id", "run")}
+        children = Run.objects.filter(parent_call_id__in=waits).values_list("id", "parent_call_id", "status")
+        roots = {id: waits[wait] for id, wait, _status in children if wait}
+        found |= {roots[id] for id, _wait, status in children if status == Status.BLOCKED}
+    return found

@@ -153,6 +153,17 @@ def test_a_failure_is_told_plainly_and_a_retry_is_followed(ana, flows, smtp):
     assert subjects(smtp) == ["Failed: your request “Claim”", "Finished: your request “Claim”"]
 
 
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_blocked_run_is_held_up_and_has_not_ended(ana, flows, smtp, in_child):
+    @bide.effect
+    def pay():
+        raise TimeoutError("bank-9")
+
+    payment = bide.flow(name="payment")(lambda: pay())
+    run = requested(ana, flows, lambda: bide.child(payment) if in_child else pay())
+    assert state(ana) == "held_up" and "bank-9" not in ana.reads(run) and not subjects(smtp)
+
+
 def test_another_run_with_such_a_key_tells_nobody_and_an_ordinary_one_arms_nothing(ana, flows, expense, smtp):
     run = ana.send("expense")
     flows.settle()
