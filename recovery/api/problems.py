@@ -25,8 +25,11 @@ def problem_for(error: BideError) -> HttpResponse:
 
 
 async def send_problem(send: Any, error: BideError) -> None:
+    await send_response(send, problem_for(error))
+
+
+async def send_response(send: Any, response: HttpResponse) -> None:
     """Answer over ASGI, outside Django. The connection is closed, since open files may be what is short."""
-    response = problem_for(error)
     fields = {**response.headers, "Content-Length": str(len(response.content)), "Connection": "close"}
     headers = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
