@@ -3,7 +3,9 @@
 from decimal import Decimal
 from typing import Any
 
-from humantasks.forms.schemas import Schema, is_money, resolved
+from humantasks.forms.branches import branches_of
+from humantasks.forms.references import Schema, resolved
+from humantasks.forms.schemas import is_money
 from recovery.errors import Invalid
 from recovery.values import MAX_DEPTH
 
@@ -14,6 +16,7 @@ def with_money_as_text(value: Any, given: list[Any], root: Schema, path: tuple[A
         return value
     nodes = _members(given, root)
     if isinstance(value, dict):
+        nodes = [one.node for one in branches_of(given, root) if one.applies(value) is not False]
         return {
             key: with_money_as_text(item, [_property(node, key) for node in nodes], root, (*path, key))
             for key, item in value.items()

@@ -27,7 +27,7 @@ def validated(model: type[BaseModel], text: str, *, by_name: bool | None = None)
 
 
 def _own(fault: ErrorDetails) -> PydanticCustomError:
-    return PydanticCustomError(fault["type"], fault["msg"])
+    return PydanticCustomError(fault["type"], fault["msg"], fault.get("ctx"))
 
 
 def _choose(data: Any, fault: ErrorDetails, choices: list[Any]) -> bool:

@@ -1,100 +1,196 @@
-"""Reading and rendering a task's HTML form. `typed` is raw input, nested like the values."""
+"""Reading a posted form. `typed` is raw input, nested like the values."""
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
 
 from django.http import QueryDict
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from humantasks.forms.layout import FormPart, as_text
-from humantasks.forms.numbers import read_number
-from humantasks.forms.secrets import is_secret
+from humantasks.forms import numbers
+from humantasks.forms.lines import labelled_lines as labelled_lines
+from humantasks.forms.parts import NUMBERS, FormPart
+from humantasks.forms.wording import worded
 from recovery.values import parse_json
-from recovery.values.secrets import MASK
 
 ROOT = "values"
 MOST_ENTRIES = 200
 _BLANK = object()
-_AMBIGUOUS_TIME = "This time happens twice, as the clocks go back."
-_HAS_OFFSET = re.compile(r"T.*[+-]\d\d:\d\d$")
 
 
-def posted(part: FormPart, data: QueryDict, path: str = ROOT, *, drop_empty: bool = False) -> Any:
-    """Extract raw input from a POST, and apply its Add or Remove button if one was pressed."""
-    if part.control == "group":
-        return {
-            name: posted(one, data, f"{path}.{name}", drop_empty=drop_empty)
-            for name, one in part.parts.items()
-        }
-    if part.control == "choices":
-        return data.getlist(path)
-    if part.control == "checkbox":
-        return path in data
-    if part.control == "password":
-        return str(data.get(path, ""))
-    if part.item is None:
-        return str(data.get(path, "")).replace("\r\n", "\n").strip()
-    paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
-    entries = [
-        posted(part.item, data, one, drop_empty=drop_empty) for one in paths if one != data.get("remove")
-    ]
-    if data.get("add") == path and len(entries) < MOST_ENTRIES:
-        entries.append(None)
-    return [entry for entry in entries if not (drop_empty and _untouched(part.item, entry))]
+class NeedsText(str):
+    """An error that can be corrected only in a text box."""
 
 
-def _untouched(part: FormPart, typed: Any) -> bool:
+@dataclass
+class Post:
+    """A posted form. `file_at` gives the reference of the file that a part has at a path, or else ""."""
+
+    data: QueryDict
+    file_at: Callable[[FormPart, str], Any]
+    is_final: bool
+
+    def typed(self, part: FormPart, path: str) -> Any:
+        """Extract raw input, and apply the Add or Remove button if one was pressed."""
+        data = self.data
+        if part.control == "group":
+            return {name: self.typed(one, f"{path}.{name}") for name, one in part.parts.items()}
+        if part.control == "choices":
+            return data.getlist(path)
+        if part.control == "checkbox":
+            return path in data
+        if part.control == "password":
+            return str(data.get(path, ""))
+        if part.control == "file":
+            return "" if data.get("remove") == path else self.file_at(part, path)
+        if part.item is None:
+            return str(data.get(path, "")).replace("\r\n", "\n").strip()
+        paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
+        entries = [self.typed(part.item, one) for one in paths if one != data.get("remove")]
+        if data.get("add") == path and len(entries) < MOST_ENTRIES:
+            entries.append(None)
+        if not self.is_final:
+            return entries
+        # Empty entries are dropped, but for those that the list needs: their fields say what is missing.
+        empty = [index for index, entry in enumerate(entries) if is_untouched(part.item, entry)]
+        short = int(part.node.get("minItems", 0)) - (len(entries) - len(empty))
+        kept = max(short, 0) if part.required or len(empty) < len(entries) else 0
+        return [entry for index, entry in enumerate(entries) if index not in empty[kept:]]
+
+
+def as_typed(part: FormPart, value: Any) -> Any:
+    """Values, such as a default, as if the reader had typed them."""
+    if value is None:
+        return None
+    if part.control == "group" and isinstance(value, dict):
+        return {name: as_typed(one, value.get(name)) for name, one in part.parts.items()}
+    if part.item and isinstance(value, list):
+        return [as_typed(part.item, entry) for entry in value]
+    if part.control in NUMBERS:
+        return numbers.as_typed(value, part.control)
+    if part.control == "json" and isinstance(value, str) and _json(value, or_text=True) != value:
+        return json.dumps(value, ensure_ascii=False)
+    return value if part.control in ("checkbox", "file") else part.key_of(value)
+
+
+def is_untouched(part: FormPart, typed: Any, default: Any = None) -> bool:
     """Whether the input is empty or holds only defaults."""
+    default = as_typed(part, part.node.get("default")) if default is None else default
+    if typed is None:
+        return True
     if part.control == "group":
-        return all(_untouched(one, typed[name]) for name, one in part.parts.items())
+        defaults = default if isinstance(default, dict) else {}
+        return all(is_untouched(one, typed.get(name), defaults.get(name)) for name, one in part.parts.items())
     if part.control in ("checkbox", "choices") and not typed:
-        return not part.node.get("default")  # taking a tick away is an answer
-    return not typed or as_text(typed) == as_text(part.node.get("default"))
+        return not default  # taking a tick away is an answer
+    if part.control == "list" and part.item and typed != default:
+        return all(is_untouched(part.item, entry) for entry in typed)
+    return not typed or bool(typed == default)
 
 
-def read(part: FormPart, typed: Any, errors: dict[str, str], path: str = ROOT) -> Any:
-    """Convert raw input to values. What cannot be converted goes into `errors`, by its path."""
-    if part.control == "group":
-        if not part.required and not part.node.get("default") and _untouched(part, typed):
-            return None if part.node.get("nullable") else _BLANK
-        values = {name: read(one, typed[name], errors, f"{path}.{name}") for name, one in part.parts.items()}
-        return {name: value for name, value in values.items() if value is not _BLANK}
-    if part.item is not None:
-        entries = [read(part.item, one, errors, f"{path}.{index}") for index, one in enumerate(typed)]
-        if not entries and not part.required and not part.node.get("default"):
-            return None if part.node.get("nullable") else _BLANK
-        return [None if entry is _BLANK else entry for entry in entries]
-    if typed == "":
-        cleared = part.control in ("text", "textarea") and part.node.get("default")
-        return None if part.node.get("nullable") else "" if cleared else _BLANK
-    try:
-        return _scalar(part, typed)
-    except ValueError as error:
-        errors[path] = str(error)
-        return _BLANK
+@dataclass
+class Reading:
+    """Converts raw input to values. What cannot be converted goes into `errors`, by its path."""
+
+    errors: dict[str, str]
+    file_value: Callable[[FormPart, Any], Any]
+
+    def value(self, part: FormPart, typed: Any, path: str) -> Any:
+        if part.control == "group":
+            if not part.required and not part.node.get("default") and is_untouched(part, typed):
+                return _nothing(part)
+            return self._group(part, typed or {}, path)
+        if part.item is not None:
+            entries = [self.value(part.item, one, f"{path}.{index}") for index, one in enumerate(typed or ())]
+            if not entries and not part.required and not part.node.get("default"):
+                return _nothing(part)
+            return [None if entry is _BLANK else entry for entry in entries]
+        if typed in ("", None):
+            cleared = part.control in ("text", "textarea") and part.node.get("default")
+            return "" if cleared and not part.node.get("nullable") else _nothing(part)
+        try:
+            return self.file_value(part, typed) if part.control == "file" else _scalar(part, typed)
+        except ValueError as error:
+            self.errors.setdefault(path, error.args[0])
+            return _BLANK
+
+    def _group(self, group: FormPart, typed: dict[str, Any], path: str) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+
+        def read(name: str, part: FormPart) -> None:
+            if (value := self.value(part, typed.get(name), f"{path}.{name}")) is not _BLANK:
+                values[name] = value
+
+        def so_far() -> dict[str, Any]:
+            money = {name for name, part in group.parts.items() if part.control == "money"}
+            return {name: Decimal(one) if one and name in money else one for name, one in values.items()}
+
+        for name, part in group.parts.items():
+            if not part.variants:
+                read(name, part)
+        for name, part in group.parts.items():
+            if part.variants and typed.get(name):
+                fitting = [one for branch, one in part.variants if branch.applies(so_far())]
+                read(name, fitting[0] if fitting else replace(part, control="json"))
+        for branch in group.branches:  # an empty list, or none, may be what a branch requires
+            missing = [
+                name for name in branch.node.get("required", ()) if name in group.parts.keys() - values
+            ]
+            if branch.conditions and missing and branch.applies(so_far()):
+                for name in missing:
+                    read(name, replace(group.parts[name], required=True, is_conditional=False))
+        for name in _ignored(group, so_far()):
+            self.errors[f"{path}.{name}"] = worded("unwanted")
+        return {name: values[name] for name in group.parts if name in values}
+
+
+def _nothing(part: FormPart) -> Any:
+    return None if part.node.get("nullable") and not part.is_conditional else _BLANK
+
+
+def _ignored(group: FormPart, values: dict[str, Any]) -> set[str]:
+    """What was filled in for one model of a union while another was chosen, which would silently drop it."""
+    fitting = [
+        set(one.node.get("properties", ())) for one in group.models if one.applies(values) is not False
+    ]
+    if not fitting:
+        return set()
+    chosen = max(fitting, key=lambda names: len(names & values.keys()))
+    of_any = {name for one in group.models for name in one.node.get("properties", ())}
+    return {name for name in values.keys() & of_any - chosen if group.parts[name].is_conditional}
 
 
 def _scalar(part: FormPart, typed: Any) -> Any:
     match part.control:
         case "choice":
-            return part.options.get(typed, ("", typed))[1]
+            is_ticked = typed == "on" and "on" not in part.options and "true" in part.options
+            return part.options.get("true" if is_ticked else typed, ("", typed))[1]
+        case "checkbox" if isinstance(typed, str):  # it shares a text box with another branch's field
+            return {"true": True, "yes": True, "false": False, "no": False}.get(typed.lower(), typed)
         case "money":
-            return str(read_number(typed, part.control))
+            return str(numbers.read_number(typed, part.control))
         case "integer" | "number":
-            number = read_number(typed, part.control)
+            number = numbers.read_number(typed, part.control)
             return int(number) if number == int(number) else float(number)
         case "datetime-local":
             return local_time(typed).isoformat()
         case "json":
-            try:
-                return parse_json(typed)
-            except (ValueError, RecursionError):
-                if typed.startswith(("{", "[")):
-                    raise ValueError("This is not valid JSON.") from None
+            return _json(typed)
+    return typed
+
+
+def _json(typed: str, *, or_text: bool = False) -> Any:
+    try:
+        return parse_json(typed)
+    except (ValueError, RecursionError):
+        if typed.startswith(("{", "[")):
+            if or_text:
+                return None
+            raise ValueError(_("This is not valid JSON.")) from None
     return typed
 
 
@@ -103,90 +199,16 @@ def local_time(typed: str) -> datetime:
     try:
         moment = datetime.fromisoformat(typed)
     except ValueError:
-        raise ValueError("Enter a date and a time.") from None
+        raise ValueError(_("Enter a date and a time.")) from None
     if timezone.is_aware(moment):
         return moment
     first, second = (timezone.make_aware(moment.replace(fold=fold)) for fold in (0, 1))
     if first.timestamp() > second.timestamp():
-        raise ValueError("This time does not exist, as the clocks go forward. Enter another.")
+        raise ValueError(_("This time does not exist, as the clocks go forward. Enter another."))
     if first.timestamp() < second.timestamp():
-        advice = f"Type {first.isoformat()} for the first, or {second.isoformat()} for the second."
-        raise ValueError(f"{_AMBIGUOUS_TIME} {advice}")
+        text = _(
+            "This time happens twice, as the clocks go back. "
+            "Type %(first)s for the first, or %(second)s for the second."
+        )
+        raise ValueError(NeedsText(text % {"first": first.isoformat(), "second": second.isoformat()}))
     return first
-
-
-@dataclass
-class BoundField:
-    """A form part with its value and error, for the template."""
-
-    part: FormPart
-    name: str
-    label: str
-    value: Any = None
-    error: str = ""
-    fields: list["BoundField"] = field(default_factory=list)
-    focus: bool = False
-
-    @property
-    def id(self) -> str:
-        return quote(self.name)
-
-    def walk(self) -> Iterator["BoundField"]:
-        yield self
-        for child in self.fields:
-            yield from child.walk()
-
-
-def bound(part: FormPart, typed: Any, path: str = ROOT, label: str = "") -> BoundField:
-    """Bind raw input to a form part. `typed` may be a draft from the API, so it may have any shape."""
-    if typed is None and not is_secret(part.node):  # a secret's default is only its mask
-        typed = part.node.get("default")
-    is_default = typed == part.node.get("default")
-    if part.control == "datetime-local" and not is_default and _HAS_OFFSET.search(str(typed)):
-        part = replace(part, control="text")  # a picker cannot hold an offset
-    drawn = BoundField(part, path, label or part.label)
-    if part.control == "group":
-        given = typed if isinstance(typed, dict) else {}
-        drawn.fields = [bound(one, given.get(name), f"{path}.{name}") for name, one in part.parts.items()]
-    elif part.control == "choices":
-        drawn.value = [as_text(one) for one in typed] if isinstance(typed, list) else []
-    elif part.item is not None:
-        entries = typed[:MOST_ENTRIES] if isinstance(typed, list) else [None] * part.required
-        drawn.fields = [
-            bound(part.item, entry, f"{path}.{index}", f"{drawn.label} {index + 1}")
-            for index, entry in enumerate(entries)
-        ]
-    else:
-        drawn.value = typed is True if part.control == "checkbox" else as_text(typed)
-    return drawn
-
-
-def attach_errors(form: BoundField, errors: Mapping[str, str]) -> list[BoundField]:
-    """Put each error beside the nearest field that was drawn, and return the fields that have one."""
-    fields = {one.name: one for one in form.walk()}
-    for path, text in errors.items():
-        while path and path not in fields:
-            path = path.rpartition(".")[0]
-        target = fields.get(path, form)
-        target.error = target.error or text
-        if text.startswith(_AMBIGUOUS_TIME):
-            target.part = replace(target.part, control="text")
-    return [one for one in fields.values() if one.error]
-
-
-def labelled_lines(part: FormPart, value: Any, label: str = "") -> Iterator[tuple[str, str]]:
-    """Saved values as labelled lines."""
-    if part.control == "group" and isinstance(value, dict):
-        for name, one in part.parts.items():
-            yield from labelled_lines(one, value.get(name), f"{label}: {one.label}" if label else one.label)
-    elif part.control == "list" and part.item and isinstance(value, list):
-        for number, entry in enumerate(value, 1):
-            yield from labelled_lines(part.item, entry, f"{label} {number}")
-    elif value == MASK:
-        yield label, MASK
-    elif isinstance(value, bool):
-        yield label, "Yes" if value else "No"
-    elif value not in (None, "", []):
-        texts = map(as_text, value if part.control == "choices" else [value])
-        shown = ", ".join(part.options.get(text, (text,))[0] for text in texts)
-        yield label, f"{shown} {part.node.get('currency', '')}".strip()

@@ -1,8 +1,12 @@
-"""Parsing numbers as people type them, with either style of separators."""
+"""Parsing numbers as people type them, with either style of separators, and writing them for a reader."""
 
 import re
 import unicodedata
 from decimal import Decimal
+from typing import Any
+
+from django.utils.formats import get_format, number_format
+from django.utils.translation import gettext as _
 
 _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}}"  # 1,234,567 and 12,34,567
 _LONGEST = 50
@@ -22,13 +26,44 @@ def read_number(typed: str, control: str) -> Decimal:
     if control == "integer":
         readings = {number for number in readings if number == int(number)}
         if not readings:
-            raise ValueError("Enter a whole number.")
+            raise ValueError(_("Enter a whole number."))
     if not readings:
-        raise ValueError("Enter a number, such as 1234.50.")
+        raise ValueError(
+            _("Enter a number, such as %(example)s.") % {"example": as_typed("1234.50", "money")}
+        )
     small, large = min(readings, key=abs), max(readings, key=abs)
-    if small == large or (control == "number" and "." in text):
+    if small == large or (control == "number" and _point() in text):
         return small
     if control == "integer":
         return large
     plain = f"{small:.2f}" if small == round(small, 2) else f"{small}0"
-    raise ValueError(f"This could mean {large} or {plain}. Type one of those.")
+    readings_shown = {"large": large, "small": plain.replace(".", _point())}
+    raise ValueError(_("This could mean %(large)s or %(small)s. Type one of those.") % readings_shown)
+
+
+def _point() -> str:
+    return "," if get_format("DECIMAL_SEPARATOR") == "," else "."
+
+
+def _decimal(value: Any) -> Decimal | None:
+    try:
+        number = Decimal(str(value))
+    except ArithmeticError:
+        return None
+    return number if number.is_finite() and abs(number.adjusted()) < _LONGEST else None
+
+
+def as_typed(value: Any, control: str) -> str:
+    """A number for a text box, which `read_number` can read in one way only, in any language."""
+    if (number := _decimal(value)) is None:
+        return str(value)
+    text = f"{number:f}"
+    looks_grouped = re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
+    return text.replace(".", _point()) + ("0" if looks_grouped else "")
+
+
+def as_shown(value: Any, *, is_money: bool = False) -> str:
+    """A number for reading. After a decimal comma, an amount's thousands are set apart too."""
+    if (number := _decimal(value)) is None:
+        return str(value)
+    return number_format(number, force_grouping=is_money and _point() == ",")

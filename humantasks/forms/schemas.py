@@ -5,20 +5,22 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import BaseModel, PydanticUserError, Secret, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from humantasks.forms.branches import properties_of
+from humantasks.forms.references import Schema as Schema, resolved as resolved, target
 from recovery.errors import Invalid
+from recovery.files.content import MARK
 from recovery.values import JSON
 from recovery.values.secrets import holds_secret
 
 Form = type[BaseModel] | Mapping[str, Any]
-Schema = dict[str, Any]
 
 MAX_BYTES = 100_000
+_ENCODINGS = ("binary", "base64", "base64url", "data-url")
 LOCAL = "<local>"  # in place of the name of a model that only the flow can reach
 
 
@@ -98,7 +100,7 @@ def _checked(text: str) -> str:
     try:
         references = {node["$ref"] for node in _nodes(root) if isinstance(node.get("$ref"), str)}
         # A reference may point where the check of the whole does not look.
-        for part in (root, *(_target(reference, root) for reference in references)):
+        for part in (root, *(target(reference, root) for reference in references)):
             dialect.check_schema(part)
     except SchemaError as error:
         raise Invalid(".".join(map(str, ["form", *error.path])), error.message[:200]) from None
@@ -107,7 +109,7 @@ def _checked(text: str) -> str:
     for reference in references:
         resolved({"$ref": reference}, root)
     top = resolved(root, root)
-    if top.get("type", "object") != "object" or not top.get("properties"):
+    if top.get("type", "object") != "object" or not properties_of(root, root):
         raise Invalid("form", 'it must describe an object, as in {"type": "object", "properties": {…}}')
     return text
 
@@ -119,36 +121,19 @@ def _nodes(value: Any) -> Iterator[Schema]:
         yield from _nodes(child)
 
 
-def _target(reference: str, root: Schema) -> Any:
-    head, *steps = unquote(reference).split("/")
-    found: Any = root if head == "#" else None
-    for step in steps:
-        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-    if not isinstance(found, dict):
-        raise Invalid(
-            "form", f"{reference[:100]!r} must point to a part of this schema, as #/$defs/Name does"
-        )
-    return found
-
-
-def resolved(given: Any, root: Schema) -> Schema:
-    """The node with its references followed and "or null" set aside, as `nullable`."""
-    node: Schema = dict(given) if isinstance(given, dict) else {}
-    for _ in range(20):
-        either = "anyOf" if "anyOf" in node else "oneOf" if "oneOf" in node else "allOf"
-        options = node.get(either, [])
-        real = [one for one in options if isinstance(one, dict) and one.get("type") != "null"]
-        if isinstance(node.get("$ref"), str):
-            node = _target(node.pop("$ref"), root) | node
-        elif len(real) == 1:
-            del node[either]
-            node = real[0] | node | ({"nullable": True} if len(options) > 1 else {})
-        else:
-            if isinstance(kinds := node.get("type"), list) and len(set(kinds) - {"null"}) == 1:
-                node |= {"type": (set(kinds) - {"null"}).pop(), "nullable": "null" in kinds}
-            return node
-    raise Invalid("form", "its references go round in a circle")
-
-
 def is_money(node: Schema) -> bool:
     return node.get("format") in ("money", "decimal") and node.get("type") == "number"
+
+
+def is_file(node: Schema) -> bool:
+    """Whether it describes a `bide.File`."""
+    id = node.get("properties", {}).get("id")
+    is_marked = isinstance(id, dict) and str(id.get("pattern")).startswith(f"^{MARK}")
+    return is_marked or (node.get("format") == "file" and node.get("type", "object") == "object")
+
+
+def encoding_of(node: Schema) -> str:
+    """How a string holds bytes: "binary", "base64", "base64url" or "data-url". Empty if it is text."""
+    said = node.get("contentEncoding") or node.get("format")
+    found = {"byte": "base64", "file": "binary"}.get(str(said), str(said))
+    return found if node.get("type") == "string" and found in _ENCODINGS else ""

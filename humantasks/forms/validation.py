@@ -6,7 +6,6 @@ cannot stop a thread, so whatever may be slow is checked in a child process, wit
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -21,49 +20,35 @@ from typing import Any
 from django.core import exceptions
 from django.core.validators import URLValidator, validate_email
 
-from humantasks.forms.schemas import Schema, is_money, resolved
+from humantasks.forms.branches import MAY_BE_SLOW, properties_of
+from humantasks.forms.references import Schema, resolved
+from humantasks.forms.schemas import is_money
+from humantasks.forms.wording import worded
 from recovery.errors import Invalid, TooLarge
 from recovery.values import JSON, MAX_DEPTH
 
-REQUIRED = "Fill this in."
 CPU_SECONDS = 3
 _MOST_PROBLEMS = 100
 _SMALL = 10_000  # characters of schema and values together
-_MAY_BE_SLOW = re.compile(r'"(pattern|unevaluated|\$ref|\$dynamicRef|\$recursiveRef)')
 _FORMATS: dict[str, Callable[[str], object]] = {
     "date-time": datetime.fromisoformat,
     "time": time.fromisoformat,
     "email": validate_email,
     "uri": URLValidator(),
 }
-_WORDING = {
-    "minimum": "It must be at least {}.",
-    "maximum": "It must be at most {}.",
-    "exclusiveMinimum": "It must be more than {}.",
-    "exclusiveMaximum": "It must be less than {}.",
-    "multipleOf": "It must be a multiple of {}.",
-    "minLength": "It needs at least {} characters.",
-    "maxLength": "It can have at most {} characters.",
-    "minItems": "It needs at least {} entries.",
-    "maxItems": "It can have at most {} entries.",
-    "uniqueItems": "Its entries must all differ.",
-    "pattern": "It must match the pattern {}.",
-    "format": "It must be a valid {}.",
-    "type": "It must be of the type {}.",
-    "enum": "Choose one of: {}.",
-    "const": "It must be {}.",
-}
+
+Problem = tuple[str, str, Any]  # a field, the keyword that it fails, and that keyword's value
 
 
 def checked_against(form: str, text: str) -> str:
     """Validate values against a schema, and return them with its defaults. All three are JSON text."""
-    if len(form) + len(text) <= _SMALL and not _MAY_BE_SLOW.search(form):
-        return _checked(form, text)
-    answer = _ask_child(form, text)
+    is_quick = len(form) + len(text) <= _SMALL and not MAY_BE_SLOW.search(form)
+    answer = _checked(form, text) if is_quick else _ask_child(form, text)
     if isinstance(answer, str):
         return answer
-    first, *rest = [(problem["field"], problem["message"]) for problem in answer["errors"]]
-    raise (TooLarge if answer["too_large"] else Invalid)(*first, *rest)
+    # Worded here, since the child has no language.
+    first, *rest = [(field, worded(keyword, limit)) for field, keyword, limit in answer]
+    raise (TooLarge if answer[0][1] == "too_large" else Invalid)(*first, *rest)
 
 
 @lru_cache(maxsize=4)  # a page checks its values, and then the answer checks them again
@@ -75,8 +60,7 @@ def _ask_child(form: str, text: str) -> Any:
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
     if child.returncode == -signal.SIGPROF:
-        problem = f"checking them took over {CPU_SECONDS} s: shorten them, or ask for a simpler form"
-        raise Invalid("values", problem)
+        raise Invalid("values", worded("too_slow", CPU_SECONDS))
     child.check_returncode()
     return json.loads(child.stdout)
 
@@ -85,21 +69,20 @@ def _answer_parent() -> None:
     form, text, seconds = json.load(sys.stdin)
     # The signal ends this process, even if its parent has died. A busy machine uses none of the time up.
     signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        print(json.dumps(_checked(form, text)))
-    except Invalid as error:
-        print(json.dumps({**error.extra, "too_large": isinstance(error, TooLarge)}))
+    print(json.dumps(_checked(form, text)))
 
 
-def _checked(form: str, text: str) -> str:
-    _validate(form, text)
+def _checked(form: str, text: str) -> str | list[Problem]:
     schema = json.loads(form)
-    return JSON.encode(with_defaults(json.loads(text), schema, schema), "values")
+    try:
+        return _problems(form, text) or JSON.encode(with_defaults(json.loads(text), schema, schema), "values")
+    except Invalid as error:
+        return [("values", "too_large" if isinstance(error, TooLarge) else "too_deep", "")]
 
 
 def with_defaults(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
     """Fill in the schema's defaults, and convert money to `Decimal`."""
-    node = resolved(node, root)
+    given, node = node, resolved(node, root)
     if depth > MAX_DEPTH:
         raise Invalid("values", f"it is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
@@ -107,7 +90,8 @@ def with_defaults(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
         value = {
             name: part["default"] for name, part in parts.items() if part.get("default") is not None
         } | value
-        return {name: with_defaults(item, parts.get(name), root, depth + 1) for name, item in value.items()}
+        nodes = {name: _joined(found, root) for name, found in properties_of(given, root, value).items()}
+        return {name: with_defaults(item, nodes.get(name), root, depth + 1) for name, item in value.items()}
     if isinstance(value, list):
         return [with_defaults(item, node.get("items"), root, depth + 1) for item in value]
     if is_money(node) and isinstance(value, str | int | float) and not isinstance(value, bool):
@@ -116,13 +100,21 @@ def with_defaults(value: Any, node: Any, root: Schema, depth: int = 0) -> Any:
     return value
 
 
+def _joined(nodes: list[Any], root: Schema) -> Any:
+    """One node for a property that several branches describe: the first that gives it a type."""
+    typed = [one for one in nodes if "type" in resolved(one, root)] or nodes
+    if len(nodes) > 1 and resolved(typed[0], root).get("type") == "object":
+        return resolved(typed[0], root) | {"allOf": [*nodes, {}]}
+    return typed[0]
+
+
 def _reads(read: Callable[[str], object], value: object) -> bool:
     if isinstance(value, str):
         read(value)
     return True
 
 
-def _validate(form: str, text: str) -> None:
+def _problems(form: str, text: str) -> list[Problem]:
     from jsonschema import FormatChecker  # slow to import, and most processes never need it
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry
@@ -140,25 +132,59 @@ def _validate(form: str, text: str) -> None:
         values = with_defaults(json.loads(text, parse_float=Decimal, parse_constant=str), schema, schema)
         errors = list(islice(validator.iter_errors(values), _MOST_PROBLEMS))
     except (ArithmeticError, RecursionError, Unresolvable):
-        raise Invalid("values", "they are too large or too deep for this form to check") from None
-    found = list(dict.fromkeys(problem for error in errors for problem in _explained(error)))
-    if found:
-        raise Invalid(*found[0], *found[1:])
+        return [("values", "too_deep", "")]
+    return list(dict.fromkeys(problem for error in errors for problem in _explained(error)))
 
 
-def _explained(error: Any) -> list[tuple[str, str]]:
-    while (
-        error.validator == "anyOf"
-        and len(real := [e for e in error.context if e.validator_value != "null"]) == 1
-    ):
-        error = real[0]
+def _explained(error: Any) -> list[Problem]:
     field = ".".join(map(str, ["values", *error.absolute_path]))
-    if error.validator == "required":
-        return [(f"{field}.{name}", REQUIRED) for name in error.validator_value if name not in error.instance]
-    limit = error.validator_value
-    limit = ", ".join(map(str, limit)) if isinstance(limit, list) else limit
-    wording = _WORDING.get(error.validator)
-    return [(field, wording.format(limit) if wording else error.message[:200])]
+    keyword, limit, value = error.validator, error.validator_value, error.instance
+    if keyword in ("anyOf", "oneOf") and error.context:
+        return _of_nearest_member(error)
+    if keyword in ("dependentRequired", "dependencies"):
+        wanted = [then for name, then in limit.items() if name in value and isinstance(then, list)]
+        keyword, limit = "required", [name for names in wanted for name in names]
+    if keyword == "required":
+        return [(f"{field}.{name}", keyword, "") for name in limit if name not in value]
+    extra: list[str] = []
+    if keyword == "additionalProperties" and "patternProperties" not in error.schema:
+        extra = [name for name in value if name not in error.schema.get("properties", {})]
+    elif keyword == "unevaluatedProperties":
+        extra = [name for name in value if repr(name) in error.message]
+    elif (
+        keyword == "not"
+        and isinstance(value, dict)
+        and isinstance(limit, dict)
+        and set(limit) == {"required"}
+    ):
+        extra = limit["required"][-1:]
+    if extra:
+        return [(f"{field}.{name}", "unwanted", "") for name in extra]
+    if keyword == "type" and value is None:
+        keyword = "required"
+    text = ", ".join(map(str, limit)) if isinstance(limit, list) else str(limit)
+    return [(field, keyword or "unwanted", text[:500])]
+
+
+def _of_nearest_member(error: Any) -> list[Problem]:
+    """The problems of the member of a union that was most likely meant."""
+    members: dict[int, list[Any]] = {}
+    for one in error.context:
+        members.setdefault(one.relative_schema_path[0] if one.relative_schema_path else -1, []).append(one)
+
+    def distance(errors: list[Any]) -> tuple[bool, bool, bool, int]:
+        return (
+            any(one.validator_value == "null" for one in errors),
+            any(one.validator == "type" and not one.relative_path for one in errors),
+            any(one.validator in ("const", "enum") and len(one.relative_path) < 2 for one in errors),
+            len(errors),
+        )
+
+    nearest = min(members.values(), key=distance)
+    found = [problem for one in nearest for problem in _explained(one)]
+    if len(members) > 1:  # other members have other constants
+        return [(name, "choice" if word == "const" else word, limit) for name, word, limit in found]
+    return found
 
 
 if __name__ == "__main__":

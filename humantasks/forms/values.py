@@ -6,19 +6,24 @@ from datetime import date, datetime
 from functools import lru_cache
 from typing import Any
 
+import structlog
 from pydantic import BaseModel, FutureDate, FutureDatetime, RootModel, TypeAdapter, ValidationError
 
+from humantasks.forms import binary
 from humantasks.forms.amounts import with_money_as_text
 from humantasks.forms.choices import validated
 from humantasks.forms.schemas import find_model, is_model
 from humantasks.forms.secrets import with_secret_types
-from humantasks.forms.validation import REQUIRED, checked_against, with_defaults
+from humantasks.forms.validation import checked_against, with_defaults
+from humantasks.forms.wording import pydantic_problems, worded
 from humantasks.outcomes import Choice
-from recovery.errors import Invalid, problems
+from recovery.errors import Invalid, TooLarge, redact
 from recovery.values import JSON, Codec, Saved
 from recovery.values.differences import is_equivalent
 from recovery.values.secrets import holds_secret, revealed, with_secrets
 from recovery.values.sets import with_sorted_sets
+
+log = structlog.get_logger(__name__)
 
 # An answer that passed these once is not refused on a later replay, when "the future" has moved on.
 _RULES = {"value_error", "assertion_error", "date_future", "datetime_future"}
@@ -41,27 +46,48 @@ def checked_values(choice: Choice, values: Any) -> Any:
     model = find_model(choice.form_model)
     if isinstance(values, dict) and choice.form:
         root = json.loads(choice.form)
-        values = with_money_as_text(values, [root], root)
-    given = JSON.decode(JSON.encode(values or {}, "values"), "values")  # plain data, except for secrets
-    text = JSON.encode(revealed(given), "values")
-    if model:
-        try:
+        values = binary.wrapped(with_money_as_text(values, [root], root))
+    try:
+        return _by_model(model, values) if model else _by_schema(choice, values)
+    except TooLarge:
+        raise TooLarge("values", worded("too_large")) from None
+
+
+def _plain(values: Any) -> tuple[Any, str]:
+    """Values as plain data, except for secrets, and as JSON text."""
+    given = JSON.decode(JSON.encode(values or {}, "values"), "values")
+    return given, JSON.encode(revealed(given), "values")
+
+
+def _by_model(model: type[BaseModel], values: Any) -> Any:
+    given, text = _plain(binary.as_shown(values))
+    has_bytes = binary.is_in(values)
+    try:
+        if has_bytes:
+            meant = binary.validated(model, binary.put_back(json.loads(text), values))
+        else:
             meant = values if isinstance(values, model) else validated(model, text)
-        except ValidationError as error:
-            raise _refusal(error) from None
-        data = _as_data(model, meant)
-        if data is None:
-            return _filled(model, meant, given)
-        # A validator that gives the same again now may not at a later replay.
-        return _filled(model, meant, data) if _codec(model).runs_users_code else data
+    except ValidationError as error:
+        raise _refusal(error) from None
+    except Exception as error:  # pydantic lets through whatever a validator raises, but for a ValueError
+        log.error("a form's validator raised", form=model.__qualname__, error=redact(error))
+        raise Invalid("values", worded("broken")) from None
+    data = None if has_bytes else _as_data(model, meant)
+    if data is None:
+        return _filled(model, meant, given, values)
+    # A validator that gives the same again now may not at a later replay.
+    return _filled(model, meant, data) if _codec(model).runs_users_code else data
+
+
+def _by_schema(choice: Choice, values: Any) -> Any:
+    given, text = _plain(binary.as_text(values))
     if not choice.form:
         return given
     schema, saved = json.loads(choice.form), json.loads(checked_against(choice.form, text))
-    if not choice.form_model:
-        return with_secrets(saved, given)
-    if isinstance(values, BaseModel) and type(values).__name__ == schema.get("title"):
+    if isinstance(values, BaseModel) and choice.form_model and type(values).__name__ == schema.get("title"):
         return _filled(type(values), values, given)
-    return with_secret_types(saved, schema)
+    saved = with_secret_types(saved, schema) if choice.form_model else with_secrets(saved, given)
+    return binary.WithBytes.of(binary.put_back(saved, values)) if binary.is_in(values) else saved
 
 
 def _as_data(model: type[BaseModel], meant: BaseModel) -> Any:
@@ -75,9 +101,11 @@ def _as_data(model: type[BaseModel], meant: BaseModel) -> Any:
     return None
 
 
-def _filled(model: type[BaseModel], meant: BaseModel, given: dict[str, Any]) -> Filled:
+def _filled(model: type[BaseModel], meant: BaseModel, given: dict[str, Any], files: Any = None) -> Filled:
     saved = _codec(model).prepare_whole(meant, "values")
-    filled = Filled(json.loads(saved.plain) if holds_secret(meant) else given)
+    if holds_secret(meant):
+        given = binary.as_shown(binary.put_back(json.loads(saved.plain), files))
+    filled = Filled(given)
     filled._saved = json.dumps([saved.plain, saved.corrections])
     return filled
 
@@ -86,15 +114,20 @@ _codec = lru_cache(maxsize=256)(Codec)
 
 
 def _refusal(error: ValidationError) -> Invalid:
-    first, *rest = [
-        (field, REQUIRED if text == "Field required" else text.removeprefix("Value error, "))
-        for field, text in problems(error, "values")
-    ]
+    first, *rest = pydantic_problems(error, "values")
     return Invalid(*first, *rest)
 
 
 def typed_values(form: Any, values: Any) -> Any:
     """Saved values as the flow gets them: an instance of its model, or a dict."""
+    if isinstance(values, binary.WithBytes):
+        data = values.opened()
+        if not is_model(form):
+            return binary.as_given(with_defaults(data, form, form))
+        try:
+            return binary.validated(form, revealed(data))
+        except ValidationError as error:
+            raise _refusal(error) from None
     if isinstance(values, Filled):
         if not is_model(form):
             raise Invalid("values", "they were saved as a model, and the form is no longer one")

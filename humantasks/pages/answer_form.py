@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.contrib import messages
 from django.http import HttpRequest, QueryDict
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from humantasks.access.permissions import Person
-from humantasks.forms import fields
-from humantasks.forms.layout import as_text, layout
+from humantasks.access.permissions import Person, may_answer
+from humantasks.forms.fields import ROOT
+from humantasks.forms.form_input import FormInput
+from humantasks.forms.lines import Line, lines_of
+from humantasks.forms.parts import as_text
+from humantasks.forms.uploads import Uploader
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Submission, kind_of
-from humantasks.models import Outcome, Task
-from humantasks.tasks import drafts
+from humantasks.models import Task
+from humantasks.outcomes import APPROVED, Choice, label_of
+from humantasks.pages.files import attachments_of, file_url
+from humantasks.tasks import attachments, drafts
 from humantasks.tasks.completion import BeingDecided, decide
 from recovery.auth.access import User
 from recovery.errors import BideError, Invalid
@@ -26,27 +34,59 @@ def browser_time_zone(request: HttpRequest) -> AbstractContextManager[None]:
     try:
         return timezone.override(ZoneInfo(request.POST.get("zone", "")))
     except (LookupError, ValueError, OSError):
-        return timezone.override(None)
+        return timezone.override(timezone.get_current_timezone())
 
 
 class AnswerForm:
-    """One person's input for a task, with its validation errors."""
+    """One person's input for a task, with its validation errors. `link` is the secret that they came by."""
 
-    def __init__(self, task: Task, draft: dict[str, Any] | None = None) -> None:
-        self.task = task
-        self.layout = layout(schema) if (schema := task.schema) else None
-        self.typed: Any = (draft or {}).get("values")
+    def __init__(self, task: Task, draft: dict[str, Any] | None = None, *, link: str = "") -> None:
+        self.task, self._link = task, link
         self.comment: str = (draft or {}).get("comment", "")
-        self.errors: dict[str, str] = {}
-        self.refusal = ""
+        self.refusal = self.notice = self._to_confirm = ""
         self.may_be_sent_again = False
-        self._edited_list = ""
+        self._request: HttpRequest | None = None
+        self._inputs: dict[str, FormInput] = {}
+        typed, names = (draft or {}).get("values"), set[str]()
+        for choice in task.choices.values():
+            if (schema := choice.schema) and not choice.is_optional:
+                own = typed if choice.name == self._main else (typed or {}).get(drafts.key_of(choice.name))
+                form = self._inputs[choice.name] = FormInput(schema, own, offered=task.attachments)
+                if names & form.layout.parts.keys():  # the forms share one page
+                    form.root = f"{ROOT}-{choice.name}"
+                names |= form.layout.parts.keys()
 
-    def take(self, request: HttpRequest | QueryDict) -> None:
-        data = request if isinstance(request, QueryDict) else request.POST
-        self.typed = fields.posted(self.layout, data, drop_empty="outcome" in data) if self.layout else {}
+    @property
+    def _main(self) -> str:
+        """The outcome whose input is at the top of a draft."""
+        with_forms = (name for name, choice in self.task.choices.items() if choice.form)
+        return APPROVED if self.task.form else next(with_forms, "")
+
+    @property
+    def typed(self) -> dict[str, Any]:
+        """What was typed into all the forms, as a draft keeps it."""
+        typed = {name: form.typed for name, form in self._inputs.items() if form.typed is not None}
+        main = typed.pop(self._main, {})
+        return {**main, **{drafts.key_of(name): one for name, one in typed.items()}}
+
+    @property
+    def errors(self) -> dict[str, str]:
+        return {path: text for form in self._inputs.values() for path, text in form.errors.items()}
+
+    def take(self, request: HttpRequest | QueryDict, uploader: Uploader | None = None) -> None:
+        data, files = (request, {}) if isinstance(request, QueryDict) else (request.POST, request.FILES)
+        if not isinstance(request, QueryDict):
+            self._request = request
+            if files and not (self.task.is_open and (uploader or may_answer(request.user, self.task))):
+                files = {}
+            uploader = uploader or Uploader(request.user.pk)
+        outcome = data.get("outcome")
+        for name, form in self._inputs.items():
+            if outcome and "sheet" not in data:  # not from the page: all values are for the outcome given
+                form.root = ROOT if name == outcome or not self.task.outcomes else f"{ROOT}-{name}"
+            is_final = name == outcome or bool(outcome and not self.task.outcomes)
+            form.take_from(data, files, uploader or Uploader(), self.task.workspace_id, is_final=is_final)
         self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
-        self._edited_list = str(data.get("add") or str(data.get("remove", "")).rpartition(".")[0])
 
     def save_draft(self, user: User) -> None:
         drafts.save_draft(self.task, user, self.typed, self.comment)
@@ -55,43 +95,75 @@ class AnswerForm:
         """Submit the answer and return an HTTP status. Any status but 200 also sets `refusal`."""
         outcome = str(data.get("outcome", ""))
         extra = {name: data[name] for name in kind_of(self.task).extra_fields if name in data}
+        choice = self.task.choices.get(outcome)
+        if choice is None:
+            self.refusal = _("Press one of the buttons below the form.")
+            return Invalid.status
+        values, is_valid = self._values(choice)
+        unsent = self._unsent(outcome)
+        if self.task.is_open and not is_valid:
+            self.refusal = _("Correct the marked fields.")
+            return Invalid.status
+        # A half-filled approval never stops a no. Any other form's input suggests a slip of the finger.
+        if self.task.is_open and set(unsent) - {APPROVED} and data.get("confirmed") != outcome:
+            self._to_confirm = outcome
+            self.refusal = _(
+                "You filled in “%(others)s”, but pressed “%(outcome)s”, which does not send that. "
+                "Press the button that you meant."
+            ) % {"others": ", ".join(map(label_of, unsent)), "outcome": choice.label}
+            return Invalid.status
         try:
-            values = self._values()
-            if self.errors and outcome == Outcome.REJECTED:  # a half-filled form does not stop a no
-                self.errors, values = {}, None
-            if self.errors and self.task.is_open:
-                self.refusal = "Correct the marked fields."
-                return Invalid.status
-            self.errors = {}
             decide(self.task, identify, Submission(outcome, values, self.comment, extra, via))
         except BideError as error:
             self.refusal, self.may_be_sent_again = str(error), isinstance(error, BeingDecided)
             return error.status
+        if unsent:
+            self._tell_unsent(unsent)
         return 200
 
-    def _values(self) -> Any:
-        if self.layout is None:
-            return None
-        values = fields.read(self.layout, self.typed, self.errors)
+    def _values(self, choice: Choice) -> tuple[Any, bool]:
+        form = self._inputs.get(APPROVED if choice.is_optional else choice.name)
+        if form is None:
+            return None, True
+        values = form.values_with_files()
         try:
-            checked_values(self.task.choices["approved"], values)
+            checked_values(choice, values)
         except Invalid as error:
-            for problem in error.extra["errors"]:
-                self.errors.setdefault(problem["field"], problem["message"])
-        return values
+            form.add_errors(error)
+        is_valid = not form.errors
+        if choice.is_optional or not self.task.is_open:
+            form.errors.clear()
+        return (None, True) if choice.is_optional and not is_valid else (values, is_valid)
+
+    def _unsent(self, outcome: str) -> list[str]:
+        """The other outcomes whose forms have input."""
+        forms = self._inputs.items() if self.task.outcomes else ()
+        return [name for name, form in forms if name != outcome and not form.is_untouched]
+
+    def _tell_unsent(self, unsent: list[str]) -> None:
+        others = ", ".join(map(label_of, unsent))
+        self.notice = _("What you filled in for “%(others)s” was not part of your answer.") % {
+            "others": others
+        }
+        if self._request and not self._link:
+            messages.info(self._request, self.notice, fail_silently=True)
 
     def context(self) -> dict[str, Any]:
-        form = fields.bound(self.layout, self.typed) if self.layout else None
-        for one in form.walk() if form and self._edited_list else ():
-            if (
-                one.name == self._edited_list and one.fields
-            ):  # the page was drawn again: carry on where they were
-                next(box for box in one.fields[-1].walk() if not box.fields).focus = True
+        drawn = {name: form.context() for name, form in self._inputs.items()}
+        rows: list[dict[str, Any]] = []  # an outcome with its form, or a run of outcomes that have none
+        for name, choice in self.task.choices.items():
+            form = drawn[name]["form"] if self.task.outcomes and name in drawn else None
+            if form or not rows or rows[-1]["form"]:
+                rows.append({"form": form, "choices": []})
+            rows[-1]["choices"].append(choice)
         return {
-            "form": form,
-            "mistakes": fields.attach_errors(form, self.errors) if form else [],
+            "form": None if self.task.outcomes or not drawn else drawn[APPROVED]["form"],
+            "outcome_rows": rows,
+            "mistakes": [field for one in drawn.values() for field in one["mistakes"]],
             "comment": self.comment,
             "refusal": self.refusal,
+            "to_confirm": self._to_confirm,
+            "attachments": cache(partial(attachments_of, self.task, self._link)),
         }
 
     def votes(self) -> list[dict[str, Any]]:
@@ -99,11 +171,17 @@ class AnswerForm:
         found = []
         for vote in self.task.wait.votes.all():
             answer = shown(vote.answer)
-            values = answer["values"]
+            values, files = answer["values"], {one["id"] for one in attachments.files_in(vote.answer)}
+            form = self._inputs.get(vote.outcome if self.task.outcomes else APPROVED)
             lines = (
-                fields.labelled_lines(self.layout, values)
-                if self.layout
-                else ((name, as_text(value)) for name, value in values.items())
+                lines_of(form.layout, values)
+                if form
+                else (Line(name, as_text(value)) for name, value in values.items())
             )
-            found.append({"vote": vote, "comment": answer["comment"], "lines": list(lines)})
+            linked = [
+                (label, text, file_url(self.task, id, self._link) if id in files else "")
+                for label, text, id in lines
+            ]
+            label = label_of(vote.outcome)
+            found.append({"vote": vote, "label": label, "comment": answer["comment"], "lines": linked})
         return found

@@ -14,6 +14,7 @@ from django.views.decorators.http import require_http_methods
 
 from humantasks.access.links import find_link, link_holder
 from humantasks.callbacks import call_back
+from humantasks.forms.uploads import Uploader
 from humantasks.models import Task
 from humantasks.pages.answer_form import AnswerForm, browser_time_zone
 from recovery.api.problems import problem
@@ -43,16 +44,16 @@ def answer(request: HttpRequest, secret: str) -> HttpResponse:
         person = link_holder(link, task)
     except BideError as error:
         return render(request, "bide/inbox/link.html", {"problem": str(error)}, status=error.status)
-    form, data, status = AnswerForm(task), request.POST, 200
+    form, data, status = AnswerForm(task, link=secret), request.POST, 200
     if request.method == "POST":
-        form.take(data)
+        form.take(request, Uploader(link=f"{task.id} {person.key}"))
         if "add" not in data and "remove" not in data:
             with browser_time_zone(request):
                 status = form.submit(data, partial(link_holder, link), "a link")
             task.refresh_from_db()
     # An outsider sees their own answer, and not what colleagues wrote to each other.
     votes = [one for one in form.votes() if one["vote"].person == person.key]
-    context = {"task": task, "address": person.name, "votes": votes, **form.context()}
+    context = {"task": task, "address": person.name, "votes": votes, "notice": form.notice, **form.context()}
     return render(request, "bide/inbox/link.html", context, status=status)
 
 

@@ -10,7 +10,7 @@ from django.http import FileResponse, HttpRequest
 
 from recovery.auth import visibility
 from recovery.auth.access import User
-from recovery.files import store
+from recovery.files import media_types, store
 from recovery.files.content import BLOCK
 from recovery.models import Call, FileUse, Run, SavedFile
 
@@ -39,9 +39,26 @@ def may_download(user: User, file: SavedFile) -> bool:
 
 def download(request: HttpRequest, file: SavedFile) -> FileResponse:
     """Always an attachment of no known type, so that a browser runs nothing in it."""
+    return _streamed(request, file, store.open_verified(file), "")
+
+
+def shown(request: HttpRequest, file: SavedFile) -> FileResponse:
+    """For a page: an image is shown in place, a PDF has its type, and anything else is as in `download`."""
     content = store.open_verified(file)
+    media_type = media_types.of_content(content.read(media_types.HEAD))
+    content.seek(0)
+    return _streamed(request, file, content, media_type)
+
+
+def _streamed(request: HttpRequest, file: SavedFile, content: IO[bytes], media_type: str) -> FileResponse:
     response = FileResponse(
-        content, as_attachment=True, filename=file.name, content_type="application/octet-stream"
+        content,
+        as_attachment=not media_type.startswith("image/"),
+        filename=file.name,
+        content_type=media_type or "application/octet-stream",
+    )
+    response["Content-Security-Policy"] = (
+        "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox allow-downloads"
     )
     response["X-Content-Type-Options"], response["Cache-Control"] = "nosniff", "private, no-store"
     if isinstance(request, ASGIRequest):  # there, Django reads a plain iterator to its end before it sends

@@ -116,7 +116,7 @@ def test_errors_stand_beside_their_fields_and_nothing_typed_is_lost(asking, brow
     response = browser.post(f"/inbox/{run.task.id}/", TYPED | wrong)
     assert response.status_code == 422
     assert mistakes(response) == {
-        "values.lines.1.amount": "Input should be greater than 0",
+        "values.lines.1.amount": "It must be more than 0.",
         "values.count": "Enter a whole number.",
         "values.speed": "Fill this in.",
     }
