@@ -21,10 +21,11 @@ def full_name(user: User) -> str:
 
 def accounts_of(people: Iterable[Named]) -> dict[Named, User]:
     """In one query. A key counts before a name, which may have gone to somebody else since."""
-    wanted, model = {(name, key) for name, key in people if name}, get_user_model()
+    wanted = {(name, key) for name, key in people if name}
+    model: User = get_user_model()
     ids = [key.removeprefix("id:") for _, key in wanted if key.startswith("id:")]
     names = [name for name, key in wanted if not key]
-    either = Q(pk__in=ids) | Q(**{f"{getattr(model, 'USERNAME_FIELD')}__in": names})  # noqa: B009
+    either = Q(pk__in=ids) | Q(**{f"{model.USERNAME_FIELD}__in": names})
     users = list(model._default_manager.filter(either))
     by_key, by_name = {f"id:{user.pk}": user for user in users}, {user.get_username(): user for user in users}
     found = {(name, key): by_key.get(key) if key else by_name.get(name) for name, key in wanted}

@@ -1,17 +1,21 @@
 """A proposal as a task in the inbox."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.template.loader import render_to_string
 from django.utils.html import format_html
+from django.utils.translation import gettext as _, gettext_lazy
 
+from humantasks.access.names import assignee_names
 from humantasks.access.permissions import has_authority, may_answer
 from humantasks.agents.display import with_code_points
 from humantasks.agents.models import Proposal, Round
 from humantasks.agents.status import display_context, show_proposal
 from humantasks.kinds import Submission, TaskKind
-from humantasks.models import Outcome, Task
+from humantasks.models import Outcome, Task, TaskStatus
 from humantasks.tasks.lifecycle import ANSWER, APPROVAL, TaskTerms
 from recovery.auth.access import User
 from recovery.errors import Conflict, Invalid
@@ -20,6 +24,25 @@ from recovery.runs.extension import WaitKind
 
 TOOL_APPROVAL = WaitKind("tool_approval", Closure.WAITING_APPROVAL, APPROVAL.abandoned)
 _PRIORITIES = {"high": "high", "critical": "urgent"}
+_RISKS = {
+    "low": gettext_lazy("low risk"),
+    "medium": gettext_lazy("medium risk"),
+    "high": gettext_lazy("high risk"),
+    "critical": gettext_lazy("critical risk"),
+}
+_STATUSES = {
+    "pending": gettext_lazy("pending"),
+    "approved": gettext_lazy("approved"),
+    "rejected": gettext_lazy("rejected"),
+    "denied": gettext_lazy("denied"),
+    "replaced": gettext_lazy("replaced"),
+    "expired": gettext_lazy("expired"),
+    "cancelled": gettext_lazy("cancelled"),
+    "running": gettext_lazy("running"),
+    "succeeded": gettext_lazy("succeeded"),
+    "failed": gettext_lazy("failed"),
+    "unknown": gettext_lazy("unknown"),
+}
 
 
 class WrongHash(Conflict):
@@ -30,7 +53,7 @@ def check_hash(named: Any, plan_hash: str) -> None:
     if not named:
         raise Invalid("plan_hash", "name the hash of the proposal that you saw")
     if str(named).strip().lower() != plan_hash:
-        raise WrongHash("That is not the hash of this proposal. Read the proposal again.")
+        raise WrongHash(_("That is not the hash of this proposal. Read the proposal again."))
 
 
 def _round(task: Task) -> Round:
@@ -51,6 +74,10 @@ def _panel(task: Task, user: User) -> str:
     successor = None if task.is_open else later.order_by("id").first()
     context = display_context(round.proposal)
     context |= {"why": round.why, "editable": editable, "successor": successor and successor.id}
+    risk, status = round.proposal.risk, context["shown"].status
+    context |= {"risk_label": _RISKS.get(risk, risk), "status_label": _STATUSES.get(status, status)}
+    source = round.proposal.source
+    context["source_name"] = assignee_names([source]) if source.startswith("user:") else source
     return render_to_string("bide/proposals/panel.html", context)
 
 
@@ -72,6 +99,16 @@ PROPOSAL = TaskKind(
     one_click=False,
     transferable=False,
 )
+
+
+def replacements(tasks: Sequence[Task]) -> dict[UUID, UUID]:
+    """For each of these tasks that a reviewer's edit ended, the id of the task that took its place."""
+    ended = [task.id for task in tasks if task.kind == PROPOSAL.name and task.status == TaskStatus.CANCELLED]
+    edited = Round.objects.filter(wait__task__in=ended, proposal__replaced_by__edited_by__gt="")
+    new_task = "proposal__replaced_by__rounds__wait__task"
+    return {
+        old: new for old, new in edited.order_by(f"{new_task}__id").values_list("wait__task", new_task) if new
+    }
 
 
 def terms_for(proposal: Proposal) -> TaskTerms:

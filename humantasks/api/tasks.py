@@ -10,7 +10,7 @@ from humantasks.access.permissions import may_read
 from humantasks.api import schemas
 from humantasks.api.schemas import TaskFilter, TaskIn, TaskItem, TaskOut, show_task
 from humantasks.models import BareWait, Task
-from humantasks.tasks import assignment, attachments, completion, standalone
+from humantasks.tasks import assignment, attachments, completion, drafts, standalone
 from recovery.api.base import Body, Page, caller
 from recovery.api.waiting import LongPoll
 from recovery.auth.access import User
@@ -204,7 +204,7 @@ def add_comment(request: HttpRequest, id: str, body: CommentIn) -> Status[TaskOu
 @router.get("/human-tasks/{id}/draft", response=DraftBody)
 def get_draft(request: HttpRequest, id: str) -> DraftBody:
     """Your own draft."""
-    draft = assignment.read_draft(*_acting(request, id))
+    draft = drafts.read_draft(*_acting(request, id))
     if draft is None:
         raise NotFound("You have no draft of this task.")
     return DraftBody(**draft)
@@ -212,13 +212,13 @@ def get_draft(request: HttpRequest, id: str) -> DraftBody:
 
 @router.put("/human-tasks/{id}/draft", response=DraftBody)
 def save_draft(request: HttpRequest, id: str, body: DraftBody) -> DraftBody:
-    assignment.save_draft(*_acting(request, id), body.values, body.comment)
+    drafts.save_draft(*_acting(request, id), body.values, body.comment)
     return get_draft(request, id)
 
 
 @router.delete("/human-tasks/{id}/draft", response={204: None})
 def discard_draft(request: HttpRequest, id: str) -> Status[None]:
-    assignment.discard_draft(*_acting(request, id))
+    drafts.discard_draft(*_acting(request, id))
     return Status(204, None)
 
 

@@ -5,8 +5,10 @@ import sys
 from django.contrib.sessions.exceptions import SessionInterrupted
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
+from django.utils import translation
 from django.views import defaults
 
+from humantasks.languages import ENGLISH, offered
 from recovery.api.problems import problem_for
 from recovery.observability.outages import Unavailable, outage_behind
 
@@ -26,6 +28,9 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 def _unavailable(request: HttpRequest, outage: Unavailable) -> HttpResponse:
     if "text/html" not in request.headers.get("Accept", ""):
         return problem_for(outage)
-    context = {"reason": str(outage), "sent_a_form": request.method == "POST"}
-    page = render_to_string("bide/inbox/unavailable.html", context)
+    wanted = translation.get_language_from_request(request)  # the one that they chose is in the database
+    language = wanted if wanted in offered() else ENGLISH
+    context = {"reason": str(outage) if language == ENGLISH else "", "sent_a_form": request.method == "POST"}
+    with translation.override(language):
+        page = render_to_string("bide/inbox/unavailable.html", context)
     return HttpResponse(page, status=outage.status, headers={"Retry-After": outage.extra["retry_after"]})

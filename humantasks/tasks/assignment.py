@@ -1,13 +1,18 @@
-"""Claiming, delegating, reassigning, changing and drafting a task. None of these ends its wait."""
+"""Claiming, delegating, reassigning and changing a task. None of these ends its wait."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
+from django.contrib.auth.models import Group
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from humantasks.access.assignees import find_user, outsiders, parse_assignees
+from humantasks.access.assignees import address_of, find_user, members, outsiders, parse_assignees
+from humantasks.access.names import full_name, person_name
 from humantasks.access.permissions import (
     Person,
+    absent_assignees,
     account_keys,
     address_key,
     authorised,
@@ -22,9 +27,8 @@ from humantasks.access.permissions import (
     set_claim,
     unanswerable,
 )
-from humantasks.forms.secrets import without_secrets
 from humantasks.kinds import kind_of
-from humantasks.models import MAX_COMMENT, Action, Draft, Task, WorkState
+from humantasks.models import MAX_COMMENT, Action, Task, WorkState
 from humantasks.notifications import notices
 from humantasks.tasks.audit import record
 from humantasks.tasks.completion import refusal
@@ -35,13 +39,13 @@ from recovery.auth.access import User
 from recovery.base.transactions import transition
 from recovery.errors import Forbidden, Gone, Invalid
 from recovery.models import Role
-from recovery.values import JSON, checked_text, shown
+from recovery.values import checked_text
 
 
 def _lock_open(task: Task) -> Task:
     fresh = lock_task(task.id)
     if fresh is None:
-        raise Gone("This task and its run have been deleted.")
+        raise Gone(_("This task and its run have been deleted."))
     if not fresh.is_open:
         raise refusal(fresh)
     return fresh
@@ -65,7 +69,7 @@ def _note(comment: str) -> str:
 
 def _check_transferable(task: Task) -> None:
     if not kind_of(task).transferable:
-        raise Forbidden("Only the people whom this task names can answer it, so it cannot be handed on.")
+        raise Forbidden(_("Only the people whom this task names can answer it, so it cannot be handed on."))
 
 
 @transition
@@ -85,12 +89,34 @@ def start(task: Task, user: User) -> Task:
     if task.work_state != WorkState.IN_PROGRESS:
         task.work_state = WorkState.IN_PROGRESS
         task.save()
-        record(task, Action.STARTED, Person.of(user))
+        record(task, Action.STARTED, authorised(user, task))
     return task
 
 
+def _stands_in(substitute: User | None, absent: User | None, task: Task) -> bool:
+    return bool(substitute and absent and is_eligible(substitute, task)) and (
+        absent in absent_assignees(substitute, task)
+    )
+
+
+def _releaser(user: User, task: Task) -> Person | None:
+    """A substitute may release what the absent person could, and that person their substitute's claim."""
+    holder, giver = claimant(task), delegator(task)
+    if user in (holder, giver) or has_role(user, task, Role.ADMIN):
+        return Person.of(user)
+    for absent in (holder, giver):
+        if _stands_in(user, absent, task):
+            return Person.of(user, Person.of(absent))
+    return Person.of(user) if holder and _acts_for(holder, task) == user else None
+
+
+def _acts_for(user: User, task: Task) -> User | None:
+    other = authorised(user, task).on_behalf_of if may_answer(user, task) else None
+    return other and other.user
+
+
 def may_release(user: User, task: Task) -> bool:
-    return user in (claimant(task), delegator(task)) or has_role(user, task, Role.ADMIN)
+    return _releaser(user, task) is not None
 
 
 @transition
@@ -98,12 +124,26 @@ def release(task: Task, user: User) -> Task:
     """Release the claim. A delegated task goes back to whoever delegated it."""
     task = _lock_open(task)
     if task.claimed_by:
-        if not may_release(user, task):
-            raise Forbidden(f"Only {task.claimed_by} or an admin can release this task.")
+        if (person := _releaser(user, task)) is None:
+            name = person_name(task.claimed_by, task.claimed_key)
+            raise Forbidden(_("Only %(name)s or an admin can release this task.") % {"name": name})
         back = Person.of(giver) if (giver := delegator(task)) else None
         _save_claim(task, back)
-        record(task, Action.RELEASED, Person.of(user), f"back to {back.name}" if back else "")
+        detail, facts = (f"back to {back.name}", {"name": back.name, "key": back.key}) if back else ("", {})
+        record(task, Action.RELEASED, person, detail, **facts)
     return task
+
+
+def _is_excluded(user: User, task: Task) -> bool:
+    """Also by address, since the account may be newer than the task."""
+    return key_of(user.pk) in task.excluded or address_key(address_of(user)) in task.excluded
+
+
+def _leaves_too_few(task: Task, delegate: Person) -> bool:
+    """Whether a quorum would be stuck after this approval, which uses up two people's votes."""
+    after = copy(task)
+    after.voters, after.approvals = [*task.voters, *delegate.keys], task.approvals + 1
+    return bool(unanswerable([after]))
 
 
 @transition
@@ -112,18 +152,46 @@ def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
     task = _lock_open(task)
     _check_transferable(task)
     person = _require_answerer(task, user)
-    if person.on_behalf_of:
-        raise Forbidden(f"{person.on_behalf_of.name} delegated this task to you. Release it to give it back.")
+    _check_acts_for_nobody(task, person)
     name = checked_text(to, "to").strip().removeprefix("user:").strip()
     other = find_user(name)
-    if other is None or not is_eligible(other, task):
-        raise Invalid("to", f"{name!r} is not a member of this workspace who may answer this task")
-    if key_of(other.pk) in (person.key, *task.voters):
-        raise Invalid("to", "choose somebody else, who has not answered yet")
+    if other is None or not is_eligible(other, task) or _is_excluded(other, task):
+        problem = _("“%(name)s” is not a member of this workspace who may answer this task.")
+        raise Invalid("to", problem % {"name": name[:200]})
+    chosen = Person.of(other, person)
+    if {chosen.key, address_key(address_of(other))} & {person.key, *task.voters}:
+        raise Invalid("to", _("Choose somebody else, who has not answered yet."))
+    if _leaves_too_few(task, chosen):
+        problem = _(
+            "Too few people would be left to approve this task, since you and %(name)s would count as one. "
+            "Choose somebody who is not one of its approvers, or ask an admin to reassign it."
+        )
+        raise Invalid("to", problem % {"name": full_name(other)})
     _save_claim(task, Person.of(other), person)
-    record(task, Action.DELEGATED, person, f"to {name}", _note(comment))
+    record(task, Action.DELEGATED, person, f"to {name}", _note(comment), name=name, key=chosen.key)
     notices.notify_assignees(task, Action.DELEGATED, [f"user:{name}"])
     return task
+
+
+def _check_acts_for_nobody(task: Task, person: Person) -> None:
+    if (other := person.on_behalf_of) is None:
+        return
+    words = {"name": full_name(other.user)}
+    if other.user == delegator(task) and person.user == claimant(task):
+        raise Forbidden(_("%(name)s delegated this task to you. Release it to give it back.") % words)
+    raise Forbidden(_("You stand in for %(name)s, so you can answer this task but not hand it on.") % words)
+
+
+def _check_all_exist(task: Task, names: Sequence[str]) -> None:
+    inside = members(task.workspace_id, [name for name in names if name.startswith("user:")])
+    wanted = [name.removeprefix("group:") for name in names if name.startswith("group:")]
+    groups = set(Group.objects.filter(name__in=wanted).values_list("name", flat=True))
+    for kind, _colon, name in (one.partition(":") for one in names):
+        words = {"name": name[:200]}
+        if kind == "user" and not inside[f"user:{name}"]:
+            raise Invalid("to", _("No active member of this workspace is named “%(name)s”.") % words)
+        if kind == "group" and name not in groups:
+            raise Invalid("to", _("There is no group named “%(name)s”.") % words)
 
 
 @transition
@@ -131,17 +199,21 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
     """Replace the assignees. Whoever is barred from answering cannot choose who does."""
     task, names = _lock_open(task), parse_assignees(to)
     _check_transferable(task)
-    admin = is_eligible(user, task) and has_role(user, task, Role.ADMIN)
-    # An outside address may be anyone's, and a quorum is not one assignee's to pick.
-    if not admin and (_require_answerer(task, user).on_behalf_of or task.quorum > 1 or outsiders(names)):
-        raise Forbidden("Only an admin can reassign a delegated task, a quorum, or to an outside address.")
-    before, task.to = task.to, names
-    task.barred = sorted(set(task.barred) - set(map(address_key, names))) + account_keys(names)
+    if not (is_eligible(user, task) and has_role(user, task, Role.ADMIN)):
+        _check_acts_for_nobody(task, _require_answerer(task, user))
+        # An outside address may be anyone's, and a quorum is not one assignee's to pick.
+        if task.quorum > 1 or outsiders(names):
+            raise Forbidden(_("Only an admin can reassign a quorum, or to an outside address."))
+    _check_all_exist(task, names)
+    before, holder, task.to = task.to, claimant(task), names
+    freed = set(map(address_key, names)) - set(task.excluded)
+    task.barred = sorted(set(task.barred) - freed) + account_keys(names)
     if unanswerable([task]):
-        raise Invalid("to", "too few of these people can answer this task: check the names")
+        raise Invalid("to", _("Too few of these people can answer this task."))
     _save_claim(task, None)
     detail = f"from {', '.join(before)} to {', '.join(names)}"
-    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment))
+    facts = {"before": before, "to": names, "holder": holder and key_of(holder.pk)}
+    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment), **facts)
     notices.notify_assignees(task, Action.REASSIGNED, names)
     return task
 
@@ -150,7 +222,7 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
 def add_comment(task: Task, user: User, comment: str) -> Task:
     """Add a comment, even to a task that has ended."""
     if not (has_role(user, task, Role.MEMBER) and may_read(user, task)):
-        raise Forbidden("Only the people whom this task concerns can comment on it.")
+        raise Forbidden(_("Only the people whom this task concerns can comment on it."))
     text = checked_text(comment, "comment", MAX_COMMENT).strip()
     record(task, Action.COMMENTED, Person.of(user), comment=text)
     return task
@@ -165,36 +237,21 @@ def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
     """Set `priority` or `due`, or both. The timeout belongs to the flow, and stays."""
     task = _lock_open(task)
     if not may_change(user, task):
-        raise Forbidden("Only an assignee or an admin can change this task.")
+        raise Forbidden(_("Only an assignee or an admin can change this task."))
     if "priority" in changes and (priority := parse_priority(changes["priority"])) != task.priority:
         task.priority = priority
-        record(task, Action.PRIORITY_CHANGED, Person.of(user), f"to {task.priority_name}")
+        record(
+            task,
+            Action.PRIORITY_CHANGED,
+            Person.of(user),
+            f"to {task.priority_name}",
+            priority=priority.value,
+        )
     if "due" in changes:
         due = task.expires_at if changes["due"] is None else Clock(timezone.now()).at(changes["due"], "due")
         if due != task.due_at:
             task.due_at = due
             detail = f"to {timezone.localtime(due):%d %b %Y, %H:%M %Z}" if due else "to none"
-            record(task, Action.DUE_CHANGED, Person.of(user), detail)
+            record(task, Action.DUE_CHANGED, Person.of(user), detail, due=due and due.isoformat())
     task.save()
     return task
-
-
-@transition
-def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) -> None:
-    """Save a private draft. It is not validated, and is left out of the audit trail."""
-    task = _lock_open(task)
-    authorised(user, task)
-    content = JSON.encode({"values": without_secrets(values, task.schema), "comment": comment}, "draft")
-    Draft.objects.update_or_create(task=task, user_id=user.pk, defaults={"content": content})
-
-
-def read_draft(task: Task, user: User) -> dict[str, Any] | None:
-    draft = Draft.objects.filter(task=task, user_id=user.pk).first()
-    if draft is None:
-        return None
-    content: dict[str, Any] = shown(draft.content)
-    return content | {"values": without_secrets(content["values"], task.schema)}  # it may be an old draft
-
-
-def discard_draft(task: Task, user: User) -> None:
-    Draft.objects.filter(task=task, user_id=user.pk).delete()

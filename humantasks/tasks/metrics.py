@@ -16,17 +16,17 @@ from recovery.models import FINISHED, CallState
 _RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters"]
 
 
-def _stuck_groups() -> Iterator[tuple[Q, int]]:
+def _stuck_groups(*among: Q) -> Iterator[tuple[Q, int]]:
     """Count unanswerable tasks, grouped by their rules so that the cost follows the number of groups."""
-    rows = Task.objects.filter(queries.OPEN).values(*_RULES).annotate(count=Count("*"))
+    rows = Task.objects.filter(queries.OPEN, *among).values(*_RULES).annotate(count=Count("*"))
     samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}
     for task in unanswerable(list(samples)):
         yield Q(**{name: getattr(task, name) for name in _RULES}), samples[task]
 
 
-def stuck() -> Q:
+def stuck(*among: Q) -> Q:
     """The open tasks that too few people can answer."""
-    return queries.OPEN & Q(Q(pk=None), *(rules for rules, _ in _stuck_groups()), _connector=Q.OR)
+    return queries.OPEN & Q(Q(pk=None), *(rules for rules, _ in _stuck_groups(*among)), _connector=Q.OR)
 
 
 def _open_tasks() -> Readings:

@@ -6,13 +6,14 @@ from django import template
 from django.apps import apps
 from django.templatetags.static import static
 from django.utils import timezone
-from django.utils.formats import date_format
+from django.utils.formats import date_format, time_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 
 from humantasks.access import names
+from humantasks.models import Task
 from recovery.auth.access import User, workspaces
 from recovery.models import Role
 from recovery.runs.extension import FLOWS
@@ -45,6 +46,11 @@ def process(flow: str) -> str:
 
 
 @register.filter
+def ending(task: Task) -> str:
+    return task.ending_by(names.person_name(task.answered_by))
+
+
+@register.filter
 def is_auditor(user: User) -> bool:
     return bool(workspaces(user, Role.AUDITOR))
 
@@ -61,7 +67,7 @@ def admin_font() -> str:
 def when(moment: datetime) -> SafeString:
     """Render a <time> element in the page's language. The page's script moves it to the browser's zone."""
     local = timezone.localtime(moment)
-    text = f"{date_format(local, 'DATETIME_FORMAT')} {local.tzname()}"
+    text = f"{date_format(local)}, {time_format(local)} {local.tzname()}"
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(timespec="seconds"), text)
 
 

@@ -8,7 +8,7 @@ from django.db.models import F
 import bide
 from bide.testing import Started
 from humantasks.models import Task
-from humantasks.tasks import assignment, completion
+from humantasks.tasks import completion, drafts
 from humantasks.tasks.completion import BeingDecided, answer
 from recovery.deadlines.dispatcher import fire
 from recovery.models import Call, Deadline
@@ -135,7 +135,7 @@ def test_the_page_keeps_what_was_typed(flows):
     say("B")
     page = signed_in(bob).post(f"/inbox/{task('A').id}/", YES | {"comment": "after much thought"})
     assert page.status_code == 409 and "being decided" in page.text and "after much thought" in page.text
-    assert assignment.read_draft(task("A"), bob)["comment"] == "after much thought"
+    assert drafts.read_draft(task("A"), bob)["comment"] == "after much thought"
 
 
 @pytest.mark.smoke

@@ -1,38 +1,122 @@
-// Every page works without this. It adds local times, drafts that save themselves, and keys.
+// Every page works without this. It adds local times, drafts that save themselves, a live search and keys.
 const all = (selector) => [...document.querySelectorAll(selector)];
 
-const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+// The page's language, in the browser's own variant of it if there is one, such as en-GB.
+const language = document.documentElement.lang;
+const variant = navigator.languages.find((one) => one.toLowerCase().startsWith(`${language}-`));
+const local = new Intl.DateTimeFormat(variant?.split("@")[0] ?? language, { dateStyle: "medium", timeStyle: "short" });
 for (const time of all("time")) {
   time.title = time.textContent;
   time.textContent = local.format(new Date(time.dateTime));
 }
-for (const input of all("input[name=zone]")) input.value = local.resolvedOptions().timeZone;
+const zone = local.resolvedOptions().timeZone;
+for (const input of all("input[name=zone]")) input.value = zone;
+document.cookie = `bide_zone=${zone}; path=/; max-age=31536000; samesite=lax`;
+
+// A reload would otherwise post the old values again, in place of loading the draft.
+if (all("form[data-posted]").length) history.replaceState(null, "", location.href);
 
 for (const form of all("form[data-draft]")) {
-  const note = form.querySelector("[data-saved]");
+  const note = form.querySelector("[data-saved]") ?? document.createElement("span");
   let unsaved = false;
+  let sending = 0;
   let timer;
   let saving = Promise.resolve();
 
   async function save(keepalive) {
     if (!unsaved) return;
     unsaved = false;
-    const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(form.dataset.draft, { method: "POST", body, keepalive }).catch(() => null);
-    unsaved ||= !response?.ok;
-    const reason = response?.headers.get("Content-Type")?.startsWith("text/plain") ? await response.text() : "";
-    note.textContent = response?.ok ? "Draft saved. Only you can see it." : `Draft not saved. ${reason}`;
+    sending++;
+    const body = new URLSearchParams([...new FormData(form)].filter(([, value]) => typeof value === "string"));
+    const signal = AbortSignal.timeout(10_000);
+    const response = await fetch(form.dataset.draft, { method: "POST", body, keepalive, signal }).catch(() => null);
+    sending--;
+    if (response?.ok) {
+      if (!unsaved) note.textContent = form.dataset.textSaved;
+      return;
+    }
+    unsaved = true;
+    let reason = response?.status === 403 ? form.dataset.textSignedOut : "";
+    if (response?.headers.get("Content-Type")?.startsWith("text/plain")) reason = await response.text();
+    note.textContent = `${form.dataset.textUnsaved} ${reason}`;
   }
 
-  form.addEventListener("input", () => {
+  // One at a time, so that an older draft cannot overtake a newer one.
+  function flush() {
+    clearTimeout(timer);
+    return (saving = saving.then(() => save(false)));
+  }
+
+  form.querySelector(".answer").addEventListener("input", (event) => {
+    if (event.target.type === "file") return;
     unsaved = true;
     note.textContent = "";
     clearTimeout(timer);
-    // One at a time, so that an older draft cannot overtake a newer one.
-    timer = setTimeout(() => (saving = saving.then(() => save(false))), 600);
+    timer = setTimeout(flush, 600);
   });
-  form.addEventListener("submit", () => (unsaved = false));
-  addEventListener("pagehide", () => save(true));
+
+  // Leaving waits for the draft. This form's own buttons carry it, so they wait only for one on its way.
+  let flushed = false;
+  function leaveAfterSaving(event, leave) {
+    if (flushed || !(unsaved || sending)) return;
+    event.preventDefault();
+    // From a timer, since a form cannot be submitted while its last submit event is being handled.
+    flush().then(() =>
+      setTimeout(() => {
+        flushed = true;
+        leave();
+        flushed = false;
+      }),
+    );
+  }
+  document.addEventListener("submit", (event) => {
+    if (event.target === form) unsaved = false;
+    leaveAfterSaving(event, () => event.target.requestSubmit(event.submitter));
+  });
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("a[href]:not([target], [download], [href^='#'])");
+    if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) leaveAfterSaving(event, () => link.click());
+  });
+  for (const leaving of ["beforeunload", "pagehide"]) addEventListener(leaving, () => void save(true));
+}
+
+// A second tap is ignored, until it is plain that the first led nowhere.
+let sentAt = -Infinity;
+addEventListener("pageshow", () => (sentAt = -Infinity));
+addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.getAttribute("method") !== "post") return;
+  if (event.timeStamp - sentAt < 3000) event.preventDefault();
+  else sentAt = event.timeStamp;
+});
+
+for (const box of all("[data-find]")) {
+  const list = box.closest("fieldset").querySelector(".people");
+  let timer;
+  let latest = 0;
+  let searched = false;
+
+  async function search() {
+    const asked = ++latest;
+    const query = new URLSearchParams({ find: box.dataset.find, words: box.value.split(",").at(-1) });
+    for (const tick of list.querySelectorAll("[type=checkbox]:checked")) query.append(tick.name, tick.value);
+    const response = await fetch(`${location.pathname}?${query}`, { redirect: "error" }).catch(() => null);
+    const html = response?.ok && (await response.text());
+    if (html && asked === latest) list.innerHTML = html;
+  }
+
+  box.nextElementSibling.hidden = true;
+  box.addEventListener("input", () => {
+    searched = true;
+    clearTimeout(timer);
+    timer = setTimeout(search, 200);
+  });
+  // The words that found somebody are not themselves a name.
+  list.addEventListener("change", () => {
+    clearTimeout(timer);
+    latest++;
+    if (searched && !box.value.split(",").at(-1).includes("@")) box.value = box.value.split(",").slice(0, -1).join(",");
+    searched = false;
+  });
 }
 
 const boxes = all(".tasks input[type=checkbox]");
