@@ -11,6 +11,7 @@ from humantasks.forms.references import Schema, resolved, target
 
 MAY_BE_SLOW = re.compile(r'"(pattern|unevaluated|\$ref|\$dynamicRef|\$recursiveRef)')
 _MOST = 300  # references may multiply
+_DEEPEST = 30
 _DEPENDENT = ("dependentSchemas", "dependentRequired", "dependencies")
 
 
@@ -67,7 +68,7 @@ def branches_of(nodes: Iterable[Any], root: Schema) -> list[Branch]:
             seen.add(key)
             found.append(branch)
             for node, *more in _inner(branch.node, root):
-                if isinstance(node, dict):
+                if isinstance(node, dict) and len(branch.conditions) < _DEEPEST:
                     pending.append(Branch(node, (*branch.conditions, *more)))
     return found
 

@@ -38,6 +38,11 @@ class BoundField:
         return "." not in self.name
 
     @property
+    def can_be_emptied(self) -> bool:
+        """Otherwise its default would come back."""
+        return bool(self.part.node.get("nullable")) or not self.part.node.get("default")
+
+    @property
     def limit(self) -> dict[str, str]:
         """Of a file."""
         most = limit_of(self.part)

@@ -7,7 +7,7 @@ from typing import Any
 
 from humantasks.forms.branches import Branch, branches_of, members_of, presence_matters
 from humantasks.forms.notes import note_on
-from humantasks.forms.options import options_of, yes_or_no
+from humantasks.forms.options import options_of, possible, yes_or_no
 from humantasks.forms.parts import FormPart as FormPart
 from humantasks.forms.references import Schema, resolved
 from humantasks.forms.schemas import is_file, is_money
@@ -40,6 +40,8 @@ class _Layout:
             node |= shape
         if not every:  # a default would be sent whether or not its branch applies
             node = {key: value for key, value in ((shapes or [{}])[0] | node).items() if key != "default"}
+        if None in node.get("enum", ()):
+            node["nullable"] = True
         # The title behind a reference names a type, where the reader wants the field.
         title = first.get("title") if isinstance(first, dict) else None
         label = translated(str(title or name.replace("_", " ").capitalize()))
@@ -102,6 +104,8 @@ class _Layout:
                 continue
             every, some = _split(found)
             part = group.parts[name] = self.part(every, some, name, name in needed, depth + 1)
+            if part.control == "choice":
+                part.options = possible(part.options, name, branches, self.root)
             part.is_conditional = not every and name not in needed
             if not every:
                 self._add_variants(part, found, name, depth)

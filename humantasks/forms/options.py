@@ -5,13 +5,13 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from humantasks.forms.branches import branches_of, fits, members_of
-from humantasks.forms.parts import Options, as_text, is_same
+from humantasks.forms.branches import Branch, branches_of, fits, members_of
+from humantasks.forms.parts import Options, as_text
 from humantasks.forms.references import Schema, resolved
 from humantasks.forms.schemas import is_money
 from humantasks.forms.wording import translated
 
-_RULES = ("type", "const", "enum", "not", "minLength", "maxLength")
+_RULES = ("type", "const", "not", "minLength", "maxLength")
 _RULES_OF_NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
@@ -25,7 +25,9 @@ def options_of(every: list[Any], shapes: list[Schema], root: Schema) -> Options:
         is_open = any("type" in one and not offer for one, offer in zip(shapes, offers, strict=True))
         if not is_open and (not every or len(offers) > 1):
             pairs = [pair for offer in offers for pair in offer]
-    return _keyed([pair for pair in pairs if all(_allows(rule, pair[1]) for rule in rules)])
+    for rule in rules:
+        pairs = _allowed(rule, pairs)
+    return _keyed(pairs)
 
 
 def _offered(node: Schema, root: Schema) -> list[tuple[Any, Any]]:
@@ -33,7 +35,7 @@ def _offered(node: Schema, root: Schema) -> list[tuple[Any, Any]]:
         values = [node["const"]] if "const" in node else node["enum"]
         if node.get("type") == "boolean" and values == [True] and not node.get("nullable"):
             return []  # a box that must be ticked
-        return [(None, value) for value in values if _allows(node, value)]
+        return _allowed(node, [(None, value) for value in values])
     if node.get("type") == "boolean" and node.get("nullable"):
         return [(None, True), (None, False)]
     members = [resolved(one, root) for one in members_of(node)]
@@ -46,18 +48,39 @@ def _offered(node: Schema, root: Schema) -> list[tuple[Any, Any]]:
     ]
 
 
-def _allows(node: Schema, value: Any) -> bool:
+def _allowed(node: Schema, pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Those of the labels and values that this node's own rules let through."""
     rule = {word: node[word] for word in _RULES if word in node}
     rule |= {word: node[word] for word in _RULES_OF_NUMBERS if not isinstance(node.get(word, True), bool)}
     if isinstance(node.get("multipleOf"), int):
         rule["multipleOf"] = node["multipleOf"]
-    if is_money(node):
-        return True
-    if "enum" in rule and not any(is_same(value, one) for one in rule.pop("enum")):
-        return False
-    return (
-        not rule or (rule == {"type": "string"} and isinstance(value, str)) or fits(value, rule) is not False
-    )
+    if is_money(node):  # its choices may be text
+        return pairs
+    if "enum" in node:  # the validator would take long over thousands
+        listed = set(map(_identity, node["enum"]))
+        pairs = [pair for pair in pairs if _identity(pair[1]) in listed]
+    return [pair for pair in pairs if not rule or fits(pair[1], rule) is not False]
+
+
+def _identity(value: Any) -> Any:
+    return value if type(value) in (int, float) else json.dumps(value, sort_keys=True)
+
+
+def possible(options: Options, name: str, group: list[Branch], root: Schema) -> Options:
+    """Without the choices that rule out a whole group, whatever its other fields hold."""
+    certain = [one.node for one in group if not one.conditions]
+    tests = [node.get("not") for node in certain]
+    tests += [node.get("if") for node in certain if node.get("then") in (False, {"not": {}})]
+    for test in tests:
+        is_simple = isinstance(test, dict) and not test.keys() - {"properties", "required"}
+        if is_simple and test and {*test.get("properties", ()), *test.get("required", ())} == {name}:
+            options = {key: one for key, one in options.items() if not fits({name: one[1]}, test)}
+    for members in filter(None, map(members_of, certain)):
+        nodes = [resolved(resolved(one, root).get("properties", {}).get(name), root) for one in members]
+        pairs = [(key, value) for key, (_label, value) in options.items()]
+        taken = {key for node in nodes for key, _value in _allowed(node, pairs)}
+        options = {key: one for key, one in options.items() if key in taken}
+    return options
 
 
 def _keyed(pairs: list[tuple[Any, Any]]) -> Options:

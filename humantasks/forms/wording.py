@@ -4,12 +4,18 @@ from datetime import date, datetime
 from typing import Any, get_args
 
 from django.utils.formats import date_format
-from django.utils.translation import gettext, gettext_noop, ngettext
+from django.utils.translation import gettext, ngettext
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_core.core_schema import ErrorType
 
 from humantasks.forms.numbers import as_shown
+
+
+def gettext_noop(text: str) -> str:
+    """Mark text for the catalogue. Django's reads the settings, which validation's child does not have."""
+    return text
+
 
 _BOUNDS = {
     "minimum": gettext_noop("It must be at least %(limit)s."),

@@ -19,7 +19,7 @@ from humantasks.forms.parts import as_text
 from humantasks.forms.uploads import Uploader
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Submission, kind_of
-from humantasks.models import Task
+from humantasks.models import MAX_COMMENT, Task
 from humantasks.outcomes import APPROVED, Choice, label_of
 from humantasks.pages.files import attachments_of, file_url
 from humantasks.tasks import attachments, drafts
@@ -73,19 +73,17 @@ class AnswerForm:
     def errors(self) -> dict[str, str]:
         return {path: text for form in self._inputs.values() for path, text in form.errors.items()}
 
-    def take(self, request: HttpRequest | QueryDict, uploader: Uploader | None = None) -> None:
-        data, files = (request, {}) if isinstance(request, QueryDict) else (request.POST, request.FILES)
-        if not isinstance(request, QueryDict):
-            self._request = request
-            if files and not (self.task.is_open and (uploader or may_answer(request.user, self.task))):
-                files = {}
-            uploader = uploader or Uploader(request.user.pk)
+    def take(self, request: HttpRequest, uploader: Uploader | None = None) -> None:
+        """Read a POST. `uploader` is the holder of a link, whom the caller has checked."""
+        self._request, data = request, request.POST
+        may_upload = request.FILES and self.task.is_open and (uploader or may_answer(request.user, self.task))
+        files, uploader = request.FILES if may_upload else {}, uploader or Uploader(request.user.pk)
         outcome = data.get("outcome")
         for name, form in self._inputs.items():
             if outcome and "sheet" not in data:  # not from the page: all values are for the outcome given
                 form.root = ROOT if name == outcome or not self.task.outcomes else f"{ROOT}-{name}"
             is_final = name == outcome or bool(outcome and not self.task.outcomes)
-            form.take_from(data, files, uploader or Uploader(), self.task.workspace_id, is_final=is_final)
+            form.take_from(data, files, uploader, self.task.workspace_id, is_final=is_final)
         self.comment = str(data.get("comment", "")).replace("\r\n", "\n").strip()
 
     def save_draft(self, user: User) -> None:
@@ -103,6 +101,9 @@ class AnswerForm:
         unsent = self._unsent(outcome)
         if self.task.is_open and not is_valid:
             self.refusal = _("Correct the marked fields.")
+            return Invalid.status
+        if self.task.is_open and len(self.comment) > MAX_COMMENT:
+            self.refusal = _("A comment can have at most %(count)s characters.") % {"count": MAX_COMMENT}
             return Invalid.status
         # A half-filled approval never stops a no. Any other form's input suggests a slip of the finger.
         if self.task.is_open and set(unsent) - {APPROVED} and data.get("confirmed") != outcome:

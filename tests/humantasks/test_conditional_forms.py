@@ -116,6 +116,22 @@ def test_a_choice_that_the_schema_would_refuse_is_not_drawn():
     assert list(FormInput(schema).layout.parts["size"].options) == ["1", "3"]
 
 
+KIND_IS_OTHER = {"properties": {"kind": {"const": "other"}}}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"not": KIND_IS_OTHER},
+        {"if": KIND_IS_OTHER, "then": False},
+        {"oneOf": [{"properties": {"kind": {"const": kind}}} for kind in KINDS[:2]]},
+    ],
+)
+def test_a_choice_that_rules_out_the_whole_form_is_not_drawn(rule):
+    schema = {"properties": {"kind": {"enum": KINDS}}} | rule
+    assert list(FormInput(schema).layout.parts["kind"].options) == KINDS[:2]
+
+
 class Card(BaseModel):
     method: Literal["card"] = "card"
     number: int

@@ -74,7 +74,7 @@ async function open(figure) {
   }).observe(pages.firstChild);
 
   // A phone shows no scroll bar, so nothing else would say that there are more pages.
-  const count = figure.appendChild(Object.assign(document.createElement("p"), { className: "quiet pdf-count" }));
+  const count = figure.querySelector(".zoom span");
   const showPlace = () => {
     const middle = pages.getBoundingClientRect().top + pages.clientHeight / 2;
     const sheets = [...pages.children];
