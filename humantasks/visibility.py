@@ -27,7 +27,7 @@ def visible_tasks(user: User) -> Q:
     return hidden_runs.hidden_from(user).visible(Task)
 
 
-def _any(rows: QuerySet[Task] | QuerySet[TaskEvent] | QuerySet[BareWait]) -> Q:
+def _any(rows: QuerySet[Task] | QuerySet[BareWait]) -> Q:
     return Q(IsNull(Subquery(rows.order_by().values("pk")[:1]), False))  # see `Hidden.shows_run`
 
 
@@ -50,12 +50,14 @@ def _readable(user: User) -> Q:
         | Q(asked_key=key_of(user.pk))
         | Q(voters__contains=[key_of(user.pk)])
         | (_as_substitute(user) & Q(kind__in=transferable))
-        | _any(TaskEvent.objects.filter(is_user(user, "actor", "actor_key"), task=OuterRef("pk")))
+        | Q(id__in=TaskEvent.objects.filter(is_user(user, "actor", "actor_key")).values("task"))
     )
 
 
 def _visible_tasks(hidden: Hidden) -> Q:
-    return hidden.shows_run("run_id") | _readable(hidden.user)
+    # Most are told by their process, without a look at their run. Its starter is who asked.
+    in_hidden_process = Q(process__in=hidden.flows, workspace__in=hidden.workspaces)
+    return (~in_hidden_process & hidden.shows_run("run_id")) | _readable(hidden.user)
 
 
 def _visible_calls(hidden: Hidden) -> Q:

@@ -5,10 +5,12 @@ If that code is gone, `HiddenFlow` remembers that it was hidden, and nobody coun
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from django.db import connection
 from django.db.models import Model, OuterRef, Q, Subquery
 from django.db.models.lookups import IsNull
 
@@ -16,6 +18,18 @@ from recovery.auth.accounts import names_of
 from recovery.models import Deadline, HiddenFlow, Membership, Receipt, Role, Run, Schedule
 
 FLOWS: ChainMap[str, Any] = ChainMap()  # the engine's registry of flows is put here, from the layer above
+
+# It skips from one flow to the next in an index.
+_FLOWS_WITH_RUNS = """
+WITH RECURSIVE found (workspace, flow) AS (
+    SELECT unnest(%s::text[]), ''
+    UNION ALL
+    SELECT workspace, next.flow::text FROM found, LATERAL (
+        SELECT flow FROM bide_run WHERE workspace_id = workspace AND flow > found.flow ORDER BY flow LIMIT 1
+    ) next
+)
+SELECT DISTINCT flow FROM found
+"""
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,7 @@ class Hidden:
     user: Any
     flows: list[str]
     workspaces: list[str]
+    overseen: Sequence[str] = ()  # their other workspaces, as an admin or an auditor
 
     def __bool__(self) -> bool:
         return bool(self.flows and self.workspaces)
@@ -33,6 +48,15 @@ class Hidden:
     def runs(self) -> Q:
         closed = Q(flow__in=self.flows) | Q(ancestry__overlap=self.flows)
         return closed & Q(workspace__in=self.workspaces) & ~Q(started_by=self.user.pk)
+
+    @cached_property
+    def other_runs(self) -> Q:
+        """The opposite of `runs`, in terms that indexes serve: nearly every run may be hidden."""
+        with connection.cursor() as cursor:
+            cursor.execute(_FLOWS_WITH_RUNS, [self.workspaces])
+            others = [flow for (flow,) in cursor.fetchall() if flow not in self.flows]
+        is_open = Q(flow__in=others) & ~Q(ancestry__overlap=self.flows)
+        return is_open | Q(started_by=self.user.pk) | Q(workspace__in=self.overseen)
 
     def shows_run(self, column: str, key: str = "id") -> Q:
         """Filter the rows whose `column` is not the `key` of a hidden run."""
@@ -48,7 +72,7 @@ class Hidden:
 
 
 RULES: dict[type[Model], Callable[[Hidden], Q]] = {
-    Run: lambda hidden: ~hidden.runs,
+    Run: lambda hidden: hidden.other_runs,
     Receipt: lambda hidden: hidden.shows_run("wait_id", "calls") & hidden.shows_run("rejected_by_id"),
     Schedule: lambda hidden: ~Q(flow__in=hidden.flows, workspace__in=hidden.workspaces),
     # A deadline's key may be the id of any row, and its error may quote that row.
@@ -81,8 +105,9 @@ def hidden_from(user: Any) -> Hidden:
     names = set(names_of(user)) if audiences else set()
     flows = [flow for flow, people in audiences.items() if names.isdisjoint(people)]
     flows += [flow for flow in remembered if flow not in FLOWS]
-    ordinary = Membership.objects.filter(user=user).exclude(role__in=[Role.AUDITOR, Role.ADMIN])
-    return Hidden(user, flows, list(ordinary.values_list("workspace_id", flat=True)) if flows else [])
+    roles = dict(Membership.objects.filter(user=user).values_list("workspace_id", "role")) if flows else {}
+    overseen = [name for name, role in roles.items() if Role(role).covers(Role.AUDITOR)]
+    return Hidden(user, flows, [name for name in roles if name not in overseen], overseen)
 
 
 def may_see(user: Any, row: Model) -> bool:

@@ -113,6 +113,9 @@ class Run(Claimable, Numbered):
             models.Index(fields=["workspace", "status", "id"], name="bide_run_status"),
             models.Index(fields=["workspace", "flow", "id"], name="bide_run_flow"),
             models.Index(
+                fields=["started_by", "id"], condition=Q(started_by__isnull=False), name="bide_run_starter"
+            ),
+            models.Index(
                 fields=["source_id", "id"], condition=Q(source_id__isnull=False), name="bide_run_source"
             ),
             models.Index(

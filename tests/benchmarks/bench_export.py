@@ -1,12 +1,13 @@
 """The export of decisions from a real web process, with 10,000 tasks and then with 1,000,000.
 
 The tasks are copies, made in SQL, of one answered task with its run, its wait and its vote. Memory is the
-most that the web process held during a download. Then nine runs in ten are hidden, the newest among them,
-and a member who may not see those reads the lists. Each of those times is the median of 5 requests.
+most that the web process held during a download. Then all runs but the oldest hundred are hidden,
+and a member who may not see them reads the lists. Each of those times is the median of 5 requests.
 
     python -m tests.benchmarks.bench_export [TASKS [FEW]]
 """
 
+import logging
 import statistics
 import sys
 import time
@@ -33,7 +34,7 @@ def download(client, web, format):
     start, lines, most = time.perf_counter(), 0, 0
     with client.stream("GET", "/human-tasks/export", params={"since": "2000", "format": format}) as response:
         for piece in response.raise_for_status().iter_bytes():
-            lines, most = lines + piece.count(b"\n"), max(most, megabytes(web.process))
+            lines, most = lines + piece.count(b"\n"), max(most, megabytes(web))
     return time.perf_counter() - start, lines, most
 
 
@@ -44,14 +45,14 @@ def milliseconds(client, path):
     )
 
 
-def hide(many):
+def hide():
     from recovery.models import HiddenFlow
 
     HiddenFlow.objects.create(name="salary")
     with connection.cursor() as cursor:
-        oldest = f"lpad(to_hex({many // 10}), 32, '0')::uuid"
-        cursor.execute(f"UPDATE bide_run SET flow = 'salary' WHERE id > {oldest}")
-        cursor.execute("VACUUM ANALYZE bide_run")
+        for table, column in [("bide_run", "flow"), ("bide_task", "process")]:
+            cursor.execute(f"UPDATE {table} SET {column} = 'salary' WHERE id > lpad('64', 32, '0')::uuid")
+            cursor.execute(f"VACUUM ANALYZE {table}")
 
 
 def main(many=1_000_000, few=10_000):
@@ -61,6 +62,7 @@ def main(many=1_000_000, few=10_000):
         from recovery.auth.access import caller_in
         from tests.support.api import person
 
+        logging.getLogger("httpx2").setLevel(logging.WARNING)
         ann, web = person("ann"), cluster.web()
         auditor, outsider = (
             httpx2.Client(
@@ -82,7 +84,7 @@ def main(many=1_000_000, few=10_000):
         growth = memory[many] - memory[few]
         report(f"Memory, from {few:,} to {many:,}", f"{growth:+.1f} MB", "under 10 MB", growth < 10)
         before = {path: milliseconds(outsider, path) for path in LISTS}
-        hide(many)
+        hide()
         for path in LISTS:
             after = milliseconds(outsider, path)
             report(f"{path}, before and after hiding", f"{before[path]:.0f} ms, {after:.0f} ms")
