@@ -46,6 +46,7 @@ POST   /recovery-actions/<action>/resolve 401 403 403 409 404 {"resolution": "no
 GET    /human-tasks                   401 200 200 200 200
 POST   /human-tasks                   401 403 201 201 201 {"title": "Go on?", "to": "group:finance"}
 POST   /human-tasks/complete          401 403 200 200 200 {"ids": ["<unknown>"], "outcome": "approved"}
+GET    /human-tasks/export?since=2026 401 403 403 200 200
 GET    /human-tasks/<task>            401 200 200 200 404
 PATCH  /human-tasks/<task>            401 403 200 200 404 {"priority": "high"}
 POST   /human-tasks/<task>/complete   401 403 200 200 404 {"outcome": "approved"}
@@ -116,6 +117,7 @@ GET    /inbox/<task>/                 302 200 200 200 404
 POST   /inbox/<task>/                 302 403 302 302 404 outcome=approved
 POST   /inbox/<task>/draft/           403 403 204 204 404 comment=Half
 GET    /inbox/proposals/<proposal>/edit/ 302 404 404 200 404
+GET    /inbox/export/                 302 403 403 200 200
 GET    /inbox/login/                  200 200 200 200 200
 POST   /inbox/logout/                 302 302 302 302 302
 GET    /answer/<unknown>              404 404 404 404 404

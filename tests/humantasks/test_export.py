@@ -233,9 +233,10 @@ def test_it_streams_from_a_real_web_process(cluster):
     assert len(rows(whole.content)) == 3
     Vote.objects.filter(wait=task.wait).update(answer="damaged")
     with httpx2.stream("GET", url, params=ALWAYS, headers=headers, timeout=60) as broken:
-        assert broken.status_code == 200  # so it had begun before it read the last
+        pieces = broken.iter_bytes()
+        assert b"task_id" in next(pieces)  # so it had begun to send before it read the last
         with pytest.raises(httpx2.RemoteProtocolError):
-            broken.read()
+            list(pieces)
 
 
 @pytest.mark.parametrize("grants", [["member", "auditor"], ["Auditor", "member", "viewer"]])
