@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import F, Max, QuerySet
 from django.utils.crypto import salted_hmac
 
+from humantasks.forms import binary
 from humantasks.forms.secrets import with_secret_types
 from humantasks.models import Outcome, Request, Task
 from humantasks.requests.catalogue import Requestable
@@ -15,7 +16,7 @@ from recovery.auth.access import User
 from recovery.base.transactions import lock_name, transition
 from recovery.errors import Invalid
 from recovery.files.store import references_in
-from recovery.models import FINISHED, RESERVED, Call, CallState, Run
+from recovery.models import FINISHED, RESERVED, Call, CallState, FileUse, Run
 from recovery.runs.extension import cancel_run, lock_latest, start_run
 from recovery.values import JSON, shown
 
@@ -47,9 +48,15 @@ class Submission:
     opened_after: int
 
     @property
+    def data(self) -> dict[str, Any]:
+        """The values, with the file that it came in for the content of each `bytes` field."""
+        data: dict[str, Any] = binary.as_shown(self.values)
+        return data
+
+    @property
     def digest(self) -> str:
-        content = json.dumps([self.offer.flow.name, self.workspace, self.values], sort_keys=True)
-        for file in references_in(self.values):  # each upload of one file gets another id
+        content = json.dumps([self.offer.flow.name, self.workspace, self.data], sort_keys=True)
+        for file in references_in(self.data):  # each upload of one file gets another id
             content = content.replace(file["id"], "")
         return salted_hmac("bide.request", content, algorithm="sha256").hexdigest()  # it may cover a secret
 
@@ -74,7 +81,9 @@ def submit(sent: Submission, input: dict[str, Any]) -> tuple[Request, bool]:
     except Invalid as refusal:
         raise form.relocated(refusal, "input") from None
     Run.objects.filter(id=run.id).update(key=run_key(run.id), input=form.settled(input) or F("input"))
-    masked = shown(JSON.encode(with_secret_types(sent.values, form.schema or {}), "values"))
+    uses = [FileUse(file_id=file["id"], holder=run.id, place=run.id) for file in references_in(sent.data)]
+    FileUse.objects.bulk_create(uses, ignore_conflicts=True)  # the input does not refer to those of `bytes`
+    masked = shown(JSON.encode(with_secret_types(sent.data, form.schema or {}), "values"))
     return Request.objects.create(
         run_id=run.id,
         user_id=sent.user.pk,

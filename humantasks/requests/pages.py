@@ -1,6 +1,5 @@
 """The pages under "My requests"."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from humantasks.access import names
 from humantasks.access.assignees import own_names
 from humantasks.access.permissions import key_of
-from humantasks.models import Request, Task, Vote
+from humantasks.models import Task, Vote
 from humantasks.outcomes import label_of
 from humantasks.requests import lifecycle
 from humantasks.requests.notices import stopped_midway
@@ -35,10 +34,6 @@ def _own(request: HttpRequest, id: UUID) -> Progress:
     for progress in progress_of(list(requests_of(request.user).filter(run=id))):
         return progress
     raise Http404
-
-
-def _files(request: Request) -> dict[str, dict[str, Any]]:
-    return {file["id"]: file for file in store.references_in(json.loads(request.values))}
 
 
 def _is_with(user: User, task: Task) -> bool:
@@ -80,7 +75,6 @@ def detail(request: HttpRequest, id: UUID) -> HttpResponse:
         votes[vote.wait_id].append({"vote": vote, **said})
     context = {
         "progress": progress,
-        "files": _files(progress.request).values(),
         "holders": _holders(request.user, progress),
         "steps": [{"task": task, "votes": votes[task.wait_id]} for task in progress.tasks],
         "midway": stopped_midway(progress),
@@ -94,7 +88,8 @@ def detail(request: HttpRequest, id: UUID) -> HttpResponse:
 @login_required(login_url="inbox:login")
 def file(request: HttpRequest, id: UUID, file_id: str) -> HttpResponseBase:
     progress = _own(request, id)
-    row = store.by_id(file_id, progress.run.workspace_id) if file_id in _files(progress.request) else None
+    is_submitted = any(line.file_id == file_id for line in progress.lines)
+    row = store.by_id(file_id, progress.run.workspace_id) if is_submitted else None
     if row is None:
         raise Http404
     try:

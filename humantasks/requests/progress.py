@@ -11,8 +11,8 @@ from django.db.models import QuerySet, TextChoices
 from django.utils.translation import gettext as _, gettext_lazy
 
 from humantasks.access.permissions import key_of
-from humantasks.forms.fields import labelled_lines
 from humantasks.forms.layout import layout
+from humantasks.forms.lines import Line, lines_of
 from humantasks.models import Outcome, Request, Task, TaskStatus
 from humantasks.outcomes import label_of
 from humantasks.requests.lifecycle import run_key
@@ -77,13 +77,13 @@ class Progress:
         return [] if self.is_over else [task for task in self.tasks if task.is_open]
 
     @cached_property
-    def lines(self) -> list[tuple[str, str]]:
-        """What was submitted, as labels and texts."""
+    def lines(self) -> list[Line]:
+        """What was submitted."""
         form, values = self.request.form, json.loads(self.request.values)
-        return list(labelled_lines(layout(json.loads(form)), values)) if form else []
+        return list(lines_of(layout(json.loads(form)), values)) if form else []
 
     @property
-    def summary(self) -> list[tuple[str, str]]:
+    def summary(self) -> list[Line]:
         """Enough to tell it from the requester's others."""
         return self.lines[:3]
 

@@ -10,13 +10,13 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BaseModel, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from humantasks.forms.choices import validated
+from humantasks.forms import binary
 from humantasks.forms.layout import layout
 from humantasks.forms.schemas import Schema, is_model, resolved, saved_form
-from humantasks.forms.values import _refusal
+from humantasks.forms.wording import pydantic_problems
 from recovery.errors import Invalid, message
 from recovery.runs.extension import Flow
-from recovery.values import JSON, Codec
+from recovery.values import Codec
 from recovery.values.differences import same
 
 _SCALARS = (bool, int, float, Decimal)
@@ -61,9 +61,10 @@ class StartForm:
         """The run's input. Raises `Invalid`, with each problem at its path under "values"."""
         given = {self._only: values} if self._only else values
         try:
-            meant = validated(self._model, JSON.encode(given, "values").partition("\n")[0])
+            meant = binary.validated(self._model, given)
         except ValidationError as error:
-            raise self.relocated(_refusal(error), "values") from None
+            first, *rest = pydantic_problems(error, "values")
+            raise self.relocated(Invalid(*first, *rest), "values") from None
         return {
             name: self._saved_as(name, getattr(meant, _field_name(name)), given)
             for name, one in self._parameters.items()
@@ -76,7 +77,7 @@ class StartForm:
             codec = Codec(self._hints[name])
             if not codec.runs_users_code or same(meant, codec.restore(codec.prepare(meant, name), name)):
                 return meant
-        return given.get(name, meant)
+        return binary.as_given(given.get(name, meant))
 
     def settled(self, input: dict[str, Any]) -> str | None:
         """The input, saved so that no validator can refuse it on replay, as when a date has passed.

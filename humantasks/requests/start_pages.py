@@ -4,12 +4,15 @@ import structlog
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
 
 from humantasks.forms.form_input import FormInput
+from humantasks.forms.uploads import Uploader
+from humantasks.forms.wording import worded
 from humantasks.models import Request
 from humantasks.pages.answer_form import browser_time_zone
 from humantasks.requests import lifecycle
@@ -17,6 +20,8 @@ from humantasks.requests.catalogue import Requestable, offered_to
 from humantasks.requests.lifecycle import Submission
 from recovery.auth.access import workspaces
 from recovery.errors import Invalid, redact
+from recovery.files import store
+from recovery.files.limits import max_upload
 from recovery.models import Role
 
 log = structlog.get_logger(__name__)
@@ -40,6 +45,19 @@ def start(request: HttpRequest, flow: str) -> HttpResponse:
     # Going Back must show the form as it was opened, and not a new one. A posted page may hold secrets.
     response["Cache-Control"] = "private, no-store" if request.method == "POST" else "private, no-cache"
     return response
+
+
+@require_POST
+def upload(request: HttpRequest, workspace: str) -> HttpResponse:
+    """Store a file as soon as it is chosen, so that it outlasts signing out before the form is sent."""
+    user, sent = request.user, request.FILES.get("file")
+    if not (sent and workspace in workspaces(user, Role.MEMBER) and offered_to(user)):
+        raise Http404
+    try:
+        row = Uploader(user.pk).save(sent, workspace, max_upload())
+    except ValueError as error:
+        return JsonResponse({"detail": str(error)}, status=Invalid.status)
+    return JsonResponse(store.reference_to(row), status=201)
 
 
 class StartPage:
@@ -72,7 +90,7 @@ class StartPage:
         return self._drawn(Invalid.status)
 
     def _submit(self) -> Request | None:
-        values = self.input.values() if self.input else {}
+        values = self.input.values_with_files() if self.input else {}
         is_unread = bool(self.input and self.input.errors)
         sent = Submission(self.request.user, self.offer, self.workspace, values, self.after)
         try:
@@ -89,10 +107,7 @@ class StartPage:
             raise
         except Exception as error:  # a validator of the user's may raise anything
             log.error("a start form's validator raised", flow=self.offer.flow.name, error=redact(error))
-            self.problem = _(
-                "Your request was not sent, because it could not be checked. "
-                "Look over what you entered, or tell an administrator."
-            )
+            self.problem = f"{_('Your request was not sent.')} {worded('broken')}"
         return None
 
     def _announced(self, sent: Submission, request: Request, is_new: bool) -> Request:

@@ -1,3 +1,4 @@
+import re
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -5,6 +6,8 @@ from typing import Annotated
 
 import pytest
 from django.contrib.auth.models import Group
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, field_validator
 
 import bide
@@ -95,7 +98,8 @@ def test_the_flow_gets_what_was_typed_with_each_validator_applied_once(ana, flow
         [False, "Köln"],
     ]
     assert str(got[0][0]) == typed["amount"]
-    assert "Pin**********" in ana.reads(run) and "hunter2" not in Request.objects.get().values + run.row.input
+    assert "Pin **********" in ana.reads(run)
+    assert "hunter2" not in Request.objects.get().values + run.row.input
 
 
 def test_a_lone_model_has_no_frame_and_its_errors_are_beside_its_fields(ana, flows):
@@ -157,6 +161,36 @@ def test_submitting_on_several_connections_at_once_starts_one_run(ana, expense, 
     form, clients = ana.open("expense"), [signed_in(ana.user) for _ in range(6)]
     answers = at_once(*(lambda client=client: client.post("/inbox/new/expense/", form) for client in clients))
     assert len({answer["Location"] for answer in answers}) == Run.objects.count() == 1
+
+
+def test_uploads_reach_the_flow_and_their_requester_and_are_known_again_by_content(ana, flows):
+    @bide.flow(requesters="group:staff")
+    def invoice(scan: bide.File, stamp: bytes):
+        return f"{scan.name} {stamp.hex()}"
+
+    def post(content):
+        files = {"scan": SimpleUploadedFile("a.pdf", content), "stamp": SimpleUploadedFile("s", b"\xff\0")}
+        return ana.post("invoice", files, form)["Location"]
+
+    form = ana.open("invoice")
+    first, repeat, other = post(b"one"), post(b"one"), post(b"two")
+    flows.advance("2d")  # what nothing keeps is removed by then
+    assert first == repeat != other and "a.pdf ff00" in ana.reads()
+    links = re.findall(r'href="(/inbox/requests/[^"]+/files/[^"]+)"', ana.client.get(first).content.decode())
+    assert [ana.client.get(link).getvalue() for link in links] == [b"one", b"\xff\0"]
+    assert Requester("bob").client.get(links[0]).status_code == 404
+    assert ana.client.get(links[0].replace(first, other)).status_code == 404
+
+
+def test_only_a_requester_stores_a_file_ahead_of_the_form(ana, expense):
+    def upload(client, workspace="default"):
+        return client.post(
+            f"/inbox/uploads/{workspace}/", {"file": SimpleUploadedFile("a", b"1")}
+        ).status_code
+
+    Workspace.objects.create(name="east")
+    assert upload(ana.client) == 201
+    assert upload(ana.client, "east") == upload(Client()) == upload(Requester("bob", groups=[]).client) == 404
 
 
 def test_the_check_names_a_flow_that_cannot_be_requested(ana):
