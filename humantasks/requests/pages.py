@@ -13,7 +13,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 
-from humantasks.access import names
+from humantasks.access import kept_input, names
 from humantasks.access.assignees import own_names
 from humantasks.access.permissions import key_of
 from humantasks.models import Task, Vote
@@ -99,8 +99,7 @@ def file(request: HttpRequest, id: UUID, file_id: str) -> HttpResponseBase:
         return redirect("inbox:request", id)
 
 
-@never_cache
-@login_required(login_url="inbox:login")
+@kept_input.signed_in()
 def withdraw(request: HttpRequest, id: UUID) -> HttpResponse:
     progress, is_posted = _own(request, id), request.method == "POST"
     if is_posted and _may_withdraw(request.user, progress):

@@ -4,12 +4,14 @@ import structlog
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db import Error as DatabaseError
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
+from humantasks.access import kept_input
 from humantasks.forms.form_input import FormInput
 from humantasks.forms.uploads import Uploader
 from humantasks.forms.wording import worded
@@ -34,17 +36,24 @@ def catalogue(request: HttpRequest) -> HttpResponse:
     return render(request, "bide/inbox/requests/catalogue.html", {"offers": offers})
 
 
-@login_required(login_url="inbox:login")
+@csrf_exempt  # `signed_in` checks it
 def start(request: HttpRequest, flow: str) -> HttpResponse:
-    offer = offered_to(request.user).get(flow)
-    if offer is None:
-        status = 403 if request.method == "POST" else 404
-        response = render(request, "bide/inbox/requests/not_offered.html", status=status)
-    else:
-        response = StartPage(request, offer).respond()
-    # Going Back must show the form as it was opened, and not a new one. A posted page may hold secrets.
-    response["Cache-Control"] = "private, no-store" if request.method == "POST" else "private, no-cache"
+    response = _start(request, flow)
+    if getattr(response, "is_blank", False):  # going Back must show the form that was opened, not a new one
+        response["Cache-Control"] = "private, no-cache"
     return response
+
+
+@kept_input.signed_in()
+def _start(request: HttpRequest, flow: str) -> HttpResponse:
+    if (offer := offered_to(request.user).get(flow)) is None:
+        status = 403 if request.method == "POST" else 404
+        return render(request, "bide/inbox/requests/not_offered.html", status=status)
+    if request.method == "POST":
+        return StartPage(request, offer, request.POST).respond()
+    if kept := kept_input.take(request):
+        return StartPage(request, offer, kept).restored(kept)
+    return StartPage(request, offer, QueryDict()).blank()
 
 
 @require_POST
@@ -61,26 +70,43 @@ def upload(request: HttpRequest, workspace: str) -> HttpResponse:
 
 
 class StartPage:
-    def __init__(self, request: HttpRequest, offer: Requestable) -> None:
+    def __init__(self, request: HttpRequest, offer: Requestable, data: QueryDict) -> None:
         self.request, self.offer, self.problem = request, offer, ""
         self.input = FormInput(offer.form.schema) if offer.form.schema else None
         self.workspaces = workspaces(request.user, Role.MEMBER)
-        self.workspace = request.POST.get("workspace", self.workspaces[0] if not self.workspaces[1:] else "")
-        after = request.POST.get("after", "")
+        self.workspace = str(data.get("workspace", "" if self.workspaces[1:] else self.workspaces[0]))
+        after = str(data.get("after", ""))
         self.after = int(after) if after.isdecimal() and len(after) < 19 else 0
 
-    def respond(self) -> HttpResponse:
-        if self.request.method != "POST":
-            self.after = lifecycle.latest_number(self.request.user)
-            return self._drawn(200)
-        is_final = not ("add" in self.request.POST or "remove" in self.request.POST)
-        is_chosen = self.workspace in self.workspaces
+    def blank(self) -> HttpResponse:
+        self.after = lifecycle.latest_number(self.request.user)
+        response = self._drawn(200)
+        vars(response)["is_blank"] = True
+        return response
+
+    def restored(self, kept: QueryDict) -> HttpResponse:
+        """The form as it was sent while its person was signed out. Of its files, only stored ones remain."""
+        for button in ("add", "remove"):
+            kept.pop(button, None)
         if self.input:
-            workspace = self.workspace if is_chosen else self.workspaces[0]
-            self.input.take(self.request, workspace, is_final=is_final)
+            self.input.take_from(kept, {}, Uploader(self.request.user.pk), self._store, is_final=False)
+            drawn = self.input.context()["form"].walk()
+            if any(one.part.control == "file" and not (one.value or {}).get("id") for one in drawn):
+                messages.warning(self.request, _("If a file that you chose is missing, add it again."))
+        return self._drawn(200)
+
+    @property
+    def _store(self) -> str:
+        """The workspace that uploads go to."""
+        return self.workspace if self.workspace in self.workspaces else self.workspaces[0]
+
+    def respond(self) -> HttpResponse:
+        is_final = not ("add" in self.request.POST or "remove" in self.request.POST)
+        if self.input:
+            self.input.take(self.request, self._store, is_final=is_final)
         if not is_final:
             return self._drawn(200)
-        if not is_chosen:
+        if self.workspace not in self.workspaces:
             self.problem = _("Your request was not sent. Choose one of your workspaces.")
             return self._drawn(Invalid.status)
         with browser_time_zone(self.request):
@@ -126,5 +152,6 @@ class StartPage:
 
     def _drawn(self, status: int) -> HttpResponse:
         context = {"page": self, "offer": self.offer, "problem": self.problem}
+        context["stamp"] = kept_input.stamp(self.request, self.request.path)
         context |= self.input.context() if self.input else {}
         return render(self.request, "bide/inbox/requests/start.html", context, status=status)

@@ -16,6 +16,7 @@ from humantasks.requests.checks import check_start_forms
 from recovery.models import Membership, Run, Workspace
 from tests.humantasks.helpers import signed_in
 from tests.humantasks.requests.helpers import Requester, words
+from tests.support.browser import PASSWORD
 from tests.support.races import at_once
 
 
@@ -191,6 +192,38 @@ def test_only_a_requester_stores_a_file_ahead_of_the_form(ana, expense):
     Workspace.objects.create(name="east")
     assert upload(ana.client) == 201
     assert upload(ana.client, "east") == upload(Client()) == upload(Requester("bob", groups=[]).client) == 404
+
+
+@pytest.mark.parametrize("is_back_in", [False, True])
+def test_signing_out_in_another_tab_sends_nothing_and_keeps_the_input(ana, is_back_in):
+    @bide.flow(requesters="group:staff")
+    def invoice(supplier: str, scan: bide.File): ...
+
+    def sign_in():
+        browser.get("/inbox/login/")
+        token = {"csrfmiddlewaretoken": browser.cookies["csrftoken"].value}
+        browser.post("/inbox/login/", {"username": "ana", "password": PASSWORD, **token})
+
+    def hidden(page):
+        return dict(re.findall(r'<input type="hidden" name="([^"]+)" value="(.+?)"', page.content.decode()))
+
+    browser, address = Client(enforce_csrf_checks=True), "/inbox/new/invoice/"
+    sign_in()
+    form = hidden(browser.get(address)) | {"values.supplier": "Acme"}
+    form["values.scan"] = SimpleUploadedFile("a.pdf", b"1")
+    browser.post("/inbox/logout/", {"csrfmiddlewaretoken": form["csrfmiddlewaretoken"]})
+    if is_back_in:
+        sign_in()
+    assert browser.post(address, form).status_code == 302
+    if not is_back_in:
+        sign_in()
+    page = browser.get(address)
+    assert b'value="Acme"' in page.content and "add it again" in words(page) and not Run.objects.exists()
+    assert "no-store" in page["Cache-Control"]
+
+    again = hidden(page) | {"values.supplier": "Acme", "values.scan": SimpleUploadedFile("a.pdf", b"1")}
+    assert browser.post(address, {"values.supplier": "Acme"}).status_code == 403  # no CSRF token
+    assert browser.post(address, again).status_code == 302 and Run.objects.count() == 1
 
 
 def test_the_check_names_a_flow_that_cannot_be_requested(ana):
