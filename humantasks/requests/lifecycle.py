@@ -78,12 +78,13 @@ def submit(sent: Submission, input: dict[str, Any]) -> tuple[Request, bool]:
     form = sent.offer.form
     try:
         run = start_run(sent.offer.flow, input, workspace=sent.workspace, started_by=sent.user.pk)
+        settled = form.settled(input)
+        masked = shown(JSON.encode(with_secret_types(sent.data, form.schema or {}), "input"))
     except Invalid as refusal:
         raise form.relocated(refusal, "input") from None
-    Run.objects.filter(id=run.id).update(key=run_key(run.id), input=form.settled(input) or F("input"))
+    Run.objects.filter(id=run.id).update(key=run_key(run.id), input=settled or F("input"))
     uses = [FileUse(file_id=file["id"], holder=run.id, place=run.id) for file in references_in(sent.data)]
     FileUse.objects.bulk_create(uses, ignore_conflicts=True)  # the input does not refer to those of `bytes`
-    masked = shown(JSON.encode(with_secret_types(sent.data, form.schema or {}), "values"))
     return Request.objects.create(
         run_id=run.id,
         user_id=sent.user.pk,

@@ -12,9 +12,9 @@ from pydantic.fields import FieldInfo
 
 from humantasks.forms import binary
 from humantasks.forms.layout import layout
-from humantasks.forms.schemas import Schema, is_model, resolved, saved_form
-from humantasks.forms.wording import pydantic_problems
-from recovery.errors import Invalid, message
+from humantasks.forms.schemas import Schema, resolved, saved_form
+from humantasks.forms.wording import pydantic_problems, worded
+from recovery.errors import Invalid, TooLarge, message
 from recovery.runs.extension import Flow
 from recovery.values import Codec
 from recovery.values.differences import same
@@ -54,8 +54,7 @@ class StartForm:
         if self.schema is None or len(self._parameters) != 1:
             return ""
         ((name, part),) = layout(self.schema).parts.items()
-        is_framed = part.control == "group" and part.required
-        return name if is_framed and is_model(self._model.model_fields[_field_name(name)].annotation) else ""
+        return name if part.control == "group" and part.required else ""
 
     def input_from(self, values: dict[str, Any]) -> dict[str, Any]:
         """The run's input. Raises `Invalid`, with each problem at its path under "values"."""
@@ -91,6 +90,8 @@ class StartForm:
 
     def relocated(self, refusal: Invalid, root: str) -> Invalid:
         """The refusal of a whole input called `root`, with the paths that the form gives its fields."""
+        if isinstance(refusal, TooLarge):
+            return TooLarge("values", worded("too_large"))
         prefix = f"{root}.{self._only}" if self._only else root
         first, *rest = [
             ("values" + (field.removeprefix(prefix) if field.startswith(prefix) else ""), text)

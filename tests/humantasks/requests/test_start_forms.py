@@ -11,6 +11,7 @@ from django.test import Client
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, field_validator
 
 import bide
+from humantasks.forms.wording import worded
 from humantasks.models import Request
 from humantasks.requests.checks import check_start_forms
 from recovery.models import Membership, Run, Workspace
@@ -127,6 +128,12 @@ def test_a_validator_that_raises_anything_gives_a_message(ana):
 
 def test_an_unreadable_optional_value_is_not_replaced_by_its_default(ana, expense):
     assert ana.post("expense", {"amount": "lots"}).status_code == 422
+    assert not Run.objects.exists()
+
+
+def test_too_much_text_is_refused_in_plain_words(ana, expense):
+    refused = ana.post("expense", {"purpose": "x" * 1_100_000})
+    assert refused.status_code == 422 and worded("too_large") in words(refused)
     assert not Run.objects.exists()
 
 
