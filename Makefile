@@ -14,7 +14,7 @@ LOCK = $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-h
 # To save time and disk, installing leaves no bytecode. So Python must keep that of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-slow lint bench chaos lock
+.PHONY: up test test-slow lint bench chaos messages lock
 
 up: $(RUNTIME)
 	@exec $(BIN)/bide up $(ARGS)
@@ -40,6 +40,9 @@ bench: $(DEV)
 chaos: $(DEV)
 	$(BIN)/python -m tests.support.prepare
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+messages: $(DEV)
+	$(BIN)/python -m tests.support.catalogues
 
 lock: | $(BIN)/activate
 	@$(GET_UV)
