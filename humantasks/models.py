@@ -52,7 +52,7 @@ class Question(InWorkspace):
     to = ArrayField(models.TextField())
     form = models.TextField(blank=True, default="")  # JSON Schema, as text to keep its fields in order
     form_model = models.TextField(blank=True, default="")  # `module:name` of its pydantic model
-    # As JSON, each outcome's form and model. Empty if the task has just the usual two.
+    # As JSON, each outcome's form, model and first values. Empty if the task has just the usual two.
     outcomes = models.TextField(blank=True, default="", db_default="")
     attachments = models.JSONField(blank=True, default=list, db_default=[])  # each a `bide.File`'s fields
     quorum = models.PositiveSmallIntegerField(default=1)
@@ -74,7 +74,10 @@ class Question(InWorkspace):
         if self.outcomes:
             return {name: Choice(name, *form) for name, form in json.loads(self.outcomes).items()}
         # Nobody has to fill in a form to say no.
-        return {name: Choice(name, self.form, self.form_model, name == REJECTED) for name in Outcome.values}
+        return {
+            name: Choice(name, self.form, self.form_model, is_optional=name == REJECTED)
+            for name in Outcome.values
+        }
 
 
 class BareWait(Question):

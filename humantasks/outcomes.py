@@ -25,6 +25,7 @@ class Choice:
     name: str
     form: str = ""
     form_model: str = ""
+    initial: dict[str, Any] | None = None  # the values that its form opens with
     is_optional: bool = False  # whether it may be given without filling in its form
 
     @property

@@ -69,6 +69,7 @@ class OutcomeOut(BaseModel):
     name: str
     label: str
     form: dict[str, Any] | None
+    initial: dict[str, Any] | None = Field(description="The values that its form opens with.")
 
 
 class AttachmentOut(BaseModel):
@@ -140,7 +141,8 @@ def show_task(task: Task, user: User) -> TaskOut:
         details=task.details,
         form=task.schema,
         outcomes=[
-            OutcomeOut(name=one.name, label=one.label, form=one.schema) for one in task.choices.values()
+            OutcomeOut(name=one.name, label=one.label, form=one.schema, initial=one.initial)
+            for one in task.choices.values()
         ],
         attachments=[
             AttachmentOut(**one, url=public_url(f"/api/v1/human-tasks/{task.id}/files/{one['id']}"))

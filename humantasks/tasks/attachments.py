@@ -40,7 +40,12 @@ def files_in(answer: str) -> list[Reference]:
     return list(store.references_in(shown(answer)["values"]))
 
 
+def shown_files(task: Task) -> list[Reference]:
+    """Its attachments, and the files that its forms open with."""
+    return [*task.attachments, *store.references_in([choice.initial for choice in task.choices.values()])]
+
+
 def files_of(task: Task) -> list[Reference]:
     """Every file that a reader of the task may fetch."""
     answers = task.wait.votes.values_list("answer", flat=True)
-    return [*task.attachments, *(one for answer in answers for one in files_in(answer))]
+    return [*shown_files(task), *(one for answer in answers for one in files_in(answer))]

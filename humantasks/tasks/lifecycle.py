@@ -153,7 +153,7 @@ def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> T
         except Invalid as error:
             verb = "approve" if terms.default == Outcome.APPROVED else f"give {terms.default}"
             raise Invalid("default", f"to {verb} by default, give {error.field} a default too") from None
-    attachments.keep(task.attachments, run.workspace_id, run_id, wait_id, "attachments")
+    attachments.keep(attachments.shown_files(task), run.workspace_id, run_id, wait_id, "attachments")
     if not (terms.kind.always_projected or Gate.HUMAN_TASK_PROJECTION.is_on):
         BareWait.objects.create(**rules)
         return None

@@ -4,11 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import BaseModel
+
 from humantasks.forms.schemas import Form, saved_form
+from humantasks.forms.secrets import without_secrets
 from humantasks.outcomes import APPROVED, MAX_NAME, REJECTED
 from recovery.errors import Invalid
+from recovery.values import JSON, shown
 
-Outcomes = Mapping[str, Form | None] | Sequence[str]
+Outcomes = Mapping[str, Form | BaseModel | None] | Sequence[str]
 Forms = dict[str, Form | None]
 
 MOST = 10
@@ -24,7 +28,8 @@ def forms_by_outcome(form: Form | None, outcomes: Outcomes | None) -> Forms:
         raise Invalid("outcomes", f'give 1 to {MOST}, as in {{"approved": None, "send_back": Reason}}')
     for name in outcomes:
         _check_name(name)
-    return dict(outcomes) if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes)
+    given = outcomes if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes)
+    return {name: type(one) if isinstance(one, BaseModel) else one for name, one in given.items()}
 
 
 def _check_name(name: Any) -> None:
@@ -42,8 +47,15 @@ def saved_columns(form: Form | None, outcomes: Outcomes | None) -> dict[str, str
     """`form` is that of an approval, as it is without outcomes."""
     if outcomes is None:
         return dict(zip(("form", "form_model"), saved_form(form), strict=True))
-    saved = {name: _saved(name, one) for name, one in forms_by_outcome(form, outcomes).items()}
+    saved: dict[str, Any] = {
+        name: _saved(name, one) for name, one in forms_by_outcome(form, outcomes).items()
+    }
     schema, model = saved.get(APPROVED, ("", ""))
+    for name, one in outcomes.items() if isinstance(outcomes, Mapping) else ():
+        if isinstance(one, BaseModel):
+            values = one.model_dump(mode="json", round_trip=True, by_alias=True)
+            values = without_secrets(values, json.loads(saved[name][0]))
+            saved[name] += (shown(JSON.encode(values, f"outcomes.{name}")),)
     return {"form": schema, "form_model": model, "outcomes": json.dumps(saved)}
 
 
