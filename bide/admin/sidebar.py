@@ -48,6 +48,7 @@ GROUPS = {
         "auth.User": "person",
         "auth.Group": "group",
         "recovery.Membership": "badge",
+        "humantasks.Absence": "event_busy",
         "recovery.ApiKey": "key",
     },
 }

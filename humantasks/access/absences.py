@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import date
 
 from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext as _
@@ -13,7 +13,7 @@ from humantasks.models import Absence
 from recovery.auth.access import User, workspaces
 from recovery.base.transactions import lock_name, transition
 from recovery.errors import Forbidden, Invalid
-from recovery.models import Role
+from recovery.models import Membership, Role
 
 
 def today() -> date:
@@ -27,6 +27,12 @@ def current() -> QuerySet[Absence]:
 
 def not_over() -> QuerySet[Absence]:
     return Absence.objects.filter(last_day__gte=today()).select_related("user", "substitute")
+
+
+def seen_by(user: User) -> QuerySet[Absence]:
+    """Of those that are not over: the user's own, where they stand in, and those in their care as admin."""
+    administered = Membership.objects.filter(workspace__in=workspaces(user, Role.ADMIN)).values("user")
+    return not_over().filter(Q(user=user) | Q(substitute=user) | Q(user__in=administered))
 
 
 def represented_by(user: User) -> list[User]:

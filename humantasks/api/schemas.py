@@ -120,7 +120,7 @@ def list_tasks(caller: Caller, query: TaskFilter) -> Page[TaskItem]:
     wanted = {"open": queries.OPEN, "overdue": queries.overdue(), "done": ~queries.OPEN, None: Q()}
     if query.filter == "mine":
         wanted["mine"] = queries.awaiting(caller.user) & queries.addressed_to(caller.user)
-    tasks = queries.listed().filter(
+    tasks = caller.visible(queries.listed()).filter(
         wanted[query.filter], queries.matching(query.search), workspace_id=caller.workspace
     )
     found = page(tasks.filter(run_id=query.run) if query.run else tasks, query, lambda task: task)

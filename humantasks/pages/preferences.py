@@ -6,7 +6,7 @@ from django import forms
 from django.contrib import messages
 from django.contrib.auth import get_user_model
 from django.contrib.auth.decorators import login_required
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import get_language_info, gettext as _, gettext_lazy
@@ -68,14 +68,9 @@ class AbsenceForm(forms.Form):
         return not self.errors
 
 
-def _shown_to(user: User) -> QuerySet[Any]:
-    administered = Q(user__in=members_of(workspaces(user, Role.ADMIN)))
-    return absences.not_over().filter(Q(user=user) | Q(substitute=user) | administered)
-
-
 def _remove(request: HttpRequest) -> None:
     try:
-        for absence in _shown_to(request.user).filter(id=parse_id(request.POST["remove"], "absence")):
+        for absence in absences.seen_by(request.user).filter(id=parse_id(request.POST["remove"], "absence")):
             absences.remove_absence(request.user, absence)
     except BideError as error:
         messages.error(request, str(error))
@@ -111,7 +106,7 @@ def preferences(request: HttpRequest) -> HttpResponse:
             "is_current": one.first_day <= absences.today(),
             "may_remove": is_admin or one.user == user,
         }
-        for one in _shown_to(user)
+        for one in absences.seen_by(user)
     ]
     context = {
         "form": form if workspaces(user, Role.MEMBER) else None,

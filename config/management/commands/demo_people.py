@@ -37,4 +37,5 @@ class Command(BideCommand):
             user.groups.add(*(Group.objects.get_or_create(name=group)[0] for group in groups))
             Membership.objects.get_or_create(user=user, defaults={"role": role})
         rows = [[name, role, ", ".join(groups)] for name, (_, role, groups) in _PEOPLE.items()]
-        return f"{columns([['USER', 'ROLE', 'GROUPS'], *rows])}\n\nSign in at /inbox/ with the password {password}"
+        table = columns([["USER", "ROLE", "GROUPS"], *rows])
+        return f"{table}\n\nSign in at /inbox/ with the password {password}"

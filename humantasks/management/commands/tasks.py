@@ -4,12 +4,14 @@ from django.contrib.auth import get_user_model
 
 from humantasks.access.assignees import find_user
 from humantasks.api import schemas
+from humantasks.exports import command as export
 from humantasks.models import Task
 from humantasks.outcomes import APPROVED, REJECTED
 from humantasks.tasks import completion
 from recovery.auth.access import Caller, User
 from recovery.errors import Invalid, NotFound
 from recovery.ids import parse_id
+from recovery.management.base import explain_database_errors
 from recovery.management.verbs import VerbCommand, add_paging, facts, listing, read_json
 from recovery.models import DEFAULT_WORKSPACE, Role
 from recovery.values import checked_text
@@ -26,7 +28,7 @@ def _outcome_name(typed: str) -> str:
 
 
 class Command(VerbCommand):
-    help = "List, show and answer tasks."
+    help = "List, show, answer and export tasks."
 
     def add_verbs(self) -> None:
         find = self.verb("list", "List a workspace's tasks, newest first.")
@@ -38,6 +40,9 @@ class Command(VerbCommand):
 
         self.verb("show", "Show a task, and the form that its answer fills in.").add_argument("task")
 
+        about = "Write a period's decisions to standard output."
+        export.add_arguments(self._verbs.add_parser("export", help=about, description=about))
+
         for name, about in _ANSWERS.items():
             answer = self.verb(name, f"{about} as a user who may answer it.")
             answer.add_argument("task", help="its id")
@@ -47,6 +52,12 @@ class Command(VerbCommand):
             answer.add_argument("--values", help="for its form: a JSON object, or - to read it")
             answer.add_argument("--comment", default="")
             answer.add_argument("--plan-hash", help="of the agent's proposal that you have read")
+
+    def handle(self, verb: str, **options: Any) -> None:
+        if verb != "export":
+            return super().handle(verb, **options)
+        with explain_database_errors():
+            export.run(self.stdout, **options)
 
     def do_list(self, workspace: str, **given: Any) -> tuple[Any, str]:
         query = {name: given[name] for name in ("filter", "run", "search", "limit", "cursor")}
