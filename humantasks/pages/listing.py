@@ -52,6 +52,7 @@ class Listing:
         self._joined = [name for name, role in held.items() if role.covers(Role.MEMBER)]
         self._administered = [name for name, role in held.items() if role.covers(Role.ADMIN)]
         self.is_of_a_member = bool(self._joined)
+        self._counts: dict[str, int] = {}
         self._tabs = [name for name in TABS if name != "stuck" or self._administered]
         self.tab = str(asked["show"]) if asked.get("show") in self._tabs else "todo"
         self.sort = str(asked["sort"]) if asked.get("sort") in SORTS else "oldest"
@@ -87,7 +88,11 @@ class Listing:
 
     def _page(self, tab: str, number: int) -> list[Task]:
         """One row more than a page holds says whether another follows."""
-        tasks, start = self._tasks(tab).filter(queries.matching(self.words)), (number - 1) * self.size
+        tasks, start = self._tasks(tab), (number - 1) * self.size
+        if self._count(tab) <= MOST_COUNTED:
+            # Found by assignee first. The planner would walk every task in order, hoping to fill a page.
+            tasks = queries.listed().filter(id__in=self._first_ids(tab))
+        tasks = tasks.filter(queries.matching(self.words))
         order = ["-closed_at"] if tab == "done" else _ORDERS[self.sort][0]
         return list(tasks.order_by(*order)[start : start + self.size + 1])
 
@@ -105,15 +110,20 @@ class Listing:
     def rows(self) -> list[Row]:
         return rows_for(self._found[: self.size], self.theirs)
 
-    def _count(self, tab: str) -> int | None:
-        if tab == "stuck" != self.tab:
-            checked = Task.objects.filter(queries.OPEN, workspace_id__in=self._administered)
-            if checked[MOST_CHECKED:].exists():
-                return None
-        return self._tasks(tab).values("id")[: MOST_COUNTED + 1].count()
+    def _first_ids(self, tab: str) -> QuerySet[Task, Any]:
+        return self._tasks(tab).values("id")[: MOST_COUNTED + 1]
+
+    def _count(self, tab: str) -> int:
+        if tab not in self._counts:
+            self._counts[tab] = self._first_ids(tab).count()
+        return self._counts[tab]
+
+    def _is_slow_to_count(self, tab: str) -> bool:
+        checked = Task.objects.filter(queries.OPEN, workspace_id__in=self._administered)
+        return tab == "stuck" and self.tab != "stuck" and checked[MOST_CHECKED:].exists()
 
     def _tab(self, name: str) -> dict[str, Any]:
-        count = self._count(name)
+        count = None if self._is_slow_to_count(name) else self._count(name)
         text = "" if count is None else number_format(min(count, MOST_COUNTED)) + "+" * (count > MOST_COUNTED)
         return {
             "name": name,

@@ -88,9 +88,9 @@ class UserTasks:
         return Q(to__overlap=groups) | self._as_substitute(group_names)
 
     def waiting_for_others(self) -> Q:
-        # `delegated_key` has no index, so the one on `to` finds the rows.
-        delegated = Q(to__overlap=self._names) & is_user(self.user, "delegated_by", "delegated_key")
-        return OPEN & (answered_by(self.user) | delegated)
+        # Only a quorum is open after a vote, and a delegated task is claimed. Saying so guides the planner.
+        delegated = Q(claimed_by__gt="") & is_user(self.user, "delegated_by", "delegated_key")
+        return OPEN & (answered_by(self.user) & Q(quorum__gt=1) | delegated & Q(to__overlap=self._names))
 
     def done(self) -> Q:
         theirs = Q(to__overlap=self._names) | is_user(self.user, "claimed_by", "claimed_key")

@@ -119,6 +119,11 @@ for (const box of all("[data-find]")) {
   });
 }
 
+for (const side of all(".side")) {
+  const open = side.querySelector(".tasks li:has([aria-current])");
+  if (open) side.scrollTop = open.offsetTop - side.clientHeight / 2;
+}
+
 const boxes = all(".tasks input[type=checkbox]");
 for (const box of all("[data-all]")) {
   box.parentElement.hidden = false;
