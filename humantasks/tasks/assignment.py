@@ -205,15 +205,14 @@ def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "")
         if task.quorum > 1 or outsiders(names):
             raise Forbidden(_("Only an admin can reassign a quorum, or to an outside address."))
     _check_all_exist(task, names)
-    before, holder, task.to = task.to, claimant(task), names
+    before, task.to = task.to, names
     freed = set(map(address_key, names)) - set(task.excluded)
     task.barred = sorted(set(task.barred) - freed) + account_keys(names)
     if unanswerable([task]):
         raise Invalid("to", _("Too few of these people can answer this task."))
     _save_claim(task, None)
     detail = f"from {', '.join(before)} to {', '.join(names)}"
-    facts = {"before": before, "to": names, "holder": holder and key_of(holder.pk)}
-    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment), **facts)
+    record(task, Action.REASSIGNED, Person.of(user), detail, _note(comment), before=before, to=names)
     notices.notify_assignees(task, Action.REASSIGNED, names)
     return task
 

@@ -2,8 +2,10 @@
 
 from playwright.sync_api import expect
 
+import bide
 from humantasks.models import Task
-from tests.humantasks.test_browser import PHONE, check, press, web  # noqa: F401
+from tests.humantasks.test_browser import PHONE, check, press
+from tests.humantasks.test_files_in_browser import typeset, web  # noqa: F401
 from tests.humantasks.test_inbox_lists import away, named
 from tests.humantasks.test_stale_pages import PO
 from tests.support.browser import sign_in
@@ -16,11 +18,17 @@ TABLE = """The supplier's **third** invoice this quarter.
 """
 
 
+def follow(page, link):
+    with page.expect_navigation():
+        page.get_by_role("link", name=link).click()
+
+
 def test_a_task_is_worked_on_beside_its_list(web, asking, chromium):  # noqa: F811
     fay, rita = named("Fay Fischer", groups=["finance"]), named("Rita Roth")
     away(named("Max Muster"), fay)
     named("Bob Stein", groups=["finance", "legal"])
-    task = asking("Pay invoice 4471?", details=TABLE, form=PO, by=rita, due="5h", priority="high").task
+    shown = {"details": TABLE, "form": PO, "attachments": [bide.File.save("invoice.pdf", typeset())]}
+    task = asking("Pay invoice 4471?", by=rita, due="5h", priority="high", **shown).task
     asking("Renew the lease?", "user:max", by=rita, due="6d")
     asking("Refund order A-17?", quorum=2, due="2020-01-01T00:00Z")
     with chromium.new_context(viewport={"width": 1366, "height": 800}) as desktop:
@@ -28,9 +36,14 @@ def test_a_task_is_worked_on_beside_its_list(web, asking, chromium):  # noqa: F8
         page.goto(f"{web.url}/inbox/")
         sign_in(page, "fay")
         check(page, "tabs")
-        page.get_by_role("link", name="Pay invoice").click()
+        follow(page, "Pay invoice")
         expect(page.get_by_role("complementary").get_by_text("Renew the lease?")).to_be_visible()
         box = page.locator("[name='values.po']")
+
+        pdf = page.get_by_role("group", name="invoice.pdf")
+        expect(pdf).to_contain_text("Invoice 4471")
+        assert pdf.bounding_box()["x"] + pdf.bounding_box()["width"] < box.bounding_box()["x"]
+        check(page, "task")
 
         box.fill("far too long")
         press(page, "Approve")
@@ -43,9 +56,8 @@ def test_a_task_is_worked_on_beside_its_list(web, asking, chromium):  # noqa: F8
         press(page, "Claim")
         expect(box).to_have_value("PO-2")
         box.fill("PO-3")
-        with page.expect_navigation():
-            page.get_by_role("link", name="Renew the lease?").click()
-        page.get_by_role("link", name="Pay invoice").click()
+        follow(page, "Renew the lease?")
+        follow(page, "Pay invoice")
         expect(box).to_have_value("PO-3")
 
         page.locator("summary", has_text="Delegate").click()
@@ -53,9 +65,9 @@ def test_a_task_is_worked_on_beside_its_list(web, asking, chromium):  # noqa: F8
         expect(page.get_by_role("radio")).to_have_count(1)
         page.get_by_role("radio", name="Bob Stein").check()
         expect(page.get_by_label("Name", exact=True)).to_have_value("")
-        check(page, "task")
         page.set_viewport_size(PHONE["viewport"])
         check(page, "task-phone")
+        assert pdf.bounding_box()["y"] < box.bounding_box()["y"]
         assert (
             page.get_by_role("cell", name="14,994.00").evaluate(
                 "td => { const r = new Range(); r.selectNodeContents(td); return r.getClientRects().length }"
