@@ -12,10 +12,10 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from humantasks.forms import numbers
-from humantasks.forms.lines import labelled_lines as labelled_lines
 from humantasks.forms.parts import NUMBERS, FormPart
 from humantasks.forms.wording import worded
 from recovery.values import parse_json
+from recovery.values.limits import check_depth
 
 ROOT = "values"
 MOST_ENTRIES = 200
@@ -185,13 +185,14 @@ def _scalar(part: FormPart, typed: Any) -> Any:
 
 def _json(typed: str, *, or_text: bool = False) -> Any:
     try:
-        return parse_json(typed)
+        check_depth(value := parse_json(typed), ROOT)
     except (ValueError, RecursionError):
         if typed.startswith(("{", "[")):
             if or_text:
                 return None
-            raise ValueError(_("This is not valid JSON.")) from None
-    return typed
+            raise ValueError(_("This is not valid JSON, or it is nested too deeply.")) from None
+        return typed
+    return value
 
 
 def local_time(typed: str) -> datetime:

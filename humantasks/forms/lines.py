@@ -21,10 +21,6 @@ class Line(NamedTuple):
     file_id: str = ""
 
 
-def labelled_lines(part: FormPart, value: Any) -> Iterator[tuple[str, str]]:
-    return (line[:2] for line in lines_of(part, value))
-
-
 def lines_of(part: FormPart, value: Any, label: str = "") -> Iterator[Line]:
     if part.control == "group" and isinstance(value, dict):
         for name, one in part.parts.items():

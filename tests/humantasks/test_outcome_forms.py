@@ -139,3 +139,8 @@ def test_a_german_reader_has_a_decimal_comma():
         assert numbers.read_number("1,234", "number") == Decimal("1.234")
         with pytest.raises(ValueError, match=r"1234 .* 1,2340"):
             numbers.read_number("1.234", "number")
+
+
+def test_json_that_is_nested_too_deeply_is_refused(asking, ann):
+    page = f"/inbox/{asking(form={'properties': {'any': {}}}).task.id}/"
+    assert "nested too deeply" in ann.post(page, YES | {"values.any": "[" * 800 + "]" * 800}).text
