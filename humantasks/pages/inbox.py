@@ -29,5 +29,6 @@ def inbox(request: HttpRequest) -> HttpResponse:
         "comment": comment if any(row["ticked"] for row in rows) else "",
         "stamp": kept_input.stamp(request, request.path),
     }
-    with names.preloaded(people_in(rows)):
+    # With the reader among them, the names take one query whoever the rows name.
+    with names.preloaded([(user.get_username(), ""), *people_in(rows)]):
         return render(request, "bide/inbox/list.html", context)

@@ -61,6 +61,7 @@ def grow(task, first, last):
 def measure(client, path):
     times = []
     for _ in range(23):
+        connection.queries_log.clear()  # once full, it would count none
         with CaptureQueriesContext(connection) as queries:
             start = time.perf_counter()
             assert client.get(path).status_code == 200
