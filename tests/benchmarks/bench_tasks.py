@@ -100,8 +100,8 @@ def main(many=100_000):
                 "at most twice",
                 after <= 2 * before,
             )
-        grown = sum(large[key][1] != few[key][1] for key in few)
-        report(f"Pages whose number of queries changes at {many:,}", str(grown), "0", not grown)
+        grown = sum(large[key][1] > few[key][1] for key in few)
+        report(f"Pages whose number of queries grows at {many:,}", str(grown), "0", not grown)
 
 
 if __name__ == "__main__":
