@@ -230,6 +230,7 @@ class Vote(models.Model):
 
     class Meta:
         db_table = "bide_vote"
+        indexes = [models.Index(fields=["at"], name="bide_vote_at")]
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["wait", "person"], name="bide_vote_once")]
 
@@ -277,6 +278,7 @@ class TaskEvent(models.Model):
 
     class Meta:
         db_table = "bide_task_event"
+        indexes = [models.Index(fields=["actor_key", "actor"], name="bide_task_event_actor")]
         ordering = ["id"]
 
     def __str__(self) -> str:

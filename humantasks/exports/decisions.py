@@ -86,7 +86,7 @@ def _columns(rows: QuerySet[Any], time: str, task: str | None, bare: str | None,
 
 
 def _votes(workspace: str, period: Period, batch: int) -> Iterator[Decision]:
-    """Their times have no index, so one scan finds the period's range of ids."""
+    """By id, within the period's range of ids."""
     votes = Vote.objects.filter(at__gte=period.start, at__lt=period.end)
     ids = votes.aggregate(first=Min("id"), last=Max("id"))
     votes = votes.filter(wait__workspace=workspace)

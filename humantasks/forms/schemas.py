@@ -137,3 +137,10 @@ def encoding_of(node: Schema) -> str:
     said = node.get("contentEncoding") or node.get("format")
     found = {"byte": "base64", "file": "binary"}.get(str(said), str(said))
     return found if node.get("type") == "string" and found in _ENCODINGS else ""
+
+
+def opening_with(root: Schema, values: Mapping[str, Any]) -> Schema:
+    """A model's schema with these values as its defaults, for drawing it filled in."""
+    top = resolved(root, root)
+    fields = top["properties"].items()
+    return top | {"properties": {name: node | {"default": values.get(name)} for name, node in fields}}

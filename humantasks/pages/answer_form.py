@@ -16,6 +16,7 @@ from humantasks.forms.fields import ROOT
 from humantasks.forms.form_input import FormInput
 from humantasks.forms.lines import Line, lines_of
 from humantasks.forms.parts import as_text
+from humantasks.forms.schemas import opening_with
 from humantasks.forms.uploads import Uploader
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Submission, kind_of
@@ -51,6 +52,7 @@ class AnswerForm:
         for choice in task.choices.values():
             if (schema := choice.schema) and not choice.is_optional:
                 own = typed if choice.name == self._main else (typed or {}).get(drafts.key_of(choice.name))
+                schema = opening_with(schema, choice.initial) if choice.initial else schema
                 form = self._inputs[choice.name] = FormInput(schema, own, offered=task.attachments)
                 if names & form.layout.parts.keys():  # the forms share one page
                     form.root = f"{ROOT}-{choice.name}"
