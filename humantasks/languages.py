@@ -3,6 +3,7 @@
 import gettext
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from django.template.response import SimpleTemplateResponse
 from django.urls import URLPattern
 from django.utils import timezone, translation
 from django.utils.cache import patch_vary_headers
+from django.utils.formats import date_format, time_format
 from django.utils.translation.trans_real import parse_accept_lang_header
 
 from humantasks.models import Preference
@@ -102,3 +104,9 @@ def translated(*patterns: URLPattern) -> list[URLPattern]:
     return [
         URLPattern(one.pattern, _translated(one.callback), one.default_args, one.name) for one in patterns
     ]
+
+
+def moment_in_words(at: datetime) -> str:
+    """In the active language, and in the active time zone if it has one."""
+    local = timezone.localtime(at) if timezone.is_aware(at) else at
+    return f"{date_format(local)}, {time_format(local)} {local.tzname() or ''}".strip()

@@ -193,7 +193,7 @@ class Task(Question):
             case TaskStatus.COMPLETED, _:
                 return _("This task was answered with “%(outcome)s” by %(name)s.") % words
             case TaskStatus.EXPIRED, outcome:
-                return f"{_('This task expired before it was decided.')} {_default_note(outcome)}".strip()
+                return (_("This task expired before it was decided.") + " " + _default_note(outcome)).strip()
             case TaskStatus.CANCELLED, _ if self.lost_to:
                 return _("This task was cancelled: %(why)s.") % {"why": how_it_lost(self.lost_to)}
             case TaskStatus.CANCELLED, _:

@@ -1,9 +1,8 @@
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
 from humantasks.exports import routes as exports
 from humantasks.languages import translated
-from humantasks.pages import bulk, files, inbox, preferences, task
+from humantasks.pages import bulk, files, inbox, preferences, sessions, task
 from humantasks.requests import routes as requests
 
 app_name = "inbox"
@@ -16,10 +15,6 @@ urlpatterns = translated(
     *files.inbox_patterns,
     *requests.inbox_patterns,
     *exports.inbox_patterns,
-    path(
-        "login/",
-        LoginView.as_view(template_name="bide/inbox/login.html", next_page="inbox:list"),
-        name="login",
-    ),
-    path("logout/", LogoutView.as_view(next_page="inbox:login"), name="logout"),
+    path("login/", sessions.sign_in, name="login"),
+    path("logout/", sessions.sign_out, name="logout"),
 )

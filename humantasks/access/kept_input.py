@@ -95,7 +95,7 @@ def signed_in(page_name: str = "") -> Callable[[View], View]:
     return decorate
 
 
-def _fails_csrf_check(request: HttpRequest) -> bool:
+def fails_csrf_check(request: HttpRequest) -> bool:
     def no_view(request: HttpRequest) -> HttpResponse:
         return HttpResponse()
 
@@ -111,7 +111,7 @@ def _refusal(request: HttpRequest, page: str) -> HttpResponse | None:
         if owner:
             keep(request, page, owner, request.POST, interrupted=True)
         return redirect_to_login(back, reverse("inbox:login"))
-    if owner in (None, str(user.pk)) and not _fails_csrf_check(request):
+    if owner in (None, str(user.pk)) and not fails_csrf_check(request):
         return None
     if owner == str(user.pk):  # they have signed in again, which gave them a new CSRF token
         keep(request, page, owner, request.POST, interrupted=True)

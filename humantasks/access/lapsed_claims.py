@@ -8,7 +8,7 @@ from django.db.models import prefetch_related_objects
 from humantasks.access import absences
 from humantasks.access.assignees import names_of
 from humantasks.access.names import accounts_of
-from humantasks.access.permissions import key_of, set_claim
+from humantasks.access.permissions import is_barred, set_claim
 from humantasks.kinds import kind_of
 from humantasks.models import Task
 from recovery.auth.access import User
@@ -32,7 +32,7 @@ def hide_lapsed_claims(tasks: Sequence[Task]) -> None:
     joined = set(memberships.values_list("user", "workspace"))
 
     def is_eligible(user: User, task: Task) -> bool:
-        if user is None or not user.is_active or key_of(user.pk) in task.barred:
+        if user is None or not user.is_active or is_barred(user, task):
             return False
         return user.is_superuser or (user.pk, task.workspace_id) in joined
 

@@ -97,7 +97,12 @@ def has_role(user: User, question: Question, role: Role) -> bool:
 
 
 def is_eligible(user: User, question: Question) -> bool:
-    return has_role(user, question, Role.MEMBER) and key_of(user.pk) not in question.barred
+    return has_role(user, question, Role.MEMBER) and not is_barred(user, question)
+
+
+def is_barred(user: User, question: Question) -> bool:
+    """Also if `exclude` named their address, before they had an account."""
+    return key_of(user.pk) in question.barred or address_key(address_of(user)) in question.excluded
 
 
 def is_assignee(user: User, question: Question) -> bool:
@@ -138,6 +143,8 @@ def authorised(user: User, question: Question) -> Person:
     if user is None or not has_role(user, question, Role.MEMBER):
         raise Forbidden(_("Only an active member of this task's workspace can answer it."))
     check_not_barred(question, key_of(user.pk))
+    if (address := address_key(address_of(user))) in question.excluded:
+        check_not_barred(question, address)
     if _answered_by_link(user, question):
         raise Forbidden(_("You have already answered, through a link. Somebody else must answer now."))
     giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None

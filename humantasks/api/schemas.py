@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import Q
 from pydantic import BaseModel, Field
 
+from humantasks.access.lapsed_claims import hide_lapsed_claims
 from humantasks.access.permissions import may_read, unanswerable
 from humantasks.kinds import kind_of
 from humantasks.models import Action, Task, TaskStatus, WorkState
@@ -103,6 +104,7 @@ class TaskFilter(Paging):
 
 
 def _items(tasks: Sequence[Task]) -> list[TaskItem]:
+    hide_lapsed_claims(tasks)
     stuck, failed = set(unanswerable(tasks)), notices.undelivered(tasks)
     items = []
     for task in tasks:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
-from django.utils import timezone
 from django.utils.formats import date_format, time_format
 from django.utils.translation import gettext as _
 
 from humantasks.forms.numbers import as_shown
 from humantasks.forms.parts import NUMBERS, FormPart, as_text
 from humantasks.forms.uploads import size_in_words
+from humantasks.languages import moment_in_words
 from recovery.values.secrets import MASK
 
 
@@ -53,7 +53,5 @@ def _shown(part: FormPart, value: Any) -> str:
         if part.control == "time" and not (moment := time.fromisoformat(value)).second and not moment.tzinfo:
             return time_format(moment)
         if part.control == "datetime-local":
-            when = datetime.fromisoformat(value)
-            when = timezone.localtime(when) if timezone.is_aware(when) else when
-            return f"{date_format(when, 'DATETIME_FORMAT')} {when.tzname() or ''}"
+            return moment_in_words(datetime.fromisoformat(value))
     return part.options.get(part.key_of(value), (as_text(value),))[0]

@@ -1,16 +1,12 @@
 """An outbox message about a task, on any channel. Its words are in the active language."""
 
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.utils import timezone
-from django.utils.formats import date_format
 from django.utils.translation import gettext as _
 
 from engagement.outbox.enqueue import queue
 from humantasks.models import Action, Outcome, Task
-from recovery.auth.access import User
 
 
 def queue_about(task: Task, channel: str, to: str, subject: str = "", body: str = "", **options: Any) -> None:
@@ -27,15 +23,6 @@ def heading(task: Task, reason: Action) -> str:
         Action.REASSIGNED: _("Reassigned to you"),
         Action.DELEGATED: _("Delegated to you"),
     }[reason]
-
-
-def moment(at: datetime) -> str:
-    # Translators: a format for Django's `date` filter.
-    return date_format(timezone.localtime(at), _("j M Y, H:i T"))
-
-
-def full_name(user: User) -> str:
-    return str(getattr(user, "get_full_name", str)() or user.get_username())
 
 
 def outcome_url(task: Task, outcome: str) -> str:

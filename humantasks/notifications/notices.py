@@ -14,12 +14,13 @@ from engagement.outbox.operations import cancel_unsent, messages_about
 from humantasks.access.absences import substitutes_of
 from humantasks.access.assignees import address_of, members, outsiders
 from humantasks.access.links import issue_link
+from humantasks.access.names import full_name
 from humantasks.access.permissions import absent_assignees, address_key, is_eligible, key_of
 from humantasks.kinds import kind_of, task_ended, task_notified
-from humantasks.languages import language_of
+from humantasks.languages import language_of, moment_in_words
 from humantasks.models import Action, Task, TaskStatus
 from humantasks.notifications import slack
-from humantasks.notifications.messages import full_name, heading, moment, queue_about
+from humantasks.notifications.messages import heading, queue_about
 from recovery.errors import Invalid
 from recovery.values import shown
 
@@ -51,7 +52,7 @@ def notify_assignees(task: Task, reason: Action, assignees: Sequence[str]) -> No
 def _mail(task: Task, reason: Action, address: str, url: str, secret: bool = False, absent: str = "") -> None:
     details, title = task.details if len(task.details) <= _MOST_DETAILS else "", heading(task, reason)
     context = {"task": task, "heading": title, "details": details, "url": url, "secret": secret}
-    context |= {"absent": absent, "due": task.due_at and moment(task.due_at)}
+    context |= {"absent": absent, "due": task.due_at and moment_in_words(task.due_at)}
     text, html = (render_to_string(f"bide/mail/task.{kind}", context) for kind in ("txt", "html"))
     queue_about(task, "email", address, f"{title}: {task.title[:200]}", text, html=html, confidential=secret)
 
@@ -103,5 +104,5 @@ def failures(task: Task) -> list[str]:
         channel, state = find_channel(message.channel), words.get(message.state, message.state)
         reason = message.stop_reason or message.last_error
         parts = {"channel": channel.label, "to": channel.mask(message.recipient), "state": state}
-        lines.append(f"{_('%(channel)s to %(to)s: %(state)s.') % parts} {reason}")
+        lines.append(_("%(channel)s to %(to)s: %(state)s.") % parts + f" {reason}")
     return list(dict.fromkeys(lines))

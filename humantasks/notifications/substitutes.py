@@ -9,9 +9,9 @@ from django.utils.translation import gettext as _
 from engagement.outbox.enqueue import queue
 from humantasks.access.absences import set_absence, shared_workspaces
 from humantasks.access.assignees import address_of
+from humantasks.access.names import full_name
 from humantasks.languages import language_of
 from humantasks.models import Absence
-from humantasks.notifications.messages import full_name
 from recovery.auth.access import User
 from recovery.base.conf import public_url
 from recovery.base.transactions import transition

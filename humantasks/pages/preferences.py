@@ -5,17 +5,15 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth import get_user_model
-from django.contrib.auth.decorators import login_required
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import get_language_info, gettext as _, gettext_lazy
-from django.views.decorators.cache import never_cache
 
-from humantasks.access import absences
+from humantasks.access import absences, kept_input
+from humantasks.access.names import full_name
 from humantasks.languages import offered, preference_of
 from humantasks.models import Preference
-from humantasks.notifications.messages import full_name
 from humantasks.notifications.substitutes import add_absence
 from recovery.auth.access import User, workspaces
 from recovery.errors import BideError, Invalid
@@ -84,8 +82,7 @@ def _choose_language(user: User, code: str) -> None:
     Preference.objects.update_or_create(user_id=user.pk, defaults=chosen)
 
 
-@never_cache
-@login_required(login_url="inbox:login")
+@kept_input.signed_in()
 def preferences(request: HttpRequest) -> HttpResponse:
     user, data = request.user, request.POST
     form = AbsenceForm(user, data if "substitute" in data else None)

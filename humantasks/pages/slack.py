@@ -72,6 +72,6 @@ def _decide(task: Task, click: _Click) -> str:
                 raise Forbidden(_("Your Slack account is not linked to a Bide user."))
             task = completion.click(task, account.user, click.actions[0].action_id, via="Slack")
         except BideError as error:
-            return f"{_('Your answer was not accepted.')} {error}"
+            return _("Your answer was not accepted.") + f" {error}"
         count = {"count": task.approvals, "quorum": task.quorum}
         return _("Your answer was saved: %(count)s of %(quorum)s approvals.") % count if task.is_open else ""

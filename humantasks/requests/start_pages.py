@@ -133,7 +133,7 @@ class StartPage:
             raise
         except Exception as error:  # a validator of the user's may raise anything
             log.error("a start form's validator raised", flow=self.offer.flow.name, error=redact(error))
-            self.problem = f"{_('Your request was not sent.')} {worded('broken')}"
+            self.problem = _("Your request was not sent.") + " " + worded("broken")
         return None
 
     def _announced(self, sent: Submission, request: Request, is_new: bool) -> Request:

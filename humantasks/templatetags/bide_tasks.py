@@ -6,13 +6,13 @@ from django import template
 from django.apps import apps
 from django.templatetags.static import static
 from django.utils import timezone
-from django.utils.formats import date_format, time_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 
 from humantasks.access import names
+from humantasks.languages import moment_in_words
 from humantasks.models import Task
 from recovery.auth.access import User, workspaces
 from recovery.models import Role
@@ -66,8 +66,7 @@ def admin_font() -> str:
 @register.filter
 def when(moment: datetime) -> SafeString:
     """Render a <time> element in the page's language. The page's script moves it to the browser's zone."""
-    local = timezone.localtime(moment)
-    text = f"{date_format(local)}, {time_format(local)} {local.tzname()}"
+    text = moment_in_words(moment)
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(timespec="seconds"), text)
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.db.models import F
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+from django.utils.translation import gettext
 from pydantic import Field
 
 from recovery.auth.access import Caller
@@ -77,7 +78,8 @@ def count_login(name: str, address: str) -> None:
         if count.attempts >= limit:  # raising rolls back the other count too
             wait = math.ceil((count.resets_at - now).total_seconds())
             raise Throttled(
-                f"Too many wrong passwords for this name. Try again in {math.ceil(wait / 60)} min.",
+                gettext("Too many wrong passwords for this name. Try again in %d min.")
+                % math.ceil(wait / 60),
                 retry_after=wait,
             )
         count.attempts += 1

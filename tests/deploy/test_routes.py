@@ -59,6 +59,11 @@ POST   /human-tasks/<task>/comments   401 403 201 201 404 {"comment": "Looks fin
 GET    /human-tasks/<task>/draft      401 403 404 404 404
 PUT    /human-tasks/<task>/draft      401 403 200 200 404 {"comment": "Half done"}
 DELETE /human-tasks/<task>/draft      401 403 204 204 404
+GET    /human-tasks/<task>/files/<file> 401 404 404 404 404
+GET    /absences                      401 200 200 200 200
+POST   /absences 401 403 201 201 422 {"substitute":"ann","first_day":"2099-01-01","last_day":"2099-01-02"}
+DELETE /absences/<unknown>            401 403 404 404 404
+GET    /requests                      401 200 200 200 200
 POST   /waits/<wait>/resolve          401 403 200 200 404 {"outcome": "approved"}
 GET    /proposals                     401 200 200 200 200
 POST   /proposals                     401 403 201 201 201 {"tool": "mail", "approvers": "group:finance"}
@@ -118,6 +123,17 @@ POST   /inbox/<task>/                 302 403 302 302 404 outcome=approved
 POST   /inbox/<task>/draft/           403 403 204 204 404 comment=Half
 GET    /inbox/proposals/<proposal>/edit/ 302 404 404 200 404
 GET    /inbox/export/                 302 403 403 200 200
+POST   /inbox/<task>/files/           403 403 422 422 404
+GET    /inbox/<task>/files/<file>     302 404 404 404 404
+GET    /inbox/settings/               302 200 200 200 200
+GET    /inbox/new/                    302 200 200 200 200
+POST   /inbox/new/<flow>/             302 403 403 403 403
+POST   /inbox/uploads/default/        404 404 404 404 404
+GET    /inbox/requests/               302 200 200 200 200
+GET    /inbox/requests/<run>/         302 404 404 404 404
+POST   /inbox/requests/<run>/withdraw/ 302 404 404 404 404
+GET    /inbox/requests/<run>/files/<file>/ 302 404 404 404 404
+GET    /answer/<unknown>/files/<file> 404 404 404 404 404
 GET    /inbox/login/                  200 200 200 200 200
 POST   /inbox/logout/                 302 302 302 302 302
 GET    /answer/<unknown>              404 404 404 404 404

@@ -187,3 +187,17 @@ def test_an_absence_is_set_and_removed_in_the_inbox(people):
     assert "sam can answer tasks for max" in saved.text
     browser.post("/inbox/settings/", {"remove": Absence.objects.get().id})
     assert not Absence.objects.exists()
+
+
+def test_an_excluded_address_stays_excluded_once_it_has_an_account(asking, people):
+    task = asking(exclude="new@example.com").task
+    assert approve(Api(person("new", groups=["finance"], email="New@example.com")), task) == 403
+
+
+def test_the_api_shows_no_deactivated_claimer(asking, people):
+    task = asking().task
+    people["max"].post(route(task, "claim"))
+    people["max"].user.is_active = False
+    people["max"].user.save()
+    shown = [people["ann"].get(route(task)).json(), *people["ann"].get("/human-tasks").json()["items"]]
+    assert [(one["claimed_by"], one["work_state"]) for one in shown] == [("", "unclaimed")] * 2

@@ -11,7 +11,8 @@ from bide._local.programs import Program
 ROOT = Path(__file__).parents[2]
 LOCALE = ROOT / "humantasks" / "locale"
 GETTEXT = Program("gettext", "xgettext", (), conda="", apt="gettext", brew="gettext")
-_SOURCES = ["humantasks", "config/overrides", "config/logins.py", "recovery/auth", "recovery/files"]
+_SOURCES = ["humantasks", "config/overrides", "recovery/auth", "recovery/api"]
+_SKIPPED = shutil.ignore_patterns("locale", "static", "__pycache__")
 _HEADER = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\n'
 
 
@@ -24,14 +25,7 @@ def extracted():
     """The template of a catalogue, with no date or line numbers, so that it changes only with the texts."""
     with tempfile.TemporaryDirectory() as folder:
         for source in _SOURCES:
-            copy = Path(folder, source)
-            copy.parent.mkdir(exist_ok=True)
-            if (ROOT / source).is_dir():
-                shutil.copytree(
-                    ROOT / source, copy, ignore=shutil.ignore_patterns("locale", "static", "*.pyc")
-                )
-            else:
-                shutil.copy(ROOT / source, copy)
+            shutil.copytree(ROOT / source, Path(folder, source), ignore=_SKIPPED)
         Path(folder, "locale").mkdir()
         command = [sys.executable, "-m", "django", "makemessages", "-l", "xx", "--keep-pot", "--no-location"]
         path = f"{Path(GETTEXT.find()).parent}:/usr/bin:/bin"
