@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from humantasks.access.permissions import authorised, check_not_claimed
 from humantasks.agents.approval_tasks import check_hash
 from humantasks.agents.masks import check_not_moved, check_secret
@@ -29,7 +31,7 @@ def edit(
     """Replace a proposal. `changes` has only the changed arguments; a secret left masked is kept."""
     task = Task.objects.filter(wait=last_round(proposal).wait).first()
     if task is None:
-        raise Conflict("The guardrails decided this proposal, so there is nothing to edit.")
+        raise Conflict(_("The guardrails decided this proposal, so there is nothing to edit."))
     authorised(user, task)
     check_hash(plan_hash, proposal.plan_hash)
     return _replace(task, user, proposal, _edited(proposal, changes, target))
@@ -47,17 +49,17 @@ def _edited(proposal: Proposal, changes: Mapping[str, Any], target: str | None) 
             old, arguments=arguments, target=old.target if target is None else parse_target(target)
         )
     elif target is not None:
-        raise Invalid("target", "a marked tool's target follows from its arguments")
+        raise Invalid("target", _("a marked tool's target follows from its arguments"))
     elif tool := find_tool(proposal.tool, proposal.module):
         plan = tool.plan(tool.normalise(arguments))
     else:
         raise Conflict(
-            f"The web process does not know the tool {proposal.tool}. List its module in BIDE_FLOWS."
+            _("The web process does not know the tool %s. List its module in BIDE_FLOWS.") % proposal.tool
         )
     for name in (plan.arguments.secret - old.arguments.secret) & set(edits):  # secret by its new value's type
         check_secret(name, edits[name])
     if (plan.target, plan.arguments.digests()) == (old.target, old.arguments.digests()):
-        raise Invalid("arguments", "nothing has changed")
+        raise Invalid("arguments", _("nothing has changed"))
     return plan
 
 
@@ -81,7 +83,7 @@ def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal
     ruling = origin.evaluate_policy(plan)
     if ruling.verdict.decision == Decision.DENY:
         raise Forbidden(
-            f"The guardrails deny the edited call, so nothing was changed. {ruling.verdict.reason}"
+            _("The guardrails deny the edited call, so nothing was changed.") + f" {ruling.verdict.reason}"
         )
     edited = propose(origin, plan, proposal, edited_by=person.name, ruling=ruling)
     record(task, Action.COMMENTED, person, comment=f"Edited the call. Proposal {edited} replaces this one.")

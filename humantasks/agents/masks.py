@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from humantasks.agents.plans import MASK, Arguments
 from recovery.errors import Invalid
 
@@ -26,14 +28,19 @@ def check_secret(name: str, value: Any, before: Any = None) -> None:
     if _holds(value, _IN_A_SECRET) or _is_blank(value) or _was_emptied(value, before):
         raise Invalid(
             "arguments",
-            f"the mask of {name} is damaged. Write {MASK} to keep that secret, or the whole of a new one",
+            _(
+                "the mask of %(name)s is damaged. Write %(mask)s to keep that secret, or the whole of a new one"
+            )
+            % {"name": name, "mask": MASK},
         )
 
 
 def check_not_moved(field: str, name: str, value: Any, before: Any) -> None:
     """Refuse a mask in a place that held none."""
     if _holds([name, value], _ELSEWHERE) and not _holds(before, _ELSEWHERE):
-        raise Invalid(field, f"a mask stands for a secret only in its own place. Type the value of {name}")
+        raise Invalid(
+            field, _("a mask stands for a secret only in its own place. Type the value of %s") % name
+        )
 
 
 def _is_blank(value: Any) -> bool:

@@ -123,7 +123,7 @@ POST   /inbox/<task>/                 302 403 302 302 404 outcome=approved
 POST   /inbox/<task>/draft/           403 403 204 204 404 comment=Half
 GET    /inbox/proposals/<proposal>/edit/ 302 404 404 200 404
 GET    /inbox/export/                 302 403 403 200 200
-POST   /inbox/<task>/files/           403 403 422 422 404
+POST   /inbox/<task>/files/           404 404 422 422 404
 GET    /inbox/<task>/files/<file>     302 404 404 404 404
 GET    /inbox/settings/               302 200 200 200 200
 GET    /inbox/new/                    302 200 200 200 200
