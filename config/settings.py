@@ -111,7 +111,8 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 
 USE_TZ = True
-LOCALE_PATHS = [_service.locale] if _service.locale else []
+# Bide's own catalogues are named too, or the admin's would go first wherever both have a word.
+LOCALE_PATHS = [*filter(None, [_service.locale]), Path(__file__).parents[1] / "humantasks" / "locale"]
 FORMAT_MODULE_PATH = "config.formats"
 TIME_ZONE = _service.time_zone
 

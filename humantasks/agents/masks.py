@@ -29,7 +29,8 @@ def check_secret(name: str, value: Any, before: Any = None) -> None:
         raise Invalid(
             "arguments",
             _(
-                "the mask of %(name)s is damaged. Write %(mask)s to keep that secret, or the whole of a new one"
+                "the mask of %(name)s is damaged. Write %(mask)s to keep that secret, "
+                "or the whole of a new one"
             )
             % {"name": name, "mask": MASK},
         )

@@ -73,7 +73,7 @@ def linked_file(request: HttpRequest, secret: str, file_id: str) -> HttpResponse
     else:
         answers = task.wait.votes.filter(person=person.key).values_list("answer", flat=True)
         own = [one for answer in answers for one in attachments.files_in(answer)]
-        response = _served(request, task, [*task.attachments, *own], file_id)
+        response = _served(request, task, [*attachments.shown_files(task), *own], file_id)
     response["Referrer-Policy"], response["X-Robots-Tag"] = "no-referrer", "noindex, nofollow"
     return response
 

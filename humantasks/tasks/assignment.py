@@ -21,7 +21,6 @@ from humantasks.access.permissions import (
     delegator,
     has_role,
     is_eligible,
-    key_of,
     may_answer,
     may_read,
     set_claim,
@@ -134,11 +133,6 @@ def release(task: Task, user: User) -> Task:
     return task
 
 
-def _is_excluded(user: User, task: Task) -> bool:
-    """Also by address, since the account may be newer than the task."""
-    return key_of(user.pk) in task.excluded or address_key(address_of(user)) in task.excluded
-
-
 def _leaves_too_few(task: Task, delegate: Person) -> bool:
     """Whether a quorum would be stuck after this approval, which uses up two people's votes."""
     after = copy(task)
@@ -155,7 +149,7 @@ def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
     _check_acts_for_nobody(task, person)
     name = checked_text(to, "to").strip().removeprefix("user:").strip()
     other = find_user(name)
-    if other is None or not is_eligible(other, task) or _is_excluded(other, task):
+    if other is None or not is_eligible(other, task):
         problem = _("“%(name)s” is not a member of this workspace who may answer this task.")
         raise Invalid("to", problem % {"name": name[:200]})
     chosen = Person.of(other, person)

@@ -53,7 +53,7 @@ def test_mail_follows_the_browser_until_a_language_is_chosen(asking, ann):
 def test_a_german_answer_stores_nothing_in_german_and_the_api_stays_english(asking, ann):
     task = asking().task
     page = signed_in(ann).post(f"/inbox/{task.id}/", YES, headers=GERMAN, follow=True)
-    assert "ann hat freigegeben." in page.text and '<html lang="de"' in page.text
+    assert "ann hat freigegeben." in page.text and ">Verlauf<" in page.text and '<html lang="de"' in page.text
     assert [str(one) for one in TaskEvent.objects.all()] == [
         "Bide opened the task for group:finance",
         "ann approved",
