@@ -104,8 +104,10 @@ class Started:
 
     @property
     def task(self) -> "Task":
-        """Its one open task."""
-        tasks = self.tasks
+        """Its one open task, or if it has none, the one of its descendants."""
+        from humantasks.models import Task
+
+        tasks = self.tasks or list(Task.objects.filter(root_id=self.id, status="open"))
         if len(tasks) != 1:
             raise AssertionError(f"The run has {len(tasks)} open tasks. It is {self.status}. {self.reason}")
         return tasks[0]

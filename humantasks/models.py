@@ -224,6 +224,7 @@ class Vote(models.Model):
     by = models.CharField(max_length=255)
     on_behalf_of = models.CharField(max_length=255, blank=True)
     behalf_key = models.TextField(blank=True, default="", db_default="")
+    to = ArrayField(models.TextField(), null=True)  # the assignees then. Release 0.1 left it null.
     outcome = models.CharField(max_length=MAX_NAME)
     answer = models.TextField()  # an Answer, as JSON text
     at = models.DateTimeField(default=timezone.now)

@@ -22,6 +22,10 @@ def excluded_names(exclude: Excluded) -> list[str]:
     for one in exclude if isinstance(exclude, list | tuple | set | frozenset) else [exclude]:
         if isinstance(one, Answer):
             names.update(name for vote in (one, *one.votes) for name in (vote.by, vote.on_behalf_of))
+        elif isinstance(one, dict):
+            raise Invalid(
+                "exclude", "this answer has become a dict. Annotate what returned it `-> bide.Answer`"
+            )
         elif one is not None:  # the `by` of an answer that timed out
             kind, _, name = checked_text(one, "exclude").strip().partition(":")
             if name and kind.lower() == "group":

@@ -90,7 +90,7 @@ def _votes(workspace: str, period: Period, batch: int) -> Iterator[Decision]:
     votes = Vote.objects.filter(at__gte=period.start, at__lt=period.end)
     ids = votes.aggregate(first=Min("id"), last=Max("id"))
     votes = votes.filter(wait__workspace=workspace)
-    rows = _columns(votes, "at", "wait__task__", "wait__bare__", "by", "on_behalf_of", "answer")
+    rows = _columns(votes, "at", "wait__task__", "wait__bare__", "by", "on_behalf_of", "to", "answer")
     first = ids["first"]
     while first and (found := list(rows.filter(id__range=(first, ids["last"])).order_by("id")[:batch])):
         yield from _as_decisions(found)
@@ -126,7 +126,7 @@ def _asked(row: Row, prefix: str) -> Row:
     to, form, outcomes, attachments, quorum = (row[prefix + name] for name in _ASKED)
     forms = {name: _schema(saved[0]) for name, saved in json.loads(outcomes).items()} if outcomes else None
     return {
-        "to": to,
+        "to": row.get("to") or to,
         "form": _schema(form),
         "outcomes": forms,
         "attachments": [_file(one) for one in attachments],

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from humantasks.forms import numbers
-from humantasks.forms.parts import NUMBERS, FormPart
+from humantasks.forms.parts import NUMBERS, TEXTS, FormPart
 from humantasks.forms.wording import worded
 from recovery.values import parse_json
 from recovery.values.limits import check_depth
@@ -24,6 +24,10 @@ _BLANK = object()
 
 class NeedsText(str):
     """An error that can be corrected only in a text box."""
+
+
+class _NotPosted(str):
+    """The empty input of a field that a script has left out, to get its default."""
 
 
 @dataclass
@@ -48,7 +52,7 @@ class Post:
         if part.control == "file":
             return "" if data.get("remove") == path else self.file_at(part, path)
         if part.item is None:
-            return str(data.get(path, "")).replace("\r\n", "\n").strip()
+            return str(data[path]).replace("\r\n", "\n").strip() if path in data else _NotPosted()
         paths = [f"{path}.{index}" for index in range(min(len(data.getlist(f"{path}#")), MOST_ENTRIES))]
         entries = [self.typed(part.item, one) for one in paths if one != data.get("remove")]
         if data.get("add") == path and len(entries) < MOST_ENTRIES:
@@ -110,13 +114,20 @@ class Reading:
                 return _nothing(part)
             return [None if entry is _BLANK else entry for entry in entries]
         if typed in ("", None):
-            cleared = part.control in ("text", "textarea") and part.node.get("default")
-            return "" if cleared and not part.node.get("nullable") else _nothing(part)
+            return self._emptied(part, typed, path) if part.is_prefilled else _nothing(part)
         try:
             return self.file_value(part, typed) if part.control == "file" else _scalar(part, typed)
         except ValueError as error:
             self.errors.setdefault(path, error.args[0])
             return _BLANK
+
+    def _emptied(self, part: FormPart, typed: Any, path: str) -> Any:
+        """Leaving it out would bring back a default that the person has just deleted."""
+        if part.control in TEXTS:
+            return ""
+        if not isinstance(typed, _NotPosted):
+            self.errors.setdefault(path, worded("required"))
+        return _BLANK
 
     def _group(self, group: FormPart, typed: dict[str, Any], path: str) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -172,9 +183,9 @@ def _scalar(part: FormPart, typed: Any) -> Any:
         case "checkbox" if isinstance(typed, str):  # it shares a text box with another branch's field
             return {"true": True, "yes": True, "false": False, "no": False}.get(typed.lower(), typed)
         case "money":
-            return str(numbers.read_number(typed, part.control))
+            return str(numbers.read_number(typed, part.control, part.node.get("currency")))
         case "integer" | "number":
-            number = numbers.read_number(typed, part.control)
+            number = numbers.read_number(typed, part.control, part.node.get("currency"))
             return int(number) if number == int(number) else float(number)
         case "datetime-local":
             return local_time(typed).isoformat()

@@ -10,12 +10,14 @@ from django.utils.translation import gettext as _
 
 _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}}"  # 1,234,567 and 12,34,567
 _LONGEST = 50
+# The codes that each sign may stand for. Those of dollars end in D.
+_SIGNS = {"€": "EUR", "$": "..D|ARS|BRL|CLP|COP|MXN", "£": "EGP|GBP", "¥": "CNY|JPY", "₹": "INR", "₩": "KRW"}
 
 
-def read_number(typed: str, control: str) -> Decimal:
+def read_number(typed: str, control: str, currency: Any = None) -> Decimal:
     """Parse an "integer", "number" or "money" input. Raises ValueError with a message to show."""
     text = unicodedata.normalize("NFKC", typed).replace("\u2212", "-")
-    text = "".join(char for char in text if unicodedata.category(char) != "Sc").strip()
+    text = _without_currency(text, str(currency or ""))
     sign, text = ("-" if text.startswith("-") else ""), text.removeprefix("-").removeprefix("+").strip()
     text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text)
     readings = set()
@@ -39,6 +41,16 @@ def read_number(typed: str, control: str) -> Decimal:
     plain = f"{small:.2f}" if small == round(small, 2) else f"{small}0"
     readings_shown = {"large": large, "small": plain.replace(".", _point())}
     raise ValueError(_("This could mean %(large)s or %(small)s. Type one of those.") % readings_shown)
+
+
+def _without_currency(text: str, currency: str) -> str:
+    """Drop the field's own code or sign. Another currency's amount is not this one's, nor are cents."""
+    signs = {char for char in text if unicodedata.category(char) == "Sc"}
+    own = {sign for sign in signs if sign == currency or re.fullmatch(_SIGNS.get(sign, ""), currency.upper())}
+    if currency and signs - own:
+        raise ValueError(_("Enter the amount in %(currency)s.") % {"currency": currency})
+    bare = re.sub(re.escape(currency), "", text, count=1, flags=re.IGNORECASE)
+    return "".join(char for char in bare if char not in signs - {"¢"}).strip()
 
 
 def _point() -> str:

@@ -7,10 +7,12 @@ from typing import Any
 from humantasks.forms.branches import Branch
 from humantasks.forms.references import Schema
 from humantasks.forms.schemas import encoding_of
+from humantasks.forms.secrets import is_secret
 from humantasks.forms.wording import translated
 from recovery.runs.extension import File
 
 NUMBERS = ("money", "number", "integer")
+TEXTS = ("text", "textarea")
 
 Options = dict[str, tuple[str, Any]]  # by what is posted: the label and the value
 
@@ -36,6 +38,18 @@ class FormPart:
     def hint(self) -> str:
         text = str(self.node.get("description", ""))
         return "" if text == File.__doc__ else translated(text)
+
+    @property
+    def is_prefilled(self) -> bool:
+        """Whether it is drawn with a default, and has no null for its empty box to mean."""
+        is_drawn = self.node.get("default") is not None and not (self.is_conditional or is_secret(self.node))
+        return is_drawn and not self.node.get("nullable")
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it may be left empty whatever else is answered."""
+        needs_a_value = self.is_prefilled and not (self.control in TEXTS or self.parts or self.item)
+        return not (self.required or self.note or needs_a_value)
 
     @property
     def encoding(self) -> str:

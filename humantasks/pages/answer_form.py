@@ -162,6 +162,7 @@ class AnswerForm:
         return {
             "form": None if self.task.outcomes or not drawn else drawn[APPROVED]["form"],
             "outcome_rows": rows,
+            "main_outcome": APPROVED if APPROVED in self.task.choices else next(iter(self.task.choices)),
             "mistakes": [field for one in drawn.values() for field in one["mistakes"]],
             "comment": self.comment,
             "refusal": self.refusal,

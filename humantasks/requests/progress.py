@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from uuid import UUID
 
@@ -62,6 +63,7 @@ class Progress:
     run: Run
     tasks: list[Task]
     has_blocked_child: bool
+    acted_at: list[datetime]  # when each of its effects and children succeeded
 
     @property
     def title(self) -> str:
@@ -102,6 +104,16 @@ class Progress:
         return last_decision(self.tasks, key_of(self.request.user_id))
 
     @cached_property
+    def _is_unclear(self) -> bool:
+        """Whether the last task may only have followed up on an earlier one that went the other way."""
+        if (last := self.decision) is None or last.closed_at is None:
+            return False
+        if last.outcome == Outcome.APPROVED:
+            return any(task.outcome == Outcome.REJECTED for task in self.tasks)
+        approvals = [one.closed_at for one in self.tasks if one.closed_at and one.outcome == Outcome.APPROVED]
+        return any(approved < at < last.closed_at for approved in approvals for at in self.acted_at)
+
+    @cached_property
     def state(self) -> State:
         match self.run.status:
             case Status.FAILED:
@@ -110,7 +122,7 @@ class Progress:
                 return State.WITHDRAWN if self.request.withdrawn else State.CANCELLED
             case Status.BLOCKED:
                 return State.HELD_UP
-            case Status.SUCCEEDED if self.text or self.decision is None:
+            case Status.SUCCEEDED if self.text or self.decision is None or self._is_unclear:
                 return State.FINISHED
             case Status.SUCCEEDED if self.decision:
                 outcome = self.decision.outcome
@@ -132,8 +144,9 @@ class Progress:
         """How it ended, or why nobody has it. Empty while it waits for somebody."""
         if self.text:
             return self.text
-        if self.state == State.FINISHED and self.decision and self.decision.outcome != Outcome.APPROVED:
-            return _("Your request ended with “%(outcome)s”.") % {"outcome": label_of(self.decision.outcome)}
+        outcome = self.decision.outcome if self.decision and not self._is_unclear else Outcome.APPROVED
+        if self.state == State.FINISHED and outcome != Outcome.APPROVED:
+            return _("Your request ended with “%(outcome)s”.") % {"outcome": label_of(outcome)}
         return str(_SENTENCES.get(self.state, ""))
 
 
@@ -175,8 +188,12 @@ def progress_of(requests: Sequence[Request]) -> list[Progress]:
     for task in Task.objects.filter(root_id__in=ids).defer(*unshown).order_by("created_at", "id"):
         tasks[task.root_id].append(task)
     held_up = _with_blocked_descendants(run for run in latest.values() if run.status not in FINISHED)
+    acted_at = defaultdict[UUID, list[datetime]](list)
+    acts = Call.objects.filter(kind__in=["effect", "transaction", "child"], state=CallState.SUCCEEDED)
+    for id, at in acts.filter(run__in=[run.id for run in latest.values()]).values_list("run", "settled_at"):
+        acted_at[id] += [at] if at else []
     return [
-        Progress(one, run, tasks[one.run_id], run.id in held_up)
+        Progress(one, run, tasks[one.run_id], run.id in held_up, acted_at[run.id])
         for one in requests
         if (run := latest.get(one.run_id))
     ]

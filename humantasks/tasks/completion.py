@@ -13,7 +13,6 @@ from humantasks.access.permissions import (
     Person,
     authorised,
     check_can_vote,
-    check_not_barred,
     set_claim,
 )
 from humantasks.answers import Answer
@@ -26,7 +25,7 @@ from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
 from recovery.auth.access import User
 from recovery.base.transactions import transition
 from recovery.deadlines import pubsub
-from recovery.errors import BideError, Conflict, Gone, Invalid
+from recovery.errors import BideError, Conflict, Forbidden, Gone, Invalid
 from recovery.models import Call, CallState
 from recovery.runs.extension import (
     answer_wait,
@@ -82,7 +81,8 @@ def answer(
     """Answer in any name that `exclude` does not bar, with no check of authority. For tests."""
 
     def identify(fresh: Asked) -> Person:
-        check_not_barred(fresh, UNCHECKED + by)
+        if UNCHECKED + by in fresh.excluded:
+            raise Forbidden(f"The task's `exclude` bars {by}. Answer with another name, as in by='ann'.")
         return Person(by, UNCHECKED + by)
 
     return decide(task, identify, Submission(outcome, values, comment, extra or {}))
@@ -201,7 +201,9 @@ def _count_vote(
     other = person.on_behalf_of
     behalf = {"on_behalf_of": other.name, "behalf_key": other.key} if other else {}
     text = ANSWER.encode(given, "answer")
-    wait.votes.create(person=person.key, by=person.name, **behalf, outcome=given.outcome, answer=text)
+    wait.votes.create(
+        person=person.key, by=person.name, **behalf, to=asked.to, outcome=given.outcome, answer=text
+    )
     asked.voters += person.keys
     asked.approvals += given.approved
     decided = not given.approved or asked.approvals >= asked.quorum

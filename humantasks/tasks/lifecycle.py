@@ -32,7 +32,16 @@ from recovery.deadlines import pubsub
 from recovery.deadlines.arm import disarm
 from recovery.errors import Invalid, TimedOut
 from recovery.models import Call, CallState, Closure, Origin, Run
-from recovery.runs.extension import File, Lease, Record, WaitKind, race_winner, unmonitored, wait_for
+from recovery.runs.extension import (
+    File,
+    FlowPass,
+    Lease,
+    Record,
+    WaitKind,
+    race_winner,
+    unmonitored,
+    wait_for,
+)
 from recovery.values import Codec, checked_text, shown
 
 ANSWER = Codec(Answer)
@@ -165,11 +174,11 @@ def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> T
 
 
 def _process_of(run: Run) -> dict[str, Any]:
-    """A fork begins a process of its own."""
+    """A fork begins a process of its own, for whoever began the original."""
     family = list(lineage(run))
     root = next((one for one in family if one.origin == Origin.FORK), family[-1])
     users = get_user_model()._default_manager
-    asker = users.filter(pk=root.started_by_id).first() if root.started_by_id else None
+    asker = users.filter(pk=starter).first() if (starter := family[-1].started_by_id) else None
     person = {"asked_by": asker.get_username(), "asked_key": key_of(asker.pk)} if asker else {}
     return {"root_id": root.first_id, "process": root.flow, **person}
 
@@ -272,4 +281,9 @@ def wait_for_answer(
         )
     except TimedOut:
         return codec.typed(Answer(terms.default or "expired", timed_out=True))
+    if answer.approved and not all(vote.values == answer.values for vote in answer.votes):
+        said = (
+            f"The approvers of {name} gave different values, and `values` has only the last. Compare `votes`."
+        )
+        FlowPass("A task").warn("votes_differ", said)
     return answer

@@ -16,7 +16,8 @@ from pydantic_core import (
 
 from recovery.values.classes import Classes
 from recovery.values.differences import same
-from recovery.values.parts import walk
+from recovery.values.false_records import with_false_records
+from recovery.values.parts import is_plain, walk
 from recovery.values.plain_json import adapter_for, plain_data
 
 Node = dict[str, Any]
@@ -249,7 +250,8 @@ def _allows_extras(node: Node) -> bool:
 
 def _plain(value: Any) -> Any:
     try:
-        return plain_data(value, _LOSSES.get())
+        plain = plain_data(value, _LOSSES.get())
+        return plain if is_plain(value) else with_false_records(value, plain)
     except PydanticSerializationError:
         if any(isinstance(item, Iterator) for item in walk(value)):
             raise  # part of it has been used up
