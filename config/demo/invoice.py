@@ -13,7 +13,7 @@ class Invoice(BaseModel):
     supplier: str = Field(max_length=200)
     number: str = Field(max_length=50, title="Invoice number")
     amount: Decimal = Field(gt=0, decimal_places=2, json_schema_extra={"currency": "EUR"})
-    pay_by: date = Field(title="Pay by")
+    pay_by: date = Field(ge=date(2000, 1, 1), lt=date(2100, 1, 1), title="Pay by")
     document: bide.File = Field(description="The invoice as a PDF, or a photo of it.")
 
 
@@ -31,7 +31,7 @@ def pay_supplier(bill: Invoice, booking: Booking) -> str:
 
 
 @bide.flow(title="Invoice", requesters="group:staff", visible_to=["group:managers", "group:finance"])
-def invoice(bill: Invoice) -> str:
+def approve_invoice(bill: Invoice) -> str | None:
     """Have a supplier's invoice approved and paid."""
     while True:
         about = f"{bill.supplier} {bill.number}, {bill.amount:,.2f} EUR"
@@ -53,17 +53,17 @@ def invoice(bill: Invoice) -> str:
             outcomes={"resubmit": bill, "withdraw": None},
         )
         if correction.outcome != "resubmit":
-            return "It was withdrawn."
+            return None
         bill = correction.values
     if not approval:
-        return "It was rejected."
+        return None  # the requester is then told of the last decision
     countersignature = bide.ask(
         f"Countersign {about}",
         to="group:finance",
-        details=f"Cost centre: {approval.values.cost_centre}",
+        details=f"Approved by {approval.by}, for the cost centre {approval.values.cost_centre}.",
         attachments=[bill.document],
         due=bill.pay_by,
         self_approval=False,
         exclude=approval,
     )
-    return pay_supplier(bill, approval.values) if countersignature else "It was rejected."
+    return pay_supplier(bill, approval.values) if countersignature else None

@@ -20,12 +20,15 @@ def read_number(typed: str, control: str, currency: Any = None) -> Decimal:
     text = _without_currency(text, str(currency or ""))
     sign, text = ("-" if text.startswith("-") else ""), text.removeprefix("-").removeprefix("+").strip()
     text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text)
+    text = re.sub(r"(?<=\d[.,])[-\u2013\u2014]{1,2}$", "00", text)  # 12.000,-
     readings = set()
     for group, point in (",.", ".,"):
         grouped = _GROUPED.format(re.escape(group))
         if 0 < len(text) <= _LONGEST and re.fullmatch(rf"(?:\d*|{grouped})(?:{re.escape(point)}\d+)?", text):
             readings.add(Decimal(sign + text.replace(group, "").replace(point, ".")))
-    if control == "integer":
+    # One mark, which is the reader's decimal mark, is never taken for a thousands mark unasked.
+    is_ambiguous = len(readings) > 1 and _point() in text
+    if control == "integer" and not is_ambiguous:
         readings = {number for number in readings if number == int(number)}
         if not readings:
             raise ValueError(_("Enter a whole number."))
@@ -36,7 +39,7 @@ def read_number(typed: str, control: str, currency: Any = None) -> Decimal:
     small, large = min(readings, key=abs), max(readings, key=abs)
     if small == large or (control == "number" and _point() in text):
         return small
-    if control == "integer":
+    if control == "integer" and not is_ambiguous:
         return large
     plain = f"{small:.2f}" if small == round(small, 2) else f"{small}0"
     readings_shown = {"large": large, "small": plain.replace(".", _point())}

@@ -17,6 +17,7 @@ from humantasks.forms.form_input import FormInput
 from humantasks.forms.lines import Line, lines_of
 from humantasks.forms.parts import as_text
 from humantasks.forms.schemas import opening_with
+from humantasks.forms.secrets import without_secrets
 from humantasks.forms.uploads import Uploader
 from humantasks.forms.values import checked_values
 from humantasks.kinds import Submission, kind_of
@@ -70,6 +71,17 @@ class AnswerForm:
         typed = {name: form.typed for name, form in self._inputs.items() if form.typed is not None}
         main = typed.pop(self._main, {})
         return {**main, **{drafts.key_of(name): one for name, one in typed.items()}}
+
+    @property
+    def as_text(self) -> str:
+        """All that was typed, less any secret, for when the form can no longer be shown."""
+        lines = [
+            f"{line.label}: {line.text}"
+            for name, form in self._inputs.items()
+            if not form.is_untouched
+            for line in lines_of(form.layout, without_secrets(form.typed, self.task.choices[name].schema))
+        ]
+        return "\n".join(filter(None, [*lines, self.comment]))
 
     @property
     def errors(self) -> dict[str, str]:

@@ -117,8 +117,8 @@ class TaskPage:
         if status in (403, 409, 410) and (why := self._obstacle or ending):  # with people's full names
             answer["refusal"] = answer["refusal"] and why
             problem = problem and (why if typed.get("do") != "comment" else problem)
-        # So that nothing typed is lost, the comment on an answer that came too late becomes a draft note.
-        late = form.comment if not self._person and "comment" in typed else ""
+        # So that nothing typed is lost, an answer that came too late becomes a draft note.
+        late = form.as_text if not self._person and "comment" in typed else ""
         note = "" if typed.get("do") in picker.HANDOVERS and "seen" not in typed else typed.get("note", "")
         following = None if self._person else self.listing.task_after(task)
         return {

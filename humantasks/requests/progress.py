@@ -40,7 +40,7 @@ class State(TextChoices):
 
 _TONES = {State.APPROVED: "good", State.REJECTED: "bad", State.FAILED: "bad", State.HELD_UP: "warm"}
 _SENTENCES = {
-    State.IN_PROGRESS: gettext_lazy("It is being processed. Nobody has to decide anything at the moment."),
+    State.IN_PROGRESS: gettext_lazy("It is being processed."),
     State.HELD_UP: gettext_lazy("A technical problem is holding it up. An administrator can get it going."),
     State.APPROVED: gettext_lazy("Your request was approved."),
     State.REJECTED: gettext_lazy("Your request was rejected."),
@@ -83,6 +83,11 @@ class Progress:
         """What was submitted."""
         form, values = self.request.form, json.loads(self.request.values)
         return list(lines_of(layout(json.loads(form)), values)) if form else []
+
+    @property
+    def may_be_corrected(self) -> bool:
+        """Whether the requester has since answered a task of their own, which may have changed its values."""
+        return any(key_of(self.request.user_id) in task.voters for task in self.tasks)
 
     @property
     def summary(self) -> list[Line]:

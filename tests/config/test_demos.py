@@ -29,7 +29,8 @@ def demo(flows):
 
 
 def test_the_page_lists_every_demo_with_an_input_that_fits():
-    assert set(INPUTS) == {name for name in FLOWS if "config.demo" in FLOWS[name].function.__module__}
+    demos = {name for name in FLOWS if "config.demo" in FLOWS[name].function.__module__}
+    assert {*INPUTS, "approve_invoice"} == demos  # that one starts from its form
     for name, input in INPUTS.items():
         assert FLOWS[name].encode_input(input)
 

@@ -218,7 +218,8 @@ def test_a_schema_that_refers_to_itself_is_drawn(asking, browser):
         ("0,125", "money", "0.125"),
         (".5", "number", "0.5"),
         ("1.234", "number", "1.234"),
-        ("1.000", "integer", "1000"),
+        ("1,000", "integer", "1000"),
+        ("12.000,-", "money", "12000"),
     ],
 )
 def test_numbers_are_read_as_people_type_them(typed, control, number):

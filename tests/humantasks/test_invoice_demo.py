@@ -44,7 +44,7 @@ def test_an_invoice_goes_from_request_to_audit(cluster, settings, chromium, requ
         expect(page.locator("canvas").first).to_be_visible()
 
     requester = enter("requester", PHONE)
-    requester.goto(f"{web.url}/inbox/new/invoice/")
+    requester.goto(f"{web.url}/inbox/new/approve_invoice/")
     typed = {"Supplier": "Acme", "Invoice number": "4471", "Amount": "14,994.00", "Pay by": "2040-03-05"}
     for label, text in typed.items():
         requester.get_by_label(label).fill(text)

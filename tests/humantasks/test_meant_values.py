@@ -4,11 +4,13 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
+from django.utils import translation
 from pydantic import BaseModel, Field
 
 import bide
 from humantasks.exports.decisions import decisions
 from humantasks.exports.periods import parse_period
+from humantasks.forms.numbers import read_number
 from tests.humantasks.helpers import YES, route, signed_in
 from tests.support.api import Api, person
 from tests.support.flows import as_flow
@@ -108,3 +110,23 @@ def test_the_export_says_who_was_asked_at_the_time_and_who_asked_before_a_fork(a
         ["user:olga"],
     ]
     assert [one["asked_by"] for one in olga.get("/human-tasks").json()["items"]] == ["rita", "rita"]
+
+
+@pytest.mark.parametrize(("language", "typed"), [("de", "12,500"), ("de", "1,000"), ("en", "2.500")])
+def test_a_whole_number_with_the_readers_decimal_mark_is_asked_about(language, typed):
+    with (
+        translation.override(language),
+        pytest.raises(ValueError, match=typed.replace(",", "").replace(".", "")),
+    ):
+        read_number(typed, "integer")
+
+
+def test_an_answer_that_comes_too_late_keeps_its_fields_but_no_secret(asking, flows):
+    secret = {"type": "string", "writeOnly": True}
+    task = asking(form={"properties": {"reason": {"type": "string"}, "pin": secret}}).task
+    browser = signed_in(person("ann", groups=["finance"]))
+    flows.approve(task)
+    page = browser.post(
+        f"/inbox/{task.id}/", YES | {"values.reason": "No PO", "values.pin": "4711x", "comment": ""}
+    )
+    assert "Reason: No PO" in page.text and "4711x" not in page.text

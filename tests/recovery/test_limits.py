@@ -187,12 +187,9 @@ def test_an_admin_pauses_a_flow_over_http(api, flows, job):
     flow, admin = job(), api("ada", role="admin")
     assert api("ann").put("/flows/job", {"paused": True}).status_code == 403
     admin.put("/flows/job", {"concurrency": 3})
-    assert admin.put("/flows/job", {"paused": True}).json() == {
-        "name": "job",
-        "paused": True,
-        "concurrency": 3,
-    }
-    assert {"name": "job", "paused": True, "concurrency": 3} in admin.get("/flows").json()["items"]
+    shown = admin.put("/flows/job", {"paused": True}).json()
+    assert (shown["name"], shown["paused"], shown["concurrency"]) == ("job", True, 3)
+    assert shown in admin.get("/flows").json()["items"]
     assert flows.start(flow, {"name": "a"}).status == "queued"
 
 

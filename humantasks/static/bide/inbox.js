@@ -77,7 +77,20 @@ for (const form of all("form[data-draft]")) {
     const link = event.target.closest("a[href]:not([target], [download], [href^='#'])");
     if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) leaveAfterSaving(event, () => link.click());
   });
-  for (const leaving of ["beforeunload", "pagehide"]) addEventListener(leaving, () => void save(true));
+  addEventListener("pagehide", () => void save(true));
+  // A reload could otherwise load the older draft before the newer one has arrived.
+  addEventListener("beforeunload", (event) => {
+    if (!flushed && (unsaved || sending)) event.preventDefault();
+    save(true);
+  });
+}
+
+// A form that has no draft asks before what was typed in it is left.
+for (const form of all("form[data-no-draft]")) {
+  let typed = form.dataset.noDraft === "typed";
+  form.addEventListener("input", () => (typed = true));
+  form.addEventListener("submit", () => (typed = false));
+  addEventListener("beforeunload", (event) => void (typed && event.preventDefault()));
 }
 
 // A second tap is ignored, until it is plain that the first led nowhere.

@@ -3,7 +3,13 @@ from decimal import Decimal
 import pytest
 
 import bide
+from recovery.runs.definitions import FLOWS
 from tests.humantasks.requests.helpers import Requester
+
+
+@pytest.fixture(autouse=True)
+def _without_the_demos_form(monkeypatch):
+    monkeypatch.delitem(FLOWS, "approve_invoice", raising=False)
 
 
 @pytest.fixture

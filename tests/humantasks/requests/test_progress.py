@@ -126,6 +126,21 @@ def test_acknowledging_a_rejection_does_not_read_as_approved(ana, flows):
     assert state(ana) == "rejected"
 
 
+@pytest.mark.parametrize("first", ["approved", "rejected"])
+def test_a_follow_up_that_goes_the_other_way_is_not_the_ending(ana, flows, first):
+    pay = bide.effect(name="pay")(lambda: None)
+
+    def body():
+        if bide.ask("Pay?", "group:finance"):
+            pay()
+        bide.ask("File it", "group:office", timeout="1d")
+
+    run = requested(ana, flows, body)
+    flows.answer(run.task, first)
+    flows.advance("2d") if first == "approved" else flows.approve(run.task)
+    assert (state(ana), "Your request is finished." in ana.reads()) == ("finished", True)
+
+
 def test_starting_over_is_not_an_ending(ana, flows, smtp):
     def body(again: bool = False):
         if not again:
