@@ -60,7 +60,7 @@ def test_a_marker_in_every_field_reaches_no_metric_or_log(cluster, smtp, receive
 
     # The worker counted the first, and the web process the others.
     assert 'bide_task_events_total{action="escalated"} 1.0' in metrics
-    assert 'bide_task_answers_refused_total{code="answer.invalid"} 1.0' in metrics
+    assert 'bide_task_answers_refused_total{code="answer.invalid"} 2.0' in metrics
     assert re.search(r'bide_tasks_ended_total\{age="under_1[mh]",outcome="approved"\} 1.0', metrics)
     assert "POST /answer/[secret]" in web.log.read_text()
     for text in (metrics, web.log.read_text(), worker.log.read_text()):
