@@ -33,6 +33,7 @@ ROWS = {
     "repos": "repo",
     "signals": "signal",
     "files": "file",
+    "absences": "unknown",
 }
 
 
