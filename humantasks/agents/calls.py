@@ -8,8 +8,10 @@ import copy
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from humantasks.access.permissions import starters
 from humantasks.agents.approval_tasks import TOOL_APPROVAL

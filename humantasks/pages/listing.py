@@ -1,13 +1,13 @@
 """One page of one tab of the inbox, as the query string chooses it."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode
 
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 from django.utils.formats import number_format
+from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy
 
 from humantasks.access.permissions import key_of

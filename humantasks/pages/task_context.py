@@ -1,10 +1,10 @@
 """What a task's page shows to one user, and which buttons it offers them."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from django.http import QueryDict
+from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
 from humantasks.access import permissions

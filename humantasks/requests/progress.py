@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from uuid import UUID
 
 from django.db.models import QuerySet, TextChoices
+from django.utils.functional import cached_property
 from django.utils.translation import gettext as _, gettext_lazy
 
 from humantasks.access.permissions import key_of

@@ -1,12 +1,12 @@
 """Capped counts, so that a page costs the same however many rows there are."""
 
-from functools import cached_property
 from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
+from django.utils.functional import cached_property
 
 MOST_COUNTED = 10_000
 

@@ -7,12 +7,12 @@ If that code is gone, `HiddenFlow` remembers that it was hidden, and nobody coun
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from django.db import connection
 from django.db.models import Model, OuterRef, Q, Subquery
 from django.db.models.lookups import IsNull
+from django.utils.functional import cached_property
 
 from recovery.auth.accounts import names_of
 from recovery.models import Deadline, HiddenFlow, Membership, Receipt, Role, Run, Schedule
@@ -49,7 +49,7 @@ class Hidden:
         closed = Q(flow__in=self.flows) | Q(ancestry__overlap=self.flows)
         return closed & Q(workspace__in=self.workspaces) & ~Q(started_by=self.user.pk)
 
-    @cached_property
+    @cached_property  # Django's, since Python 3.11's has one lock for all instances, and this one queries
     def other_runs(self) -> Q:
         """The opposite of `runs`, in terms that indexes serve: nearly every run may be hidden."""
         with connection.cursor() as cursor:

@@ -3,11 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psycopg
 
+from recovery.models import HiddenFlow
 from tests.support.api import person
 from tests.support.ledger import eventually
 
 
 def test_the_first_request_after_every_connection_was_cut_is_answered(cluster):
+    HiddenFlow.objects.get_or_create(name="salary")  # which adds a query that must not take turns either
     web, headers = cluster.web(PGAPPNAME="pooled"), {"Authorization": f"Bearer {person('ann').key}"}
     pooled = "FROM pg_stat_activity WHERE application_name = 'pooled'"
 
@@ -18,6 +20,6 @@ def test_the_first_request_after_every_connection_was_cut_is_answered(cluster):
         holder.execute("LOCK bide_run")  # so that each request needs a connection of its own
         for _ in range(8):
             threads.submit(status)
-        eventually(lambda: len(cluster.sql(f"SELECT pid {pooled} AND wait_event_type = 'Lock'")) >= 5)
+        eventually(lambda: len(cluster.sql(f"SELECT pid {pooled} AND wait_event_type = 'Lock'")) == 8)
     cluster.sql(f"SELECT pg_terminate_backend(pid, 60000) {pooled}")
     assert status() == 200
