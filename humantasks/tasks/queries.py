@@ -1,10 +1,10 @@
 """Filters for task lists."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from humantasks.access.absences import represented_by
 from humantasks.access.assignees import address_of, group_names, names_of, own_names
