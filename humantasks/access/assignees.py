@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from django.contrib.auth import get_user_model
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from recovery.auth.access import User
 from recovery.auth.accounts import (
@@ -61,6 +61,12 @@ def outsiders(assignees: Iterable[str]) -> list[str]:
     addresses = [name for name in assignees if is_address(name)]
     known = set(owners(addresses).values())
     return [address for address in addresses if address not in known]
+
+
+def active_members(workspaces: Iterable[str]) -> QuerySet[User]:
+    """The users whose role in any of these workspaces lets them answer."""
+    joined = Membership.objects.filter(workspace__in=workspaces, role__in=[Role.MEMBER, Role.ADMIN])
+    return get_user_model()._default_manager.filter(pk__in=joined.values("user"), is_active=True)
 
 
 def members(workspace: str, assignees: Iterable[str]) -> dict[str, list[User]]:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from django.db.models import prefetch_related_objects
 
 from humantasks.access import absences
-from humantasks.access.assignees import names_of
 from humantasks.access.names import accounts_of
-from humantasks.access.permissions import is_barred, set_claim
+from humantasks.access.permissions import is_barred, is_named, set_claim
 from humantasks.kinds import kind_of
 from humantasks.models import Task
 from recovery.auth.access import User
@@ -35,9 +34,6 @@ def hide_lapsed_claims(tasks: Sequence[Task]) -> None:
         if user is None or not user.is_active or is_barred(user, task):
             return False
         return user.is_superuser or (user.pk, task.workspace_id) in joined
-
-    def is_named(user: User, task: Task) -> bool:
-        return not set(task.to).isdisjoint(names_of(user))
 
     def still_holds(task: Task, user: User, giver: User) -> bool:
         if any(is_eligible(one, task) and (one.is_superuser or is_named(one, task)) for one in (user, giver)):

@@ -107,7 +107,7 @@ def is_barred(user: User, question: Question) -> bool:
 
 def is_assignee(user: User, question: Question) -> bool:
     """Includes superusers, who could join any group, and admins for a wait that notified nobody."""
-    if user.is_superuser or set(question.to) & set(names_of(user)):
+    if user.is_superuser or is_named(user, question):
         return True
     return isinstance(question, BareWait) and has_role(user, question, Role.ADMIN)
 
@@ -123,7 +123,7 @@ def _answered_by_link(user: User, question: Question) -> bool:
     return address_key(address) in question.voters or (other in question.voters and other in question.barred)
 
 
-def _is_named(user: User, question: Question) -> bool:
+def is_named(user: User, question: Question) -> bool:
     return bool(set(question.to) & set(names_of(user)))
 
 
@@ -132,7 +132,7 @@ def absent_assignees(user: User, question: Question) -> list[User]:
     task = question if isinstance(question, Task) else None
     if task and not kind_of(task).transferable:
         return []
-    absent = [one for one in represented_by(user) if _is_named(one, question) and is_eligible(one, question)]
+    absent = [one for one in represented_by(user) if is_named(one, question) and is_eligible(one, question)]
     claimed = task and absent and claimant(task)
     return sorted(absent, key=lambda one: (key_of(one.pk) in question.voters, one != claimed))
 
@@ -150,7 +150,7 @@ def authorised(user: User, question: Question) -> Person:
     giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
     if giver and _may_delegate(giver, question):
         return Person.of(user, Person.of(giver))
-    if not _is_named(user, question) and (absent := absent_assignees(user, question)):
+    if not is_named(user, question) and (absent := absent_assignees(user, question)):
         return Person.of(user, Person.of(absent[0]))
     if not is_assignee(user, question):
         raise Forbidden(

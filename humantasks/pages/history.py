@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.utils import timezone
-from django.utils.formats import date_format, time_format
 from django.utils.translation import gettext as _
 
 from humantasks.access.names import Named, assignee_names, person_name, users_in
+from humantasks.languages import moment_in_words
 from humantasks.models import Action, Outcome, Priority, TaskEvent, how_it_lost
 from humantasks.outcomes import label_of
 from humantasks.pages.rows import PRIORITIES
@@ -82,8 +81,7 @@ def _wording(action: str, facts: Facts) -> tuple[str, Facts]:
                 "priority": PRIORITIES[Priority(facts["priority"])]
             }
         case Action.DUE_CHANGED if facts["due"]:
-            due = timezone.localtime(datetime.fromisoformat(facts["due"]))
-            text = f"{date_format(due)}, {time_format(due)} {due.tzname()}"
+            text = moment_in_words(datetime.fromisoformat(facts["due"]))
             return _("%(name)s changed the due date to %(due)s."), {"due": text}
         case Action.APPROVED | Action.REJECTED | Action.ANSWERED:
             return _vote(action, facts)

@@ -9,21 +9,15 @@ from django.db.models import Q, QuerySet
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from humantasks.access.assignees import MOST, find_user
+from humantasks.access.assignees import MOST, active_members, find_user
 from humantasks.access.names import full_name
 from humantasks.models import Task
 from recovery.auth.access import User
 from recovery.base.addresses import split_list
 from recovery.errors import Invalid
-from recovery.models import Membership, Role
 
 MOST_LISTED = 30
 HANDOVERS = ("delegate", "reassign")
-
-
-def _members(task: Task) -> QuerySet[Any]:
-    joined = Membership.objects.filter(workspace=task.workspace_id, role__in=[Role.MEMBER, Role.ADMIN])
-    return get_user_model()._default_manager.filter(pk__in=joined.values("user"), is_active=True)
 
 
 def _name_columns() -> list[str]:
@@ -50,7 +44,11 @@ def options(task: Task, user: User, do: str, data: QueryDict, words: str = "") -
     """The first matches for `words`, after whatever `data` has ticked already."""
     columns, passed = _name_columns(), [*task.barred, *task.voters]
     ids = [key.removeprefix("id:") for key in passed if key.startswith("id:")]
-    people = _members(task).exclude(pk__in=[*ids, user.pk] if do == "delegate" else ids).order_by(*columns)
+    people = (
+        active_members([task.workspace_id])
+        .exclude(pk__in=[*ids, user.pk] if do == "delegate" else ids)
+        .order_by(*columns)
+    )
     groups = Group.objects.filter(pk__in=people.values("groups")).order_by("name")
     lists: list[tuple[str, QuerySet[Any], list[str]]] = [(f"{do}-user", people, columns)]
     if do == "reassign":
@@ -79,7 +77,7 @@ def _meant(task: Task, text: str) -> str:
     if re.search("[:@]", text):
         return text
     wanted = text.casefold().split()
-    people = _members(task).filter(_matching(text, _name_columns()))[:1000]
+    people = active_members([task.workspace_id]).filter(_matching(text, _name_columns()))[:1000]
     found = [
         f"user:{one.get_username()}"
         for one in people

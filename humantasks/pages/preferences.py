@@ -4,13 +4,12 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.contrib.auth import get_user_model
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import get_language_info, gettext as _, gettext_lazy
 
 from humantasks.access import absences, kept_input
+from humantasks.access.assignees import active_members
 from humantasks.access.names import full_name
 from humantasks.languages import offered, preference_of
 from humantasks.models import Preference
@@ -18,14 +17,7 @@ from humantasks.notifications.substitutes import add_absence
 from recovery.auth.access import User, workspaces
 from recovery.errors import BideError, Invalid
 from recovery.ids import parse_id
-from recovery.models import Membership, Role
-
-
-def members_of(names: list[str]) -> QuerySet[Any]:
-    model: User = get_user_model()
-    joined = Membership.objects.filter(workspace__in=names, role__in=[Role.MEMBER, Role.ADMIN]).values("user")
-    found: QuerySet[Any] = model._default_manager.filter(pk__in=joined, is_active=True)
-    return found.order_by(model.USERNAME_FIELD)
+from recovery.models import Role
 
 
 class _PersonField(forms.ModelChoiceField):  # type: ignore[type-arg]
@@ -48,9 +40,11 @@ class AbsenceForm(forms.Form):
         super().__init__(data, initial={"first_day": absences.today()}, label_suffix="")
         self._by, administered = by, workspaces(by, Role.ADMIN)
         people: Any = self.fields
-        people["substitute"].queryset = members_of(workspaces(by, Role.MEMBER))
+        people["substitute"].queryset = active_members(workspaces(by, Role.MEMBER)).order_by(
+            by.USERNAME_FIELD
+        )
         people["substitute"].empty_label = _("Choose…")
-        people["user"].queryset = members_of(administered).exclude(pk=by.pk)
+        people["user"].queryset = active_members(administered).exclude(pk=by.pk).order_by(by.USERNAME_FIELD)
         people["user"].empty_label = _("Me")
         if not administered:
             people["user"].widget = forms.HiddenInput()
