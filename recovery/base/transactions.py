@@ -11,6 +11,7 @@ from typing import ParamSpec, TypeVar
 
 import structlog
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from psycopg.errors import LockNotAvailable, QueryCanceled
 
 from recovery.base.compat import connection_pool, transaction_depth
 from recovery.base.conf import conf
@@ -52,6 +53,9 @@ def impatiently() -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
+        if _sqlstate(error) == QueryCanceled.sqlstate:
+            # A row's lock is two waits. A timeout that falls between them is reported as a user's cancel.
+            error.__cause__ = LockNotAvailable(str(error))
         if timeout == _BRIEF and is_contended(error):
             _LongLock.met_at = time.monotonic()
         raise

@@ -8,14 +8,15 @@ import httpx
 import psycopg
 import pytest
 from django.core.management import CommandError, call_command
-from django.db import IntegrityError, connection
+from django.db import IntegrityError, OperationalError, connection
 from django.test import Client
 from psycopg_pool import ConnectionPool
 
 from config import connection_pool
 from recovery.auth.feature_gates import Gate
+from recovery.base.transactions import impatiently, is_contended
 from recovery.models import Run, Switch
-from recovery.observability.outages import AWAY, BUSY, LOCKED, READ_ONLY
+from recovery.observability.outages import AWAY, BUSY, LOCKED, READ_ONLY, outage_behind
 from tests.deploy.estate import undone
 from tests.deploy.test_routes import API, PAGES, filled, rows, send
 from tests.support.api import person
@@ -175,3 +176,10 @@ def test_a_web_process_says_503_through_an_outage_and_then_serves(cluster):
     cluster.postgres.start()
     assert start().status_code == 201
     assert Run.objects.count() == 1
+
+
+def test_a_lock_timeout_that_is_reported_as_a_cancel_counts_as_a_lock_timeout(db):
+    with pytest.raises(OperationalError) as raised, failing("query_canceled"), impatiently():
+        connection.cursor().execute("SELECT")
+    assert is_contended(raised.value)
+    assert LOCKED in str(outage_behind(raised.value))
