@@ -1,59 +1,26 @@
 from datetime import timedelta
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 
-from recovery.admin import run_control, run_erasure, run_files
-from recovery.admin.base import StateAdmin, administered, badge_column
+from recovery.admin import run_control, run_erasure, run_files, run_start
+from recovery.admin.base import StateAdmin, badge_column
 from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url, value
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
 from recovery.auth import visibility
-from recovery.auth.access import Caller, roles
 from recovery.base.durations import span
-from recovery.errors import BideError
-from recovery.models import DEFAULT_WORKSPACE, ActionState, Receipt, Role, Run
+from recovery.models import ActionState, Receipt, Role, Run
 from recovery.runs import status
-from recovery.runs.definitions import FLOWS, startable
-from recovery.runs.start import start_as
 from recovery.runs.status import progress_note
 from recovery.templatetags.bide_admin import cell
-from recovery.values import parse_json
 
 _LONGEST_KEY = 24
-
-
-class StartForm(forms.Form):
-    flow = forms.ChoiceField(choices=lambda: [(name, name + _parameters(name)) for name in startable()])
-    input = forms.CharField(
-        required=False, widget=forms.Textarea, help_text='Its arguments by name, such as {"order": "A-17"}.'
-    )
-    key = forms.CharField(required=False, help_text="Optional. The same key gives the same run.")
-    workspace = forms.ChoiceField()
-
-    def __init__(self, data: Any, workspaces: list[str]) -> None:
-        super().__init__(data, initial={"input": "{}", "workspace": DEFAULT_WORKSPACE})
-        self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])
-
-    def clean_input(self) -> Any:
-        """Not Django's JSONField, which answers 500 to deep nesting, a huge number or a lone surrogate."""
-        try:
-            return parse_json(self.cleaned_data["input"] or "{}")
-        except RecursionError:
-            raise forms.ValidationError("It is nested too deeply.") from None
-        except ValueError as error:
-            raise forms.ValidationError(f"It is not JSON ({error}).") from None
-
-
-def _parameters(flow: str) -> str:
-    return f"({', '.join(FLOWS[flow].signature.parameters)})"
 
 
 @admin.register(Run)
@@ -114,16 +81,7 @@ class RunAdmin(StateAdmin):
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
-        form = StartForm(request.POST or None, administered(request, Role.MEMBER))
-        if form.is_valid():
-            given = form.cleaned_data
-            try:
-                who = Caller(request.user, given["workspace"], roles(request.user)[given["workspace"]])
-                run, _ = start_as(who, given["flow"], given["input"], key=given["key"] or None)
-                return redirect(page_url(run))
-            except BideError as error:
-                form.add_error(None, str(error))
-        return self.page(request, "Start a run", form=form, submit="Start")
+        return run_start.start_view(self, request)
 
     def sections(self, request: HttpRequest, row: Run) -> list[Section]:
         if row.erased_at:
