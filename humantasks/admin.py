@@ -8,9 +8,10 @@ from django.urls import reverse
 
 from humantasks.access import absences
 from humantasks.access.permissions import may_read, unanswerable
+from humantasks.access.unanswerable import unanswerable_among
 from humantasks.models import Absence, SlackAccount, Task
 from humantasks.notifications import notices
-from humantasks.tasks import metrics, queries
+from humantasks.tasks import queries
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link
 from recovery.admin.form_restore import NoFormRestoreAdmin
@@ -27,8 +28,9 @@ class Attention(admin.SimpleListFilter):
         return [("overdue", "Overdue"), ("unanswerable", "Too few people can answer")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Task]) -> QuerySet[Task]:
-        wanted = {"overdue": queries.overdue, "unanswerable": metrics.stuck}.get(self.value() or "")
-        return queryset.filter(wanted()) if wanted else queryset
+        if self.value() == "unanswerable":
+            return unanswerable_among(queryset)
+        return queryset.filter(queries.overdue()) if self.value() == "overdue" else queryset
 
 
 @admin.register(Task)

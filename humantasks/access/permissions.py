@@ -244,12 +244,17 @@ def unanswerable(tasks: Sequence[Task]) -> list[Task]:
             by_workspace[task.workspace_id].append(task)
     stuck = []
     for workspace, open_tasks in by_workspace.items():
-        names = {name for task in open_tasks for name in task.to}
-        inside, outside = members(workspace, names), set(outsiders(names))
-        for task in open_tasks:
-            keys = {key_of(user.pk) for name in task.to for user in inside[name]}
-            if kind_of(task).transferable:
-                keys.update(map(address_key, outside.intersection(task.to)))
+        for task, keys in zip(open_tasks, candidates(workspace, open_tasks), strict=True):
             if len(keys - {*task.barred, *task.voters}) < task.quorum - task.approvals:
                 stuck.append(task)
     return stuck
+
+
+def candidates(workspace: str, tasks: Sequence[Task]) -> Iterator[set[str]]:
+    """For each task, the keys of those whom its `to` names, whether or not they are barred or have voted."""
+    names = {name for task in tasks for name in task.to}
+    outside = set(outsiders(names))
+    inside = {name: {key_of(user.pk) for user in users} for name, users in members(workspace, names).items()}
+    for task in tasks:
+        linked = outside.intersection(task.to) if kind_of(task).transferable else ()
+        yield set(map(address_key, linked)).union(*(inside.get(name, ()) for name in task.to))

@@ -11,9 +11,10 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy
 
 from humantasks.access.permissions import key_of
+from humantasks.access.unanswerable import too_few_can_answer
 from humantasks.models import Task
 from humantasks.pages.rows import Row, rows_for
-from humantasks.tasks import metrics, queries
+from humantasks.tasks import queries
 from recovery.auth.access import User, roles
 from recovery.models import Role
 
@@ -68,7 +69,9 @@ class Listing:
 
     @cached_property
     def _stuck(self) -> Q:
-        return metrics.stuck(Q(workspace_id__in=self._administered))
+        return Q(workspace_id__in=self._administered) & too_few_can_answer(
+            Task.objects.filter(workspace_id__in=self._administered)
+        )
 
     def _tasks(self, tab: str) -> QuerySet[Task]:
         tasks, awaiting = queries.listed().filter(workspace_id__in=self._joined), queries.awaiting(self.user)

@@ -1,10 +1,8 @@
 """Gauges and invariants of tasks, for `/metrics` and `bide doctor`."""
 
-from collections.abc import Iterator
-
 from django.db.models import Count, Q, QuerySet
 
-from humantasks.access.permissions import unanswerable
+from humantasks.access.unanswerable import unanswerable_among
 from humantasks.models import Task, WorkState
 from humantasks.tasks import queries
 from humantasks.tasks.reminders import REMIND
@@ -12,21 +10,6 @@ from recovery.base.invariants import invariant
 from recovery.base.metrics import Gauge, Readings
 from recovery.deadlines.arm import has_deadline
 from recovery.models import FINISHED, CallState
-
-_RULES = ["workspace_id", "kind", "to", "quorum", "approvals", "barred", "voters"]
-
-
-def _stuck_groups(*among: Q) -> Iterator[tuple[Q, int]]:
-    """Count unanswerable tasks, grouped by their rules so that the cost follows the number of groups."""
-    rows = Task.objects.filter(queries.OPEN, *among).values(*_RULES).annotate(count=Count("*"))
-    samples = {Task(**{name: row[name] for name in _RULES}): row["count"] for row in rows}
-    for task in unanswerable(list(samples)):
-        yield Q(**{name: getattr(task, name) for name in _RULES}), samples[task]
-
-
-def stuck(*among: Q) -> Q:
-    """The open tasks that too few people can answer."""
-    return queries.OPEN & Q(Q(pk=None), *(rules for rules, _ in _stuck_groups(*among)), _connector=Q.OR)
 
 
 def _open_tasks() -> Readings:
@@ -43,7 +26,7 @@ Gauge(
 Gauge(
     "bide_tasks_unanswerable",
     "Open tasks that too few people can answer.",
-    lambda: {(): sum(count for _, count in _stuck_groups())},
+    lambda: {(): unanswerable_among(Task.objects.all()).count()},
 )
 
 
