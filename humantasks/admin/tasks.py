@@ -2,22 +2,17 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.http import HttpRequest
 from django.urls import reverse
 
-from humantasks.access import absences
 from humantasks.access.permissions import may_read, unanswerable
 from humantasks.access.unanswerable import unanswerable_among
-from humantasks.models import Absence, SlackAccount, Task
+from humantasks.models import Task
 from humantasks.notifications import notices
 from humantasks.tasks import queries
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link
-from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
-from recovery.auth.access import workspaces
-from recovery.models import Role
 
 
 class Attention(admin.SimpleListFilter):
@@ -64,36 +59,3 @@ class TaskAdmin(StateAdmin):
             Facts("Task", facts),
             Table("History", ["When", "What", "Comment"], history),
         ]
-
-
-@admin.register(SlackAccount)
-class SlackAccountAdmin(NoFormRestoreAdmin):
-    """Uses Django's model permissions, as users do: whoever edits an account can answer as anyone."""
-
-    list_display = ["user", "member_id"]
-    search_fields = ["member_id"]
-
-
-@admin.register(Absence)
-class AbsenceAdmin(NoFormRestoreAdmin):
-    """Absences are added and removed on the inbox's page, so that one form checks them."""
-
-    list_display = ["user", "substitute", "first_day", "last_day", "set_by"]
-    list_display_links = None
-    actions = None
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Absence]:
-        return absences.seen_by(request.user)
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return bool(workspaces(request.user, Role.ADMIN))
-
-    has_module_permission = has_add_permission = has_view_permission
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    has_delete_permission = has_change_permission
-
-    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return redirect("inbox:settings")
