@@ -6,6 +6,7 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 from django.conf import settings
+from django.contrib.admin import apps as admin_apps
 from django.core.checks import Error, register
 from django.db.models.signals import post_migrate
 
@@ -20,6 +21,11 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _SHORTEST_SECRET = 32
+
+
+class AdminConfig(admin_apps.AdminConfig):
+    default = False
+    default_site = "config.auth.admin_site.Site"
 
 
 class ServiceConfig(AppConfig):

@@ -14,7 +14,7 @@ from django.utils.translation import gettext, ngettext
 from humantasks.access import names
 from humantasks.languages import moment_in_words
 from humantasks.models import Task
-from recovery.auth.access import User, workspaces
+from recovery.auth.access import User, role_opens_admin, workspaces
 from recovery.models import Role
 from recovery.runs.extension import FLOWS
 
@@ -53,6 +53,11 @@ def ending(task: Task) -> str:
 @register.filter
 def is_auditor(user: User) -> bool:
     return bool(workspaces(user, Role.AUDITOR))
+
+
+@register.filter
+def opens_admin(user: User) -> bool:
+    return bool(user.is_staff or (role_opens_admin() and workspaces(user, Role.ADMIN)))
 
 
 @register.simple_tag

@@ -2,10 +2,13 @@
 
 import secrets
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.db.models import Model, QuerySet
+from django.contrib import admin
+from django.contrib.auth import get_user_model
+from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
 
 from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
@@ -69,6 +72,20 @@ def workspaces(user: User, at_least: Role = Role.VIEWER) -> list[str]:
     return [name for name, role in roles(user).items() if role.covers(at_least)]
 
 
+def role_opens_admin() -> bool:
+    """True in Bide's own service. A host project's admin is the host's, and only Staff status opens it."""
+    return bool(getattr(admin.site, "opens_to_admin_role", False))
+
+
+def colleagues(user: User) -> QuerySet[User]:
+    """The users whose names this user may see: the people of their own workspaces."""
+    everybody: QuerySet[User] = get_user_model()._default_manager.all()
+    if user.is_superuser:
+        return everybody
+    joined = Membership.objects.filter(workspace__in=workspaces(user)).values("user")
+    return everybody.filter(Q(pk__in=joined) | Q(pk=user.pk))
+
+
 def caller_in(workspace: str, user: User) -> Caller | None:
     role = roles(user).get(workspace)
     return Caller(user, workspace, role) if role else None
@@ -77,7 +94,7 @@ def caller_in(workspace: str, user: User) -> Caller | None:
 def caller_for_key(secret: str) -> Caller | None:
     """The caller that an API key stands for. Never cached, so a revocation holds at once everywhere."""
     key = ApiKey.objects.select_related("user").filter(digest=digest(secret)).first()
-    if key is None or key.state != "active":
+    if key is None or key.ending:
         return None
     role = roles(key.user).get(key.workspace_id)
     return Caller(key.user, key.workspace_id, role, key) if role else None
@@ -93,7 +110,8 @@ def issue_key(
 ) -> str:
     """Create an API key and return it. Only its digest is stored, so it cannot be shown again."""
     if rate_limit is not None and not 0 < rate_limit < 2**31:
-        raise Invalid("rate_limit", "it must be between 1 and 2,147,483,647 requests a minute")
+        raise Invalid("rate_limit", "it must be at least 1 request a minute, and at most two billion")
+    expires_at = None if expires is None else checked_expiry(parse_moment(expires, "expires"))
     secret = secret or new_key()
     prefix, hashed = prefix_and_digest(secret)
     ApiKey.objects.get_or_create(
@@ -102,11 +120,17 @@ def issue_key(
             "user": user,
             "workspace_id": workspace,
             "prefix": prefix,
-            "expires_at": None if expires is None else parse_moment(expires, "expires"),
+            "expires_at": expires_at,
             "rate_limit": rate_limit,
         },
     )
     return secret
+
+
+def checked_expiry(moment: datetime) -> datetime:
+    if moment <= timezone.now():
+        raise Invalid("expires", "it must be in the future, or the key would never work")
+    return moment
 
 
 def revoke_keys(keys: QuerySet[ApiKey]) -> int:
@@ -116,6 +140,13 @@ def revoke_keys(keys: QuerySet[ApiKey]) -> int:
 
 def new_key() -> str:
     return f"bide_{secrets.token_urlsafe(32)}"
+
+
+def keys_like(text: str) -> Q:
+    """Filter by a whole key as it is pasted, or by its start as the admin shows it."""
+    given = text.strip().strip("\"'").rstrip("…. ").rpartition(" ")[2]  # perhaps after "Bearer"
+    prefix, hashed = prefix_and_digest(given)
+    return Q(prefix=prefix) if given == prefix else Q(digest=hashed)
 
 
 def prefix_and_digest(secret: str) -> tuple[str, str]:

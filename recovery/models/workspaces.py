@@ -101,10 +101,21 @@ class ApiKey(models.Model):
         return f"{self.prefix}…"
 
     @property
-    def state(self) -> str:
+    def ending(self) -> str:
+        """Why it will never work again. Empty if it may."""
         if self.revoked_at:
             return "revoked"
-        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else ""
+
+    @property
+    def state(self) -> str:
+        """`active` only if a request with it would be let in now."""
+        if self.ending:
+            return self.ending
+        if not self.user.is_active:
+            return "user deactivated"
+        joined = (one.workspace_id for one in self.user.bide_memberships.all())
+        return "active" if self.user.is_superuser or self.workspace_id in joined else "not a member"
 
 
 class LoginCount(models.Model):

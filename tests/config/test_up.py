@@ -8,16 +8,23 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import psutil
 import psycopg
 import pytest
 import redis
+from django.contrib.auth.models import User
 from dotenv import dotenv_values
 
 from bide._local import programs
 from bide._local.processes import free_port, kill_all
+from config.local import first_start
+from config.local.stack import Stack
+from config.management.commands import up
+from recovery.auth.access import new_key, revoke_keys
+from recovery.models import ApiKey
 from tests.support.browser import sign_in
 from tests.support.ledger import eventually
 
@@ -149,3 +156,32 @@ def test_with_no_installer_the_command_to_run_is_printed(monkeypatch, tmp_path, 
     with pytest.raises(programs.SetUpError, match=r"Run `.*install redis"):
         programs.REDIS.find()
     assert "Redis is not on this machine" in capsys.readouterr().err
+
+
+def test_a_key_that_no_longer_works_is_not_printed_or_revived(db, monkeypatch, tmp_path, capsys):
+    stack = Stack(tmp_path, 8000, {"BIDE_URL": "http://127.0.0.1:8000"})
+    key = stack.remember("API_KEY", new_key())
+    stack.remember("ADMIN_PASSWORD", "a password")
+
+    def in_this_process(command, env, **_):
+        with mock.patch.dict(os.environ, env):
+            return subprocess.CompletedProcess(command, first_start.main())
+
+    monkeypatch.setattr(up.subprocess, "run", in_this_process)
+    monkeypatch.setattr(first_start, "call_command", mock.Mock())  # the database is migrated
+    monkeypatch.setattr(first_start.django, "setup", mock.Mock())
+
+    def welcome():
+        command = up.Command()
+        command._welcome(stack, command._prepare(stack), demo=True)
+        return capsys.readouterr().out
+
+    assert key in welcome()
+    assert key in welcome()
+    revoke_keys(ApiKey.objects.all())
+    assert key not in (printed := welcome())
+    assert "`bide apikey admin` prints a new one" in printed
+    User.objects.create(username="ann")
+    User.objects.get(username="admin").delete()
+    assert key not in welcome()
+    assert not ApiKey.objects.exists()

@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from bide._local.programs import SetUpError
 from config.environment import DATA
+from config.local.first_start import KEY_IS_DEAD
 from config.local.stack import Stack
 
 DEMO = "config.demo"
@@ -39,9 +40,9 @@ class Command(BaseCommand):
             stack.claim_folder()
             stack.start_services()
             print("Migrating the database. The first time takes longest.", flush=True)
-            self._prepare(stack)
+            key = self._prepare(stack)
             stack.start_processes()
-            self._welcome(stack, demo=DEMO in modules)
+            self._welcome(stack, key, demo=DEMO in modules)
             while True:
                 time.sleep(2)
                 stack.revive()
@@ -53,16 +54,25 @@ class Command(BaseCommand):
         finally:
             _stop(stack)
 
-    def _prepare(self, stack: Stack) -> None:
-        """In a process of its own, since this one read its settings before the database existed."""
-        secrets = {name: stack.saved[name] for name in ("ADMIN_PASSWORD", "API_KEY")}
+    def _prepare(self, stack: Stack) -> str | None:
+        """Migrate, and return the saved key if it still works.
+
+        In a process of its own, since this one read its settings before the database existed.
+        """
+        secrets = {
+            name: stack.saved.get(name, "") for name in ("ADMIN_PASSWORD", "API_KEY", "API_KEY_ISSUED")
+        }
         command = stack.python("config.local.first_start")
         # Its own session keeps Ctrl-C, and so a traceback, from it. `run` kills it on the way out.
-        if subprocess.run(command, env=stack.environment | secrets, start_new_session=True).returncode:
+        status = subprocess.run(command, env=stack.environment | secrets, start_new_session=True).returncode
+        if status not in (0, KEY_IS_DEAD):
             raise SetUpError("Bide could not start. The cause is above.")
+        stack.remember("API_KEY_ISSUED", "yes")
+        return None if status else stack.saved["API_KEY"]
 
-    def _welcome(self, stack: Stack, demo: bool) -> None:
-        url, key = stack.environment["BIDE_URL"].rstrip("/"), stack.saved["API_KEY"]
+    def _welcome(self, stack: Stack, key: str | None, demo: bool) -> None:
+        url = stack.environment["BIDE_URL"].rstrip("/")
+        no_key = "none: the first one no longer works. `bide apikey admin` prints a new one."
         run = '{"flow": "refund", "input": {"order": "A-17"}}' if demo else '{"flow": "NAME", "input": {}}'
         mailbox = "" if stack.environment.get("EMAIL_URL") else ", /mailbox/"
         elsewhere = (
@@ -75,9 +85,9 @@ class Command(BaseCommand):
             f"  Address   {url}  (/inbox/, /admin/, /api/docs{mailbox})\n"
             f"  Login     admin\n"
             f"  Password  {stack.saved['ADMIN_PASSWORD']}\n"
-            f"  API key   {key}\n\n"
+            f"  API key   {key or no_key}\n\n"
             f"Start a run, then answer it at {url}/inbox/\n\n"
-            f"  curl {url}/api/v1/runs -H 'Authorization: Bearer {key}' \\\n"
+            f"  curl {url}/api/v1/runs -H 'Authorization: Bearer {key or 'KEY'}' \\\n"
             f"    -H 'Content-Type: application/json' -d '{run}'\n\n"
             f"Ctrl-C stops everything. Data and secrets stay in {stack.data}.\n{elsewhere}"
         )

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
 from django.db import transaction
 
-from recovery.auth.access import issue_key
+from recovery.auth.access import issue_key, role_opens_admin
 from recovery.management.base import BideCommand
 from recovery.models import DEFAULT_WORKSPACE, Membership, Role, Workspace
 
@@ -34,12 +34,19 @@ class Command(BideCommand):
         Membership.objects.update_or_create(
             workspace=place, user=account, defaults={"role": role} if role else {}
         )
-        if role == Role.ADMIN:
-            account.is_staff = True
-            account.save()
+        if not account.is_active:
+            self.stderr.write(f"{username} is deactivated, so the key works only once that is undone.")
         for name in group:
             account.groups.add(Group.objects.get_or_create(name=_clean(Group, "name", name))[0])
-        return issue_key(account, place.name, expires=limits["expires"], rate_limit=limits["rate_limit"])
+        key = issue_key(account, place.name, expires=limits["expires"], rate_limit=limits["rate_limit"])
+        if role == Role.ADMIN and not account.is_staff and not role_opens_admin():
+            account.is_staff = True
+            account.save()
+            self.stderr.write(
+                f"{username} now has Staff status, which opens this project's admin site. "
+                "It stays if the role is taken away."
+            )
+        return key
 
 
 def _clean(model: Any, field: str, value: str) -> str:

@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.auth.access import prefix_and_digest, revoke_keys
+from recovery.auth.access import keys_like, revoke_keys
 from recovery.management.base import BideCommand
 from recovery.models import ApiKey
 
@@ -17,8 +17,7 @@ class Command(BideCommand):
 
     def handle(self, key: str | None, user: str | None, **_: Any) -> str:
         if key and not user:
-            prefix, hashed = prefix_and_digest(given := key.strip().rstrip("….").strip())
-            keys = ApiKey.objects.filter(**{"prefix": prefix} if given == prefix else {"digest": hashed})
+            keys = ApiKey.objects.filter(keys_like(key))
             if keys.count() > 1:
                 raise CommandError("Several keys start like that. Give the whole key, or use the admin.")
         elif user and not key:
@@ -28,4 +27,5 @@ class Command(BideCommand):
             raise CommandError("Give either a key or --user.")
         if not keys.exists():
             raise CommandError("There is no such key. The admin lists them under API keys.")
-        return f"Keys revoked: {revoke_keys(keys)}."
+        count = revoke_keys(keys)
+        return f"Keys revoked: {count}." if count else "Already revoked, so nothing was changed."
