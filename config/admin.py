@@ -11,7 +11,7 @@ from unfold import forms
 from unfold.admin import TabularInline
 
 from config.auth.oidc import PROVIDER
-from recovery.admin.form_restore import NoFormRestoreAdmin
+from recovery.admin.screen import ScreenAdmin
 from recovery.models import Membership
 
 admin.site.unregister([User, Group])
@@ -46,7 +46,7 @@ class Memberships(TabularInline):
 
 
 @admin.register(User)
-class UserAdmin(stock.UserAdmin, NoFormRestoreAdmin):  # type: ignore[type-arg, misc]
+class UserAdmin(stock.UserAdmin, ScreenAdmin):  # type: ignore[type-arg, misc]
     form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
@@ -54,5 +54,5 @@ class UserAdmin(stock.UserAdmin, NoFormRestoreAdmin):  # type: ignore[type-arg, 
 
 
 @admin.register(Group)
-class GroupAdmin(stock.GroupAdmin, NoFormRestoreAdmin):  # type: ignore[misc]
+class GroupAdmin(stock.GroupAdmin, ScreenAdmin):  # type: ignore[misc]
     pass

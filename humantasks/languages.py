@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
-from zoneinfo import available_timezones
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
@@ -21,6 +20,7 @@ from django.utils.translation.trans_real import parse_accept_lang_header
 from humantasks.models import Preference
 from recovery.auth.access import User
 from recovery.base.conf import Settings
+from recovery.base.time_zones import browser_zone
 
 ENGLISH = "en"
 _OWN_CATALOGUES = Path(__file__).parent / "locale"
@@ -30,9 +30,6 @@ View = Callable[..., HttpResponseBase]
 
 class LanguageSettings(Settings):
     language: str = ""
-
-
-time_zones = cache(available_timezones)
 
 
 def offered() -> tuple[str, ...]:
@@ -76,9 +73,9 @@ def _language_for(request: HttpRequest) -> str:
     of_browser = _first_offered([code for code, weight in accepted if weight])
     if not request.user.is_authenticated:
         return of_browser or default_language()
-    saved, zone = preference_of(request.user), request.COOKIES.get("bide_zone", "")
+    saved, zone = preference_of(request.user), browser_zone(request)
     language = saved.language if saved.is_chosen else of_browser or saved.language
-    zone = zone if zone and zone in time_zones() else saved.time_zone
+    zone = zone or saved.time_zone
     if (language, zone) != (saved.language, saved.time_zone):
         changes = {"language": language, "time_zone": zone}
         Preference.objects.update_or_create(user_id=request.user.pk, defaults=changes)

@@ -18,6 +18,7 @@ class RecoveryConfig(AppConfig):
     def ready(self) -> None:
         # Importing a module declares its kinds of deadline and action, its checks and its invariants.
         import recovery.control.schedules.lifecycle
+        import recovery.deadlines.form_submissions
         import recovery.files.store
         import recovery.flows
         import recovery.observability.metrics

@@ -4,5 +4,6 @@ from django.contrib import admin
 from django.urls import path
 
 from bide.admin.dashboard import dashboard
+from recovery.base.time_zones import in_readers_zone
 
-urlpatterns = [path("", admin.site.admin_view(dashboard))]
+urlpatterns = [path("", admin.site.admin_view(in_readers_zone(dashboard)))]

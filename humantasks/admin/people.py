@@ -9,13 +9,13 @@ from django.shortcuts import redirect
 
 from humantasks.access import absences
 from humantasks.models import Absence, SlackAccount
-from recovery.admin.form_restore import NoFormRestoreAdmin
+from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import workspaces
 from recovery.models import Role
 
 
 @admin.register(SlackAccount)
-class SlackAccountAdmin(NoFormRestoreAdmin):
+class SlackAccountAdmin(ScreenAdmin):
     """Uses Django's model permissions, as users do: whoever edits an account can answer as anyone."""
 
     list_display = ["user", "member_id"]
@@ -23,7 +23,7 @@ class SlackAccountAdmin(NoFormRestoreAdmin):
 
 
 @admin.register(Absence)
-class AbsenceAdmin(NoFormRestoreAdmin):
+class AbsenceAdmin(ScreenAdmin):
     """Absences are added and removed on the inbox's page, so that one form checks them."""
 
     list_display = ["user", "substitute", "first_day", "last_day", "set_by"]

@@ -10,8 +10,8 @@ from django.utils import timezone
 from django.utils.dates import MONTHS
 from django.utils.translation import gettext as _, override
 
-from humantasks.languages import time_zones
 from recovery.base.durations import parse_duration
+from recovery.base.time_zones import time_zones
 from recovery.errors import Invalid
 
 _DAY = timedelta(days=1)

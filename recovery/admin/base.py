@@ -11,12 +11,12 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
 from recovery.admin.counts import CappedPaginator
-from recovery.admin.form_restore import NoFormRestoreAdmin
-from recovery.admin.pages import Button, Section, badge, link, list_url, page_url
+from recovery.admin.faithful_forms import keep_gone_choices
+from recovery.admin.pages import Button, Section, Summary, badge, link, list_url, page_url
+from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import roles
 from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
 from recovery.errors import BideError
@@ -48,18 +48,34 @@ def badge_column(field: str, ordering: str | None = None) -> Callable[[Any, Any]
     return admin.display(description=field, ordering=ordering)(lambda screen, row: badge(getattr(row, field)))
 
 
-class WorkspaceAdmin(NoFormRestoreAdmin):
+@dataclass(frozen=True)
+class Operation:
+    """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`.
+
+    `perform` may return a sentence that says what happened, or False if it found nothing to do. The browser
+    then returns to the row's page, unless `perform` returns a response.
+    """
+
+    name: str
+    label: str
+    question: str
+    perform: Callable[[HttpRequest, Any, dict[str, Any]], object]
+    offered: Callable[[Any], bool] = lambda row: True
+    form: Callable[[Any, Any], forms.Form] = lambda data, row: forms.Form(data)
+    role: Role = Role.ADMIN
+    danger: bool = False
+
+
+class WorkspaceAdmin(ScreenAdmin):
     """Rows that a workspace's admins edit. Roles decide, not Django's model permissions."""
 
     view_role = Role.ADMIN
+    operations: Sequence[Operation] = ()
     # A list page must never scan the whole table.
     show_full_result_count = False
     show_facets = ShowFacets.NEVER
     paginator = CappedPaginator
     list_per_page = 50
-
-    class Media:
-        css = {"all": ["bide/admin.css"]}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         rows: QuerySet[Any] = super().get_queryset(request)
@@ -101,52 +117,15 @@ class WorkspaceAdmin(NoFormRestoreAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.may(request, obj)
 
-    def page(self, request: HttpRequest, title: str, **context: Any) -> TemplateResponse:
-        """Draw `sections`, then `form` with its `submit` button if there is one."""
-        base = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
-        return TemplateResponse(request, "bide/admin/page.html", base | context)
-
-
-@dataclass(frozen=True)
-class Operation:
-    """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`.
-
-    The browser then returns to the row's page, unless `perform` returns a response.
-    """
-
-    name: str
-    label: str
-    question: str
-    perform: Callable[[HttpRequest, Any, dict[str, Any]], object]
-    offered: Callable[[Any], bool] = lambda row: True
-    form: Callable[[Any, Any], forms.Form] = lambda data, row: forms.Form(data)
-    role: Role = Role.ADMIN
-    danger: bool = False
-
-
-class StateAdmin(WorkspaceAdmin):
-    """Rows that no form edits. A row's page is its `sections`, and `operations` are its transitions."""
-
-    view_role = Role.VIEWER
-    ordering = ["-pk"]
-    operations: Sequence[Operation] = ()
-    add_role: Role | None = None  # who may use `add_view`, for an admin that has its own
-
-    def get_sortable_by(self, request: HttpRequest) -> Any:
-        """These tables grow without bound, so a column sorts only if its admin asks for that."""
-        return self.sortable_by or ()
-
     def sections(self, request: HttpRequest, row: Any) -> list[Section]:
-        raise NotImplementedError
+        """The row's state, for a page that has no form."""
+        return []
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.add_role is not None and self.may(request, role=self.add_role)
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        buttons = self.buttons(request, context["original"]) if context.get("original") else []
+        return super().render_change_form(request, context | {"buttons": buttons}, *args, **kwargs)
 
     def buttons(self, request: HttpRequest, row: Any) -> list[Button]:
         return [
@@ -169,14 +148,6 @@ class StateAdmin(WorkspaceAdmin):
             raise Http404
         return row
 
-    def change_view(
-        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
-    ) -> HttpResponse:
-        if request.method not in ("GET", "HEAD"):
-            raise PermissionDenied
-        row = self._row(request, object_id)
-        return self.page(request, str(row), original=row, sections=self.sections(request, row))
-
     def operate_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
         row = self._row(request, object_id)
         operation = next((offer for offer in self.operations if offer.name == name), None)
@@ -184,22 +155,28 @@ class StateAdmin(WorkspaceAdmin):
             raise Http404
         if not self.may(request, row, operation.role):
             raise PermissionDenied
+        title, back = f"{operation.label}: {row}", page_url(row)
+        if not operation.offered(row):
+            sentence = f"“{operation.label}” does not apply to it as it stands now. Nothing was changed."
+            refusal = Summary("refused", sentence, [Button("Go back", back)])
+            response = self.page(request, title, sections=[refusal, *self.sections(request, row)])
+            response.status_code = 409
+            return response
         form = operation.form(request.POST if request.method == "POST" else None, row)
-        back = page_url(row)
+        keep_gone_choices(form)
         if form.is_valid():
             try:
                 outcome = operation.perform(request, row, form.cleaned_data)
             except BideError as error:
                 form.add_error(None, str(error))
             else:
-                self.log_change(request, row, operation.label)
-                messages.success(request, f"{operation.label}: done.")
+                self._report(request, row, operation, outcome)
                 if isinstance(outcome, HttpResponse):
                     return outcome
                 return redirect(back if self.get_object(request, object_id) else self._list_url)
         return self.page(
             request,
-            operation.label,
+            title,
             original=row,
             sections=self.before_operation(request, row),
             question=operation.question,
@@ -208,6 +185,13 @@ class StateAdmin(WorkspaceAdmin):
             danger=operation.danger,
             back=back,
         )
+
+    def _report(self, request: HttpRequest, row: Any, operation: Operation, outcome: object) -> None:
+        if outcome is False:
+            messages.warning(request, f"{operation.label}: there was nothing to do, so nothing was changed.")
+        else:
+            self.log_change(request, row, operation.label)
+            messages.success(request, outcome if type(outcome) is str else f"{operation.label}: done.")
 
     def before_operation(self, request: HttpRequest, row: Any) -> list[Section]:
         """What to show above an operation's form."""
@@ -218,10 +202,40 @@ class StateAdmin(WorkspaceAdmin):
         return list_url(self.model)
 
 
+class StateAdmin(WorkspaceAdmin):
+    """Rows that no form edits. A row's page is its `sections`, and `operations` are its transitions."""
+
+    view_role = Role.VIEWER
+    ordering = ["-pk"]
+    add_role: Role | None = None  # who may use `add_view`, for an admin that has its own
+
+    def get_sortable_by(self, request: HttpRequest) -> Any:
+        """These tables grow without bound, so a column sorts only if its admin asks for that."""
+        return self.sortable_by or ()
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.add_role is not None and self.may(request, role=self.add_role)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        row = self._row(request, object_id)
+        return self.page(request, str(row), original=row, sections=self.sections(request, row))
+
+
 class DeploymentAdmin(StateAdmin):
     """One screen, its `changelist_view`, about every workspace. Any admin reads it; a superuser saves it."""
 
     view_role = Role.ADMIN
+    edits_settings = True
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         rows: QuerySet[Any] = self.model._default_manager.none()

@@ -15,13 +15,11 @@ class GatesForm(forms.Form):
     def __init__(self, data: Any) -> None:
         super().__init__(data, label_suffix="")
         for gate in Gate:
-            # What the page showed is sent back too, so saving a stale page undoes nobody's change.
             self.fields[gate.value] = forms.BooleanField(
                 label=gate.label,
                 help_text=WHEN_OFF[gate],
                 required=False,
                 initial=gate.is_on,
-                show_hidden_initial=True,
             )
 
 
@@ -33,7 +31,7 @@ class GateAdmin(DeploymentAdmin):
         if form.is_valid():
             for name in form.changed_data:
                 Gate(name).switch(form.cleaned_data[name], request.user.get_username())
-            messages.success(request, "Saved.")
+            messages.success(request, "Saved." if form.changed_data else "Nothing was changed.")
             return redirect(request.path)
         switches = Switch.objects.in_bulk()
         rows = [

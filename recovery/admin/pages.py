@@ -17,7 +17,7 @@ from recovery.values import shown
 # Badges are grey unless their word is here.
 _WORDS = {
     "good": "succeeded completed approved consumed resolved sent ok on published",
-    "bad": "failed blocked unknown worker-crash rejected stalled timed_out delivery_unknown "
+    "bad": "refused failed blocked unknown worker-crash rejected stalled timed_out delivery_unknown "
     "ambiguous_remote_recovery_evidence",
     "warm": "waiting open accepted checking paused backoff-suppressed suppressed held restarting "
     "awaiting_consent",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Q
 from django.http import HttpRequest
 from django.shortcuts import redirect
@@ -69,10 +69,12 @@ class QueueAdmin(DeploymentAdmin):
             initial={"paused": [queue.name for queue in health if queue.pause]},
         )
         if form.is_valid():
-            queues.pause(form.cleaned_data["paused"], by=request.user.get_username())
-            # One that the page showed as running was not unticked: somebody else may have paused it since.
-            untouched = {*form.cleaned_data["paused"], *request.POST.getlist("running")}
-            queues.resume({queue.name for queue in health} - untouched)
+            before, after = set(form.initial["paused"]), set(form.cleaned_data["paused"])
+            queues.pause(after - before, by=request.user.get_username())
+            queues.resume(before - after)
+            changes = {"Paused": after - before, "Resumed": before - after}
+            said = [f"{verb}: {', '.join(sorted(names))}." for verb, names in changes.items() if names]
+            messages.success(request, " ".join(said) or "Nothing was changed.")
             return redirect(request.path)
         workers = Table(
             "Live workers",
@@ -86,7 +88,6 @@ class QueueAdmin(DeploymentAdmin):
             sections=[queue_table(request, health), workers, _lateness(health)],
             question="A paused queue finishes the work in hand. What comes due is kept until you resume it.",
             form=form if operator else None,
-            hidden=[("running", queue.name) for queue in health if not queue.pause],
             submit="Save",
         )
 

@@ -10,8 +10,8 @@ from django.template.defaultfilters import filesizeformat
 
 from recovery.admin.actions import ResolveForm, evidence_table
 from recovery.admin.base import Operation, StateAdmin, administered, badge_column
-from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
+from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import Caller
 from recovery.errors import BideError
 from recovery.ids import new_id
@@ -141,7 +141,7 @@ class PublicationAdmin(StateAdmin):
 
 
 @admin.register(Conversation)
-class ConversationAdmin(NoFormRestoreAdmin):
+class ConversationAdmin(ScreenAdmin):
     """For superusers: whoever links a chat to a user can answer as that user, in every workspace."""
 
     list_display = ["__str__", "email", "user", "installed", "trouble", "seen_at"]

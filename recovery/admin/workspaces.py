@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from recovery.admin.base import WorkspaceAdmin
-from recovery.admin.form_restore import NoFormRestoreAdmin
 from recovery.admin.pages import Facts, code
+from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import caller_in, new_key, prefix_and_digest, revoke_keys
 from recovery.control.concurrency import limit_workspace
 from recovery.models import ApiKey, Membership, Run, Status, Workspace
@@ -22,7 +22,7 @@ def _count_runs(workspace: Workspace, status: Status) -> str:
 
 
 @admin.register(Workspace)
-class WorkspaceListAdmin(NoFormRestoreAdmin):
+class WorkspaceListAdmin(ScreenAdmin):
     list_display = ["name", "created_at", "concurrency", "running", "queued"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:

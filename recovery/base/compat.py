@@ -272,3 +272,8 @@ def as_current_task(task: asyncio.Task[Any]) -> Iterator[None]:
         yield
     finally:
         asyncio._leave_task(task.get_loop(), task)
+
+
+def use_message_storage(request: Any, storage: Any) -> None:
+    """Have django.contrib.messages put this request's messages there."""
+    request._messages = storage

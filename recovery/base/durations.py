@@ -2,7 +2,8 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from django.utils import timezone
@@ -103,4 +104,7 @@ def span(length: timedelta) -> str:
 
 
 def format_moment(at: datetime) -> str:
-    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    """In the reader's time zone on a page of the admin, and elsewhere in the deployment's."""
+    with suppress(OverflowError):  # the calendar's first or last day
+        at = timezone.localtime(at)
+    return at.strftime("%Y-%m-%d %H:%M:%S %Z")

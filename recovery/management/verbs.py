@@ -9,10 +9,10 @@ from datetime import datetime
 from typing import Any
 
 from django.core.management.base import CommandParser
-from django.utils import timezone
 from ninja.responses import NinjaJSONEncoder
 from pydantic import ValidationError
 
+from recovery.base.durations import format_moment
 from recovery.errors import BideError, Invalid, problems
 from recovery.management.base import BideCommand, explain_database_errors
 from recovery.models import Workspace
@@ -84,7 +84,7 @@ def read_json(given: str | None, field: str) -> Any:
 def plain(value: Any) -> str:
     """Format a value as one line, with control characters escaped so that it cannot steer a terminal."""
     if isinstance(value, datetime):
-        return timezone.localtime(value).strftime("%Y-%m-%d %H:%M:%S %Z")
+        return format_moment(value)
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], "" if text is None else str(text))
 

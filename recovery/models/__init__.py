@@ -4,7 +4,7 @@ from recovery.models.actions import ActionState, Evidence, RecoveryAction
 from recovery.models.attempts import Claimable
 from recovery.models.control import CatchUp, FlowControl, Overlap, Schedule, Slot
 from recovery.models.deadlines import JOB_KIND, Deadline, Pause, Queue
-from recovery.models.deployment import CodeManifest, Count, HiddenFlow, KeyCheck, Switch
+from recovery.models.deployment import CodeManifest, Count, FormSubmission, HiddenFlow, KeyCheck, Switch
 from recovery.models.files import FileUse, SavedFile
 from recovery.models.jobs import Job
 from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER, NEXT_NUMBER

@@ -70,3 +70,17 @@ class KeyCheck(models.Model):
 
     def __str__(self) -> str:
         return f"key check {self.pk}"
+
+
+class FormSubmission(models.Model):
+    """A form of the admin that was sent. Until it is done, it has no `location`."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    location = models.TextField(blank=True)
+    messages = models.TextField(blank=True)  # as JSON, if it ended without an error
+
+    class Meta:
+        db_table = "bide_form_submission"
+
+    def __str__(self) -> str:
+        return self.digest

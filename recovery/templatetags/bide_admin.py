@@ -2,8 +2,9 @@ from datetime import datetime
 from typing import Any
 
 from django import template
-from django.utils import timezone
 from django.utils.html import format_html
+
+from recovery.base.durations import format_moment
 
 register = template.Library()
 
@@ -11,6 +12,6 @@ register = template.Library()
 @register.filter
 def cell(value: Any) -> Any:
     if isinstance(value, datetime):
-        shown = timezone.localtime(value).strftime("%Y-%m-%d %H:%M:%S %Z")
+        shown = format_moment(value)
         return format_html('<time datetime="{}">{}</time>', value.isoformat(timespec="milliseconds"), shown)
     return "" if value is None else value

@@ -4,14 +4,14 @@ import pytest
 from django.contrib import admin
 from playwright.sync_api import expect
 
-from recovery.admin.form_restore import NoFormRestoreAdmin
+from recovery.admin.screen import ScreenAdmin
 from tests.humantasks.test_browser import web  # noqa: F401
 from tests.support.api import person
 from tests.support.browser import sign_in
 
 
 def test_every_admin_list_and_inline_is_kept_from_being_restored():
-    assert [one for one in admin.site._registry.values() if not isinstance(one, NoFormRestoreAdmin)] == []
+    assert [one for one in admin.site._registry.values() if not isinstance(one, ScreenAdmin)] == []
 
 
 @pytest.mark.usefixtures("web")
