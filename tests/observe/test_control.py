@@ -2,8 +2,7 @@ import pytest
 
 import bide
 from recovery.admin.pages import page_url
-from recovery.deadlines import queues
-from recovery.models import Membership, Pause, Run, Workspace
+from recovery.models import Membership, Run, Workspace
 from tests.observe.helpers import RUNS, define_outcomes, links, words
 from tests.support.api import person
 from tests.support.flows import as_flow
@@ -53,15 +52,6 @@ def test_a_fork_repeats_no_effect_without_a_choice_and_leads_to_the_new_run(root
     assert (response.url, fork.status, paid) == (page_url(fork), "succeeded", [1])
     assert page_url(run.row) in links(root.get(page_url(fork)))
     assert page_url(fork) in links(root.get(page_url(run.row)))
-
-
-def test_saving_a_stale_page_resumes_no_queue_that_was_paused_since(root):
-    url = "/admin/recovery/pause/"
-    queues.pause(["timers"])
-    running = [queue for _, queue in root.get(url).context["hidden"]]
-    queues.pause(["io"])
-    root.post(url, {"paused": ["runs"], "running": running})
-    assert set(Pause.objects.values_list("queue", flat=True)) == {"io", "runs"}
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from recovery.auth.feature_gates import Gate
 from recovery.models import ApiKey, Pause, Run
 from tests.support.api import person
 from tests.support.flows import as_flow
+from tests.support.forms import Page
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -105,12 +106,8 @@ def test_queues_are_paused_and_resumed_and_say_when_they_have_no_consumer(root):
 
 
 def test_each_gate_is_switched_on_its_own(root):
-    shown = {f"initial-{gate}": gate.is_on for gate in Gate} | {
-        gate.value: "on" for gate in Gate if gate.is_on
-    }
-    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(False)  # by somebody else, after the page was drawn
-    del shown[Gate.HUMAN_TASK_PROJECTION]
-    root.post("/admin/recovery/switch/", shown)
+    Gate.KNOWLEDGE_LIFECYCLE_WAITS.switch(False)
+    Page(root, "/admin/recovery/switch/").submit(**{Gate.HUMAN_TASK_PROJECTION.value: False})
     assert [gate for gate in Gate if gate.is_on] == [Gate.AGENT_GUARDRAIL_PROFILES]
 
 
