@@ -2,8 +2,13 @@ from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from bide.urls import handler400, handler500  # noqa: F401
+from config import error_pages
 from config.auth import oidc
+
+handler400 = error_pages.bad_request
+handler403 = error_pages.permission_denied
+handler404 = error_pages.not_found
+handler500 = error_pages.server_error
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="inbox:list")),

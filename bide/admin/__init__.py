@@ -11,5 +11,6 @@ UNFOLD: dict[str, Any] = {
     "SITE_URL": "/inbox/",
     "SITE_FAVICONS": [{"rel": "icon", "href": lambda request: static("bide/icon.svg")}],
     "STYLES": [lambda request: static("bide/admin.css")],
+    "SCRIPTS": [lambda request: static("bide/admin.js")],
     "SIDEBAR": {"navigation": "bide.admin.sidebar.navigation"},
 }

@@ -14,23 +14,37 @@ from recovery.observability.outages import Unavailable, outage_behind
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    outage = outage_behind(sys.exception())
-    return _unavailable(request, outage) if outage else defaults.server_error(request)
+    return current_outage(request) or defaults.server_error(request)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return unsaved_session(request, exception) or defaults.bad_request(request, exception)
+
+
+def current_outage(request: HttpRequest) -> HttpResponse | None:
+    """The 503 for the error that is being handled, if an outage caused it."""
+    outage = outage_behind(sys.exception())
+    return _unavailable(request, outage) if outage else None
+
+
+def unsaved_session(request: HttpRequest, exception: Exception) -> HttpResponse | None:
     """Django takes any session that it cannot save for one that was deleted, and blames the request."""
     unsaved = exception.__context__ if isinstance(exception, SessionInterrupted) else None
     outage = outage_behind(unsaved.__context__) if unsaved else None
-    return _unavailable(request, outage) if outage else defaults.bad_request(request, exception)
+    return _unavailable(request, outage) if outage else None
+
+
+def browser_language(request: HttpRequest) -> translation.override:
+    """The language that the reader chose is in the database."""
+    wanted = translation.get_language_from_request(request)
+    return translation.override(wanted if wanted in offered() else ENGLISH)
 
 
 def _unavailable(request: HttpRequest, outage: Unavailable) -> HttpResponse:
     if "text/html" not in request.headers.get("Accept", ""):
         return problem_for(outage)
-    wanted = translation.get_language_from_request(request)  # the one that they chose is in the database
-    language = wanted if wanted in offered() else ENGLISH
-    context = {"reason": str(outage) if language == ENGLISH else "", "sent_a_form": request.method == "POST"}
-    with translation.override(language):
+    with browser_language(request):
+        reason = str(outage) if translation.get_language() == ENGLISH else ""
+        context = {"reason": reason, "sent_a_form": request.method == "POST"}
         page = render_to_string("bide/inbox/unavailable.html", context)
     return HttpResponse(page, status=outage.status, headers={"Retry-After": outage.extra["retry_after"]})

@@ -11,7 +11,7 @@ from bide._local.programs import Program
 ROOT = Path(__file__).parents[2]
 LOCALE = ROOT / "humantasks" / "locale"
 GETTEXT = Program("gettext", "xgettext", (), conda="", apt="gettext", brew="gettext")
-_SOURCES = ["humantasks", "config/overrides", "recovery/auth", "recovery/api"]
+_SOURCES = ["humantasks", "config", "recovery/auth", "recovery/api"]
 _SKIPPED = shutil.ignore_patterns("locale", "static", "__pycache__")
 _HEADER = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\n'
 

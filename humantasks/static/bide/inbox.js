@@ -107,6 +107,7 @@ for (const box of all("[data-find]")) {
   let timer;
   let latest = 0;
   let searched = false;
+  const failed = Object.assign(document.createElement("p"), { role: "alert", textContent: box.dataset.textFailed });
 
   async function search() {
     const asked = ++latest;
@@ -114,7 +115,9 @@ for (const box of all("[data-find]")) {
     for (const tick of list.querySelectorAll("[type=checkbox]:checked")) query.append(tick.name, tick.value);
     const response = await fetch(`${location.pathname}?${query}`, { redirect: "error" }).catch(() => null);
     const html = response?.ok && (await response.text());
-    if (html && asked === latest) list.innerHTML = html;
+    if (asked !== latest) return;
+    if (html) list.innerHTML = html;
+    else list.prepend(failed);
   }
 
   box.nextElementSibling.hidden = true;
