@@ -3,15 +3,19 @@
 from typing import Any
 
 from django import forms
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
 from unfold import widgets
 
 from engagement.channels import channels
 from engagement.endpoints import CALLBACKS, checked_url
-from engagement.models import DAY_SECONDS, Rule
+from engagement.models import DAY_SECONDS, Reason, Rule
 from engagement.rules.evaluation import entries, recipients_of
 from engagement.rules.events import checked_name
+from recovery.admin.base import administered
 from recovery.base.durations import parse_duration
 from recovery.errors import Invalid
+from recovery.models import DEFAULT_WORKSPACE
 
 
 def as_form_error(error: Invalid) -> forms.ValidationError:
@@ -80,13 +84,20 @@ class RuleForm(forms.ModelForm):  # type: ignore[type-arg]
             except Invalid as error:
                 self.add_error(name, as_form_error(error))
         if "workspace" in given and "channel" in given:
-            rule = Rule(workspace=given["workspace"], channel=given["channel"])
-            for entry in (entry for entry in named if "{" not in entry):
-                try:
-                    recipients_of(rule, entry)
-                except Invalid as error:
-                    self.add_error("recipients", f"{entry}: {as_form_error(error).message}")
+            self._check_recipients(Rule(workspace=given["workspace"], channel=given["channel"]), named)
         return given
+
+    def _check_recipients(self, rule: Rule, named: list[str]) -> None:
+        # A rule can be switched off though something that it names has gone since it was saved.
+        saved = [] if self.instance._state.adding else entries(self.instance.recipients)
+        for entry in named:
+            if "{" in entry or (entry in saved and not self.cleaned_data.get("enabled")):
+                continue
+            try:
+                recipients_of(rule, entry)
+            except Invalid as error:
+                way_out = " Or untick Enabled, to keep the rule as it is." * (entry in saved)
+                self.add_error("recipients", f"{entry}: {as_form_error(error).message}{way_out}")
 
 
 class PreviewForm(forms.Form):
@@ -109,6 +120,18 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
             return checked_url(self.cleaned_data["url"], "url")
         except Invalid as error:
             raise as_form_error(error) from None
+
+
+class SuppressionForm(forms.Form):
+    workspace = forms.ChoiceField(initial=DEFAULT_WORKSPACE)
+    reason = forms.ChoiceField(choices=Reason.choices, initial=Reason.MANUAL)
+
+    def __init__(self, request: HttpRequest) -> None:
+        if not (workspaces := administered(request)):
+            raise PermissionDenied
+        posted = request.method == "POST"
+        super().__init__(request.POST if posted else None, request.FILES if posted else None, label_suffix="")
+        self.fields["workspace"].choices = [(name, name) for name in workspaces]  # type: ignore[attr-defined]
 
 
 class RotateForm(forms.Form):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from engagement.addresses import hash_address
@@ -27,6 +27,13 @@ class Intro:
     sentence: str
     buttons: list[Button] = field(default_factory=list)
     template = "bide/engagement/intro.html"
+
+
+def preview_page(screen: WorkspaceAdmin, request: HttpRequest, title: str, **context: Any) -> HttpResponse:
+    """A page whose form has several buttons, `submits`."""
+    response = screen.page(request, title, **context)
+    response.template_name = "bide/engagement/preview.html"
+    return response
 
 
 class ListWithIntro(WorkspaceAdmin):
@@ -61,23 +68,36 @@ class StateList(ListWithIntro, StateAdmin):  # type: ignore[misc]
 
 
 class AddressList(StateList):
-    """A list that finds a whole address by its hash, and looks for any other text in the mask."""
+    """A list that finds a whole address by its hash, and looks for any other text in `search_fields`."""
 
     search_help_text = "An address, or a domain"
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        if not search_term:
+        if not (text := storable(search_term.strip())):
             return queryset, False
-        try:
-            return self.of_address(queryset, parse_address(search_term)), False
-        except Invalid:
-            part, at, domain = storable(search_term.strip()).rpartition("@")
+        with suppress(Invalid):
+            return self.of_address(queryset, parse_address(text)), False
+        part, at, domain = text.rpartition("@")
         with suppress(UnicodeError):
             domain = ascii_domain(domain)
-        return queryset.filter(**{f"{self.search_fields[0]}__icontains": part + at + domain}), False
+        in_address = Q(**{f"{self.search_fields[0]}__icontains": part + at + domain})
+        return self.of_text(queryset, text, in_address), False
 
     def of_address(self, rows: QuerySet[Any], address: str) -> QuerySet[Any]:
         return rows.filter(address_hash=hash_address(address))
+
+    def of_text(self, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
+        for name in self.search_fields[1:]:
+            also |= Q(**{f"{name}__icontains": text})
+        return rows.filter(also)
+
+
+def report_count(request: HttpRequest, done: int, selected: int, verb: str, why_not: str) -> None:
+    """Say what a bulk action did. It is a success only if it did so to every row."""
+    if done == selected:
+        messages.success(request, f"{verb}: {done:,}.")
+    else:
+        messages.warning(request, f"{verb}: {done:,} of {selected:,}. {why_not}")
 
 
 def spreadsheet_safe(value: object) -> str:

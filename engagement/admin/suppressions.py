@@ -11,42 +11,22 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from engagement import audit
-from engagement.admin.lists import AddressList, Intro, export
+from engagement.admin.forms import SuppressionForm
+from engagement.admin.imports import ImportForm, tables
+from engagement.admin.lists import AddressList, Intro, export, preview_page
 from engagement.models import Reason, Suppression
-from engagement.suppressions import store
-from engagement.suppressions.imports import MAX_BYTES, import_suppressions
+from engagement.suppressions import imports, store
 from recovery.admin.base import Operation, administered
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
 from recovery.errors import Invalid
-from recovery.models import DEFAULT_WORKSPACE
 
 NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead address again."
 _SHOWN = 1000
 
 
-class _SuppressionForm(forms.Form):
-    workspace = forms.ChoiceField(initial=DEFAULT_WORKSPACE)
-    reason = forms.ChoiceField(choices=Reason.choices, initial=Reason.MANUAL)
-
-    def __init__(self, request: HttpRequest) -> None:
-        if not (workspaces := administered(request)):
-            raise PermissionDenied
-        posted = request.method == "POST"
-        super().__init__(request.POST if posted else None, request.FILES if posted else None)
-        self.fields["workspace"].choices = [(name, name) for name in workspaces]  # type: ignore[attr-defined]
-
-
-class AddSuppressionForm(_SuppressionForm):
+class AddSuppressionForm(SuppressionForm):
     address = forms.CharField(help_text="Only a keyed hash and a mask of it are stored.")
     field_order = ["address"]
-
-
-class ImportForm(_SuppressionForm):
-    file = forms.FileField(help_text="CSV, up to 20 MiB.")
-    reason = forms.ChoiceField(
-        choices=Reason.choices, initial=Reason.MANUAL, label="Reason, if it gives none"
-    )
-    field_order = ["file"]
 
 
 @admin.register(Suppression)
@@ -61,7 +41,7 @@ class SuppressionAdmin(AddressList):
             "lift",
             "Lift",
             "Mail this address again? Mail to a dead address, or to someone who complained, harms your "
-            "reputation as a sender. What was held back is not sent.",
+            "reputation as a sender. What was held back is sent only if you press Try now in the outbox.",
             lambda request, row, data: store.lift(row.workspace_id, row.address_hash, request.user),
             danger=True,
         )
@@ -123,33 +103,44 @@ class SuppressionAdmin(AddressList):
             except Invalid as error:
                 form.add_error("address", str(error))
             else:
-                messages.success(request, f"{row} {'is now' if added else 'was already'} suppressed.")
+                if added:
+                    messages.success(request, f"{row} is now suppressed.")
+                else:
+                    kept = row.get_reason_display().lower()
+                    messages.warning(request, f"{row} was already suppressed, and keeps its reason: {kept}.")
                 return redirect(self._list_url)
         return self.page(request, "Suppress an address", form=form, submit="Suppress", back=self._list_url)
 
     def import_view(self, request: HttpRequest) -> HttpResponse:
-        form = ImportForm(request)
+        form, title = ImportForm(request), "Import suppressions"
         sections: list[Section] = []
         if form.is_valid():
-            given, source = form.cleaned_data, f"import by {request.user.get_username()}"
-            try:
-                data = given["file"].read(MAX_BYTES + 1)
-                report = import_suppressions(given["workspace"], data, Reason(given["reason"]), source)
-            except Invalid as error:
-                form.add_error("file", str(error))
-            else:
-                cut = f"These are the first {_SHOWN:,}. `bide import_suppressions` lists them all."
-                note = cut if len(report.unused) > _SHOWN else ""
-                unused = Table("Rows not used", ["Line", "Why"], report.unused[:_SHOWN], note=note)
-                sections = [Summary("completed", str(report)), unused]
-        return self.page(
+            report, workspace = form.report(), form.cleaned_data["workspace"]
+            detail = " ".join([report.reading, *report.warnings])
+            if "import" in request.POST and form.was_previewed and report.found:
+                imports.save(workspace, report, f"import by {request.user.get_username()}")
+                done = Summary("completed", str(report), [Button("Suppressions", self._list_url)], detail)
+                response = self.page(request, f"{title} into {workspace}", sections=[done, *tables(report)])
+                vars(response)["bide_done"] = self._list_url
+                return response
+            sentence = (
+                f"Nothing is imported yet. Addresses to suppress in {workspace}: {len(report.found):,}. "
+                f"Rows not used: {report.rows_unused:,}."
+            )
+            sections = [Summary("preview", sentence, detail=detail), *tables(report)]
+        question = (
+            "Take any sheet with a column of addresses, or an export from SendGrid, Mailgun, Postmark, "
+            "Amazon SES or Mailchimp. You see how it is read before anything is imported."
+        )
+        return preview_page(
+            self,
             request,
-            "Import suppressions",
+            title,
             sections=sections,
-            question="Take an export from SendGrid, Mailgun, Postmark, Amazon SES or Mailchimp, or a plain "
-            "list of addresses. Soft bounces and blocks are left out.",
+            question="" if form.sheet else question,
             form=form,
-            submit="Import",
+            submits={"preview": "Preview"} | ({"import": "Import"} if form.sheet else {}),
+            shown={},
             back=self._list_url,
         )
 

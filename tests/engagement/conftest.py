@@ -1,6 +1,7 @@
 import pytest
 
 from engagement.models import Endpoint
+from tests.support.api import person
 from tests.support.receiver import Receiver
 from tests.support.slack import Slack
 from tests.support.smtp import MailServer
@@ -32,3 +33,9 @@ def slack(settings):
         for name, value in server.settings.items():
             setattr(settings, name, value)
         yield server
+
+
+@pytest.fixture
+def olga(db, client):
+    client.force_login(person("olga", role="admin"))
+    return client

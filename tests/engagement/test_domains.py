@@ -98,7 +98,7 @@ def test_an_imported_list_may_have_names(text):
 
 def test_a_second_address_on_a_line_is_not_dropped_in_silence():
     report = read(f"{PLAIN}\nbo@example.com, cy@example.com\n".encode(), Reason.MANUAL)
-    assert [line for line, _ in report.unused] == [2]
+    assert [one.line for one in report.unused] == [2]
 
 
 def test_a_rules_recipients_may_have_commas_in_their_names():

@@ -1,7 +1,8 @@
 import io
 
 import pytest
-from django.core.management import call_command
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.management import CommandError, call_command
 
 from engagement.models import Reason, Suppression
 from engagement.suppressions.imports import read
@@ -59,7 +60,7 @@ def test_a_file_as_people_save_it(data):
     [
         (b"", "no column"),
         (b"PK\x03\x04\x00\xff@\x00", "no column"),
-        (f"name,contact\nAnn,{ANN}\n".encode(), "no column"),
+        (b"name,contact\nAnn,555\n", "no column"),
         (f'email,reason\n{ANN},"open\n{BO},x\n'.encode(), "line 2"),
         (f"Email Address,OPTIN_TIME,TAGS\n{ANN},1,\n".encode(), "subscribers"),
         (b"x" * (21 * 2**20), "20 MiB"),
@@ -81,3 +82,97 @@ def test_the_command_reports_the_rows_that_it_could_not_use(db, tmp_path):
         assert [line[:6] for line in printed[:-1]] == ["Line 5", "Line 6", "Line 7", "Line 8"]
         assert printed[-1].startswith(summary)
     assert Suppression.objects.count() == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Email,Tags\n{ANN},vip\n{BO},\n",
+        f"Address,Tags\n{ANN},vip\n{BO},*\n",
+        f"Name,Email,IP\nAnn,{ANN},192.0.2.1\nBo,{BO},\n",
+        f"Email,Reason\n{ANN},unsubscribed\n{BO},blocked\n",
+        f"Email Address,Reason\n{ANN},450 calls a day\n{BO},spam\n",
+        f"Email,Reason,Created\n{ANN},Asked by phone,1\n{BO},Legal,2\n",
+        f"Email,Status,Reason,Created\n{ANN},Blocked,Asked,1\n{BO},Blocked,Legal,2\n",
+        f"Email,Error,Code\n{ANN},typo,412\n{BO},,413\n",
+        f"Customer Email,Since\n{ANN},1\n{BO},2\n",
+        f"Name;E-Mail-Adresse\nMüller, Ann;{ANN}\nBo;{BO}\n",
+        f"Name,Address,Work Email\nAnn,1 High St,{ANN}\nBo,2 Low St,{BO}\n",
+        f"名前,連絡先\nAnn,{ANN}\nBo,{BO}\n",
+        f"Ann,{ANN},1\nBo,{BO},2\n",
+        f"{ANN}\tAnn\n{BO}\tBo\n",
+        f"Do not mail,,\nSpring 2026,,\n,,\nName,Kontakt,Seit\nAnn,{ANN},1\nBo,{BO},2\n",
+        f"{ANN}; {BO}",
+        f"Name,Contact,Notes\nAnn,{ANN},\nBo,{BO},see @ops\n",
+    ],
+)
+def test_a_sheet_of_ones_own_is_read_by_its_contents_and_gets_the_chosen_reason(text):
+    report = read(text.encode(), Reason.COMPLAINT)
+    assert (report.found, report.unused) == ({ANN: "complaint", BO: "complaint"}, [])
+
+
+def test_a_status_column_keeps_subscribers_off_the_list():
+    report = read(f"Email,Status\n{ANN},unsubscribed\n{BO},subscribed\n".encode(), Reason.MANUAL)
+    assert (report.found, [one.cell for one in report.unused]) == ({ANN: "unsubscribe"}, [BO])
+
+
+@pytest.mark.parametrize("header", ["Email,Added by", "Recipient,Sender", "To,From"])
+def test_a_second_column_of_addresses_is_named_and_not_used(header):
+    report = read(f"{header}\n{ANN},{BO}\n".encode(), Reason.MANUAL)
+    assert list(report.found) == [ANN] and BO in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "unused"),
+    [
+        (f"ann.example.com\n{BO}\n", [(1, "ann.example.com")]),
+        (f"Name,Kontakt\nAnn,none\nBo,{BO}\nCy,\n", [(2, "none"), (4, "Cy")]),
+        (f"Do not mail\nBo,{BO}\n", [(1, "Do not mail")]),
+        (f"Bo,{BO}\nAnn,no email\n", [(2, "no email")]),
+        (f"Exported by,{ANN}\nName,Email\nBo,{BO}\n", [(1, ANN)]),
+    ],
+)
+def test_a_row_that_is_not_used_shows_its_cell(text, unused):
+    report = read(text.encode(), Reason.MANUAL)
+    assert (list(report.found), [one[:2] for one in report.unused]) == ([BO], unused)
+
+
+TWO = f"Work Email,Home Email,Reason\n{ANN},{BO},spam\ncy@example.com,,other\n"
+
+
+def stored():
+    return dict(Suppression.objects.values_list("mask", "reason"))
+
+
+def test_the_command_asks_which_of_two_columns_and_can_count_first(db, tmp_path):
+    file, out = tmp_path / "two.csv", {"stdout": io.StringIO(), "stderr": io.StringIO()}
+    file.write_text(TWO)
+    with pytest.raises(CommandError, match=r"--column: column 1 \(Work Email\) and column 2"):
+        call_command("import_suppressions", file, **out)
+    options = ["--column", "work email", "--column", "2", "--reason-column", "Reason"]
+    assert "Found: 3" in call_command("import_suppressions", file, *options, "--dry-run", **out)
+    assert stored() == {}
+    call_command("import_suppressions", file, *options, **out)
+    assert list(map(stored().get, ["a***@example.com", "c***@example.com"])) == ["complaint", "manual"]
+
+
+def test_the_admin_imports_only_after_a_preview_and_as_the_operator_changed_it(olga):
+    carried = ["kept", "previewed", "workspace", "columns", "reasons_from", "reason"]
+
+    def post(page=None, text=None, **changes):
+        data = (
+            dict(page.context["form"].data.lists()) if page else {"workspace": "default", "reason": "manual"}
+        )
+        data = {name: value for name, value in data.items() if name in carried}
+        upload = {"file": SimpleUploadedFile("list.csv", text.encode())} if text else {}
+        return olga.post("/admin/engagement/suppression/import/", data | upload | changes)
+
+    press = {"import": "1"}
+    assert "Choose a file" in post(**press).text
+    export = post(text=f"address,tags,created_at\n{ANN},*,\n<b>,*,\n", **press)
+    assert all(words in export.text for words in ("Mailgun", "Only mail from rules", "&lt;b&gt;"))
+    other = post(export, TWO, **press)
+    assert "Tick each column" in other.text and stored() == {}
+    assert "Added: 1." in post(other, columns=["1"], reasons_from="2", **press).text
+    assert "Added: 1." in post(export, reasons_from="none", **press).text
+    assert stored() == {"a***@example.com": "manual", "b***@example.com": "complaint"}

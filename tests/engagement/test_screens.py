@@ -36,6 +36,8 @@ def test_an_operator_walks_the_screens(live_server, page, settings, tmp_path):
     page.get_by_label("Send log, in days").fill("45")
     page.get_by_label("Prune each night").fill("01:15")
     press("Save")
+    expect(main).to_contain_text("Nothing is saved yet")
+    press("Save")
     assert (Retention.current().engagement_sends_retain_days, nightly.prune_time()) == (45, time(1, 15))
 
     page.goto(f"{live_server.url}{ADMIN}/suppression/")
@@ -43,6 +45,7 @@ def test_an_operator_walks_the_screens(live_server, page, settings, tmp_path):
     press("Import CSV", "link")
     (tmp_path / "list.csv").write_text("Email;Created\nann@example.com;1\nalf@example.com;2\nnonsense;3\n")
     page.get_by_label("File").set_input_files(tmp_path / "list.csv")
+    press("Preview")
     press("Import")
     expect(main).to_contain_text("Added: 2. Already suppressed: 0. Rows not used: 1.")
     page.goto(f"{live_server.url}{ADMIN}/suppression/?q=+ANN@example.com")
@@ -70,12 +73,6 @@ def test_an_operator_walks_the_screens(live_server, page, settings, tmp_path):
     expect(page.get_by_role("heading", level=2)).to_have_text(["A-17 is <b>late</b>", "ID is <b>late</b>"])
     page.goto(f"{live_server.url}{ADMIN}/send/")
     expect(main).to_contain_text("The send log keeps 45 days.")
-
-
-@pytest.fixture
-def olga(db, client):
-    client.force_login(person("olga", role="admin"))
-    return client
 
 
 def act(client, model, action, rows):

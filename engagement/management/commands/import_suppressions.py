@@ -4,13 +4,14 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from engagement.models import Reason
-from engagement.suppressions.imports import MAX_BYTES, import_suppressions
+from engagement.suppressions.imports import import_suppressions, read
+from engagement.suppressions.sheets import MAX_BYTES
 from recovery.management.base import BideCommand
 from recovery.models import DEFAULT_WORKSPACE, Workspace
 
 
 class Command(BideCommand):
-    help = "Suppress the addresses in a provider's CSV export, and list the rows that could not be used."
+    help = "Suppress the addresses in a CSV file, and list the rows that could not be used."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path)
@@ -18,8 +19,15 @@ class Command(BideCommand):
         parser.add_argument(
             "--reason", choices=Reason.values, default=Reason.MANUAL, help="where a row gives none"
         )
+        parser.add_argument(
+            "--column", action="append", help="the heading or number of a column of addresses; repeatable"
+        )
+        parser.add_argument(
+            "--reason-column", help="the column that names reasons, or `none` to give every row --reason"
+        )
+        parser.add_argument("--dry-run", action="store_true", help="only show how the file is read")
 
-    def handle(self, file: Path, workspace: str, reason: str, **_: Any) -> str:
+    def handle(self, file: Path, workspace: str, reason: str, **options: Any) -> str:
         if not Workspace.objects.filter(name=workspace).exists():
             raise CommandError(f"There is no workspace named {workspace}.")
         try:
@@ -27,5 +35,17 @@ class Command(BideCommand):
                 data = opened.read(MAX_BYTES + 1)
         except OSError as error:
             raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
-        report = import_suppressions(workspace, data, Reason(reason), "import")
-        return "\n".join([*(f"Line {line}: {why}" for line, why in report.unused), str(report)])
+        how = {"columns": options["column"] or [], "reason_column": options["reason_column"] or ""}
+        if options["dry_run"]:
+            report = read(data, Reason(reason), **how)  # type: ignore[arg-type]
+            total = (
+                f"Nothing is imported. Found: {len(report.found):,}. Rows not used: {report.rows_unused:,}."
+            )
+        else:
+            report = import_suppressions(workspace, data, Reason(reason), "import", **how)
+            total = str(report)
+        # Standard output has only the rows not used and the totals, which scripts may read.
+        counts = [f"{one.value}: {count:,}" for one, count in report.by_reason]
+        self.stderr.write("\n".join([report.reading, *counts, *report.warnings]), style_func=str)
+        unused = [f"Line {line}: {why} {cell!r}" for line, cell, why in report.unused]
+        return "\n".join([*unused, total])
