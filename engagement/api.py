@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictInt
 
 from engagement import endpoints
 from engagement.models import Message, Reason, Send, State, Suppression
-from engagement.outbox.operations import redispatch
+from engagement.outbox.operations import redispatch, try_now
 from engagement.retention.horizons import horizons, set_horizons
 from engagement.rules import events
 from engagement.suppressions import store
@@ -82,6 +82,7 @@ class MessageOut(BaseModel):
 
 class MessageFilter(Paging):
     state: State | None = None
+    rule_id: UUID | None = None
 
 
 class SuppressionIn(Body):
@@ -147,7 +148,10 @@ def list_sends(request: HttpRequest, query: Query[SendFilter]) -> Page[SendOut]:
 
 @router.get("/engagement/outbox", response=Page[MessageOut])
 def list_messages(request: HttpRequest, query: Query[MessageFilter]) -> Page[MessageOut]:
-    rows = Message.objects.filter(workspace_id=_admin(request).workspace, **_filters(query))
+    filters = _filters(query)
+    if rule_id := filters.pop("rule_id", None):
+        filters["id__in"] = Send.objects.filter(rule_id=rule_id).values("id")
+    rows = Message.objects.filter(workspace_id=_admin(request).workspace, **filters)
     return page(rows.defer("stored"), query, lambda row: _show(MessageOut, row))
 
 
@@ -155,6 +159,14 @@ def list_messages(request: HttpRequest, query: Query[MessageFilter]) -> Page[Mes
 def redispatch_message(request: HttpRequest, id: str) -> MessageOut:
     admin = _admin(request)
     redispatch(admin.find(Message.objects.all(), id).id, admin.name)
+    return _show(MessageOut, admin.find(Message.objects.all(), id))
+
+
+@router.post("/engagement/outbox/{id}/try-now", response=MessageOut)
+def try_message_now(request: HttpRequest, id: str) -> MessageOut:
+    """Bring a retry forward, or send a suppressed message whose suppression has been lifted."""
+    admin = _admin(request)
+    try_now(admin.find(Message.objects.all(), id).id)
     return _show(MessageOut, admin.find(Message.objects.all(), id))
 
 

@@ -10,9 +10,12 @@ from django.utils.html import format_html
 from engagement.admin.forms import EndpointForm, RotateForm
 from engagement.admin.lists import Intro, ListWithIntro
 from engagement.endpoints import CALLBACKS, OVERLAP, callbacks, host_of, rotate_secret
-from engagement.models import Endpoint
+from engagement.models import UNSENT, Endpoint, Message
+from engagement.rules.faults import rules_sending_to
 from recovery.admin.base import administered
-from recovery.admin.pages import Facts, code, page_url
+from recovery.admin.dependents import Dependent
+from recovery.admin.pages import Facts, code, link, list_url, page_url
+from recovery.values import digest
 
 
 @admin.register(Endpoint)
@@ -38,6 +41,24 @@ class EndpointAdmin(ListWithIntro):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_delete_permission(request, obj) and not (obj and obj.name == CALLBACKS)
 
+    def dependents(self, request: HttpRequest, row: Endpoint) -> list[Dependent]:
+        found = [
+            Dependent(f"The rule {rule} sends to the endpoint {row}, and would be broken.", page_url(rule))
+            for rule in rules_sending_to(row)
+        ]
+        own = Message.objects.filter(workspace_id=row.workspace_id, channel="webhook", recipient=row.name)
+        outbox = list_url(Message, q=row.name, channel="webhook")
+        if count := own.filter(state__in=UNSENT).count():
+            found.append(
+                Dependent(f"Messages that wait to be sent to {row}, and would fail: {count:,}.", outbox)
+            )
+        if count := own.exclude(run_id=None).count():
+            sentence = (
+                f"Runs have lately sent to {row} ({count:,} in the outbox). The next to do so would raise."
+            )
+            found.append(Dependent(sentence, outbox))
+        return found
+
     def host(self, endpoint: Endpoint) -> str:
         return host_of(endpoint.url) or "any"
 
@@ -60,17 +81,25 @@ class EndpointAdmin(ListWithIntro):
         if form.is_valid():
             rotate_secret(endpoint.id, timedelta(0) if form.cleaned_data["leaked"] else OVERLAP)
             self.log_change(request, endpoint, "Rotated the secret.")
-            messages.success(request, "Rotated. Give the new secret to the receiver.")
+            messages.success(
+                request, f"The secret of {endpoint} is rotated. Give the new one to the receiver."
+            )
             return redirect(request.path)
+        overlapping = len(endpoint.secrets) > 1
         facts = {
+            "Endpoint": link(endpoint),
+            "Host": self.host(endpoint),
+            "Workspace": endpoint.workspace_id,
             "Secret": code(endpoint.secret),
-            "The old one also signs until": endpoint.old_secret_until if len(endpoint.secrets) > 1 else None,
+            "The old one also signs until": endpoint.old_secret_until if overlapping else None,
         }
         return self.page(
             request,
-            f"Secret of {endpoint}",
+            f"Secret of the endpoint {endpoint}",
             sections=[Facts("Standard Webhooks", facts)],
-            question="After a rotation, webhooks carry both signatures for a day.",
+            question="After a rotation, webhooks carry both signatures for a day."
+            + " The old secret then stops at once: make sure that the receiver has this one." * overlapping,
+            shown={"Fingerprint of the secret": digest(endpoint.secret)[:8]},
             form=form,
             submit="Rotate",
             back=page_url(endpoint),

@@ -1,20 +1,36 @@
+from typing import Any
+
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse
 
 from engagement.admin.lists import AddressList, Intro, export
-from engagement.models import Message, Retention, Rule, Send
+from engagement.admin.origins import RuleFilter, WithOrigins, as_id, origins
+from engagement.models import Message, Retention, Send, State
 from recovery.admin.base import badge_column
 from recovery.admin.pages import Facts, Section, Summary, link
 
 
 @admin.register(Send)
-class SendAdmin(AddressList):
+class SendAdmin(WithOrigins, AddressList):  # type: ignore[misc]
     list_title = "Send log"
-    list_display = ["created_at", "recipient", "channel", "outcome", "rule_name", "detail"]
-    list_filter = ["status", "channel"]
-    search_fields = ["recipient"]
+    list_display = ["created_at", "recipient", "channel", "outcome", "origin", "why"]
+    list_filter = ["status", "channel", RuleFilter]
+    search_fields = ["recipient", "rule_name", "event", "detail", "last_error"]
+    search_help_text = "An address, rule, event or error"
     actions = ["export_selected"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        error = Message.objects.filter(id=OuterRef("id")).values("last_error")
+        rows: QuerySet[Any] = super().get_queryset(request).annotate(last_error=Subquery(error))
+        return rows
+
+    def of_text(self, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
+        return rows.filter(id=id) if (id := as_id(text)) else super().of_text(rows, text, also)
+
+    @admin.display(description="reason or last error")
+    def why(self, row: Any) -> str:
+        return row.detail or (row.status != State.SENT and row.last_error) or ""
 
     def intro(self, request: HttpRequest) -> Intro:
         return Intro("What became of each message, and why any was held back. Addresses are masked.")
@@ -27,15 +43,16 @@ class SendAdmin(AddressList):
     @admin.action(description="Export as CSV")
     def export_selected(self, request: HttpRequest, rows: QuerySet[Send]) -> HttpResponse | None:
         columns = ["created_at", "channel", "recipient", "status", "reason", "detail", "rule_name", "event"]
-        return export(request, rows, columns)
+        return export(request, rows, [*columns, "last_error"])
 
-    def sections(self, request: HttpRequest, row: Send) -> list[Section]:
+    def sections(self, request: HttpRequest, row: Any) -> list[Section]:
         facts = {
             "Message": link(Message.objects.filter(id=row.id).first()),
-            "Rule": link(Rule.objects.filter(id=row.rule_id).first()) if row.rule_id else row.rule_name,
+            **origins(request, [row.id])[row.id],
             "Event": row.event,
             "Reason": row.reason,
+            "Last error": row.last_error,
             "Created": row.created_at,
             "Ended": row.ended_at,
         }
-        return [Summary(row.status, row.detail), Facts("Entry", facts)]
+        return [Summary(row.status, self.why(row)), Facts("Entry", facts)]

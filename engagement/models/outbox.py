@@ -2,16 +2,18 @@ import base64
 import json
 import secrets
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Any
 
+from django.apps import apps
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from recovery.encryption import EncryptedField, decrypt, encrypt
 from recovery.ids import new_id
 from recovery.models.attempts import Claimable
+from recovery.models.runs import Run
 from recovery.models.workspaces import InWorkspace
 
 
@@ -100,7 +102,14 @@ class Message(Claimable):
         ]
 
     def __str__(self) -> str:
-        return f"Message {self.id}"
+        return self._title
+
+    @cached_property
+    def _title(self) -> str:
+        """Its masked recipient, and its rule or run. Never its content, since logs keep this."""
+        entry = apps.get_model("engagement.Send").objects.filter(id=self.id).first()
+        run = Run.objects.only("flow", "key").filter(id=self.run_id).first() if self.run_id else None
+        return f"Message {f'by {entry}' if entry else self.id}" + (f", from the run {run}" if run else "")
 
     @cached_property
     def content(self) -> Content:

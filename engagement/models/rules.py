@@ -52,6 +52,7 @@ class Cooldown(models.Model):
     rule = models.ForeignKey(Rule, models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False)
     key = models.CharField(max_length=64)
     last_fired_at = models.DateTimeField()
+    message_id = models.UUIDField(null=True, blank=True)  # what it queued then
 
     class Meta:
         db_table = "engagement_cooldowns"

@@ -53,4 +53,6 @@ class Send(InWorkspace):
         ]
 
     def __str__(self) -> str:
-        return f"{self.channel} to {self.recipient}"
+        return f"{self.channel} to {self.recipient}" + (
+            f", from the rule {self.rule_name}" * bool(self.rule_name)
+        )

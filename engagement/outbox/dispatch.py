@@ -17,7 +17,7 @@ from engagement.channels import NotSent, Refused, Result, Sent, Unknown, channel
 from engagement.conf import conf
 from engagement.models import UNSENT, Message, Reason, State
 from engagement.outbox import queries
-from engagement.outbox.lifecycle import end, save
+from engagement.outbox.lifecycle import end, end_suppressed, save
 from engagement.outbox.server_queue import ServerQueue
 from engagement.suppressions import store
 from recovery.base.conf import conf as core
@@ -106,10 +106,8 @@ def _instead_of_sending(message: Message) -> Callable[[], object] | None:
     if message.follows_id and not (earlier and earlier.state == State.SENT and earlier.receipt):
         why = "The message that it follows was not sent, or is no longer kept."
         return partial(end, message, State.CANCELLED, why)
-    if message.channel == "email" and (found := store.for_message(message)):
-        reason = Reason(found.reason)
-        why = f"The address is suppressed: {reason.label.lower()}."
-        return partial(end, message, State.SUPPRESSED, why, reason)
+    if found := store.for_message(message):
+        return partial(end_suppressed, message, found)
     return None
 
 

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from engagement import metrics
-from engagement.models import Message, Send, State
+from engagement.models import Message, Reason, Send, State, Suppression
 from recovery.errors import storable
 
 # What a transition may change. The content is never written again.
@@ -23,6 +23,11 @@ def end(message: Message, state: State, detail: str = "", reason: str = "") -> N
     save(message)
     log(message, reason)
     metrics.ENDED.add(message.channel, state)
+
+
+def end_suppressed(message: Message, by: Suppression) -> None:
+    reason = Reason(by.reason)
+    end(message, State.SUPPRESSED, f"The address is suppressed: {reason.label.lower()}.", reason)
 
 
 def log(message: Message, reason: str = "") -> None:

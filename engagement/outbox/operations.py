@@ -6,9 +6,10 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from engagement.models import UNSENT, Message, State
+from engagement.models import UNSENT, Endpoint, Message, State
 from engagement.outbox import lifecycle
 from engagement.outbox.dispatch import CLAIMS, SEND, UNKNOWN_SEND, schedule
+from engagement.suppressions import store
 from recovery.base import retry
 from recovery.base.transactions import transition
 from recovery.claims import recovery_actions
@@ -48,6 +49,51 @@ def redispatch(message_id: UUID, by: str = "") -> None:
         recovery_actions.resolve(action.id, "resend", version=action.version, by=by)
     else:
         _resend(message)
+
+
+def can_try_now(message: Message) -> bool:
+    return message.state == State.SUPPRESSED or (message.state == State.SCHEDULED and message.attempts > 0)
+
+
+@transition
+def try_now(message_id: UUID) -> None:
+    """Bring a retry forward, or send a suppressed message whose suppression has been lifted."""
+    message = CLAIMS.lock(message_id)
+    if message is None:
+        raise NotFound("There is no such message.")
+    if not can_try_now(message):
+        raise Conflict(
+            f"Only a retrying or suppressed message can be tried now, and this is {message.state}."
+        )
+    if why := obstacle(message):
+        raise Conflict(why)
+    if message.state == State.SUPPRESSED:
+        _resend(message)
+    elif message.due_at > timezone.now():
+        schedule(message, timezone.now())
+    else:
+        raise Conflict("It is due already, and waits for an io worker or for other sends to its server.")
+
+
+def obstacle(message: Message) -> str:
+    """Why an attempt would be certain to send nothing, with the way out. Empty if it may work."""
+    if store.for_message(message):
+        return "Its address is suppressed. Lift that first, under Suppressions."
+    if message.channel == "webhook" and "://" not in message.recipient:
+        endpoint = Endpoint.objects.filter(workspace_id=message.workspace_id, name=message.recipient).first()
+        if endpoint is None:
+            return f"Its endpoint {message.recipient} has been deleted. Add one with that name first."
+        if not endpoint.enabled:
+            return f"Its endpoint {endpoint} is switched off. Switch it on first."
+    return ""
+
+
+def end_if_suppressed(message: Message) -> bool:
+    """End a message that this transaction has just queued, if its address is suppressed."""
+    if found := store.for_message(message):
+        lifecycle.end_suppressed(message, found)
+        disarm(SEND, message.id)
+    return found is not None
 
 
 def open_action(message: Message) -> RecoveryAction | None:

@@ -35,9 +35,15 @@ def resolve(text: str, workspace: str, channel: str = "email") -> list[Recipient
     prefix, rest = prefix.strip().lower(), rest.strip()
     if colon and prefix in ("user", "group") and channel == "email":
         return [Recipient("email", address) for address in _addresses(prefix, rest, workspace)]
-    if colon and prefix in channels():
-        channel, text = prefix, rest
+    channel, text = split_channel(text, channel)
     return [Recipient(channel, find_channel(channel).recipient(text, workspace))]
+
+
+def split_channel(text: str, usual: str) -> tuple[str, str]:
+    """The channel that a recipient's prefix names, or else the usual one, and the rest."""
+    prefix, colon, rest = text.partition(":")
+    prefix = prefix.strip().lower()
+    return (prefix, rest.strip()) if colon and prefix in channels() else (usual, text)
 
 
 def _addresses(kind: str, name: str, workspace: str) -> list[str]:

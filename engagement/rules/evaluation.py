@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from engagement.models import HELD, Cooldown, Event, Hold, Message, Rule, Send
+from engagement.models import HELD, Cooldown, Event, Hold, Message, Rule, Send, State
 from engagement.outbox.enqueue import MAX_SUBJECT, MessageSource, hold, queue
+from engagement.outbox.operations import end_if_suppressed
 from engagement.outbox.recipients import Recipient, resolve
 from recovery.base.addresses import split_list
 from recovery.errors import Invalid, storable
@@ -118,25 +120,31 @@ def fire(rule: Rule, event: Event) -> None:
             held(recipient, Hold.CEILING, f"The rule is at its hourly ceiling of {rule.hourly_ceiling:,}.")
         else:
             try:
-                draft.queue(recipient, origin, rule.delay_seconds)
+                message = draft.queue(recipient, origin, rule.delay_seconds)
             except Invalid as error:
                 held(recipient, Hold.TEMPLATE, error)
                 continue
+            # Under a ceiling this cannot wait for the message's turn, or it would take another's place.
+            if rule.hourly_ceiling and end_if_suppressed(message):
+                continue
             room -= 1
             if rule.cooldown_seconds:
-                Cooldown.objects.update_or_create(
-                    rule=rule, key=key, defaults={"last_fired_at": timezone.now()}
-                )
+                fired = {"last_fired_at": timezone.now(), "message_id": message.id}
+                Cooldown.objects.update_or_create(rule=rule, key=key, defaults=fired)
 
 
 def _remaining_quota(rule: Rule, wanted: int) -> int:
     if rule.hourly_ceiling is None:
         return wanted
     recent = Send.objects.filter(rule_id=rule.id, created_at__gt=timezone.now() - timedelta(hours=1))
-    return rule.hourly_ceiling - recent.exclude(status=HELD).count()
+    return rule.hourly_ceiling - recent.exclude(status=HELD).exclude(status=State.SUPPRESSED).count()
 
 
 def _in_cooldown(rule: Rule, key: str) -> bool:
     since = timezone.now() - timedelta(seconds=rule.cooldown_seconds)
     recent = Cooldown.objects.filter(rule=rule, key=key, last_fired_at__gt=since)
-    return rule.cooldown_seconds > 0 and recent.exists()
+    # A message that never reached the recipient is no reason to spare them the next.
+    lost = Send.objects.filter(
+        id=OuterRef("message_id"), status__in=[State.SUPPRESSED, State.FAILED, State.CANCELLED]
+    )
+    return rule.cooldown_seconds > 0 and recent.exclude(Exists(lost)).exists()

@@ -67,6 +67,8 @@ def covering(rows: QuerySet[Suppression], address: str) -> QuerySet[Suppression]
 
 def for_message(message: Message) -> Suppression | None:
     """The suppression that stops a mail, if there is one."""
+    if message.channel != "email":
+        return None
     own, look_alikes = _hashes(message.address_hash, message.recipient)
     if not sql_functions.call("has_suppression", message.workspace_id, own + look_alikes)[0][0]:
         return None

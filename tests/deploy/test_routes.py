@@ -77,6 +77,7 @@ PUT    /engagement/retention          401 403 403 403 403 {"engagement_sends_ret
 GET    /engagement/sends              401 403 403 200 200
 GET    /engagement/outbox             401 403 403 200 200
 POST   /engagement/outbox/<message>/redispatch 401 403 403 200 404
+POST   /engagement/outbox/<message>/try-now 401 403 403 409 404
 GET    /engagement/suppressions       401 403 403 200 200
 POST   /engagement/suppressions       401 403 403 201 201 {"address": "cy@example.com"}
 DELETE /engagement/suppressions/<suppression> 401 403 403 204 404
