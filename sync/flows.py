@@ -9,7 +9,8 @@ from recovery.runs.extension import awaitable, current_workspace, step, timeout_
 from recovery.values import checked_text
 from sync.hits import Hit
 from sync.index.search import search_workspace
-from sync.schedule.waits import INDEX, open_wait, parse_revision
+from sync.index_waits import INDEX
+from sync.schedule.waits import open_wait, parse_revision
 
 
 def _name(repo: str | UUID) -> str:

@@ -9,9 +9,12 @@ from humantasks.access.permissions import may_read, unanswerable
 from humantasks.access.unanswerable import unanswerable_among
 from humantasks.models import Task
 from humantasks.notifications import notices
+from humantasks.notifications.causes import masked
 from humantasks.tasks import queries
+from humantasks.tasks.causes import task_causes
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link
+from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
 
 
@@ -47,15 +50,16 @@ class TaskAdmin(StateAdmin):
             "Due": row.due_at,
             "Expires": row.expires_at,
             "Closed": row.closed_at,
-            "Failed deliveries": " ".join(notices.failures(row)),
+            "Failed deliveries": masked(" ".join(notices.failures(row))),
         }
         sentence = ending_of(row) or "It is waiting for an answer."
         if unanswerable([row]):
-            sentence = "Too few of its assignees can answer it. Reassign it in the inbox, or add people."
+            sentence = "Too few of its assignees can answer it."
         buttons = [Button("Open in the inbox", reverse("inbox:task", args=[row.id]))] if reads else []
         history = [(event.at, str(event), event.comment if reads else "") for event in row.events.all()]
         return [
             Summary(row.status, sentence, buttons),
+            *why(request, lambda reader: task_causes([row] if row.is_open else [], reader)),
             Facts("Task", facts),
             Table("History", ["When", "What", "Comment"], history),
         ]

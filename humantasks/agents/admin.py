@@ -15,7 +15,10 @@ from humantasks.agents.profile_forms import GuardrailRuleForms, ProfileForm, rul
 from humantasks.agents.profiles import DRY_RUN_SIZE, dry_run_profile, save_profile
 from humantasks.agents.rules import Rules
 from humantasks.agents.status import display_context, predecessor, proposal_status, with_status
+from humantasks.models import Task, TaskStatus
+from humantasks.tasks.causes import task_causes
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered, run_link
+from recovery.admin.causes import why
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
 from recovery.errors import BideError
@@ -59,9 +62,11 @@ class ProposalAdmin(StateAdmin):
             for round in sorted(row.rounds.all(), key=lambda round: round.wait.count)
             for task in [getattr(round.wait, "task", None)]
         ]
+        asking = Task.objects.filter(wait__round__proposal=row, status=TaskStatus.OPEN)
         changes = [[one.name, _verbatim(one.before), _verbatim(one.after)] for one in parts["changes"]]
         return [
             Summary(parts["shown"].status, parts["shown"].reason),
+            *why(request, lambda reader: task_causes(list(asking), reader)),
             Facts("Proposal", facts),
             Table(
                 "Arguments", ["Name", "Value"], [[name, _verbatim(text)] for name, text in parts["arguments"]]

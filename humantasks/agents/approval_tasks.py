@@ -22,7 +22,9 @@ from recovery.errors import Conflict, Invalid
 from recovery.models import Closure
 from recovery.runs.extension import WaitKind
 
-TOOL_APPROVAL = WaitKind("tool_approval", Closure.WAITING_APPROVAL, APPROVAL.abandoned)
+TOOL_APPROVAL = WaitKind(
+    "tool_approval", Closure.WAITING_APPROVAL, APPROVAL.abandoned, causes=APPROVAL.causes
+)
 _PRIORITIES = {"high": "high", "critical": "urgent"}
 _RISKS = {
     "low": gettext_lazy("low risk"),

@@ -4,6 +4,7 @@ Each proposal has a small run of its own. Its redemption is that run's one effec
 place of a worker, so a missing report goes to review as any unknown outcome does.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from uuid import UUID
@@ -26,8 +27,11 @@ from recovery.models import Call, Run
 from recovery.runs.extension import (
     EXTERNAL_EFFECT,
     CallPosition,
+    Cause,
     FlowPass,
     GatedEffect,
+    Link,
+    Reader,
     Record,
     WaitKind,
     flow,
@@ -36,7 +40,18 @@ from recovery.runs.extension import (
 )
 from recovery.values import JSON, canonical, checked_text, digest, shown
 
-REDEMPTION = WaitKind("redemption")
+
+def _unredeemed(waits: Sequence[Call], reader: Reader) -> Iterator[Cause]:
+    of_run = {wait.run_id: wait.id for wait in waits}
+    for proposal in Proposal.objects.filter(run__in=of_run, replaced_by=None):
+        sentence = f"The call is approved, but {proposal.source} has not come back to make it."
+        way_out = f"Have the agent POST /api/v1/proposals/{proposal.id}/redeem, or cancel the run."
+        yield Cause(
+            "not_redeemed", sentence, way_out, Link("The proposal", proposal), of_run[proposal.run_id]
+        )
+
+
+REDEMPTION = WaitKind("redemption", causes=_unredeemed)
 _ROUNDS = "approval"
 NO_ARGUMENTS = "null"
 

@@ -10,11 +10,13 @@ from django.http import HttpRequest, JsonResponse
 from django.urls import URLPattern, path, reverse
 
 from recovery.admin.base import Operation, StateAdmin, badge_column
+from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Summary, Table, badge, code, link
 from recovery.errors import NotFound, storable
 from recovery.ids import parse_id
 from recovery.models import Evidence, Role
 from recovery.runners import status
+from recovery.runners.causes import launch_causes
 from recovery.runners.cleanup import clean_now, needs_cleaning
 from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.records import Preparation
@@ -94,9 +96,10 @@ class LaunchAdmin(StateAdmin):
             url = reverse("admin:recovery_recoveryaction_operate", args=[action.id, "resolve"])
             buttons.insert(0, Button("Resolve", url))
         summary = Summary(row.state, status.reason(row), buttons)
+        causes = why(request, lambda reader: launch_causes([row.wait], reader)) if row.state in OPEN else []
         if row.state == LaunchState.BLOCKED:
             return [summary, _verdicts(row), _output(row), _facts(row), _events(row)]
-        return [summary, _output(row), _facts(row), _events(row), _verdicts(row)]
+        return [summary, *causes, _output(row), _facts(row), _events(row), _verdicts(row)]
 
 
 def _facts(launch: Launch) -> Facts:

@@ -10,10 +10,11 @@ from django.apps import apps
 from django.db.models import Count, Exists, Max, Model, OuterRef, QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 
 from recovery.admin import run_files
 from recovery.admin.base import run_link
+from recovery.admin.call_names import call_name, map_sizes
 from recovery.admin.counts import visible
 from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, link, list_url, page_url, value
 from recovery.admin.timeline import timeline
@@ -21,7 +22,10 @@ from recovery.auth import visibility
 from recovery.base.durations import span
 from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, EventKind, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
+from recovery.runs.status import apply_time_limits
+from recovery.runs.under_way import with_attempts_under_way
 from recovery.runs.warning_store import warnings_of
+from recovery.templatetags.bide_prose import prose
 from recovery.values import shown_text
 
 _MOST_ROWS = 200
@@ -34,6 +38,15 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     calls = run.calls.defer("result").annotate(preview=Left("result", _PREVIEW + 1))
     steps, steps_note = _latest(calls.filter(kind__in=_WORK))
     waits, waits_note = _latest(calls.exclude(kind__in=_WORK))
+    steps = with_attempts_under_way(run, steps)
+    apply_time_limits(waits)
+    branched = any(call.branch for call in steps + waits)
+    sizes = (
+        map_sizes(run.calls.filter(kind="map").only("run", "branch", "name", "count", "summary"))
+        if branched
+        else {}
+    )
+    names = {call.id: call_name(call, sizes) for call in steps + waits}
     segments, segments_note = _latest(run.segments.all(), ["-id"])
     pages = _wait_rows(request, waits)
     return [
@@ -41,18 +54,23 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
         *_rejected_signals(run),
         *_progress(request, run),
         *_outputs(request, run),
-        timeline(run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}),
+        timeline(
+            run, steps + waits, segments, {call_id: page_url(row) for call_id, row in pages.items()}, names
+        ),
         _facts(request, run),
         *run_files.table(request, run),
-        replace(_steps(steps), note=steps_note),
-        replace(_waits(waits, pages), note=waits_note),
+        replace(_steps(steps, names), note=steps_note),
+        replace(_waits(waits, pages, names), note=waits_note),
         _receipts(request, run),
         _segments(run, segments, segments_note),
     ]
 
 
 def _warnings(run: Run) -> list[Table]:
-    rows = [[found.message, found.file and code(f"{found.file}:{found.line}")] for found in warnings_of(run)]
+    rows = [
+        [prose(found.message), found.file and code(f"{found.file}:{found.line}")]
+        for found in warnings_of(run)
+    ]
     return [Table("Warnings", ["What", "Where"], rows)] if rows else []
 
 
@@ -149,7 +167,7 @@ def _outcome(call: Any) -> str | None:
         return None if call.preview == "null" else code(shown_text(call.preview), _PREVIEW)
     if call.cancelled:
         return "The flow cancelled it."
-    return call.stop_reason or (str(Failure.read(call.error)) if call.error else None)
+    return prose(call.stop_reason or (str(Failure.read(call.error)) if call.error else ""))
 
 
 def _wait_rows(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
@@ -167,14 +185,21 @@ def _wait_rows(request: HttpRequest, calls: list[Call]) -> dict[UUID, Model]:
     return found
 
 
-def _steps(calls: list[Call]) -> Table:
-    rows = [[c, c.kind, badge(c.state), c.attempts, c.settled_at, _outcome(c)] for c in calls]
+def _named(call: Call, names: dict[UUID, str]) -> str:
+    """Reasons, the API and a fork name a call by its path, so that stays in sight."""
+    name = names[call.id]
+    path = format_html(' <span class="bide-quiet">{}</span>', call.branch.strip("/"))
+    return name if name == str(call) else format_html("{}{}", name, path)
+
+
+def _steps(calls: list[Call], names: dict[UUID, str]) -> Table:
+    rows = [[_named(c, names), c.kind, badge(c.state), c.attempts, c.settled_at, _outcome(c)] for c in calls]
     return Table("Steps", ["Call", "Kind", "State", "Attempts", "Ended", "Result"], rows, "None yet.")
 
 
-def _waits(calls: list[Call], pages: dict[UUID, Model]) -> Table:
+def _waits(calls: list[Call], pages: dict[UUID, Model], names: dict[UUID, str]) -> Table:
     rows = [
-        [c, what, badge(c.state), c.due_at, c.settled_at, code(str(c.id))]
+        [_named(c, names), what, badge(c.state), c.due_at, c.settled_at, code(str(c.id))]
         for c in calls
         for what in [anchor(page_url(pages[c.id]), c.summary) if c.id in pages else c.summary]
     ]

@@ -10,6 +10,7 @@ from django.utils.html import format_html
 
 from recovery.admin import run_control, run_erasure, run_files, run_start
 from recovery.admin.base import StateAdmin, badge_column
+from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url, value
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
@@ -17,6 +18,8 @@ from recovery.auth import visibility
 from recovery.base.durations import span
 from recovery.models import ActionState, Receipt, Role, Run
 from recovery.runs import status
+from recovery.runs.run_causes import causes_of
+from recovery.runs.signal_causes import nearly_waited_for
 from recovery.runs.status import progress_note
 from recovery.templatetags.bide_admin import cell
 
@@ -91,11 +94,11 @@ class RunAdmin(StateAdmin):
             for action in row.actions.filter(state=ActionState.OPEN)[:20]
         ]
         buttons = reviews + self.buttons(request, row)
-        sentence = status.reason(row) or "It has finished."
-        return [Summary(row.status, sentence, buttons, progress_note(row)), *history(request, row)]
+        summary = Summary(row.status, status.sentence(row) or "It has finished.", buttons, progress_note(row))
+        return [summary, *why(request, lambda reader: causes_of(row, reader)), *history(request, row)]
 
     def before_operation(self, request: HttpRequest, row: Run) -> list[Section]:
-        summary = Summary(row.status, status.reason(row) or "It has finished.")
+        summary = Summary(row.status, status.sentence(row) or "It has finished.")
         erases = request.resolver_match and request.resolver_match.kwargs["name"] == run_erasure.ERASE.name
         return [summary, *(run_erasure.what_goes(row) if erases else [])]
 
@@ -126,4 +129,5 @@ class ReceiptAdmin(StateAdmin):
         sentence = "It resolved a wait." if row.wait else "It is kept until a run waits for its correlation."
         if row.rejection:
             sentence = f"Its payload did not fit, so the run waited on. {row.rejection}"
-        return [Summary(row.state, sentence), Facts("Receipt", facts)]
+        causes = why(request, lambda reader: nearly_waited_for(row, reader))
+        return [Summary(row.state, sentence), *causes, Facts("Receipt", facts)]

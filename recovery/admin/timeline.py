@@ -68,11 +68,15 @@ def axis(moments: Iterable[datetime]) -> dict[datetime, float]:
 
 
 def timeline(
-    run: Run, calls: Sequence[Call], segments: Sequence[Segment], urls: Mapping[UUID, str]
+    run: Run,
+    calls: Sequence[Call],
+    segments: Sequence[Segment],
+    urls: Mapping[UUID, str],
+    names: Mapping[UUID, str],
 ) -> Timeline:
     now = run.finished_at or timezone.now()
     shown = sorted(calls, key=lambda call: (call.created_at, call.id))[-MOST_TRACKS:]
-    left_out = run.calls.count() - len(shown) if len(shown) == MOST_TRACKS else 0
+    left_out = max(run.calls.count() - len(shown), 0) if len(shown) == MOST_TRACKS else 0
     start = shown[0].created_at if left_out else run.created_at
     work = [
         Interval(max(s.started_at, start), s.ended_at, _tone(s), f"{s.closure}, on {s.worker}")
@@ -97,7 +101,7 @@ def timeline(
         ]
 
     tracks = [Track("On a worker", "", _count(len(work), "segment"), bars(work))]
-    tracks += [Track(str(c), c.kind, _outcome(c, now), bars(its), urls.get(c.id, "")) for c, its in rows]
+    tracks += [Track(names[c.id], c.kind, _outcome(c, now), bars(its), urls.get(c.id, "")) for c, its in rows]
     return Timeline(tracks, min(place), max(place), "" if run.finished_at else f"{place[now]:.2f}", left_out)
 
 

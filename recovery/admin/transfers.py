@@ -10,6 +10,7 @@ from django.template.defaultfilters import filesizeformat
 
 from recovery.admin.actions import ResolveForm, evidence_table
 from recovery.admin.base import Operation, StateAdmin, administered, badge_column
+from recovery.admin.causes import why
 from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
 from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import Caller
@@ -17,6 +18,7 @@ from recovery.errors import BideError
 from recovery.ids import new_id
 from recovery.models import DEFAULT_WORKSPACE, Evidence, Role
 from recovery.transfers import review, start
+from recovery.transfers.causes import causes_of_transfers
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Conversation, Publication
 from recovery.transfers.phases import Phase, PublicationState
@@ -125,7 +127,14 @@ class PublicationAdmin(StateAdmin):
             "Cancel asked for": transfer.cancel_reason if row.finished_at is None else None,
         }
         summary = Summary(row.state, self._sentence(row), self.buttons(request, row))
-        return [summary, Facts("File", file), Facts("Transfer", progress), *self._evidence(request, row)]
+        causes = why(request, lambda reader: causes_of_transfers([transfer], reader))
+        return [
+            summary,
+            *causes,
+            Facts("File", file),
+            Facts("Transfer", progress),
+            *self._evidence(request, row),
+        ]
 
     def before_operation(self, request: HttpRequest, row: Publication) -> list[Section]:
         return [Summary(row.state, self._sentence(row)), *self._evidence(request, row)]

@@ -15,9 +15,11 @@ from recovery.auth.access import Caller
 from recovery.ids import parse_id
 from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
+from recovery.runs.causes import Reader
 from recovery.runs.handle import STOPPED
 from recovery.runs.lifecycle import cancel_run, follow_continuations, retry_run
 from recovery.runs.outside_reads import RunWarning
+from recovery.runs.run_causes import causes_of
 from recovery.runs.search import RunSearch
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.runs.start import start_as
@@ -73,10 +75,20 @@ class ReceiptOut(BaseModel, from_attributes=True):
     accepted_at: datetime
 
 
+class CauseOut(BaseModel):
+    code: str
+    sentence: str
+    way_out: str
+    url: str | None = Field(description="Null if there is no page about it that the caller may open.")
+    run_id: UUID = Field(description="The run that it holds up, which may be a descendant.")
+    wait_id: UUID | None
+
+
 class RunOut(RunItem):
     input: Any
     result: Any
     reason: str
+    causes: list[CauseOut] = Field(description="Why what it waits for has not come. `reason` has them too.")
     warnings: list[RunWarning]
     actions: list[str]
     waits: list[WaitOut]
@@ -88,17 +100,23 @@ class RunOut(RunItem):
     policy_version: str
 
 
-def show_run(run: Run) -> RunOut:
-    waits = run.calls.filter(state=runs.CallState.WAITING).defer("result").order_by("id")[:500]
+def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) -> RunOut:
+    """Nothing has held up a run that `is_new`, so a start does not pay for the search."""
+    reader = reader or Reader()
+    causes = [] if is_new else causes_of(run, reader)
+    open_waits = run.calls.filter(state=runs.CallState.WAITING).defer("result").order_by("id")[:500]
+    waits = [] if run.status in runs.FINISHED else list(open_waits)
+    status.apply_time_limits(waits)
     rejected = run.rejected_signals.defer("payload").order_by(*LATEST_FIRST)[:20]
     return RunOut(
         **dict(RunItem.model_validate(run)),
         input=shown(run.input),
         result=shown(run.result),
-        reason=status.reason(run),
+        reason=status.with_causes(status.sentence(run), causes, reader),
+        causes=[CauseOut.model_validate(vars(one) | {"url": reader.url(one.link)}) for one in causes],
         warnings=warnings_of(run),
         actions=status.allowed_actions(run),
-        waits=[WaitOut.model_validate(wait) for wait in (() if run.status in runs.FINISHED else waits)],
+        waits=[WaitOut.model_validate(wait) for wait in waits],
         rejected_signals=[ReceiptOut.model_validate(receipt) for receipt in rejected],
         parent_id=parent.id if (parent := run.parent) else None,
         source_id=run.source_id,
@@ -108,9 +126,9 @@ def show_run(run: Run) -> RunOut:
     )
 
 
-def show_run_to(who: Caller, run: Run) -> RunOut:
+def show_run_to(who: Caller, run: Run, *, is_new: bool = False) -> RunOut:
     withheld = [] if visibility.may_read_values(who.user, run) else ["input", "result"]
-    return show_run(run).model_copy(update=dict.fromkeys(withheld))
+    return show_run(run, Reader(who.user), is_new=is_new).model_copy(update=dict.fromkeys(withheld))
 
 
 @router.post("/runs", response={200: RunOut, 201: RunOut})
@@ -121,7 +139,7 @@ def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
         run, created = start_as(
             who, body.flow, body.input, key=body.key, labels=body.labels, priority=body.priority
         )
-    return Status(201 if created else 200, show_run_to(who, run))
+    return Status(201 if created else 200, show_run_to(who, run, is_new=created))
 
 
 class RunFilter(Paging):

@@ -18,6 +18,7 @@ from recovery.runs import queries, slots
 from recovery.runs.definitions import FLOWS
 from recovery.runs.leases import LEASES
 from recovery.runs.queries import DueRun
+from recovery.runs.queued_causes import OPERATORS_LIMIT
 from recovery.runs.slots import Candidate, ConcurrencyKey
 from recovery.values import checked_text, digest, shown_text
 
@@ -40,7 +41,7 @@ def _operators_key(workspace: str, flow: str, size: int | None, paused: bool = F
         return ConcurrencyKey(name, f"the flow {flow} is paused", 0)
     size = _UNLIMITED if size is None else size
     limited = f"the workspace {workspace}" if flow == _EVERY_FLOW else flow
-    return ConcurrencyKey(name, f"an operator has limited {limited} to {size} at once", size)
+    return ConcurrencyKey(name, f"{OPERATORS_LIMIT} {limited} to {size} at once", size)
 
 
 def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:

@@ -90,6 +90,7 @@ class Run(Claimable, Numbered):
     compute_ms = models.FloatField(db_default=0.0)
     claimed_at = models.DateTimeField(null=True, blank=True)
     worker = models.CharField(max_length=255, blank=True, db_default="")
+    working_on = models.JSONField(null=True, editable=False)  # see `runs.under_way`
     code_version = models.CharField(max_length=64, blank=True, db_default="")
     policy_version = models.CharField(max_length=64, blank=True, db_default="")
 

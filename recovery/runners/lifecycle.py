@@ -14,6 +14,7 @@ from recovery.base import retry
 from recovery.claims.recovery_actions import ActionKind
 from recovery.errors import Invalid, TimedOut, storable
 from recovery.models import Call, CallState, RecoveryAction, Status
+from recovery.runners.causes import launch_causes, time_limits
 from recovery.runners.claims import lock_launch, save_and_arm
 from recovery.runners.messages import Exit, ExitCode
 from recovery.runners.models import OPEN, Launch, LaunchState
@@ -132,7 +133,14 @@ def _aftermath(wait_id: UUID) -> Aftermath:
     return Aftermath(happened, "its processes to be stopped" if running else "")
 
 
-LAUNCH = WaitKind("launch", abandoned=_abandon, under_way=_not_yet_stopped, aftermath=_aftermath)
+LAUNCH = WaitKind(
+    "launch",
+    abandoned=_abandon,
+    under_way=_not_yet_stopped,
+    aftermath=_aftermath,
+    causes=launch_causes,
+    time_limits=time_limits,
+)
 
 
 def _parse_result(launch: Launch, result: Any) -> LaunchResult:

@@ -31,6 +31,7 @@ from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.progress import ATTEMPT, Attempt
 from recovery.runs.side_connections import TestTransaction
+from recovery.runs.under_way import noted
 from recovery.values import Codec
 
 _ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
@@ -67,22 +68,23 @@ def invoke(
     replay, scheduler = branch.replay, branch.replay.scheduler
     attempt = Attempt(replay.lease, record, replay.test)
     context, call = _context_of(attempt), partial(_call, attempt, function, codec, timeout)
-    if in_place or not (timeout is not None or scheduler.current.has_turn or scheduler.threads):
-        with replay.lease.activity, outside_event_loop():
-            outcome = context.run(_lending_connections, record, call)
-    else:  # a step's thread is abandoned also if its branch is cancelled or loses
-        interruptible = record.kind == "step" and scheduler.current.has_turn
-        outcome = _call_on_a_thread(
-            attempt,
-            context,
-            call,
-            timeout,
-            late,
-            wait=lambda thread, seconds: scheduler.wait_for_thread(
-                thread.outcome, seconds, interruptible=interruptible
-            ),
-            may_be_compensated=lambda: replay.may_be_compensated,
-        )
+    with noted(replay.lease, record):
+        if in_place or not (timeout is not None or scheduler.current.has_turn or scheduler.threads):
+            with replay.lease.activity, outside_event_loop():
+                outcome = context.run(_lending_connections, record, call)
+        else:  # a step's thread is abandoned also if its branch is cancelled or loses
+            interruptible = record.kind == "step" and scheduler.current.has_turn
+            outcome = _call_on_a_thread(
+                attempt,
+                context,
+                call,
+                timeout,
+                late,
+                wait=lambda thread, seconds: scheduler.wait_for_thread(
+                    thread.outcome, seconds, interruptible=interruptible
+                ),
+                may_be_compensated=lambda: replay.may_be_compensated,
+            )
     for warning in conversion_warnings(record, outcome):
         replay.warnings.add(warning)
     return _logged(record, outcome)

@@ -1,5 +1,6 @@
 """One activation of a run: replay its flow under its lease, and park or finish it."""
 
+import asyncio
 import random
 from collections.abc import Callable
 from datetime import timedelta
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import structlog
 from django.utils import timezone
 
+from recovery.base.durations import span
 from recovery.base.transactions import persistently, transition
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
@@ -25,8 +27,9 @@ from recovery.runs.passes import Pass
 from recovery.runs.replay import Replay
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.siblings import call_of, grouped, uncaught_calls
+from recovery.runs.under_way import reported
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
-from recovery.runs.waits import WAIT_KINDS, withdraw_waits
+from recovery.runs.waits import TIMEOUT, TIMER, WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
 
 log = structlog.get_logger(__name__)
@@ -34,7 +37,7 @@ log = structlog.get_logger(__name__)
 
 def activate(lease: Lease) -> None:
     # If the run is cancelled meanwhile, a straggler's claim replaces its lease and is renewed instead.
-    with LEASES.renewed(lease.claim, stragglers.STRAGGLERS), spans.activation(lease):
+    with LEASES.renewed(lease.claim, stragglers.STRAGGLERS), spans.activation(lease), reported(lease):
         try:
             _replay_until_saved(lease)
         except halts.Halt as halt:
@@ -210,8 +213,23 @@ def _fail_on(replay: Replay, error: BaseException) -> None:
         failure = Failure.read(call.error)
         reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
         traceback = failure.traceback or traceback
+    elif type(error) is TimeoutError and isinstance(error.__cause__, asyncio.CancelledError):
+        reason += replay.query(lambda: _given_up(replay.lease))
     failed = {"failed_call_id": call_id, "failed_siblings": [one for one in uncaught if one != call_id]}
     replay.write(lambda: _fail(replay.lease, reason, traceback=traceback, retryable=True, **failed))
+
+
+def _given_up(lease: Lease) -> str:
+    """Name what the latest `asyncio.wait_for` or `timeout` to run out has cancelled. Its error is blank."""
+    calls = Call.objects.filter(run_id=lease.run_id).defer("result", "error")
+    timers = calls.filter(kind=TIMER.name, summary=TIMEOUT, state=CallState.SUCCEEDED)
+    timer = timers.order_by("-settled_number").first()
+    if timer is None or timer.due_at is None:
+        return ""
+    cancelled = calls.filter(cancelled=True, settled_number__gt=timer.settled_number or 0)
+    names = [f"the {call.kind} {call}" for call in cancelled.exclude(summary=TIMEOUT).order_by("number")[:5]]
+    after = span(timer.due_at - timer.created_at)
+    return f": the flow gave up waiting{' for ' * bool(names)}{', '.join(names)} after {after}."
 
 
 @transition

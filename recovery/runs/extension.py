@@ -3,6 +3,7 @@
 | To | Use |
 |---|---|
 | Declare a kind of wait | `WaitKind` |
+| Say why a wait has not ended | `Cause`, `Link`, `stalled`, `queue_trouble`, `needs_review` |
 | Open a wait | `wait_for` in a flow, `add_wait` outside one |
 | End a wait | `resolve_wait`, `answer_wait`, `fail_wait`, `expire_wait`, `withdraw_wait` |
 | Write to the database once, with the history | `record_once` |
@@ -16,6 +17,16 @@ from recovery.models import RESERVED
 from recovery.runs.attempts import AttemptResult
 from recovery.runs.blocks import FAIL, retry_or_fail, unblock
 from recovery.runs.calls import record_once, timeout_at, wait_for
+from recovery.runs.causes import (
+    Cause,
+    Link,
+    Reader,
+    needs_review,
+    open_actions,
+    queue_trouble,
+    quoted,
+    stalled,
+)
 from recovery.runs.context import (
     CURRENT_CALL,
     CURRENT_RUN,

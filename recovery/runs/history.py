@@ -50,6 +50,7 @@ class Lease:
     key_seed: UUID | None = None
     suspect: bool = False  # it was running when a process died
     activity: BodyActivity = field(default_factory=BodyActivity, compare=False)
+    under_way: dict["Record", datetime] = field(default_factory=dict, compare=False)  # since when
 
     @property
     def id(self) -> UUID:

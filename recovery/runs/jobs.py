@@ -21,6 +21,7 @@ from recovery.encryption import encrypt
 from recovery.errors import Invalid, Misuse
 from recovery.models import JOB_KIND, Call, CallState, Closure, Job, RecoveryAction
 from recovery.runs import queries, stragglers
+from recovery.runs.attempt_causes import attempt_causes
 from recovery.runs.blocks import FAIL, retry_or_fail
 from recovery.runs.branch import Branch
 from recovery.runs.calls import refuse
@@ -139,4 +140,4 @@ def _withdraw(call_id: UUID, state: CallState) -> None:
 
 
 for _kind in ("step", "effect"):  # each waits for its queue, or waits out its backoff
-    WaitKind(_kind, Closure.WAITING_TIMER, abandoned=_withdraw)
+    WaitKind(_kind, Closure.WAITING_TIMER, abandoned=_withdraw, causes=attempt_causes)

@@ -13,11 +13,12 @@ from recovery.base.transactions import transition
 from recovery.claims.claim import Claims
 from recovery.deadlines.arm import NewDeadline
 from recovery.errors import storable
-from recovery.models import Closure, Run, Status
+from recovery.models import LATEST_FIRST, Closure, Run, Status
 from recovery.runs import queries
 from recovery.runs.blocks import CODE_MISMATCH, CRASH_LOOP, WORKER_ERROR, block_run
 from recovery.runs.halts import CodeMismatch, WorkerError
 from recovery.runs.history import Lease
+from recovery.runs.under_way import named, under_way
 
 MAX_CRASHES = 3  # of a process that ran nothing else
 MAX_LOST_WORKERS = 10  # whole workers, of which any run or none may be the cause
@@ -53,6 +54,10 @@ def _crashes(run: Run) -> int:
 
 
 def _block(run: Run, lease_id: UUID, reason: str) -> None:
+    if attempts := under_way(run):
+        reason += f" It was in {named(attempts)}."
+    elif last := run.calls.defer("result").order_by(*LATEST_FIRST).first():
+        reason += f" No step was under way, and its last call was {last}."
     queries.release_run(run.id, lease_id, Status.BLOCKED, Closure.WORKER_CRASH, at=run.heartbeat_at)
     Run.objects.filter(id=run.id).update(crashes=1)  # so that a retry is a suspect too
     block_run(run, CRASH_LOOP, reason)

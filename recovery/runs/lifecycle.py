@@ -32,9 +32,11 @@ from recovery.models import (
     Status,
 )
 from recovery.runs import queries, stragglers
+from recovery.runs.causes import open_actions
 from recovery.runs.child_aftermath import child_aftermath
 from recovery.runs.failures import was_refused
 from recovery.runs.history import position
+from recovery.runs.run_causes import descendant_causes
 from recovery.runs.waits import (
     TIMEOUT,
     WAIT_DUE,
@@ -111,7 +113,13 @@ def retry_run(run_id: UUID | str) -> None:
     if not run.can_be_retried:
         has_failed = run.status == Status.FAILED
         why = "was failed on purpose, compensated or forked" if has_failed else f"is {run.status}"
-        raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
+        refusal = f"Only a run that failed on an error can be retried, and this one {why}."
+        for action in open_actions().filter(run=run)[:1] if run.status == Status.BLOCKED else ():
+            choices = ", ".join(action.resolutions)
+            where = f"POST /api/v1/recovery-actions/{action.id}/resolve"
+            way_out = f"Resolve its recovery action with one of {choices}: in the admin, or at {where}."
+            raise Conflict(f"{refusal} {way_out}", recovery_action_id=action.id)
+        raise Conflict(refusal)
     # A compensation goes on past each undoing that fails, so all of those failed it.
     failed = run.calls.filter(state=CallState.FAILED)
     if run.origin != Origin.COMPENSATION:
@@ -237,4 +245,6 @@ def _abandon_child(wait_id: UUID, state: CallState) -> None:
     arm(CANCEL_CHILD, wait_id, workspace=Call.objects.only("workspace").get(id=wait_id).workspace_id)
 
 
-CHILD = WaitKind("child", abandoned=_abandon_child, aftermath=child_aftermath, brings_answer=True)
+CHILD = WaitKind(
+    "child", abandoned=_abandon_child, aftermath=child_aftermath, brings_answer=True, causes=descendant_causes
+)

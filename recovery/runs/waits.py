@@ -1,7 +1,8 @@
 """Ending a wait from outside its run: by an answer, by its time, or by withdrawal. One of them wins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -13,7 +14,10 @@ from recovery.deadlines.arm import arm, disarm
 from recovery.deadlines.registry import deadline
 from recovery.models import Call, CallState, Closure
 from recovery.runs import queries
+from recovery.runs.attempt_causes import attempt_causes
+from recovery.runs.causes import Cause, Reader
 from recovery.runs.failures import Failure
+from recovery.runs.signal_causes import signal_causes
 
 WAIT_KINDS: dict[str, "WaitKind"] = {}
 WITHDRAWN_WORK = "withdrawn_work"  # the kind of recovery action that asks whether to repeat it
@@ -35,6 +39,10 @@ class WaitKind:
     `abandoned(wait_id, state)` runs in the transaction that expires or withdraws a wait of this kind.
     `under_way(waits)` picks those whose work outside goes on, although they have ended.
     With `aftermath(wait_id)`, a retry can reopen a wait that the failure withdrew.
+    `causes(waits, reader)` says why these open waits, all of one workspace, have not ended. It is given many
+    at once so that it can share its queries, and is not read to its end.
+    `time_limits(waits)` gives, by wait, any limit that the work outside keeps in place of the wait's
+    `due_at`. A duration is one that has yet to start.
     """
 
     name: str
@@ -43,6 +51,8 @@ class WaitKind:
     under_way: Callable[[QuerySet[Call]], QuerySet[Call]] | None = None
     aftermath: Callable[[UUID], Aftermath] | None = None
     brings_answer: bool = False  # a decision from outside, which a replay must not pass over
+    causes: Callable[[Sequence[Call], Reader], Iterable[Cause]] = lambda waits, reader: ()
+    time_limits: Callable[[Sequence[Call]], Mapping[UUID, datetime | timedelta]] = lambda waits: {}
 
     @property
     def asks_people(self) -> bool:
@@ -54,8 +64,9 @@ class WaitKind:
 
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
 TIMEOUT = "a timeout"  # the summary of a timer that an async flow has set for anything but a sleep
-SIGNAL = WaitKind("signal", brings_answer=True)
-WaitKind("transaction", Closure.WAITING_TIMER)  # it waits out its backoff. `jobs` has steps and effects.
+SIGNAL = WaitKind("signal", brings_answer=True, causes=signal_causes)
+# It waits out its backoff. `jobs` has steps and effects.
+WaitKind("transaction", Closure.WAITING_TIMER, causes=attempt_causes)
 
 
 def lock_wait(wait_id: UUID | str) -> Call | None:

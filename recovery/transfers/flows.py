@@ -21,6 +21,7 @@ from recovery.runs.extension import (
     wait_for,
 )
 from recovery.transfers import files, recipients, review
+from recovery.transfers.causes import time_limits, transfer_causes
 from recovery.transfers.conf import require_bot
 from recovery.transfers.models import Publication, Transfer
 from recovery.transfers.phases import SETTLED, Phase
@@ -57,7 +58,14 @@ def _aftermath(wait_id: UUID) -> Aftermath:
     return Aftermath(happened, "" if transfer.phase in SETTLED else "its call to Teams, or its review")
 
 
-FILE = WaitKind("file", abandoned=_abandon, under_way=_in_flight, aftermath=_aftermath)
+FILE = WaitKind(
+    "file",
+    abandoned=_abandon,
+    under_way=_in_flight,
+    aftermath=_aftermath,
+    causes=transfer_causes,
+    time_limits=time_limits,
+)
 
 
 @awaitable

@@ -37,5 +37,5 @@ def _probe_without_deadline() -> QuerySet[Episode]:
 @invariant("A run waits for an index, but no sync will wake it.", "Cancel the run and start it again.")
 def _wait_without_wakeup() -> QuerySet[Call]:
     heard = IndexWait.objects.filter(Q(released=False) | has_deadline(waits.RELEASE)).values("wait_id")
-    waiting = Call.objects.filter(kind=waits.INDEX.name, state=CallState.WAITING)
+    waiting = Call.objects.filter(kind=waits.KIND, state=CallState.WAITING)
     return waiting.exclude(id__in=heard).exclude(due_at__isnull=False)

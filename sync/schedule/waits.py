@@ -11,19 +11,17 @@ from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
 from recovery.errors import Forbidden, Gone, Invalid, NotFound
 from recovery.models import CallState
-from recovery.runs.extension import Aftermath, WaitKind, answer_wait, fail_wait, lock_wait
+from recovery.runs.extension import answer_wait, fail_wait, lock_wait
 from recovery.values import JSON, checked_text
 from sync.models import Commit, IndexWait, Repository
 from sync.schedule.locks import lock_row
 
+KIND = "index"  # declared in `sync.index_waits`
 _PAGE = 100
 
 
-def _forget(wait_id: UUID, state: CallState) -> None:
+def forget(wait_id: UUID, state: CallState) -> None:
     IndexWait.objects.filter(wait_id=wait_id).delete()
-
-
-INDEX = WaitKind("index", abandoned=_forget, aftermath=lambda wait_id: Aftermath())
 
 
 def parse_revision(given: str | None) -> str:

@@ -7,14 +7,15 @@ from recovery.admin import timeline
 from recovery.admin.pages import page_url
 from recovery.base.durations import span
 from recovery.models import Deadline, Run
-from recovery.runs.status import progress_note
+from recovery.runs.status import progress_note, reason
 from tests.observe.helpers import links, words
 from tests.support.api import person
 from tests.support.flows import as_flow
 
 
 def tracks_of(response):
-    return {track.name: track for track in response.context["sections"][1].tracks}
+    (drawn,) = [one for one in response.context["sections"] if isinstance(one, timeline.Timeline)]
+    return {track.name: track for track in drawn.tracks}
 
 
 def test_the_timeline_draws_steps_retries_waits_children_and_segments(root, flows):
@@ -60,9 +61,9 @@ def test_a_long_history_shows_its_end_and_says_what_is_left_out(root, flows):
 
 def test_a_run_that_no_worker_has_taken_says_why(root, flows):
     run = Run.objects.get(id=bide.start(as_flow(lambda: None)).id)
-    assert "It is waiting for a worker. The runs queue has no consumer." in words(root.get(page_url(run)))
+    assert "The runs queue has no consumer. Start a worker with -Q runs" in words(root.get(page_url(run)))
     Deadline.objects.update(failures=3, last_error="KeyError in load, line 4")
-    assert "failed to fire, and will be tried again: KeyError in load" in progress_note(run)
+    assert "failed to fire, and will be tried again: KeyError in load" in reason(run)
 
 
 def test_a_wait_says_until_when_or_that_nothing_will_end_it(flows):
@@ -72,7 +73,8 @@ def test_a_wait_says_until_when_or_that_nothing_will_end_it(flows):
     assert progress_note(endless.row) == "It has waited 2 h, and has no time limit."
     assert progress_note(timed.row) == "It has waited 2 h, and its time is up in 3 h."
     flows.jump("5h")
-    assert progress_note(timed.row) == "Its time was up 2 h ago. The timers queue has no consumer."
+    assert progress_note(timed.row) == "Its time was up 2 h ago."
+    assert "The timers queue has no consumer." in timed.reason
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_kept_slot_holds_for_each_key_and_passes_on_in_order(flows, job, order
     flow = job(limit=bide.Limit(concurrency=1, per="customer", keep=True))
     runs = [flows.start(flow, {"name": name, "customer": name[0]}) for name in ("a1", "a2", "a3", "a4", "b1")]
     assert statuses(runs) == ["waiting", "queued", "queued", "queued", "waiting"]
-    assert runs[1].reason == "It is held back because job is limited to 1 at once for each customer."
+    assert runs[1].reason.startswith("It is held back because job is limited to 1 at once for each customer.")
     assert not Deadline.objects.exists()  # standing in line is free too
     flows.cancel(runs[1])
     flows.signal("a1")
@@ -103,7 +103,7 @@ def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, ord
     control_flow("default", "job", paused=True)
     new = bide.start_many(flow, [{"name": str(n)} for n in range(103)])  # more than are woken at once
     flows.signal("old")
-    assert (order, parked.reason) == (["old"], "It is held back because the flow job is paused.")
+    assert order == ["old"] and parked.reason.startswith("It is held back because the flow job is paused.")
     control_flow("default", "job", paused=False)
     flows.settle()
     assert (parked.status, set(statuses(new))) == ("succeeded", {"waiting"})

@@ -46,6 +46,7 @@ def test_only_the_run_that_dies_alone_is_blamed(cluster, ledger, how, pool, said
         ledger.wait_for("working", 6)
     action = action_of(guilty)
     assert (action.kind, said in action.reason, ledger.count("crashing")) == ("crash_loop", True, 3)
+    assert "It was in the step " in action.reason
 
     resolve(action.id, "retry", version=action.version, by="olga")
     ledger.wait_for("crashing", 5)
@@ -121,6 +122,20 @@ def test_a_worker_whose_main_process_alone_is_frozen_loses_its_leases(cluster, l
     ledger.release("working")
     cluster.worker(FLOWS)
     assert (run.result(60), crashes()) == ("done", 1)
+
+
+def test_a_step_shows_on_its_runs_page_while_it_runs(cluster, ledger, admin_client):
+    cluster.worker(FLOWS)
+    run = bide.start(flows.innocent, {"gate": "working"})
+    url = f"/admin/recovery/run/{run.id}/change/"
+    eventually(lambda: b", in the step " in admin_client.get(url).content)
+    sections = admin_client.get(url).context["sections"]
+    (tracks,) = [one.tracks for one in sections if hasattr(one, "tracks")]
+    assert (tracks[-1].kind, tracks[-1].bars[-1].tone) == ("step", "busy")
+    (steps,) = [one.rows for one in sections if getattr(one, "title", "") == "Steps"]
+    assert [row[3] for row in steps] == [1]
+    ledger.release("working")
+    assert run.result(60) == "done"
 
 
 def test_a_process_that_stalls_beyond_the_cap_is_killed(cluster, ledger):

@@ -32,7 +32,7 @@ def test_a_limited_workspace_runs_so_many_at_once_whatever_their_flows(flows):
     others = [bide.start(one, workspace="other") for _ in range(3)]
     leases = claim_all()
     assert {lease.run_id for lease in leases} == {run.id for run in runs[:2] + others}
-    assert status.reason(Run.objects.get(id=runs[2].id)) == (
+    assert status.sentence(Run.objects.get(id=runs[2].id)) == (
         "It is held back because an operator has limited the workspace default to 2 at once."
     )
     assert not Deadline.objects.filter(key__in=[str(run.id) for run in runs[2:]]).exists()

@@ -37,10 +37,14 @@ def test_each_waiting_run_gets_one_receipt(origin, track, wait, monkeypatch):
     repo = track(origin)
     passed, head = origin.commit({"a": "one"}), origin.commit({"a": "two"})
     runs, never = [wait(revision) for revision in (head, head, head[:9], passed, passed)], wait("f" * 40)
-    assert runs[0].reason == f"It is waiting for the repository “handbook” to be indexed at {head[:12]}."
+    assert runs[0].reason.startswith(
+        f"It is waiting for the repository “handbook” to be indexed at {head[:12]}."
+    )
+    assert "Press Sync now" in never.reason
     repo.sync()
     repo.sync()
     assert ([run.result for run in runs], never.status) == ([head] * 5, "waiting")
+    assert "Its last sync found no commit ffffffffffff on the branch" in never.reason
     assert sorted(Receipt.objects.values_list("wait__run_id", flat=True)) == [run.id for run in runs]
 
 
@@ -159,3 +163,12 @@ def test_a_retry_reopens_a_wait_that_the_failure_withdrew(flows, origin, track):
     assert run.status == "waiting"
     repo.sync()
     assert run.result == head
+
+
+def test_a_waiting_run_gives_the_repositorys_own_failure(root, track, wait):
+    repo = track(str(root / "absent"))
+    run = wait()
+    assert repo.stop_reason and repo.stop_reason in run.reason
+    assert f"/admin/sync/repository/{repo.id}/change/" in run.reason
+    repo.change(enabled=False)
+    assert "The repository “handbook” is disabled." in run.reason

@@ -15,6 +15,7 @@ from recovery.runs.search import RunSearch, named, parse_labels
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.start import start_run
 from recovery.runs.status import progress_note
+from recovery.runs.under_way import with_attempts_under_way
 from recovery.values import shown_text
 
 _SENDER = "the command line"
@@ -132,9 +133,12 @@ class Command(VerbCommand):
         text += "".join(f"\nWarning: {plain(warning)}" for warning in shown.warnings)
         text += "".join(f"\nRejected signal: {plain(one.rejection)}" for one in shown.rejected_signals)
         calls = list(run.calls.defer("result").order_by(*LATEST_FIRST)[:_MOST_CALLS])[::-1]
-        rows = [[call, call.kind, call.state, call.attempts or None, call.created_at] for call in calls]
+        rows = [
+            [call, call.kind, call.state, call.attempts or None, call.created_at]
+            for call in with_attempts_under_way(run, calls)
+        ]
         history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])
-        return shown, f"{text}\n\n{history}" if calls else text
+        return shown, f"{text}\n\n{history}" if rows else text
 
 
 def _action_text(action: str) -> str:

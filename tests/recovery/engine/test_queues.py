@@ -20,6 +20,7 @@ from recovery.runs.definitions import STEPS
 from recovery.runs.jobs import follow_changed_queues
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.status import reason
+from recovery.runs.under_way import with_attempts_under_way
 from tests.recovery.engine import worker_flows
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
@@ -69,11 +70,11 @@ def test_the_run_parks_until_its_queue_has_run_the_call(flows, mark, made):
         return amount * 2
 
     run = held(flows, lambda: repr(price(Decimal("1.10"), card="4242-secret")))
-    assert run.reason.endswith("price, on the queue gpu, which is paused.")
+    assert "price, on the queue gpu. The gpu queue was paused" in run.reason
     assert (Deadline.objects.get().queue, check_replay(run.row), made) == ("gpu", None, [])
     assert "secret" not in Job.objects.get().input
     Pause.objects.all().delete()
-    assert "which has no worker: start one with -Q gpu" in run.reason
+    assert "The gpu queue has no consumer. Start a worker with `-Q gpu`." in run.reason
     flows.settle()
     assert (run.result, made, Job.objects.count()) == ("Decimal('2.20')", [run.id], 0)
 
@@ -210,6 +211,8 @@ def test_a_step_that_keeps_losing_its_worker_blocks_its_run(flows, made):
     for _ in range(5):
         lost.append(claimed())
         assert "which is running on the queue gpu" in run.reason
+        (shown,) = with_attempts_under_way(run.row, list(run.row.calls.all()))
+        assert (shown.state, shown.attempts) == ("running", 1)
         flows.advance("10m")
     assert (run.status, run.row.actions.get().kind) == ("blocked", "crashed_step")
     flows.resolve(run, "retry")
@@ -239,7 +242,7 @@ def test_a_worker_that_lacks_the_step_claims_nothing_and_the_run_says_so(flows, 
     run = held(flows, lambda: double(1))
     known = STEPS.pop(name := Job.objects.get().step)
     release(flows)
-    assert "could not load (StepNotLoaded" in run.reason
+    assert "will be tried again: StepNotLoaded" in run.reason
     STEPS[name] = known
     flows.advance("1m")
     assert (run.result, made) == (2, [1])
@@ -284,7 +287,7 @@ def test_after_a_kill_the_step_runs_again_and_the_effect_goes_to_review(cluster,
 
     cluster.worker(worker_flows.__name__)
     run = bide.start(worker_flows.queued)
-    eventually(lambda: "has no worker" in reason(Run.objects.get()))
+    eventually(lambda: "has no consumer" in reason(Run.objects.get()))
     cluster.flush_redis()
     worker = gpu()
     ledger.wait_for("render"), ledger.wait_for("publish")

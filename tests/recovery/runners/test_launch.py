@@ -9,9 +9,12 @@ import pytest
 import trustme
 
 import bide
+from recovery.admin.pages import page_url
+from recovery.base.durations import format_moment
 from recovery.base.shutdown import set_draining
 from recovery.runners import bootstrap, sources
 from recovery.runners.models import Launch
+from recovery.runs.status import progress_note
 from tests.recovery.runners.support import FAMILY, HOLD, STARTED, family, is_alive, starts
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
@@ -329,3 +332,14 @@ def test_a_pattern_that_cannot_be_searched_for_does_not_lose_the_result(job):
 )
 def test_a_source_is_shown_without_its_password(url, shown):
     assert str(bide.GitRevision(url)) == f"{shown} at HEAD"
+
+
+def test_a_run_tells_its_launchs_time_limit(job, admin_client):
+    one = job(HOLD, timeout="2h")
+    limit = format_moment(one.launch.times_out_at)
+    assert f"in the sandbox local, until {limit}." in one.run.reason
+    assert "its time is up in" in progress_note(one.run.row)
+    assert (
+        f"is stopped at {limit}, its time limit." in admin_client.get(page_url(one.launch)).content.decode()
+    )
+    one.finish()

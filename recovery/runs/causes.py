@@ -1,0 +1,156 @@
+"""Causes: why what a run waits for has not come. Each has a sentence, a way out and a link."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+from uuid import UUID
+
+from django.conf import settings
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+from django.utils import timezone
+from django.utils.functional import cached_property
+
+from recovery.auth.access import User
+from recovery.auth.hidden_runs import Hidden, hidden_from
+from recovery.base.conf import public_url
+from recovery.base.durations import format_moment
+from recovery.deadlines import queues
+from recovery.models import ActionState, Deadline, Pause, RecoveryAction
+
+MOST_CAUSES = 10
+_LONGEST_QUOTE = 300
+
+
+@dataclass(frozen=True)
+class Link:
+    """An admin page: that of a row, or a model's list. With a `path`, any other page."""
+
+    label: str
+    to: Model | type[Model] | None = None
+    query: Mapping[str, Any] = field(default_factory=dict)
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Cause:
+    code: str  # for programs, so it never changes
+    sentence: str
+    way_out: str
+    link: Link | None = None
+    wait_id: UUID | None = None
+    run_id: UUID | None = None  # filled in from the wait
+
+
+class Reader:
+    """Whom causes are for, during one request. With no user it is an operator's shell, which sees all."""
+
+    def __init__(self, user: User | None = None) -> None:
+        self.user = user
+        self._request = HttpRequest()  # for asking the admin's own screens whom they admit
+        vars(self._request)["user"] = user
+
+    @property
+    def sees_all_accounts(self) -> bool:
+        return self.user is None or bool(self.user.is_superuser)
+
+    @cached_property
+    def _hidden(self) -> Hidden | None:
+        return None if self.user is None else hidden_from(self.user)
+
+    def visible(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        """Leave out what belongs to a hidden run. The caller keeps to the workspace of the run in hand."""
+        return rows.filter(self._hidden.visible(rows.model)) if self._hidden else rows
+
+    def path(self, link: Link | None) -> str | None:
+        """None if the reader may not open the page, or the project has no such page."""
+        if link is None or link.to is None:
+            return link.path if link else None
+        row, meta = link.to if isinstance(link.to, Model) else None, link.to._meta
+        model: Any = meta.model
+        if not getattr(settings, "ROOT_URLCONF", None):
+            return None
+        with suppress(NoReverseMatch, LookupError):
+            name = f"admin:{meta.app_label}_{meta.model_name}_{'change' if row else 'changelist'}"
+            path = reverse(name, args=[row.pk] if row else [])
+            if self.user is None or admin.site.get_model_admin(model).has_view_permission(self._request, row):
+                return f"{path}?{urlencode(link.query)}" if link.query else path
+        return None
+
+    def url(self, link: Link | None) -> str | None:
+        path = self.path(link)
+        return path and public_url(path)
+
+    @cached_property
+    def queues(self) -> dict[str, queues.QueueHealth]:
+        return {health.name: health for health in queues.health(workspaces=[])}
+
+
+def first_causes(causes: Iterable[Cause]) -> list[Cause]:
+    """Those that differ, up to `MOST_CAUSES`. Later ones are never worked out."""
+    found: dict[str, Cause] = {}
+    for cause in causes:
+        found.setdefault(cause.sentence, cause)
+        if len(found) == MOST_CAUSES:
+            break
+    return list(found.values())
+
+
+def quoted(error: str) -> str:
+    """An error's text, cut short, as a sentence on one line."""
+    line = " ".join(error.split())
+    if len(line) > _LONGEST_QUOTE:
+        return f"{line[:_LONGEST_QUOTE]}…"
+    return line if line.endswith((".", "!", "?")) or not line else f"{line}."
+
+
+def needs_review(action: RecoveryAction, sentence: str, wait_id: UUID | None = None) -> Cause:
+    way_out = f"An admin must resolve it, with one of: {', '.join(action.resolutions)}."
+    link = Link(f"Review: {str(action).lower()}", action)
+    return Cause("recovery_action", sentence, way_out, link, wait_id, action.run_id)
+
+
+def open_actions() -> QuerySet[RecoveryAction]:
+    return RecoveryAction.objects.filter(state=ActionState.OPEN).order_by("id")
+
+
+def queue_trouble(queue: str, reader: Reader, wait_id: UUID | None = None) -> Iterator[Cause]:
+    """Why work that is due on this queue is not being done, if the queue is at fault."""
+    health, link = reader.queues.get(queue), Link("Queues", Pause)
+    if health and health.pause:
+        by = f" by {health.pause.by}" if health.pause.by and reader.sees_all_accounts else ""
+        sentence = f"The {queue} queue was paused{by} at {format_moment(health.pause.since)}."
+        yield Cause(
+            "queue_paused",
+            sentence,
+            "A superuser can resume it, on Queues or with `bide resume`.",
+            link,
+            wait_id,
+        )
+    elif not (health and health.workers):
+        way_out = f"Start a worker with `-Q {queue}`."
+        yield Cause("no_worker", f"The {queue} queue has no consumer.", way_out, link, wait_id)
+    elif health.trouble:
+        sentence = f"The {queue} queue{health.trouble.removeprefix('It')}"
+        yield Cause("queue_not_answering", sentence, "Check them and Redis, or add workers.", link, wait_id)
+
+
+def stalled(kind: str, waits: Mapping[str, UUID | None], reader: Reader) -> Iterator[Cause]:
+    """Why deadlines of this kind have not fired. `waits` maps each one's key to the wait that it serves."""
+    if not waits:
+        return
+    rows = Deadline.objects.filter(kind=kind, key__in=waits).order_by("id")
+    late: dict[str, UUID | None] = {}
+    for row in rows:
+        if row.failures:
+            sentence = f"Its deadline has failed to fire, and will be tried again: {quoted(row.last_error)}"
+            way_out = "Read the worker's log, and check its `BIDE_FLOWS` and keys."
+            yield Cause("deadline_failing", sentence, way_out, Link("Deadlines", Deadline), waits[row.key])
+        elif row.due_at <= timezone.now():
+            late.setdefault(row.queue, waits[row.key])
+    for queue, wait_id in late.items():
+        yield from queue_trouble(queue, reader, wait_id)

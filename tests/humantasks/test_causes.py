@@ -1,0 +1,92 @@
+"""Why a task has no answer, on its run and on its own page."""
+
+import pytest
+from django.contrib.auth.models import Group
+
+from engagement.models import Reason, Suppression
+from engagement.suppressions.store import suppress
+from humantasks.tasks import assignment
+from recovery.admin.pages import page_url
+from recovery.auth.feature_gates import Gate
+from recovery.models import Workspace
+from tests.observe.helpers import words
+from tests.support.api import person
+
+
+@pytest.fixture
+def ann(db):
+    return person("ann", groups=["finance"], email="annabel@example.com")
+
+
+@pytest.mark.parametrize(
+    ("to", "options", "said"),
+    [
+        ("group:Finanse", {}, "There is no group named “Finanse”. Was “finance” meant?"),
+        ("group:legal", {}, "The group “legal” is empty."),
+        (["group:legal", "user:ann"], {}, "The group “legal” is empty."),
+        ("group:former", {}, "Everyone in the group “former” is deactivated."),
+        ("group:readers", {}, "Nobody active in the group “readers” is a member or an admin"),
+        ("user:anne", {}, "No member of the workspace default is named “anne”. Was “ann” meant?"),
+        ("user:gone", {}, "The user gone is deactivated."),
+        ("user:vi", {}, "The user vi has only the viewer role in the workspace default."),
+        ("group:finance", {"quorum": 2}, "needs 2 approvals, but only 1 of its 1 assignee can answer."),
+        ("group:finance", {"exclude": "ann"}, "1 took part in an earlier step"),
+    ],
+)
+def test_assignees_who_cannot_answer(asking, ann, client, to, options, said):
+    Group.objects.create(name="legal")
+    person("vi", role="viewer", groups=["readers"])
+    gone = person("gone", groups=["former"])
+    gone.is_active = False
+    gone.save()
+    run = asking(to=to, **options)
+    assert said in run.reason and "reassign the task" in run.reason and page_url(run.task) in run.reason
+    client.force_login(person("root", superuser=True))
+    assert said in words(client.get(page_url(run.task)))
+
+
+def test_a_task_with_nothing_amiss_has_no_cause_until_it_is_claimed(asking, ann):
+    run = asking()
+    assert run.reason == "It is waiting for group:finance to answer “Pay?”."
+    assignment.claim(run.task, ann)
+    assert "ann has claimed “Pay?”" in run.reason
+    assert "may not approve their own request" in asking(by=ann, self_approval=False).reason
+
+
+def test_another_workspaces_people_and_groups_are_not_given_away(asking, api):
+    Workspace.objects.create(name="other")
+    person("bob", workspace="other", groups=["mergers"])
+    run = asking(to=["user:bob", "user:bobb", "group:merger"])
+    reason = api("al", role="admin").get(f"/runs/{run.id}").json()["reason"]
+    assert "is named “bob”. Add" in reason and "meant" not in reason
+    assert "bob is not a member" in run.reason and "Was “mergers” meant?" in run.reason
+
+
+def test_suppressed_mail_is_masked_and_linked_for_admins(asking, ann, api):
+    suppress("default", ann.email, Reason.HARD_BOUNCE)
+    run = asking()
+    viewer, admin = (api(role, role=role).get(f"/runs/{run.id}").json() for role in ("viewer", "admin"))
+    assert "The mail to a***@example.com was not sent. The address is suppressed" in viewer["reason"]
+    assert viewer["causes"][0]["url"] is None and "annabel" not in str(viewer)
+    assert admin["causes"][0]["url"].endswith(page_url(Suppression.objects.get()))
+    Suppression.objects.all().delete()
+    assert "has been lifted since" in run.reason
+    assignment.reassign(run.task, person("root", superuser=True), ["x@example.com"])
+    assert "a***" not in run.reason
+
+
+@pytest.mark.parametrize(
+    ("code", "said"), [("451 4.3.0", "being tried again"), ("554 5.7.1", "could not be")]
+)
+def test_mail_that_is_refused_gives_the_error_without_the_address(asking, ann, smtp, code, said):
+    smtp.rcpt_replies[ann.email] = f"{code} <{ann.email}> is out of reach"
+    reason = asking().reason
+    assert said in reason and code[:3] in reason and "annabel" not in reason
+
+
+def test_assignees_with_no_address_and_a_gate_that_was_off(asking):
+    person("bob", groups=["finance"])
+    assert "its assignees have no e-mail address" in asking().reason
+    Gate.HUMAN_TASK_PROJECTION.switch(False)
+    run = asking()
+    assert f"nobody was told. Answer it at POST /api/v1/waits/{run.row.calls.get().id}/resolve" in run.reason
