@@ -1,8 +1,11 @@
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.core.paginator import Page, Paginator
 from django.http import HttpRequest
 from django.urls import URLPattern, path
 
@@ -10,16 +13,52 @@ from recovery.admin.base import StateAdmin, administered
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE, Role
 from sync.admin.forms import SearchForm
-from sync.hits import Found
-from sync.index.search import search_workspace
+from sync.hits import Found, Hit
+from sync.index.highlights import Pieces, highlight
+from sync.index.search import ResultPage, search_page
 from sync.models import Chunk
+
+PAGE_SIZE = 20
 
 
 @dataclass
 class Search:
     form: SearchForm
-    found: Found | None = None
+    results: ResultPage | None = None
     template = "bide/admin/search.html"
+
+    @property
+    def found(self) -> Found | None:
+        return self.results.found if self.results else None
+
+    @property
+    def page(self) -> Page[int] | None:
+        return (
+            Paginator(range(self.results.total), PAGE_SIZE).page(self.results.number)
+            if self.results
+            else None
+        )
+
+    @property
+    def page_numbers(self) -> list[int | str]:
+        page = self.page
+        return list(page.paginator.get_elided_page_range(page.number)) if page else []
+
+    @property
+    def hits(self) -> list[tuple[Hit, Pieces, Pieces]]:
+        """Each hit, with its path and its text in pieces. The path is marked if only it has the words."""
+        if self.results is None:
+            return []
+        hits = self.results.found.items
+        pieces = highlight([text for hit in hits for text in (hit.path, hit.snippet)], self.results.terms)
+        return [
+            (hit, [(hit.path, False)] if any(matches for _, matches in text) else path, text)
+            for hit, path, text in zip(hits, pieces[::2], pieces[1::2], strict=True)
+        ]
+
+
+def _page_number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 20 else 1
 
 
 @admin.register(Chunk)
@@ -38,7 +77,8 @@ class SearchAdmin(StateAdmin):
             given = form.cleaned_data
             workspace = given.get("workspace") or workspaces[0]
             try:
-                search.found = search_workspace(workspace, given["q"], repository=given["repo"], limit=20)
+                number = _page_number(request.GET.get("page", ""))
+                search.results = search_page(workspace, given["q"], given["repo"], number, PAGE_SIZE)
             except BideError as error:
                 form.add_error(None, str(error))
         return self.page(request, "Search", sections=[search])

@@ -1,7 +1,8 @@
 """Searching a workspace: by words, and by meaning too where there is an embedding provider."""
 
+import math
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import connection, transaction
@@ -30,10 +31,14 @@ _SERVED = """
     ) s
 """
 _WANTED = f"to_tsquery('{words.CONFIGURATION}', %(words)s)"
-_BY_WORDS = f"""
-    SELECT {_COLUMNS} FROM bide_chunk c {_SERVED}
+_WITH_WORDS = f"""
+    FROM bide_chunk c {_SERVED}
     WHERE c.repository_id = ANY(%(repositories)s) AND c.words @@ {_WANTED}
-    ORDER BY ts_rank(c.words, {_WANTED}, 1) DESC, c.id LIMIT %(limit)s
+      AND c.id <> ALL(%(shown)s::bigint[])
+"""
+_BY_WORDS = f"""
+    SELECT {_COLUMNS} {_WITH_WORDS}
+    ORDER BY ts_rank(c.words, {_WANTED}, 1) DESC, c.id LIMIT %(limit)s OFFSET %(offset)s
 """
 _BY_MEANING = f"""
     WITH near AS MATERIALIZED (
@@ -52,29 +57,80 @@ _EXACT = "-(SELECT sum(a * b) FROM (SELECT unnest(vector) a, unnest(%(vector)s::
 Ranking = dict[int, Hit]  # by chunk, best first
 
 
+@dataclass(frozen=True)
+class ResultPage:
+    found: Found
+    number: int
+    total: int
+    with_words: int  # of the total. The others are only near in meaning.
+    terms: list[tuple[str, ...]]
+
+
 def search_workspace(workspace: str, query: str, *, repository: str | None = None, limit: int = 10) -> Found:
     """Search one repository (by name or id) or all. Full-text only while the provider is unavailable."""
     checked_text(query, "query", MAX_QUERY)
     if not isinstance(limit, int) or not 1 <= limit <= MAX_HITS:
         raise Invalid("limit", f"it must be a whole number from 1 to {MAX_HITS}")
+    scope = _scope(workspace, repository, _wanted_terms(query), max(limit, _CANDIDATES))
+    _, found = _best(query, scope)
+    return replace(found, items=found.items[:limit])
+
+
+def search_page(workspace: str, query: str, repository: str | None, number: int, size: int) -> ResultPage:
+    """One page of all the results, or the last if there are fewer.
+
+    The best candidates are fused, and the other passages with the words follow. Fusing more for a later page
+    would reorder the earlier ones.
+    """
+    terms = _wanted_terms(checked_text(query, "query", MAX_QUERY))
+    scope = _scope(workspace, repository, terms, _CANDIDATES)
+    best, found = _best(query, scope)
+    with_words = others = 0
+    if terms:
+        counting = f"SELECT count(*), count(*) FILTER (WHERE c.id <> ALL(%(best)s::bigint[])) {_WITH_WORDS}"
+        ((with_words, others),) = _rows(counting, scope | {"best": best})
+    total = len(best) + others
+    number = max(min(number, math.ceil(total / size)), 1)
+    start = (number - 1) * size
+    hits = found.items[start : start + size]
+    if others and len(hits) < size:
+        rest = {"shown": best, "offset": max(start - len(best), 0), "limit": size - len(hits)}
+        hits += _ranking(_BY_WORDS, scope | rest).values()
+    return ResultPage(replace(found, items=hits), number, total, with_words, terms)
+
+
+def _scope(
+    workspace: str, repository: str | None, terms: list[tuple[str, ...]], limit: int
+) -> dict[str, Any]:
     if repository:
         repositories = [Repository.objects.named(workspace, repository).id]
     else:
         repositories = list(Repository.objects.filter(workspace_id=workspace).values_list("id", flat=True))
-    scope = {"repositories": repositories, "limit": max(limit, _CANDIDATES)}
-    by_words = _by_words(query, scope)
+    return {
+        "repositories": repositories,
+        "words": words.tsquery(terms),
+        "limit": limit,
+        "offset": 0,
+        "shown": [],
+    }
+
+
+def _best(query: str, scope: dict[str, Any]) -> tuple[list[int], Found]:
+    """The best candidates, and their chunks' ids."""
+    rankings = [_ranking(_BY_WORDS, scope) if scope["words"] else {}]
     space, note = spaces.current_space(), ""
-    if space and Repository.objects.filter(id__in=repositories, space=space).exists():
+    if space and Repository.objects.filter(id__in=scope["repositories"], space=space).exists():
         try:
-            return Found(_fuse(by_words, _by_meaning(query, space, scope))[:limit], "hybrid")
+            rankings.append(_by_meaning(query, space, scope))
         except ProviderFailed as failure:
             note = str(failure)
     elif spaces.model_name():
         note = "Nothing here is embedded with the current model yet. The next sync does that."
-    return Found(_fuse(by_words)[:limit], "full-text", note)
+    best = _fuse(*rankings)
+    return list(best), Found(list(best.values()), "hybrid" if len(rankings) > 1 else "full-text", note)
 
 
-def _by_words(query: str, scope: dict[str, Any]) -> Ranking:
+def _wanted_terms(query: str) -> list[tuple[str, ...]]:
     terms = words.terms(query)
     with connection.cursor() as cursor:
         cursor.execute(
@@ -83,8 +139,7 @@ def _by_words(query: str, scope: dict[str, Any]) -> Ranking:
         )
         common = set(cursor.fetchall())
     # "How is it refunded" need not find "how", but a search for "how" alone must.
-    wanted = [parts for parts in terms if parts not in common] or terms
-    return _ranking(_BY_WORDS, scope | {"words": words.tsquery(wanted)}) if wanted else {}
+    return [parts for parts in terms if parts not in common] or terms
 
 
 def _by_meaning(query: str, space: Space, scope: dict[str, Any]) -> Ranking:
@@ -103,17 +158,21 @@ def _by_meaning(query: str, space: Space, scope: dict[str, Any]) -> Ranking:
     return _ranking(_BY_MEANING.format(distance=_EXACT, space=space.id), given)
 
 
-def _ranking(statement: str, given: dict[str, Any]) -> Ranking:
+def _rows(statement: str, given: dict[str, Any]) -> list[Any]:
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET LOCAL jit = off")  # compiling takes longer than the search
         cursor.execute(statement, given)
-        return {
-            chunk: Hit(repository, path, (start, end), revision, text, 0)
-            for chunk, repository, path, start, end, revision, text in cursor.fetchall()
-        }
+        return list(cursor)
 
 
-def _fuse(*rankings: Ranking) -> list[Hit]:
+def _ranking(statement: str, given: dict[str, Any]) -> Ranking:
+    return {
+        chunk: Hit(repository, path, (start, end), revision, text, 0)
+        for chunk, repository, path, start, end, revision, text in _rows(statement, given)
+    }
+
+
+def _fuse(*rankings: Ranking) -> Ranking:
     scores: dict[int, float] = defaultdict(float)
     hits: Ranking = {}
     for ranking in rankings:
@@ -121,4 +180,4 @@ def _fuse(*rankings: Ranking) -> list[Hit]:
         for rank, chunk in enumerate(ranking, 1):
             scores[chunk] += (_FUSION + 1) / (_FUSION + rank) / len(rankings)
     best = sorted(scores, key=lambda chunk: -scores[chunk])
-    return [replace(hits[chunk], score=round(scores[chunk], 4)) for chunk in best]
+    return {chunk: replace(hits[chunk], score=round(scores[chunk], 4)) for chunk in best}
