@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.dates import MONTHS
 from django.utils.translation import gettext as _, override
 
-from recovery.base.durations import parse_duration
+from recovery.base.durations import parse_duration, storable_moment
 from recovery.base.time_zones import time_zones
 from recovery.errors import Invalid
 
@@ -67,7 +67,7 @@ def _bounds(typed: str, field: str, zone: tzinfo) -> tuple[datetime, datetime]:
         else:
             start = end = _moment(text, zone)
         if start.year in _YEARS:
-            return start, end
+            return storable_moment(start), storable_moment(end)
     raise Invalid(field, _("Write a date such as 2026-03-31 or 31.03.2026."))
 
 

@@ -22,6 +22,7 @@ from recovery.auth import visibility
 from recovery.base.durations import span
 from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, EventKind, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
+from recovery.runs.labels import write_label
 from recovery.runs.status import apply_time_limits
 from recovery.runs.under_way import with_attempts_under_way
 from recovery.runs.warning_store import warnings_of
@@ -114,9 +115,9 @@ def _outputs(request: HttpRequest, run: Run) -> list[Section]:
 
 def labels(run: Run) -> str:
     """A run's labels, each a link to the runs that share it."""
-    pairs = [f"{name}={text}" for name, text in (run.labels or {}).items()]
-    chip = '<a class="bide-chip" href="{}">{}</a>'
-    return format_html_join(" ", chip, ((list_url(Run, label=pair), pair) for pair in pairs))
+    pairs = (run.labels or {}).items()
+    chip = '<a class="bide-chip" href="{}">{}={}</a>'
+    return format_html_join(" ", chip, ((list_url(Run, label=write_label(*pair)), *pair) for pair in pairs))
 
 
 def _facts(request: HttpRequest, run: Run) -> Facts:

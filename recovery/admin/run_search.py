@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from unfold.views import ChangeList
 
 from recovery.admin import counts
+from recovery.admin.alarms import AlarmFilter
 from recovery.admin.base import administered, hidden
 from recovery.errors import Invalid
 from recovery.models import Role, Run, Status
@@ -66,18 +67,32 @@ class RunList(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Run]:
         self.search = RunSearchForm(request)
         search, workspaces = self.search.read()
-        self._newest = partial(search.newest, workspaces, visible=hidden(request).visible(Run))
+        self._newest = partial(search.newest_query, workspaces, visible=hidden(request).visible(Run))
         runs = search.narrow(super().get_queryset(request, exclude_parameters))
         runs = runs.filter(workspace__in=workspaces)
         # Compute time has no index, since one would slow every activation.
-        newest = self._newest(counts.MOST_COUNTED + 1) if ORDER_VAR in self.params else []
-        self.sorts_only_the_newest = len(newest) > counts.MOST_COUNTED
-        return runs.filter(pk__range=(newest[-2], newest[0])) if self.sorts_only_the_newest else runs
+        last = counts.MOST_COUNTED
+        edge = list(self._newest(last + 1)[last - 1 :]) if ORDER_VAR in self.params and not self.alarm else []
+        self.sorts_only_the_newest = len(edge) > 1
+        return runs.filter(pk__gte=edge[0]) if self.sorts_only_the_newest else runs
+
+    @property
+    def _is_plain(self) -> bool:
+        """An alarm, and Django's own lookups typed into the address, are not known to the search."""
+        return not self.get_filters_params()
+
+    @property
+    def alarm(self) -> str:
+        return next((spec.chosen for spec in self.filter_specs if isinstance(spec, AlarmFilter)), "")
 
     def get_results(self, request: HttpRequest) -> None:
+        if ORDER_VAR in self.params or not self._is_plain:
+            super().get_results(request)
+            return
+        end = max(self.page_num, 1) * self.list_per_page
+        ids = list(self._newest(min(end, counts.MOST_COUNTED + self.list_per_page) + 1))
+        if len(ids) <= min(end, counts.MOST_COUNTED):  # that is all, so the count need not search again
+            self.queryset: QuerySet[Run] = self.queryset.filter(pk__in=ids)
         super().get_results(request)
-        # Django's own lookups, typed into the address, are not known to the search.
-        plain = ORDER_VAR not in self.params and not self.get_filters_params()
-        if plain and self.multi_page and not self.show_all:
-            end = self.page_num * self.list_per_page
-            self.result_list = self.queryset.filter(pk__in=self._newest(end)[end - self.list_per_page :])
+        if self.multi_page and not self.show_all:
+            self.result_list = self.queryset.filter(pk__in=ids[end - self.list_per_page : end])

@@ -10,18 +10,18 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils.html import format_html_join
-from unfold.admin import ModelAdmin
 
 from recovery.admin import stale_pages, submissions
 from recovery.admin.dependents import CONFIRMED, Dependent
 from recovery.admin.faithful_forms import FaithfulForm, SavesAddedRows
+from recovery.admin.list_filters import FilteredAdmin
 from recovery.admin.pages import Button, Summary, Table
 from recovery.base.time_zones import in_readers_zone
 
 _CSRF_INPUT = b'<input type="hidden" name="csrfmiddlewaretoken"'
 
 
-class ScreenAdmin(ModelAdmin):
+class ScreenAdmin(FilteredAdmin):
     """A form that is sent twice is done once, a stale page undoes nothing, and times are the reader's."""
 
     name_fields: Sequence[str] = ()  # a change to one of these breaks what `dependents` lists

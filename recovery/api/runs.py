@@ -17,6 +17,7 @@ from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
 from recovery.runs.causes import Reader
 from recovery.runs.handle import STOPPED
+from recovery.runs.labels import one_label
 from recovery.runs.lifecycle import cancel_run, follow_continuations, retry_run
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.run_causes import causes_of
@@ -152,12 +153,11 @@ class RunFilter(Paging):
 
 
 def find_runs(who: Caller, query: RunFilter) -> Page[RunItem]:
-    pairs = (label.partition("=") for label in query.label)
     search = RunSearch(
         flow=query.flow,
         key=query.key,
         status=query.status,
-        labels=[(name.strip(), text.strip()) for name, _, text in pairs],
+        labels=[one_label(text) for text in query.label],
         since=query.since,
         before=query.until,
     )

@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from django.utils import timezone
@@ -14,6 +14,7 @@ from recovery.errors import Invalid
 Duration = timedelta | str | int | float
 
 LONGEST = timedelta(days=36_525)
+_OFFSET_LIMIT = timedelta(hours=16)
 _HELP = 'write a duration such as "90s", "1h30m", "2 days" or "PT1H"'
 _SECONDS = {
     spelling: seconds
@@ -80,7 +81,14 @@ def parse_moment(value: Duration | datetime, field: str) -> datetime:
         raise Invalid(field, "this time has no time zone: add one, such as tzinfo=datetime.UTC")
     if abs(value - timezone.now()) > LONGEST:
         raise Invalid(field, "a time can be at most 100 years away")
-    return value
+    return storable_moment(value)
+
+
+def storable_moment(at: datetime) -> datetime:
+    """The same aware time, in UTC if PostgreSQL would refuse its offset. One past the calendar is its end."""
+    at = min(max(at, datetime.min.replace(tzinfo=UTC)), datetime.max.replace(tzinfo=UTC))
+    offset = at.utcoffset() or timedelta(0)
+    return at.astimezone(UTC) if abs(offset) >= _OFFSET_LIMIT or offset.microseconds else at
 
 
 # For settings and request bodies.

@@ -1,6 +1,5 @@
 """Finding runs. Every criterion is served by an index."""
 
-import heapq
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -10,19 +9,19 @@ from typing import Any, Self
 from uuid import UUID
 
 from django.contrib.postgres.expressions import ArraySubquery
-from django.db.models import OuterRef, Q, QuerySet
+from django.db.models import Exists, Func, OuterRef, Q, QuerySet, UUIDField
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
-from recovery.base.durations import parse_duration
+from recovery.base.durations import parse_duration, storable_moment
 from recovery.errors import Invalid
 from recovery.ids import first_id
 from recovery.models import Run, Status, Workspace
+from recovery.runs.labels import LONGEST_TEXT, one_label, parse_labels
 from recovery.values import checked_text
 
 _ID_SKEW = timedelta(minutes=1)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
-_NEXT_LABEL = re.compile(r"[\s,]+(?=[^\s,=]+\s*=)")
 
 
 def parse_past(text: str, field: str) -> datetime:
@@ -46,20 +45,23 @@ def parse_past(text: str, field: str) -> datetime:
     raise Invalid(field, 'write a time such as "2026-03-01", "2026-03-01 14:30" or "2h ago"')
 
 
-def parse_labels(texts: Sequence[str]) -> dict[str, str]:
-    """Each text is `name=value`, or several of them with commas or spaces between."""
-    labels: dict[str, str] = {}
+def _typed_labels(texts: Sequence[str]) -> list[Q]:
+    """A filter for each text. `a=b c=d` may be one label or two, so it finds the runs with either."""
+    parse_labels([text for text in texts if text.count("=") <= 1])  # these have one reading
+    filters = []
     for text in texts:
-        # Split only after the first name, which may hold spaces.
-        name, equals, rest = checked_text(text, "label", 2000).partition("=")
-        first, *others = _NEXT_LABEL.split(rest)
-        for pair in (name + equals + first, *others):
-            name, equals, value = (part.strip() for part in pair.partition("="))
-            if not (name and equals):
-                raise Invalid("label", "write it as name=value, such as customer=acme")
-            if labels.setdefault(name, value) != value:
-                raise Invalid("label", f"{name} is given twice, and a run has one value for it")
-    return labels
+        found = one_label(checked_text(text, "label", LONGEST_TEXT))
+        with suppress(Invalid):
+            found |= Q(labels__contains=parse_labels([text]))
+        filters.append(found)
+    return filters
+
+
+class _Unnest(Func):
+    """A row for each id in any of these arrays."""
+
+    function, arg_joiner, set_returning = "unnest", " || ", True
+    output_field = UUIDField()
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class RunSearch:
     flow: str | None = None
     key: str | None = None
     status: str | None = None
-    labels: Collection[tuple[str, str]] = ()
+    labels: Collection[Q] = ()
     since: datetime | None = None
     before: datetime | None = None
 
@@ -83,25 +85,34 @@ class RunSearch:
             if given["status"] not in Status.values:
                 raise Invalid("status", f"choose one of {', '.join(Status.values)}")
         given |= {field: parse_past(given[field], field) for field in ("since", "before") if field in given}
-        return cls(labels=parse_labels(label).items(), **given)
+        return cls(labels=_typed_labels(label), **given)
 
     def narrow(self, runs: QuerySet[Run]) -> QuerySet[Run]:
         exact = {"flow": self.flow, "key": self.key, "status": self.status}
         runs = runs.filter(**{field: value for field, value in exact.items() if value is not None})
         if self.text:
             runs = runs.filter(named(self.text) | Q(flow=self.text))
-        for name, text in self.labels:
-            runs = runs.filter(labels__isnull=False, labels__contains={name: text})
+        if self.labels:
+            runs = runs.filter(*self.labels, labels__isnull=False)
         # `created_at` has no index. The id has, and is made a moment before or after it.
         if self.since:
-            runs = runs.filter(created_at__gte=self.since, id__gte=first_id(self.since, -_ID_SKEW))
+            runs = runs.filter(
+                created_at__gte=storable_moment(self.since), id__gte=first_id(self.since, -_ID_SKEW)
+            )
         if self.before:
-            runs = runs.filter(created_at__lt=self.before, id__lt=first_id(self.before, _ID_SKEW))
+            runs = runs.filter(
+                created_at__lt=storable_moment(self.before), id__lt=first_id(self.before, _ID_SKEW)
+            )
         return runs
 
     def newest(
         self, workspaces: Sequence[str], count: int, below: UUID | None = None, visible: Q | None = None
     ) -> list[UUID]:
+        return list(self.newest_query(workspaces, count, below, visible))
+
+    def newest_query(
+        self, workspaces: Sequence[str], count: int, below: UUID | None = None, visible: Q | None = None
+    ) -> QuerySet[Any, UUID]:
         """The ids of the newest runs that match.
 
         Left to itself, PostgreSQL walks back through every run, and takes seconds if the matches are all old.
@@ -112,12 +123,17 @@ class RunSearch:
         column, values = self._ranges(len(workspaces))
         if not values:
             runs = self.narrow(runs.filter(workspace__in=workspaces))
-            return list(runs.order_by("-id").values_list("id", flat=True)[:count])
-        rest = replace(self, flow=None) if column == "flow" else replace(self, status=None)
-        its = rest.narrow(runs.filter(workspace=OuterRef("name"))).order_by(f"-{column}", "-id").values("id")
+            return runs.order_by("-id").values_list("id", flat=True)[:count]
+        runs = runs.filter(workspace=OuterRef("name"))
+        if column == "status" and self.flow is not None:
+            # The flow's index says whether a run has it, so a run of another flow is never read.
+            same = {name: OuterRef(name) for name in ("workspace", "id")}
+            runs = runs.filter(Exists(Run.objects.filter(flow=self.flow, **same)))
+        rest = replace(self, flow=None, status=self.status if column == "flow" else None)
+        its = rest.narrow(runs).order_by(f"-{column}", "-id").values("id")
         lists = [ArraySubquery(its.filter(**{f"{column}__range": (one, one)})[:count]) for one in values]
-        found = Workspace.objects.filter(name__in=workspaces).values_list(*lists)
-        return heapq.nlargest(count, (id for row in found for ids in row for id in ids))
+        found = Workspace.objects.filter(name__in=workspaces).annotate(found=_Unnest(*lists))
+        return found.order_by("-found").values_list("found", flat=True)[:count]
 
     def _ranges(self, workspaces: int) -> tuple[str, Sequence[str]]:
         if self.text or self.key is not None or self.labels or self.since:  # these narrow it better

@@ -11,7 +11,8 @@ from recovery.admin.runs import RunAdmin
 from recovery.errors import Invalid
 from recovery.ids import first_id, new_id
 from recovery.models import Run, Workspace
-from recovery.runs.search import RunSearch, parse_labels, parse_past
+from recovery.runs.labels import parse_labels
+from recovery.runs.search import RunSearch, parse_past
 from tests.observe.helpers import RUNS, define_outcomes, listed, words
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)

@@ -10,8 +10,9 @@ from recovery.errors import Invalid, NotFound
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status, Workspace
 from recovery.runs.handle import RunHandle, await_stop
+from recovery.runs.labels import parse_labels
 from recovery.runs.lifecycle import cancel_run
-from recovery.runs.search import RunSearch, named, parse_labels
+from recovery.runs.search import RunSearch, named
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.start import start_run
 from recovery.runs.status import progress_note
