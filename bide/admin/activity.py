@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlencode
 
 from django.utils import timezone
 from django.utils.html import format_html
@@ -60,20 +61,35 @@ class Block:
     url: str
 
 
+def _written(runs: int, estimated: bool) -> str:
+    return f"about {round(runs, 2 - len(str(runs))):,}" if estimated else f"{runs:,}"
+
+
 class RunActivity:
     def __init__(self, period: Period, workspaces: list[str], hidden: Hidden, exact: bool = False) -> None:
         self.period, self._starts = period, period.starts()
         self.since = self._starts[0]
-        self._cells = count_runs(workspaces, self._starts, hidden)
+        self._cells = count_runs(workspaces, self._starts, hidden, exact=exact)
         self._exact, self._hidden = exact, hidden
         self._counts: Counter[tuple[int, str]] = Counter()
         for cell in self._cells:
             self._counts[cell.step, cell.status] += cell.runs
+        self._estimated = {(cell.step, cell.status) for cell in self._cells if cell.estimated}
         self._highest = max(sum(self._counts[n, s] for s in Status.values) for n in range(period.steps))
 
     @property
     def highest(self) -> str:
-        return f"{self._highest:,}"
+        return _written(self._highest, bool(self._estimated))
+
+    @property
+    def note(self) -> str:
+        return self._sample_note if self._estimated else ""
+
+    @property
+    def _sample_note(self) -> str:
+        key = next(key for key, period in PERIODS.items() if period == self.period)
+        slowly = anchor(f"?period={key}&exact=yes", "Add up every run")
+        return format_html("“About” is from a sample. {}, which is slower.", slowly)
 
     def total(self, status: str) -> int:
         return sum(self._counts[number, status] for number in range(self.period.steps))
@@ -84,11 +100,16 @@ class RunActivity:
     @property
     def totals(self) -> list[Figure]:
         found = [status for status in _STACK_ORDER if self.total(status)]
-        return [Figure(status, f"{self.total(status):,}", self.url(status=status)) for status in found]
+        estimated = {status for _, status in self._estimated}
+        return [
+            Figure(status, _written(self.total(status), status in estimated), self.url(status=status))
+            for status in found
+        ]
 
     @property
     def blocks(self) -> list[Block]:
         blocks, width = [], 100 / self.period.steps
+        runs_url = list_url(Run)  # once, since reversing it for each block is slow
         ends = [*self._starts[1:], None]
         for number, start in enumerate(self._starts):
             top: float = _BASE
@@ -101,9 +122,18 @@ class RunActivity:
                     top -= height
                     box = (f"{size:.2f}" for size in (number * width, top, width * 0.8, height))
                     x, y, wide, high = box
-                    title = f"{start:{self.period.clock}}: {count:,} {status}"
+                    runs = _written(count, (number, status) in self._estimated)
+                    title = f"{start:{self.period.clock}}: {runs} {status}"
                     blocks.append(
-                        Block(status, x, y, wide, high, title, list_url(Run, status=status, **query))
+                        Block(
+                            status,
+                            x,
+                            y,
+                            wide,
+                            high,
+                            title,
+                            f"{runs_url}?{urlencode({'status': status} | query)}",
+                        )
                     )
         return blocks
 
@@ -121,7 +151,7 @@ class RunActivity:
         rows = [
             [
                 one.workspace,
-                anchor(url, f"{one.runs:,}"),
+                anchor(url, _written(one.runs, one.runs_estimated)),
                 anchor(url, ("about " if one.estimated else "") + span(one.compute)),
             ]
             for one in usage[:_MOST_WORKSPACES]
@@ -130,7 +160,5 @@ class RunActivity:
         which = f"The top {_MOST_WORKSPACES} of {len(usage)}. " if len(usage) > _MOST_WORKSPACES else ""
         note = f"{which}Of the runs started in the last {self.period.name}. Waiting counts for nothing."
         if any(one.estimated for one in usage):
-            key = next(key for key, period in PERIODS.items() if period == self.period)
-            slowly = anchor(f"?period={key}&exact=yes", "Add up every run")
-            note = format_html("{} “About” is from a sample. {}, which is slower.", note, slowly)
+            note = format_html("{} {}", note, self._sample_note)
         return Table("Compute time by workspace", ["Workspace", "Runs", "Compute time"], rows, "None.", note)

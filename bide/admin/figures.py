@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import Model
 from django.http import HttpRequest
 
+from recovery.admin.alarms import Alarm, inflect
 from recovery.admin.counts import capped_count, visible
 from recovery.admin.pages import list_url
 
@@ -32,5 +33,10 @@ def count(request: HttpRequest, model: type[Model], label: str, tone: str = "", 
     if rows is None:
         return Figure(label, 0, "")
     found = capped_count(rows.filter(**lookups))
-    words = [word.split("|")[0 if found == 1 else -1] for word in label.split()]
-    return Figure(" ".join(words), found, list_url(model, **lookups), tone)
+    return Figure(inflect(label, found), found, list_url(model, **lookups), tone)
+
+
+def count_alarm(request: HttpRequest, alarm: Alarm, period: str) -> Figure:
+    rows = visible(request, alarm.model)
+    found = 0 if rows is None else capped_count(rows.filter(alarm.rows(period)))
+    return Figure(alarm.words(period, found), found, alarm.url(period), alarm.tone)

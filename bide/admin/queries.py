@@ -1,8 +1,10 @@
 """Counting a period's runs and their compute time, without reading a million rows.
 
-Both statements walk the index on workspace, status and id, one range for each cell of the chart.
+Counts and compute time walk the index on workspace, status and id, one range for each cell of the chart.
+In a busy period, the largest cells are estimated from a sample of the table's pages instead.
 """
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +16,13 @@ from django.db import connection, transaction
 
 from recovery.auth.hidden_runs import Hidden
 from recovery.ids import first_id
-from recovery.models import Status
+from recovery.models import Run, Status
 
 MOST_READ = 20_000
+MOST_COUNTED = 200_000
+SAMPLED_PAGES = 1200
+# A cell is estimated only from so many runs on so many pages. Any other is counted.
+LEAST_SAMPLED_RUNS, LEAST_SAMPLED_PAGES = 150, 20
 _DISABLED_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "jit")
 _LAST_ID = UUID(int=2**128 - 1)
 
@@ -34,6 +40,27 @@ LATERAL (
     SELECT count(*) AS runs FROM bide_run
     WHERE workspace_id = workspace AND status = state AND id >= low AND id < high {visible}
 ) cell
+WHERE (workspace, state, low) NOT IN (
+    SELECT * FROM unnest(%(skipped_in)s::text[], %(skipped_states)s::text[], %(skipped_lows)s::uuid[])
+)
+"""
+# Evenly spaced pages, since the table is roughly in order of time. TABLESAMPLE's random ones would err more.
+_SAMPLE = """
+WITH size AS MATERIALIZED (
+    SELECT pages, greatest(pages / %(pages)s, 1) AS stride
+    FROM (SELECT pg_relation_size('bide_run') / current_setting('block_size')::int AS pages) relation
+)
+SELECT workspace_id, status, step, sum(runs)::int * stride
+FROM size, generate_series(stride / 2, pages - 1, stride) page, LATERAL (
+    SELECT workspace_id, status, width_bucket(id, %(lows)s::uuid[]) - 1 AS step, count(*) AS runs FROM (
+        SELECT workspace_id, status, id, flow, ancestry, started_by_id FROM bide_run
+        WHERE ctid >= format('(%%s,0)', page)::tid AND ctid < format('(%%s,0)', page + 1)::tid OFFSET 0
+    ) bide_run
+    WHERE workspace_id = ANY (%(workspaces)s::text[]) AND status <> ALL (%(always_counted)s::text[]) {visible}
+    GROUP BY 1, 2, 3
+) cell
+WHERE step >= 0
+GROUP BY 1, 2, 3, stride HAVING sum(runs) >= %(least_runs)s AND count(*) >= %(least_pages)s
 """
 # Given a range of ids, the planner would walk the primary key, past the runs of every other cell.
 _MEAN_COMPUTE = """
@@ -68,6 +95,7 @@ class Cell(NamedTuple):
     high: UUID
     step: int
     runs: int
+    estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +104,7 @@ class Usage:
     runs: int
     compute: timedelta
     estimated: bool
+    runs_estimated: bool
 
 
 def _by_index(sql: str, parameters: dict[str, Any], hidden: Hidden | None) -> list[Any]:
@@ -95,13 +124,38 @@ def _by_index(sql: str, parameters: dict[str, Any], hidden: Hidden | None) -> li
 
 
 def count_runs(
-    workspaces: Sequence[str], starts: Sequence[datetime], hidden: Hidden | None = None
+    workspaces: Sequence[str], starts: Sequence[datetime], hidden: Hidden | None = None, *, exact: bool = True
 ) -> list[Cell]:
-    """Count the runs in each cell, exactly. The last step has no end."""
+    """Count the runs in each cell. The last step has no end."""
     lows = [first_id(start) for start in starts]
-    given = {"workspaces": list(workspaces), "statuses": Status.values}
-    rows = _by_index(_COUNT, given | {"lows": lows, "highs": [*lows[1:], _LAST_ID]}, hidden)
-    return [cell for cell in map(Cell._make, rows) if cell.runs]
+    highs = [*lows[1:], _LAST_ID]
+    given: dict[str, Any] = {"workspaces": list(workspaces), "lows": lows}
+    large = []
+    if not exact and _expected_runs(workspaces, lows[0]) > MOST_COUNTED:
+        sample = {
+            "pages": SAMPLED_PAGES,
+            "least_runs": LEAST_SAMPLED_RUNS,
+            "least_pages": LEAST_SAMPLED_PAGES,
+            "always_counted": [Status.FAILED.value, Status.BLOCKED.value],
+        }
+        large = [
+            Cell(workspace, status, lows[step], highs[step], step, runs, estimated=True)
+            for workspace, status, step, runs in _by_index(_SAMPLE, given | sample, hidden)
+        ]
+    given |= {
+        "statuses": Status.values,
+        "highs": highs,
+        "skipped_in": [cell.workspace for cell in large],
+        "skipped_states": [cell.status for cell in large],
+        "skipped_lows": [cell.low for cell in large],
+    }
+    return [*large, *(Cell(*row) for row in _by_index(_COUNT, given, hidden) if row[-1])]
+
+
+def _expected_runs(workspaces: Sequence[str], low: UUID) -> int:
+    """The planner's guess. It decides only whether a sample is worth taking."""
+    plan = Run.objects.filter(workspace__in=workspaces, id__gte=low).values("id").explain(format="json")
+    return int(json.loads(plan)[0]["Plan"]["Plan Rows"])
 
 
 def sample_size(sizes: Sequence[int], budget: int) -> int:
@@ -118,7 +172,7 @@ def measure_compute(cells: Sequence[Cell], hidden: Hidden | None = None, *, exac
     """Sum compute time by workspace. No index has it, so past MOST_READ runs large cells are sampled."""
     if not cells:
         return []
-    workspaces, statuses, lows, highs, _, sizes = map(list, zip(*cells, strict=True))
+    workspaces, statuses, lows, highs, _, sizes, _ = map(list, zip(*cells, strict=True))
     most = max(sizes) if exact else sample_size(sizes, MOST_READ)
     samples = [min(size, most) for size in sizes]
     given = {"workspaces": workspaces, "statuses": statuses, "lows": lows, "highs": highs, "samples": samples}
@@ -128,5 +182,8 @@ def measure_compute(cells: Sequence[Cell], hidden: Hidden | None = None, *, exac
     for cell, (mean,) in zip(cells, means, strict=True):
         runs[cell.workspace] += cell.runs
         compute[cell.workspace] += timedelta(milliseconds=mean * cell.runs)
-    sampled = {cell.workspace for cell in cells if cell.runs > most}
-    return [Usage(name, count, compute[name], name in sampled) for name, count in runs.items()]
+    sampled = {cell.workspace for cell in cells if cell.runs > most or cell.estimated}
+    guessed = {cell.workspace for cell in cells if cell.estimated}
+    return [
+        Usage(name, count, compute[name], name in sampled, name in guessed) for name, count in runs.items()
+    ]

@@ -18,6 +18,10 @@ class Hold(models.TextChoices):
     RECIPIENT = "recipient"
 
 
+# Held back, and not as its rule's author meant.
+FAULTY = Q(status=HELD, reason__in=[Hold.CEILING, Hold.TEMPLATE, Hold.RECIPIENT])
+
+
 class Send(InWorkspace):
     """The send log. A message's entry has the message's id, and outlives it. It holds no content."""
 
@@ -41,6 +45,7 @@ class Send(InWorkspace):
         verbose_name_plural = "send log"
         indexes = [
             models.Index(fields=["created_at"], name="engagement_sends_horizon"),
+            models.Index(fields=["created_at"], condition=FAULTY, name="engagement_sends_faulty"),
             models.Index(fields=["address_hash"], name="engagement_sends_address"),
             models.Index(
                 fields=["rule_id", "created_at"],

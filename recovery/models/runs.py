@@ -181,6 +181,7 @@ class CallState(models.TextChoices):
 
 
 ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)  # with an outcome that replay gives
+RETRYING = Q(state__in=[CallState.WAITING, CallState.READY], kind__in=ATTEMPTED) & ~Q(error="")
 
 
 class Call(Claimable, Numbered):
@@ -238,6 +239,7 @@ class Call(Claimable, Numbered):
                 name="bide_call_listening_in_order",
             ),
             models.Index("run", LATEST_NUMBER, name="bide_call_changes"),
+            models.Index(fields=["run"], condition=RETRYING, name="bide_call_retrying"),
             models.Index(
                 fields=["run", "due_at"], condition=Q(state=CallState.WAITING), name="bide_call_open"
             ),

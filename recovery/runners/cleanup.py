@@ -17,7 +17,7 @@ from recovery.runners.public import SandboxUnreachable
 from recovery.runners.reports import apply_news
 from recovery.runners.sandbox_client import observe
 
-_NOT_CLEANED = "It has not been cleaned up."
+NOT_CLEANED = "It has not been cleaned up."
 
 
 def clean(launch: Launch, claim: Claim) -> None:
@@ -31,7 +31,7 @@ def clean(launch: Launch, claim: Claim) -> None:
 
 
 def _own_reason(launch: Launch) -> str:
-    return launch.stop_reason.partition(_NOT_CLEANED)[0].strip()
+    return launch.stop_reason.partition(NOT_CLEANED)[0].strip()
 
 
 @transition
@@ -56,7 +56,7 @@ def _record_failure(claim: Claim, cause: str) -> None:
     launch = CLAIMS.settle(claim)
     if launch is None:
         return
-    launch.stop_reason = storable(f"{_own_reason(launch)} {_NOT_CLEANED} {cause}".strip())
+    launch.stop_reason = storable(f"{_own_reason(launch)} {NOT_CLEANED} {cause}".strip())
     if launch.attempts < RETRY.attempts:
         save_and_arm(launch, timezone.now() + RETRY.delay(launch.attempts))
     elif launch.state == LaunchState.RESTARTING:

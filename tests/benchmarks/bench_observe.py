@@ -1,10 +1,10 @@
 """The admin's pages at a million runs, beside the same pages at a thousand.
 
 Runs are written in SQL, evenly over 29 days, in three workspaces and twenty flows, with a key, a label and a
-receipt each. A tenth are parked with a deadline, one in fifty has failed, the first 20,000 were cancelled,
-and one in 100,000 has a rare flow and a rare label. After VACUUM ANALYZE, each page is fetched seven times
-through the whole Django stack, in this process, and the median is reported. The argument is the larger
-number of runs.
+receipt each. A tenth are parked with a wait and a deadline, one in fifty has failed, the first 20,000 were
+cancelled, and one in 100,000 has a rare flow and a rare label. After VACUUM ANALYZE, each page is fetched
+seven times through the whole Django stack, in this process, and the median is reported. The argument is the
+larger number of runs.
 """
 
 import statistics
@@ -22,7 +22,8 @@ FILL = """
 WITH made AS (
     SELECT n, now() - interval '29 days' * (1 - n::float / %s) AS at FROM generate_series(1, %s) n
 ), run AS (
-    INSERT INTO bide_run (id, workspace_id, flow, key, status, labels, input, created_at, compute_ms)
+    INSERT INTO bide_run (id, workspace_id, flow, key, status, labels, input, created_at, compute_ms,
+                          finished_at)
     SELECT (lpad(to_hex((extract(epoch FROM at) * 1000)::bigint), 12, '0')
             || left(7 || md5(n::text), 20))::uuid,
            CASE WHEN mod(n, 997) = 0 THEN 'small' WHEN mod(n, 3) = 0 THEN 'emea' ELSE 'default' END,
@@ -32,7 +33,7 @@ WITH made AS (
                 WHEN n < 20000 THEN 'cancelled' ELSE 'succeeded' END,
            jsonb_build_object('customer',
                               CASE WHEN mod(n, 100000) = 1 THEN 'rare' ELSE 'c' || mod(n, 500) END),
-           '{}', at, mod(n, 90)
+           '{}', at, mod(n, 90), CASE WHEN mod(n, 10) <> 3 THEN at END
     FROM made RETURNING id, workspace_id, status
 )
 INSERT INTO bide_deadline (kind, key, workspace_id, due_at, look_at)
@@ -43,6 +44,11 @@ RECEIPTS = """
 INSERT INTO bide_receipt (id, workspace_id, correlation, idempotency_key, payload, digest, state, sender,
                           accepted_at)
 SELECT id, workspace_id, key, '', 'null', '', 'accepted', '', created_at FROM bide_run
+"""
+CALLS = """
+INSERT INTO bide_call (id, workspace_id, run_id, branch, name, count, kind, digest, state, created_at)
+SELECT id, workspace_id, id, '', 'sleep', 1, 'timer', '', 'waiting', created_at
+FROM bide_run WHERE status = 'waiting'
 """
 RUNS, EXACT = "recovery/run/", "?period=30d&exact=yes"
 DAY = [f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%dT%H:%MZ}" for days in (21, 20)]
@@ -62,6 +68,8 @@ PAGES = {
     "Runs by time": f"{RUNS}?since=21d&before=20d",
     "Runs of a small workspace": f"{RUNS}?workspace=small",
     "Runs by flow and status": f"{RUNS}?flow=flow8&status=failed",
+    "Runs by flow and a common status": f"{RUNS}?flow=flow8&status=waiting",
+    "Runs that failed in the last 24 hours": f"{RUNS}?alarm=failed",
     "Runs by compute time": f"{RUNS}?o=-7",
     "Runs of a flow by compute time": f"{RUNS}?flow=flow7&o=-7",
     "Runs that were cancelled, all long ago": f"{RUNS}?status=cancelled",
@@ -81,6 +89,7 @@ def measure(cluster, client, count):
     cluster.sql("TRUNCATE bide_run, bide_receipt, bide_deadline CASCADE")
     cluster.sql(FILL, count, count)
     cluster.sql(RECEIPTS)
+    cluster.sql(CALLS)
     cluster.sql("VACUUM ANALYZE")
 
     def fetch(path):

@@ -33,7 +33,7 @@ def make_trouble(flows, outcome, workspace):
     for status in ("succeeded", "succeeded", "failed", "blocked", "waiting"):
         flows.start(outcome, {"status": status}, workspace=workspace)
     here = {"workspace_id": workspace}
-    Message.objects.create(**here, stored="{}", state="failed")
+    Message.objects.create(**here, stored="{}", state="failed", ended_at=flows.now)
     Message.objects.create(**here, stored="{}", state="scheduled")
     Repository.objects.create(**here, name="docs", consecutive_failures=2)
     flows.advance("2h")
@@ -57,10 +57,11 @@ def test_it_says_what_needs_attention(root, flows, outcome):
     assert attention(response) == [
         "1 recovery action to resolve",
         "1 blocked run",
-        "1 failed run in the last 24 hours",
         "1 deadline failing to fire",
-        "1 overdue task",
+        "1 task that too few people can answer",
+        "1 failed run in the last 24 hours",
         "1 failed message in the last 24 hours",
+        "1 overdue task",
         "1 late message",
         "1 repository failing to sync",
     ]
@@ -158,6 +159,27 @@ def test_compute_time_is_exact_until_there_is_too_much_to_read(root, outcome, mo
     assert "small 1 5 s" in cells(sampled)
     assert 'href="?period=24h&amp;exact=yes"' in sampled.text
     assert "default 4 14 s" in cells(root.get("/admin/?period=24h&exact=yes"))
+
+
+def test_only_large_cells_of_a_busy_period_are_estimated_and_they_say_so(root, monkeypatch):
+    with time_machine.travel(timezone.now(), tick=False):
+        statuses = (["succeeded"] * 3 + ["failed"]) * 503 + ["cancelled"]
+        Run.objects.bulk_create(Run(flow="f", input="{}", status=status) for status in statuses)
+    counted = {"succeeded": "1,509", "cancelled": "1", "failed": "503"}
+
+    def totals(query=""):
+        return {one.label: one.count for one in root.get(f"/admin/{query}").context["chart"].totals}
+
+    assert totals() == counted
+    monkeypatch.setattr(dashboard_queries, "MOST_COUNTED", 0)
+    assert totals() == counted | {"succeeded": "about 1,500"}
+    assert "default about 2,000" in cells(root.get("/admin/"))
+    assert totals("?exact=yes") == counted
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_relation_size('bide_run') / 8192")
+        monkeypatch.setattr(dashboard_queries, "SAMPLED_PAGES", cursor.fetchone()[0] // 2)
+    monkeypatch.setattr(dashboard_queries, "LEAST_SAMPLED_PAGES", 2)
+    assert 1300 <= int(totals()["succeeded"].removeprefix("about ").replace(",", "")) <= 1700
 
 
 def cells(response):
