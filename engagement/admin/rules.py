@@ -22,6 +22,7 @@ from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Facts, Section, Table, code, list_url, page_url
 from recovery.base.transactions import transition
 from recovery.errors import Invalid
+from recovery.values import parse_json
 
 _RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason": "It raised.", "url": "URL"}
 _MOST_RECIPIENTS_SHOWN = 200
@@ -171,7 +172,7 @@ def _sample(rule: Rule) -> dict[str, Any]:
 
 def _render(rule: Rule, typed: str) -> RenderedMessage:
     try:
-        data = json.loads(typed)
+        data = parse_json(typed)
     except (ValueError, RecursionError) as error:
         raise Invalid("data", f"it is not JSON: {error}") from None
     return RenderedMessage.of(rule, Event(name=rule.event, data=encode_data(data)))

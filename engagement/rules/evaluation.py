@@ -15,7 +15,7 @@ from engagement.outbox.operations import end_if_suppressed
 from engagement.outbox.recipients import Recipient, resolve
 from recovery.base.addresses import split_list
 from recovery.errors import Invalid, storable
-from recovery.values import digest, shown
+from recovery.values import digest, shown_exactly
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class RenderedMessage:
     def of(cls, rule: Rule, event: Event) -> "RenderedMessage":
         from engagement.rules.templates import MOST_TEXT, render
 
-        data = shown(event.data)
+        data = shown_exactly(event.data)
         variables = {**data, "data": data, "event": event.name}
         subject = storable(" ".join(render(rule.subject, variables, "subject").split()), MAX_SUBJECT // 4)
         return cls(rule, event, variables, subject, storable(render(rule.body, variables, "body"), MOST_TEXT))

@@ -1,6 +1,5 @@
 """The parts of an admin page that shows state. Their text is escaped when they are drawn."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -12,7 +11,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from recovery.errors import storable
-from recovery.values import shown
+from recovery.values import dump_json, shown_exactly
 
 # Badges are grey unless their word is here.
 _WORDS = {
@@ -82,12 +81,12 @@ def code(text: str, limit: int = 20_000) -> SafeString:
 
 def value(text: str, limit: int = 20_000) -> SafeString:
     """Show saved JSON text as a code block."""
-    return code(json.dumps(shown(text), indent=2 if len(text) > 60 else None, ensure_ascii=False), limit)
+    return code(dump_json(shown_exactly(text), indent=2 if len(text) > 60 else None), limit)
 
 
 def outline(text: str, limit: int = 20_000) -> SafeString:
     """Saved JSON text as indented lines, so that prose and diffs in it can be read."""
-    return code("\n".join(_outline(shown(text), "")), limit)
+    return code("\n".join(_outline(shown_exactly(text), "")), limit)
 
 
 def _outline(item: Any, indent: str) -> Iterator[str]:
@@ -101,7 +100,7 @@ def _outline(item: Any, indent: str) -> Iterator[str]:
     elif isinstance(item, list) and item and all(isinstance(part, str) for part in item):
         yield from (line for part in item for line in _outline(part, indent))
     else:
-        text = item if isinstance(item, str) and item else json.dumps(item, ensure_ascii=False)
+        text = item if isinstance(item, str) and item else dump_json(item)
         yield from (indent + line for line in text.split("\n"))
 
 

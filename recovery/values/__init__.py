@@ -8,5 +8,5 @@ from recovery.base.text import checked_text
 from recovery.values.codec import JSON, Codec
 from recovery.values.digests import canonical, digest
 from recovery.values.limits import MAX_DEPTH, check_depth
-from recovery.values.numbers import parse_json
-from recovery.values.saved_text import Saved, same_saved, shown, shown_text
+from recovery.values.numbers import dump_json, parse_json
+from recovery.values.saved_text import Saved, same_saved, shown, shown_exactly, shown_text

@@ -59,7 +59,7 @@ class Codec:
             raise Invalid(*lost[0], *lost[1:])
         if made.changes:
             logger.warning("Saving changed a value (%s): %s.", field, made.changes[0].cause)
-        return made.saved
+        return made.saved.as_typed(value)
 
     def prepare_whole(self, value: Any, field: str) -> Saved:
         """As `prepare`, for a value that has passed its validators. They cannot refuse it when it is read."""

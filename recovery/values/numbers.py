@@ -29,13 +29,22 @@ def _number(digits: str) -> float:
     return kept
 
 
-def parse_json(text: str | bytes) -> Any:
+def parse_json(text: str | bytes, **options: Any) -> Any:
     """As `json.loads`, except that the `str` of each float is the number as it was written."""
-    return json.loads(text, parse_float=_number)
+    return json.loads(text, parse_float=_number, **options)
+
+
+def dump_json(data: Any, **options: Any) -> str:
+    """As `json.dumps`, except that what `parse_json` gave keeps the digits that it read."""
+    return _dumped(data, **options) or json.dumps(data, ensure_ascii=False, **options)
 
 
 def as_written(data: Any) -> str | None:
     """What `parse_json` gave, as JSON with the digits that it read. None if floats would do as well."""
+    return _dumped(data, separators=(",", ":"))
+
+
+def _dumped(data: Any, **options: Any) -> str | None:
     mark = uuid4().hex
 
     def marked(item: Any) -> Any:
@@ -44,7 +53,29 @@ def as_written(data: Any) -> str | None:
 
     if (changed := replaced(data, marked)) is data:
         return None
-    return re.sub(f'"{mark}([^"]+)"', r"\1", json.dumps(changed, separators=(",", ":"), ensure_ascii=False))
+    return re.sub(f'"{mark}([^"]+)"', r"\1", json.dumps(changed, ensure_ascii=False, **options))
+
+
+def with_typed_digits(plain: str, given: Any) -> str:
+    """The JSON that `given` was saved as, with each float spelt as it was typed. It reads back the same."""
+    if not _holds_digits(given):
+        return plain
+    body = plain.rstrip()
+    return (as_written(_respelt(parse_json(body), given)) or body) + plain[len(body) :]
+
+
+def _holds_digits(given: Any) -> bool:
+    if type(given) is dict:
+        return any(map(_holds_digits, given.values()))
+    return any(map(_holds_digits, given)) if type(given) is list else type(given) is _FloatWithDigits
+
+
+def _respelt(saved: Any, given: Any) -> Any:
+    if isinstance(saved, dict) and isinstance(given, dict):
+        return {name: _respelt(item, given.get(name)) for name, item in saved.items()}
+    if isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
+        return list(map(_respelt, saved, given))
+    return given if isinstance(saved, float) and type(given) is _FloatWithDigits and saved == given else saved
 
 
 def with_plain_floats(value: Any) -> Any:

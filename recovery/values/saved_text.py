@@ -4,11 +4,12 @@ JSON as pydantic writes it holds no line break, so nothing that a value holds ca
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recovery.encryption import decrypt, encrypt
 from recovery.values.digests import canonical
+from recovery.values.numbers import parse_json, with_typed_digits
 
 # It follows the plain JSON of a value whose sets are to be sorted, and any reader of JSON passes over it.
 # Release 0.1's sets lack it, and keep the order that its runs may have recorded.
@@ -30,6 +31,11 @@ class Saved:
         confidential = bool(rest) and not rest.startswith("{")
         return cls(plain, decrypt(rest) if confidential else rest, confidential)
 
+    def as_typed(self, given: Any) -> "Saved":
+        """With the digits that a person typed in `given`, the value that this was made from."""
+        plain = with_typed_digits(self.plain, given)
+        return self if plain is self.plain else replace(self, plain=plain)
+
     @property
     def text(self) -> str:
         if not self.corrections:
@@ -50,6 +56,11 @@ def shown_text(text: str) -> str:
 def shown(text: str) -> Any:
     """Saved text as plain JSON data. NaN and the infinities, which JSON lacks, become strings."""
     return json.loads(shown_text(text), parse_constant=str)
+
+
+def shown_exactly(text: str) -> Any:
+    """As `shown`, for people to read: `str` and `dump_json` give each number with its stored digits."""
+    return parse_json(shown_text(text), parse_constant=str)
 
 
 def same_saved(one: str, other: str) -> bool:

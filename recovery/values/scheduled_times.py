@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from recovery.values.numbers import dump_json, parse_json
 from recovery.values.saved_text import Saved
 from recovery.values.scalars import FORMS
 
@@ -12,13 +13,13 @@ from recovery.values.scalars import FORMS
 def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:
     """The saved input with this time as the argument `name`, if it has that argument."""
     saved = Saved.read(text)
-    plain = json.loads(saved.plain)
+    plain = parse_json(saved.plain)
     if name not in plain:
         return text
     local = moment.astimezone(ZoneInfo(zone))
     plain[name] = local.isoformat()
     if zone == "UTC" and not saved.corrections:
-        return json.dumps(plain)
+        return dump_json(plain)
     notes = {"value": ["edit", []]} | json.loads(saved.corrections or "{}")
     if "pin" in notes:
         notes["pin"] = _pin_without(notes["pin"], name)
@@ -26,7 +27,7 @@ def with_moment(text: str, name: str, moment: datetime, zone: str) -> str:
     earlier = dict(items).get(name)
     correction = ["zone", zone] if head == ["edit"] else _like(earlier, local)
     notes["value"] = [*head, list((dict(items) | {name: correction}).items())]
-    return Saved(json.dumps(plain), json.dumps(notes), saved.confidential).text
+    return Saved(dump_json(plain), json.dumps(notes), saved.confidential).text
 
 
 def _pin_without(pin: Any, name: str) -> Any:
