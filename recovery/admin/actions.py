@@ -5,32 +5,87 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from recovery.admin.base import Operation, StateAdmin, badge_column
-from recovery.admin.pages import Facts, Section, Summary, Table, link, outline
+from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
 from recovery.claims import recovery_actions
+from recovery.control import reports
 from recovery.errors import Invalid
-from recovery.models import ActionState, Evidence, RecoveryAction
-from recovery.values import parse_json
+from recovery.models import FINISHED, ActionState, Evidence, RecoveryAction
+from recovery.values import Codec, parse_json
 
 
-class ResolveForm(forms.Form):
+class ChoiceForm(forms.Form):
     version = forms.IntegerField(widget=forms.HiddenInput, min_value=0, max_value=2**31 - 1)
     resolution = forms.ChoiceField()
-    result = forms.CharField(required=False, help_text="What it would have returned: text, or JSON.")
     note = forms.CharField(required=False, widget=forms.Textarea({"rows": 2}), help_text="How you know.")
 
-    def __init__(self, data: Any, kind: recovery_actions.ActionKind, names: list[str], version: int) -> None:
+    def __init__(self, data: Any, choices: dict[str, str], version: int) -> None:
         super().__init__(data, initial={"version": version})
-        choices = [(name, kind.resolutions[name]) for name in names]
-        self.fields["resolution"] = forms.ChoiceField(choices=choices, widget=forms.RadioSelect)
-        if not set(kind.takes_result) & set(names):
+        self.fields["resolution"] = forms.ChoiceField(choices=choices.items(), widget=forms.RadioSelect)
+
+
+class ResolveForm(ChoiceForm):
+    # The choices mean something else once the run has ended, so a page from before that is stale.
+    ended_as = forms.CharField(widget=forms.HiddenInput, required=False)
+    result = forms.CharField(required=False, help_text="What it would have returned: text, or JSON.")
+    field_order = ["resolution", "result", "note"]
+
+    def __init__(self, data: Any, action: RecoveryAction) -> None:
+        super().__init__(data, recovery_actions.choices(action), action.version)
+        self._action, self._kind = action, recovery_actions.ACTION_KINDS[action.kind]
+        self._ended_as = action.run.status if action.run and action.run.status in FINISHED else "unfinished"
+        self.fields["ended_as"].initial = self._ended_as
+        if not set(self._kind.takes_result) & set(action.resolutions):
             del self.fields["result"]
 
+    def clean(self) -> dict[str, Any]:
+        # If this is refused, the page is drawn as things stand now, and may be sent again from there.
+        now = {"version": self._action.version, "ended_as": self._ended_as}
+        self.data = {name: self.data.get(name) for name in self.fields} | now
+        if self.cleaned_data.get("ended_as") not in (None, "", self._ended_as):
+            del self.data["resolution"]
+            raise forms.ValidationError(
+                f"The run is {self._ended_as} now, which changes what the choices do. Choose again."
+            )
+        return self.cleaned_data
 
-def _resolve_form(data: Any, action: RecoveryAction) -> ResolveForm:
-    return ResolveForm(data, recovery_actions.ACTION_KINDS[action.kind], action.resolutions, action.version)
+    def clean_result(self) -> Any:
+        typed, resolution = self.cleaned_data["result"], self.cleaned_data.get("resolution")
+        if not typed or resolution is None:
+            return None
+        if resolution not in self._kind.takes_result:
+            raise forms.ValidationError("That choice would not use a result. Empty this, or choose another.")
+        return _read_result(typed, self._kind.result_codec(self._action))
+
+
+def _read_result(typed: str, codec: Codec) -> Any:
+    """JSON or text, whichever the result's type takes. If it takes both and they differ, the person says."""
+
+    def read_back(value: Any) -> Any:
+        try:
+            return codec.decode(codec.encode(value, "result"), "result")
+        except Invalid as refusal:
+            return refusal
+
+    try:
+        parsed = parse_json(typed)
+    except (ValueError, RecursionError):
+        takes_json = not (isinstance(read_back({}), Invalid) and isinstance(read_back([]), Invalid))
+        if takes_json and typed.startswith(("{", "[")):
+            raise forms.ValidationError("It is not JSON. If it is text, put it in double quotes.") from None
+        return typed
+    as_json, as_text = read_back(parsed), read_back(typed)
+    if isinstance(as_json, Invalid):
+        return parsed if isinstance(as_text, Invalid) else typed  # such as the reference 12345
+    if isinstance(as_json, float) and repr(as_json) != typed and as_text == typed:
+        raise forms.ValidationError(
+            f"No annotation says whether this is text or a number, and as a number it becomes {as_json!r}. "
+            f'Type "{typed}" with the quotes to keep it as it is, or {as_json!r} for the number.'
+        )
+    return parsed
 
 
 def evidence_table(items: Iterable[Evidence], empty: str) -> Table:
@@ -38,24 +93,10 @@ def evidence_table(items: Iterable[Evidence], empty: str) -> Table:
     return Table("Evidence", ["When", "What", "Details"], rows, empty)
 
 
-def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any]) -> None:
-    def resolve_with(result: Any) -> None:
-        by = request.user.get_username()
-        recovery_actions.resolve(
-            action.id, data["resolution"], version=data["version"], by=by, result=result, note=data["note"]
-        )
-
-    typed = data.get("result") or "null"
-    try:
-        parsed = parse_json(typed)
-    except (ValueError, RecursionError):
-        parsed = typed
-    try:
-        resolve_with(parsed)
-    except Invalid:
-        if typed == "null":
-            raise
-        resolve_with(typed)  # a reference such as 12345, for an effect that returns text
+def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any]) -> str:
+    given = {"version": data["version"], "result": data.get("result"), "note": data["note"]}
+    by = request.user.get_username()
+    return reports.resolved(recovery_actions.resolve(action.id, data["resolution"], by=by, **given))
 
 
 @admin.register(RecoveryAction)
@@ -71,9 +112,13 @@ class RecoveryActionAdmin(StateAdmin):
             "Bide acts on your choice at once. If an outside system is involved, check with it first.",
             _resolve,
             offered=lambda action: action.state == ActionState.OPEN,
-            form=_resolve_form,
+            form=ResolveForm,
         )
     ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[RecoveryAction]:
+        actions = super().get_queryset(request).select_related("run")
+        return actions.defer("run__input", "run__result", "run__traceback")
 
     def sections(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
         facts = {
@@ -92,7 +137,8 @@ class RecoveryActionAdmin(StateAdmin):
         ]
 
     def before_operation(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
-        return [Summary(row.state, row.reason), self._evidence(request, row)]
+        about = [Facts("Run", {"Run": link(row.run), "Status": badge(row.run.status)})] if row.run else []
+        return [Summary(row.state, row.reason), *about, self._evidence(request, row)]
 
     def _evidence(self, request: HttpRequest, action: RecoveryAction) -> Table:
         items = recovery_actions.evidence_for(action, admin=self.may(request, action))

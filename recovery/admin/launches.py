@@ -12,6 +12,7 @@ from django.urls import URLPattern, path, reverse
 from recovery.admin.base import Operation, StateAdmin, badge_column
 from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Summary, Table, badge, code, link
+from recovery.admin.run_control import cancel_and_report
 from recovery.errors import NotFound, storable
 from recovery.ids import parse_id
 from recovery.models import Evidence, Role
@@ -21,7 +22,6 @@ from recovery.runners.cleanup import clean_now, needs_cleaning
 from recovery.runners.models import OPEN, Launch, LaunchState
 from recovery.runners.records import Preparation
 from recovery.runners.remote.root import OUTPUT_BYTES
-from recovery.runs.lifecycle import cancel_run
 
 _MOST_ROWS = 100
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -65,7 +65,7 @@ class LaunchAdmin(StateAdmin):
             "cancel",
             "Cancel run",
             "Cancel this launch's run? The command ends, with every process that it started.",
-            lambda request, launch, data: cancel_run(launch.run_id, by=request.user.get_username()),
+            lambda request, launch, data: cancel_and_report(request, launch.run, data),
             offered=lambda launch: launch.state in OPEN,
             role=Role.MEMBER,
             danger=True,

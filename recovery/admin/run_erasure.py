@@ -1,16 +1,27 @@
 """Erasing a run from its page, and what that page shows afterwards."""
 
+from typing import Any
+
+from django.http import HttpRequest
+
 from recovery.admin.base import Operation
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, link
 from recovery.control.erasure import MOST_NAMED, erase_run, parts_of, relatives_of
 from recovery.models import FINISHED, Run
+
+
+def _erase(request: HttpRequest, run: Run, data: dict[str, Any]) -> str:
+    erase_run(run.id, by=request.user.get_username())
+    run.refresh_from_db()
+    return f"The data of {run} is gone. {run.stop_reason}"
+
 
 ERASE = Operation(
     "erase",
     "Erase run",
     "Erase its input, result, history, tasks, messages, files and logs? This cannot be undone. "
     "Its key stays used.",
-    lambda request, run, data: erase_run(run.id, by=request.user.get_username()),
+    _erase,
     offered=lambda run: run.status in FINISHED and not run.erased_at,
     danger=True,
 )

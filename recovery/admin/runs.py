@@ -90,7 +90,7 @@ class RunAdmin(StateAdmin):
         if row.erased_at:
             return run_erasure.what_is_left(row)
         reviews = [
-            Button(f"Review: {str(action).lower()}", page_url(action))
+            Button(f"Review: {action.title.lower()}", page_url(action))
             for action in row.actions.filter(state=ActionState.OPEN)[:20]
         ]
         buttons = reviews + self.buttons(request, row)

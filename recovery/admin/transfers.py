@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
 
-from recovery.admin.actions import ResolveForm, evidence_table
+from recovery.admin.actions import ChoiceForm, evidence_table
 from recovery.admin.base import Operation, StateAdmin, administered, badge_column
 from recovery.admin.causes import why
 from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
@@ -45,16 +45,17 @@ class SendForm(forms.Form):
         self.fields["workspace"] = forms.ChoiceField(choices=choices, initial=DEFAULT_WORKSPACE)
 
 
-def _review_form(data: Any, row: Publication) -> ResolveForm:
+def _review_form(data: Any, row: Publication) -> ChoiceForm:
     kind, names = review.UNKNOWN_TRANSFER, review.resolutions(row.transfer)
     if data and not names:  # a stale page is refused for its version, which says more than "invalid choice"
         names = list(kind.resolutions)
-    return ResolveForm(data, kind, names, row.transfer.version)
+    return ChoiceForm(data, {name: kind.resolutions[name] for name in names}, row.transfer.version)
 
 
-def _review(request: HttpRequest, row: Publication, data: dict[str, Any]) -> None:
+def _review(request: HttpRequest, row: Publication, data: dict[str, Any]) -> str:
     by = request.user.get_username()
     review.review(row.id, data["resolution"], version=data["version"], by=by, note=data["note"])
+    return f"For {row}, you chose: {review.UNKNOWN_TRANSFER.resolutions[data['resolution']]}"
 
 
 @admin.register(Publication)

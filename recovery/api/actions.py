@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.auth.access import Caller
 from recovery.claims import recovery_actions
+from recovery.control import reports
 from recovery.models import ActionState, Evidence, RecoveryAction, Role
 from recovery.values import shown
 
@@ -38,6 +39,11 @@ class ActionOut(BaseModel):
     note: str
     created_at: datetime
     resolved_at: datetime | None
+    choices: dict[str, str] = Field(description="What each resolution would do now. Empty once resolved.")
+
+
+class ResolvedOut(ActionOut):
+    outcome: str = Field(description="What was done, and where the run stands.")
 
 
 class ResolveIn(Body):
@@ -57,7 +63,8 @@ def show_evidence(item: Evidence) -> EvidenceOut:
 
 
 def show_action(who: Caller, action: RecoveryAction) -> ActionOut:
-    fields = {name: getattr(action, name) for name in ActionOut.model_fields}
+    fields = {name: getattr(action, name) for name in ActionOut.model_fields if name != "choices"}
+    fields["choices"] = recovery_actions.choices(action) if action.state == ActionState.OPEN else {}
     items = recovery_actions.evidence_for(action, admin=who.role.covers(Role.ADMIN))
     return ActionOut(**fields | {"evidence": [show_evidence(item) for item in items]})
 
@@ -78,9 +85,10 @@ def get_action(request: HttpRequest, id: str) -> ActionOut:
     return show_action(who, who.find(RecoveryAction.objects.all(), id))
 
 
-@router.post("/recovery-actions/{id}/resolve", response=ActionOut)
-def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ActionOut:
+@router.post("/recovery-actions/{id}/resolve", response=ResolvedOut)
+def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ResolvedOut:
     """Choose one of the action's `resolutions`. Another version, or a second choice, answers 409."""
     who = caller(request, Role.ADMIN)
     action = who.find(RecoveryAction.objects.all(), id)
-    return show_action(who, recovery_actions.resolve(action.id, by=who.name, **dict(body)))
+    resolved = recovery_actions.resolve(action.id, by=who.name, **dict(body))
+    return ResolvedOut(**dict(show_action(who, resolved)), outcome=reports.resolved(resolved))

@@ -12,7 +12,7 @@ from django.utils import timezone
 from recovery.base.transactions import transition
 from recovery.errors import Conflict, Invalid, storable
 from recovery.models import ActionState, Evidence, RecoveryAction, Run
-from recovery.values import checked_text
+from recovery.values import JSON, Codec, checked_text
 
 ACTION_KINDS: dict[str, "ActionKind"] = {}
 
@@ -28,7 +28,7 @@ class ActionKind:
 
     `resolutions` maps each name to what it means. `apply(action, resolution, result)` makes the
     transition, after `lock(action)` has locked the subject's rows. Whoever opens, closes or adds
-    evidence holds those locks too.
+    evidence holds those locks too. `reworded(action)` gives the meanings that differ as things stand.
     """
 
     name: str
@@ -38,6 +38,8 @@ class ActionKind:
     takes_result: Iterable[str] = ()
     holds_run: bool = False  # the whole run stays blocked while one is open, and it closes when the run ends
     private_evidence: bool = False  # only admins may read it
+    reworded: Callable[[RecoveryAction], Mapping[str, str]] = lambda action: {}
+    result_codec: Callable[[RecoveryAction], Codec] = lambda action: JSON
 
     def __post_init__(self) -> None:
         ACTION_KINDS[self.name] = self
@@ -69,6 +71,13 @@ class ActionKind:
         _resolve(_open(subject).filter(kind=self.name), resolution, "", "")
 
 
+def choices(action: RecoveryAction) -> dict[str, str]:
+    """What each of its resolutions would do now."""
+    kind = ACTION_KINDS.get(action.kind)
+    meanings = {**kind.resolutions, **kind.reworded(action)} if kind else {}
+    return {name: meanings.get(name, name) for name in action.resolutions}
+
+
 def evidence_for(action: RecoveryAction, *, admin: bool) -> QuerySet[Evidence]:
     private = [] if admin else [name for name, kind in ACTION_KINDS.items() if kind.private_evidence]
     # A subject can have actions of several kinds, which share its evidence.
@@ -96,6 +105,7 @@ def resolve(
     won = _resolve(_open(action.subject).filter(id=action_id, version=version), resolution, by, note)
     action.refresh_from_db()
     if won:
+        action.meaning = choices(action)[resolution]
         kind.apply(action, resolution, result)
         return action
     if action.state == ActionState.OPEN:

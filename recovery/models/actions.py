@@ -28,6 +28,7 @@ class RecoveryAction(InWorkspace):
     note = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     resolved_at = models.DateTimeField(null=True, blank=True)
+    meaning = ""  # of the resolution as things stood, on the row that `resolve` returns
 
     class Meta:
         db_table = "bide_recovery_action"
@@ -39,6 +40,10 @@ class RecoveryAction(InWorkspace):
         indexes = [models.Index(fields=["workspace", "state", "id"], name="bide_action_state")]
 
     def __str__(self) -> str:
+        return f"{self.title} in {self.run}" if self.run_id else self.title
+
+    @property
+    def title(self) -> str:
         return self.kind.replace("_", " ").capitalize()
 
     @property

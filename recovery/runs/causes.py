@@ -110,7 +110,7 @@ def quoted(error: str) -> str:
 
 def needs_review(action: RecoveryAction, sentence: str, wait_id: UUID | None = None) -> Cause:
     way_out = f"An admin must resolve it, with one of: {', '.join(action.resolutions)}."
-    link = Link(f"Review: {str(action).lower()}", action)
+    link = Link(f"Review: {action.title.lower()}", action)
     return Cause("recovery_action", sentence, way_out, link, wait_id, action.run_id)
 
 

@@ -20,7 +20,7 @@ def not_yet(why: str) -> Conflict:
 
 def refuse_open_actions(actions: QuerySet[RecoveryAction]) -> None:
     if action := actions.filter(state=ActionState.OPEN).first():
-        raise not_yet(f"the recovery action {action.id} ({str(action).lower()}) is open. Resolve it first.")
+        raise not_yet(f"the recovery action {action.id} ({action.title.lower()}) is open. Resolve it first.")
 
 
 def forget(rows: QuerySet[Any]) -> None:

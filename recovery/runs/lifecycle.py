@@ -97,18 +97,20 @@ def _found(run: Run | None, workspace: str | None) -> Run:
 
 
 @transition
-def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> None:
-    """Cancel a run. Doing so twice is harmless. Raises `Conflict` if it has succeeded or failed."""
+def cancel_run(run_id: UUID | str, *, by: str = "", workspace: str | None = None) -> bool:
+    """Cancel a run. False if it was cancelled already. Raises `Conflict` if it has succeeded or failed."""
     run = _found(lock_latest(parse_id(run_id, "run")), workspace)
     if run.status not in FINISHED:
         end_run(run, Status.CANCELLED, f"Cancelled by {by}." if by else "Cancelled.")
-    elif run.status != Status.CANCELLED:
+        return True
+    if run.status != Status.CANCELLED:
         raise Conflict(f"This run has already {run.status}.", winner={"status": run.status})
+    return False
 
 
 @transition
-def retry_run(run_id: UUID | str) -> None:
-    """Resume a failed run or a stopped compensation. Only the calls that failed it are made again."""
+def retry_run(run_id: UUID | str) -> list[Call]:
+    """Resume a failed run or a stopped compensation. Returns the calls that failed it, to be made again."""
     run = _found(queries.lock_run(parse_id(run_id, "run")), None)
     if not run.can_be_retried:
         has_failed = run.status == Status.FAILED
@@ -141,6 +143,7 @@ def retry_run(run_id: UUID | str) -> None:
         failed_siblings=None,
     )
     queries.wake_run(run.id)
+    return again
 
 
 def _make_again(call: Call) -> None:

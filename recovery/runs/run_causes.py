@@ -62,7 +62,7 @@ def _of_state(run: Run, reader: Reader) -> Iterator[Cause]:
         for action in open_actions().filter(run=run)[:MOST_CAUSES]:
             # The run's own sentence is that of one of them.
             detail = "" if action.reason == run.stop_reason else f" {quoted(action.reason)}"
-            yield needs_review(action, f"A recovery action is open: {str(action).lower()}.{detail}")
+            yield needs_review(action, f"A recovery action is open: {action.title.lower()}.{detail}")
     elif run.status == Status.QUEUED:
         yield from queued_causes(run, reader)
     elif run.claim_expires_at and run.claim_expires_at < timezone.now():

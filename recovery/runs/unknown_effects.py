@@ -86,6 +86,27 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
     unblock(call.run_id)
 
 
+def _reworded(action: RecoveryAction) -> dict[str, str]:
+    """An effect's outcome is still worth recording once its run has ended, but that resumes nothing."""
+    run = action.run
+    if run is None or run.status not in FINISHED:
+        if Call.objects.filter(id=action.subject, name=EXTERNAL_EFFECT).exists():
+            return {"not_happened": "It did not happen. Bide calls nothing: the agent may try again."}
+        return {}
+    if run.can_be_retried:
+        return {
+            "happened": "It happened. Record the result given, which a retry of the run will use.",
+            "not_happened": "It did not happen. Nothing runs now: it is run again only if you retry the run.",
+            "fail": "Leave the outcome unknown. The run can then not be retried.",
+        }
+    ended = "was cancelled" if run.status == Status.CANCELLED else f"has {run.status}"
+    return {
+        "happened": f"It happened. Record the result given. The run {ended}, so it does not go on.",
+        "not_happened": f"It did not happen. The run {ended}, so the effect is not run again.",
+        "fail": f"Leave the outcome unknown. The run {ended}, and stays so.",
+    }
+
+
 UNKNOWN_EFFECT = ActionKind(
     "unknown_effect",
     {
@@ -95,6 +116,8 @@ UNKNOWN_EFFECT = ActionKind(
     },
     _apply_resolution,
     takes_result=["happened"],
+    reworded=_reworded,
+    result_codec=lambda action: _result_codec(Call.objects.select_related("run").get(id=action.subject)),
 )
 
 CONTRADICTION = ActionKind(

@@ -1,0 +1,62 @@
+"""What an operator is told after changing a run. Each sentence is read from the rows that the change left."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from uuid import UUID
+
+from recovery.models import FINISHED, ActionState, Call, CallState, FlowControl, RecoveryAction, Run, Status
+from recovery.runs import status
+from recovery.runs.lifecycle import CHILD
+
+_MOST_NAMED = 5
+_PAST = (Status.SUCCEEDED, Status.FAILED)
+
+
+def resolved(action: RecoveryAction) -> str:
+    """For the row that `resolve` returned."""
+    chosen = f"You chose: {action.meaning}"
+    return f"{chosen} {_standing(action.run_id)}" if action.run_id else chosen
+
+
+def cancelled(run_id: UUID) -> str:
+    run = Run.objects.defer("input", "result").get(id=run_id)
+    said = [_standing(run.latest_id)]
+    effects = Call.objects.filter(run_id=run.latest_id, kind="effect", state=CallState.RUNNING)
+    if names := _names(effects.defer("result")[:_MOST_NAMED]):
+        said.append(f"An effect that has begun cannot be stopped, so this may still happen: {names}.")
+    return " ".join(said)
+
+
+def retried(run_id: UUID, again: Sequence[Call]) -> str:
+    """`again` is what `retry_run` returned."""
+    said = [_standing(run_id)]
+    children = Run.objects.filter(parent_call_id__in=[call.id for call in again if call.kind == CHILD.name])
+    if again:
+        said.append(f"To be tried again: {_names(again)}.")
+    else:
+        said.append("It had no failed call to make again, so it goes on from what it recorded.")
+    for child in children.filter(status__in=[Status.FAILED, Status.CANCELLED]).defer("input", "result"):
+        if not child.can_be_retried:
+            said.append(f"Its child {child.id} cannot be retried, so it will fail the same way.")
+    return " ".join(said)
+
+
+def _names(calls: Iterable[Call]) -> str:
+    return ", ".join(map(str, islice(calls, _MOST_NAMED)))
+
+
+def _standing(run_id: UUID) -> str:
+    run = Run.objects.defer("input", "result").get(id=run_id)
+    said = [f"The run {run} has {run.status}." if run.status in _PAST else f"The run {run} is {run.status}."]
+    if run.status not in FINISHED:
+        paused = run.status == Status.QUEUED and FlowControl.objects.filter(
+            workspace=run.workspace_id, flow=run.flow, paused=True
+        )
+        said.append(
+            f"Its flow is paused, so it goes on only once {run.flow} is resumed."
+            if paused
+            else status.sentence(run)
+        )
+    if count := run.actions.filter(state=ActionState.OPEN).count():
+        said.append(f"It still has {count} recovery {'action' if count == 1 else 'actions'} to resolve.")
+    return " ".join(said)
