@@ -13,6 +13,7 @@ class HumanTasksConfig(AppConfig):
         import humantasks.agents.flows
         import humantasks.flows
         import humantasks.notifications.teams
+        import humantasks.requests.admin_form
         import humantasks.requests.checks
         import humantasks.requests.notices
         import humantasks.tasks.metrics

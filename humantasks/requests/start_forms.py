@@ -30,7 +30,9 @@ class StartForm:
         self._parameters = {one.name: one for one in parameters if one.kind != one.VAR_KEYWORD}
         try:
             hints = get_type_hints(flow.function, include_extras=True)
-            self._hints = {name: hints.get(name) or _guessed(one) for name, one in self._parameters.items()}
+            self._hints = {
+                name: hints.get(name) or self.guessed(one) for name, one in self._parameters.items()
+            }
             fields: dict[str, Any] = {_field_name(name): self._field(name) for name in self._parameters}
             self._model = create_model("Request", **fields)
             text = saved_form(self._model)[0] if fields else "null"
@@ -43,6 +45,10 @@ class StartForm:
         if self.schema and self._only:
             root = self.schema
             self.schema = resolved(root["properties"][self._only], root) | {"$defs": root.get("$defs", {})}
+
+    def guessed(self, parameter: inspect.Parameter) -> Any:
+        """With no annotation, a parameter is text, unless its default is a number or a boolean."""
+        return type(parameter.default) if type(parameter.default) in _SCALARS else str
 
     def _field(self, name: str) -> tuple[Any, Any]:
         default = self._parameters[name].default
@@ -98,11 +104,6 @@ class StartForm:
             for field, text in ((one["field"], one["message"]) for one in refusal.extra["errors"])
         ]
         return Invalid(*first, *rest)
-
-
-def _guessed(parameter: inspect.Parameter) -> type:
-    """With no annotation, a parameter is text, unless its default is a number or a boolean."""
-    return type(parameter.default) if type(parameter.default) in _SCALARS else str
 
 
 def _field_name(name: str) -> str:

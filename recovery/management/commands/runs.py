@@ -17,6 +17,7 @@ from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.start import start_run
 from recovery.runs.status import progress_note
 from recovery.runs.under_way import with_attempts_under_way
+from recovery.runs.used_keys import used_key_notice
 from recovery.values import shown_text
 
 _SENDER = "the command line"
@@ -64,14 +65,14 @@ class Command(VerbCommand):
 
     def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
         timeout = _seconds(wait)
+        arguments, labels = read_json(input, "input"), parse_labels(given["label"])
         handle: RunHandle[Any] = start_run(
-            flow,
-            read_json(input, "input"),
-            key=given["key"],
-            workspace=given["workspace"],
-            labels=parse_labels(given["label"]),
+            flow, arguments, key=given["key"], workspace=given["workspace"], labels=labels
         )
-        return self._show(Run.objects.get(id=handle.id), timeout)
+        run = Run.objects.get(id=handle.id)
+        if not handle.created:
+            self._note(used_key_notice(run, arguments, labels), given["json"])
+        return self._show(run, timeout)
 
     def do_list(self, limit: int, cursor: str | None, **given: Any) -> tuple[Any, str]:
         criteria = {name: given[name] for name in ("flow", "key", "status", "label", "since", "before")}
@@ -83,16 +84,19 @@ class Command(VerbCommand):
     def do_show(self, run: str, workspace: str | None, wait: str | None, **_: Any) -> tuple[Any, str]:
         return self._show(_find(run, workspace), _seconds(wait))
 
-    def do_cancel(self, run: str, workspace: str | None, **_: Any) -> tuple[Any, str]:
+    def do_cancel(self, run: str, workspace: str | None, json: bool, **_: Any) -> tuple[Any, str]:
         found = _find(run, workspace)
-        cancel_run(found.id, by=_SENDER)
+        if not cancel_run(found.id, by=_SENDER):
+            self._note("Nothing was changed: it had already been cancelled.", json)
         return self._show(Run.objects.get(id=found.latest_id))
 
-    def do_erase(self, run: str, workspace: str | None, yes: bool, **_: Any) -> tuple[Any, str]:
+    def do_erase(self, run: str, workspace: str | None, yes: bool, json: bool, **_: Any) -> tuple[Any, str]:
         found = _find(run, workspace)
         if not yes:
             raise Invalid("yes", f"erasing {found} cannot be undone: add --yes to go on")
         erase_run(found.id, by=_SENDER)
+        if found.erased_at:
+            self._note("Nothing was changed: it had already been erased.", json)
         return self._show(Run.objects.get(id=found.id))
 
     def do_signal(self, correlation: str, payload: str | None, **given: Any) -> tuple[Any, str]:
@@ -105,6 +109,9 @@ class Command(VerbCommand):
         )
         outcome = "A run has it." if accepted.state == "consumed" else "It is kept until a run waits for it."
         return asdict(accepted), f"{'Already accepted' if accepted.duplicate else 'Accepted'}. {outcome}"
+
+    def _note(self, sentence: str, is_json: bool) -> None:
+        (self.stderr if is_json else self.stdout).write(plain(sentence))
 
     def _show(self, run: Run, timeout: float | None = None) -> tuple[Any, str]:
         if timeout is not None:
