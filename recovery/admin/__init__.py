@@ -1,3 +1,3 @@
 """The admin's screens for this app. Importing a module registers its screens."""
 
-from recovery.admin import actions, control, gates, launches, queues, runs, transfers, workspaces  # noqa: F401
+from recovery.admin import actions, control, gates, launches, queues, runs, schedules, transfers, workspaces  # noqa: F401

@@ -13,8 +13,10 @@ from recovery.api.runs import RunOut, cancel_visible, show_run_to
 from recovery.control.bulk import Tally, for_each
 from recovery.control.concurrency import control_flow, limit_workspace
 from recovery.control.forks import Effects, fork_run
+from recovery.control.schedules.obstacles import Obstacle, ScheduleCheck
 from recovery.errors import Forbidden
 from recovery.models import FlowControl, Role, Run, Schedule, Workspace
+from recovery.runs.causes import Reader
 from recovery.runs.definitions import find_flow, startable
 from recovery.runs.input_schema import input_schema
 from recovery.runs.lifecycle import retry_run
@@ -67,6 +69,11 @@ class ScheduleOut(BaseModel, from_attributes=True):
     next_at: datetime | None
     last_run_id: UUID | None
     last_outcome: str
+    obstacles: list[Obstacle] = Field([], description="What keeps it from starting runs that can go on.")
+
+
+def show_schedule(schedule: Schedule, check: ScheduleCheck) -> ScheduleOut:
+    return ScheduleOut.model_validate(schedule).model_copy(update={"obstacles": check.obstacles(schedule)})
 
 
 @router.post("/runs/{id}/fork", response={201: RunOut})
@@ -134,5 +141,6 @@ def set_workspace(request: HttpRequest, body: WorkspaceIn) -> Workspace:
 
 @router.get("/schedules", response=Page[ScheduleOut])
 def list_schedules(request: HttpRequest, query: Query[Paging]) -> Page[ScheduleOut]:
-    rows = caller(request).visible(Schedule.objects.all())
-    return page(rows, query, ScheduleOut.model_validate)
+    who = caller(request)
+    check = ScheduleCheck(Reader(who.user))
+    return page(who.visible(Schedule.objects.all()), query, lambda row: show_schedule(row, check))

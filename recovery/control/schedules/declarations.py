@@ -34,7 +34,8 @@ def checked_fields(
 ) -> dict[str, Any]:
     """A schedule's columns, from a form. `earlier` is the saved input that the form showed."""
     found = find_flow(flow)
-    return stored_fields(_fields(found, _edited(found, input, earlier), timetable, overlap, catch_up))
+    fields = _fields(found, _edited(found, input, earlier), timetable, overlap, catch_up)
+    return stored_fields(fields | {"input": fields["input"].as_typed(input)})
 
 
 def stored_fields(fields: dict[str, Any]) -> dict[str, Any]:
@@ -67,21 +68,21 @@ def _edited(flow: Flow[..., Any], input: Any, earlier: str) -> Any:
 def _fields(
     found: Flow[..., Any], input: Any, timetable: Timetable, overlap: str, catch_up: str
 ) -> dict[str, Any]:
+    timing = timing_fields(timetable, overlap, catch_up)
+    if SCHEDULED_AT in found.signature.parameters and isinstance(input, Mapping | None):
+        input = {**(input or {}), SCHEDULED_AT: datetime.fromtimestamp(0, UTC)}
+    return {"flow": found.name, "input": found.prepare_input(input), **timing}
+
+
+def timing_fields(timetable: Timetable, overlap: str, catch_up: str) -> dict[str, Any]:
+    """The columns that say when it starts a run. They can be checked without its flow."""
     if overlap not in ("skip", "allow", "cancel"):
         raise Invalid("overlap", "choose skip, allow or cancel")
     if catch_up not in ("latest", "all", "none"):
         raise Invalid("catch_up", "choose latest, all or none")
     if catch_up == "all" and overlap != "allow":
         raise Invalid("catch_up", "a run for each missed time needs overlapping runs to be allowed")
-    if SCHEDULED_AT in found.signature.parameters and isinstance(input, Mapping | None):
-        input = {**(input or {}), SCHEDULED_AT: datetime.fromtimestamp(0, UTC)}
-    return {
-        "flow": found.name,
-        "input": found.prepare_input(input),
-        "overlap": overlap,
-        "catch_up": catch_up,
-        **vars(timetable),
-    }
+    return {"overlap": overlap, "catch_up": catch_up, **vars(timetable)}
 
 
 def schedule(

@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from recovery.base.durations import format_moment
+from recovery.base.durations import format_moment, span
 from recovery.base.invariants import invariant
 from recovery.base.transactions import lock_name, transition
 from recovery.control.schedules.declarations import DECLARED, SCHEDULED_AT, stored_fields
@@ -25,6 +25,7 @@ from recovery.values.saved_text import as_new
 from recovery.values.scheduled_times import with_moment
 
 MISSED_AFTER = timedelta(minutes=1)
+_NOT_FIRING = "because the timers queue was paused, behind or without a worker"
 
 
 def _timetable(schedule: Schedule) -> Timetable:
@@ -84,7 +85,13 @@ def FIRE(key: str) -> None:
     if schedule.next_at <= now:
         timetable = _timetable(schedule)
         at = schedule.next_at if schedule.catch_up == CatchUp.ALL else timetable.latest(schedule.next_at, now)
-        schedule.last_outcome = f"{format_moment(at)}: {_start(schedule, at, now)}"
+        outcome = _start(schedule, at, now)
+        if at > schedule.next_at:
+            outcome += (
+                f" The earlier times from {format_moment(schedule.next_at)} were missed, {_NOT_FIRING}, "
+                f"and catch_up is {schedule.catch_up}."
+            )
+        schedule.last_outcome = f"{format_moment(at)}: {outcome}"
         schedule.next_at = timetable.after(at)
         schedule.save()
     arm(FIRE, key, schedule.next_at, workspace=schedule.workspace_id)
@@ -92,16 +99,21 @@ def FIRE(key: str) -> None:
 
 def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
     if schedule.catch_up == CatchUp.NONE and now - at > MISSED_AFTER:
-        return "missed, and not caught up."
+        return (
+            f"missed, and not caught up. It came {span(now - at)} late, {_NOT_FIRING}. "
+            "To start a run however late, set catch_up to latest."
+        )
     last = (
         lock_latest(schedule.last_run_id)
         if schedule.last_run_id and schedule.overlap != Overlap.ALLOW
         else None
     )
+    outcome = "started a run."
     if last and last.status not in FINISHED:
         if schedule.overlap == Overlap.SKIP:
-            return "skipped, because the last run was unfinished."
+            return f"skipped, because the last run was unfinished. It was {last.status}."
         end_run(last, Status.CANCELLED, f"Cancelled by the next run of the schedule {schedule.name}.")
+        outcome = "started a run. The one before was unfinished, and was cancelled."
     started = queries.start_run(
         queries.NewRun(
             workspace_id=schedule.workspace_id,
@@ -114,7 +126,7 @@ def _start(schedule: Schedule, at: datetime, now: datetime) -> str:
         )
     )
     schedule.last_run_id = started.id if started else None
-    return "started a run."
+    return outcome if started and started.created else "started nothing, because a run had this time's key."
 
 
 @invariant("A schedule that is not paused has no deadline", "Open it in the admin and save it.")
