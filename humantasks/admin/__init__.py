@@ -1,3 +1,7 @@
 """The admin's screens for this app. Importing a module registers its screens."""
 
-from humantasks.admin import people, tasks  # noqa: F401
+from humantasks.admin import (  # noqa: F401
+    mentions,
+    people,
+    tasks,
+)

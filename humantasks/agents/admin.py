@@ -19,7 +19,9 @@ from humantasks.models import Task, TaskStatus
 from humantasks.tasks.causes import task_causes
 from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered, run_link
 from recovery.admin.causes import why
-from recovery.admin.pages import Facts, Section, Summary, Table, badge, code, link, page_url
+from recovery.admin.dependents import Dependent
+from recovery.admin.mentions import first_few
+from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE
@@ -87,6 +89,18 @@ class GuardrailProfileAdmin(WorkspaceAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def dependents(self, request: HttpRequest, row: GuardrailProfile) -> list[Dependent]:
+        """It cannot be renamed or deleted, but an approval holds for one version only."""
+        pending = Proposal.objects.filter(
+            workspace=row.workspace_id,
+            policy_id=row.name,
+            policy_version=row.version,
+            rounds__wait__task__status=TaskStatus.OPEN,
+        )
+        sentence = "The pending proposal {} would be judged again, and may need a fresh approval."
+        rows = pending.defer("arguments").order_by("id")
+        return list(first_few(rows, lambda one: Dependent(sentence.format(one), page_url(one)), "proposals"))
+
     def changeform_view(
         self,
         request: HttpRequest,
@@ -103,6 +117,9 @@ class GuardrailProfileAdmin(WorkspaceAdmin):
         sections: list[Section] = []
         if not Gate.AGENT_GUARDRAIL_PROFILES.is_on:
             sections.append(Summary("paused", "The feature gate is off, so no profile is consulted."))
+        if row and (found := self.dependents(request, row)):
+            cells = [[anchor(one.url, one.sentence) if one.url else one.sentence] for one in found]
+            sections.append(Table("Saving a change, or switching it off, affects these", ["What"], cells))
         if form.is_valid() and rule_forms.is_valid():
             given, rules = form.cleaned_data, rules_from(form, rule_forms)
             if "try" in request.POST:
@@ -116,7 +133,12 @@ class GuardrailProfileAdmin(WorkspaceAdmin):
                 except BideError as error:
                     form.add_error(None, str(error))
                 else:
-                    messages.success(request, f"{saved} is at version {saved.version}.")
+                    if saved.version == given["based_on"]:
+                        messages.info(
+                            request, f"Nothing was changed, so {saved} stays at version {saved.version}."
+                        )
+                    else:
+                        messages.success(request, f"{saved} is at version {saved.version}.")
                     return redirect(page_url(saved))
         context = {
             **self.admin_site.each_context(request),

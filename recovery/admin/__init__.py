@@ -1,3 +1,15 @@
 """The admin's screens for this app. Importing a module registers its screens."""
 
-from recovery.admin import actions, control, gates, launches, queues, runs, schedules, transfers, workspaces  # noqa: F401
+from recovery.admin import (  # noqa: F401
+    actions,
+    control,
+    gates,
+    keys,
+    launches,
+    memberships,
+    queues,
+    runs,
+    schedules,
+    transfers,
+    workspaces,
+)

@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from django.shortcuts import redirect
 
 from recovery.admin.base import DeploymentAdmin
+from recovery.admin.mentions import shown_name
 from recovery.admin.pages import Table
 from recovery.auth.feature_gates import WHEN_OFF, Gate
 from recovery.models import Switch
@@ -35,7 +36,12 @@ class GateAdmin(DeploymentAdmin):
             return redirect(request.path)
         switches = Switch.objects.in_bulk()
         rows = [
-            [gate.label, "on" if gate.is_on else "off", last and last.by, last and last.at]
+            [
+                gate.label,
+                "on" if gate.is_on else "off",
+                last and shown_name(request, last.by),
+                last and last.at,
+            ]
             for gate in Gate
             for last in [switches.get(gate.value)]
         ]

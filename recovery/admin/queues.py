@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from recovery.admin.base import DeploymentAdmin, StateAdmin, administered
+from recovery.admin.mentions import shown_name
 from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url
 from recovery.base import sql_functions
 from recovery.base.durations import span
@@ -33,7 +34,7 @@ def queue_table(request: HttpRequest, health: list[queues.QueueHealth]) -> Table
     def row(queue: queues.QueueHealth) -> list[Any]:
         due = list_url(Deadline, show="due", queue__exact=queue.name)
         state = badge("paused" if queue.pause else "stalled" if queue.trouble else "ok")
-        by = f" ({queue.pause.by or 'command line'})" if queue.pause else ""
+        by = f" ({shown_name(request, queue.pause.by) or 'command line'})" if queue.pause else ""
         return [
             queue.name,
             format_html("{} {}{}", state, queue.trouble, by),

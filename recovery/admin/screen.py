@@ -37,6 +37,10 @@ class ScreenAdmin(FilteredAdmin):
         """What refers to the row by name, and so breaks if it is deleted or renamed."""
         return []
 
+    def broken_by(self, request: HttpRequest, row: Any, form: Any) -> list[Dependent]:
+        """What saving the form would break. `row` is still as it was saved."""
+        return [] if set(self.name_fields).isdisjoint(form.changed_data) else self.dependents(request, row)
+
     def page(self, request: HttpRequest, title: str, **context: Any) -> TemplateResponse:
         """Draw `sections`, then `form` with its `submit` button if there is one."""
         base = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
@@ -101,8 +105,7 @@ class ScreenAdmin(FilteredAdmin):
         base = super().get_form(request, obj, change=change, **kwargs)
 
         def clean(form: BaseForm) -> Any:
-            renames = obj and not set(self.name_fields).isdisjoint(form.changed_data)
-            if renames and CONFIRMED not in request.POST and (found := self.dependents(request, obj)):
+            if obj and CONFIRMED not in request.POST and (found := self.broken_by(request, obj, form)):
                 vars(request)["bide_dependents"] = found
                 form.add_error(None, "Other things depend on this. Confirm the change above, and save again.")
             return base.clean(form)

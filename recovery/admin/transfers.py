@@ -11,6 +11,8 @@ from django.template.defaultfilters import filesizeformat
 from recovery.admin.actions import ChoiceForm, evidence_table
 from recovery.admin.base import Operation, StateAdmin, administered, badge_column
 from recovery.admin.causes import why
+from recovery.admin.dependents import Dependent
+from recovery.admin.mentions import first_few
 from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
 from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import Caller
@@ -163,6 +165,20 @@ class ConversationAdmin(ScreenAdmin):
     @admin.display(description="Why it is not linked")
     def trouble(self, row: Conversation) -> str:
         return "" if row.user_id else row.stop_reason or "Teams has not yet said who this is."
+
+    def dependents(self, request: HttpRequest, row: Conversation) -> list[Dependent]:
+        sentence = f"{row.user} gets tasks and files in Teams through the chat with {row}."
+        return [*([Dependent(sentence)] if row.user_id and row.installed else []), *self._transfers(row)]
+
+    def broken_by(self, request: HttpRequest, row: Conversation, form: Any) -> list[Dependent]:
+        return self._transfers(row) if "user" in form.changed_data else []
+
+    def _transfers(self, row: Conversation) -> list[Dependent]:
+        def describe(one: Publication) -> Dependent:
+            return Dependent(f"The file {one} would not reach {one.recipient_name}.", page_url(one))
+
+        under_way = Publication.objects.filter(transfer__conversation=row, finished_at=None).order_by("id")
+        return list(first_few(under_way, describe, "files"))
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save(update_fields=["user"])

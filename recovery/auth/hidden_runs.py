@@ -60,6 +60,8 @@ class Hidden:
 
     def shows_run(self, column: str, key: str = "id") -> Q:
         """Filter the rows whose `column` is not the `key` of a hidden run."""
+        if not self:  # Django would take an empty subquery to mean that no row matches
+            return Q()
         # One look-up for each row. Given EXISTS, PostgreSQL may first collect every hidden run.
         found = Run.objects.filter(self.runs, **{key: OuterRef(column)}).values("id")
         return Q(IsNull(Subquery(found), True))

@@ -2,8 +2,9 @@ from typing import Any
 
 from django import forms
 
+from recovery.admin.dependents import CONFIRMED
 from sync.index.search import MAX_QUERY
-from sync.models import Repository
+from sync.models import IndexWait, Repository
 
 _SECRET = {"rows": 2, "autocomplete": "off", "spellcheck": "false"}
 
@@ -49,10 +50,20 @@ class ChangeForm(RepositoryForm):
     def __init__(self, data: Any, repository: Repository) -> None:
         shown = ("name", "url", "branch", "username", "credential_ref", "host_key")
         super().__init__(data, initial={name: getattr(repository, name) for name in shown})
+        self.fields["name"].help_text = "Flows and searches find it by this name, and fail on an old one."
+        renames = self.is_bound and data.get("name", "").strip() != repository.name
+        if renames and IndexWait.objects.filter(repository=repository, released=False).exists():
+            self.fields[CONFIRMED] = forms.BooleanField(
+                label="Rename it all the same",
+                error_messages={
+                    "required": f"The runs above know it as {repository.name}. Confirm the new name."
+                },
+            )
 
     def clean(self) -> dict[str, Any]:
         """Keep only the fields that were edited."""
         edited = {name: value for name, value in self.cleaned_data.items() if name in self.changed_data}
+        edited.pop(CONFIRMED, None)
         return {"credential": ""} | edited if edited.pop("forget_credential", False) else edited
 
 

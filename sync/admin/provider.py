@@ -8,13 +8,26 @@ from django.shortcuts import redirect
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Facts, Summary, Table
 from recovery.base.durations import format_moment
-from recovery.errors import BideError
+from recovery.errors import BideError, Conflict
 from sync import repositories
-from sync.models import Episode
+from sync.models import Episode, Space
 from sync.schedule import canary
 from sync.status import EmbeddingState, embedding_state
 
-_ACTIONS = {"probe": canary.probe_now, "embed": repositories.embed_again}
+
+def _probe() -> str:
+    canary.probe_now()
+    return "A probe is due now, or under way. Reload this page for its result."
+
+
+def _embed() -> str:
+    if not Space.objects.filter(retired=False).exists():
+        raise Conflict("Nothing has been embedded yet, or all of it is due to be embedded again already.")
+    repositories.embed_again()
+    return "Each repository will be embedded again at its next sync."
+
+
+_ACTIONS = {"probe": _probe, "embed": _embed}
 
 
 class ActionForm(forms.Form):
@@ -35,11 +48,11 @@ class ProviderAdmin(DeploymentAdmin):
         form = ActionForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                _ACTIONS[form.cleaned_data["action"]]()
+                outcome = _ACTIONS[form.cleaned_data["action"]]()
             except BideError as error:
                 form.add_error(None, str(error))
             else:
-                messages.success(request, "Done.")
+                messages.success(request, outcome)
                 return redirect(request.path)
         state = embedding_state(canary.open_episode())
         facts = {

@@ -36,7 +36,26 @@ class Live:
 
 
 def _switch(enabled: bool) -> Any:
-    return lambda request, row, data: repositories.change_repository(row.id, enabled=enabled)
+    def switch(request: HttpRequest, row: Repository, data: dict[str, Any]) -> str:
+        repositories.change_repository(row.id, enabled=enabled)
+        return f"The repository {row.name} is {'enabled' if enabled else 'disabled'}."
+
+    return switch
+
+
+def _sync(request: HttpRequest, row: Repository, data: dict[str, Any]) -> str:
+    if repositories.sync_now(row.id).phase:
+        return f"{row.name} is being synced. If that succeeds, another sync follows."
+    return f"A sync of {row.name} is due now. This page shows how it ends."
+
+
+def _edit(request: HttpRequest, row: Repository, data: dict[str, Any]) -> object:
+    return bool(data) and f"The repository {repositories.change_repository(row.id, **data).name} is saved."
+
+
+def _delete(request: HttpRequest, row: Repository, data: dict[str, Any]) -> str:
+    repositories.delete_repository(row.id)
+    return f"The repository {row.name} is deleted."
 
 
 @admin.register(Repository)
@@ -52,7 +71,7 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
             "sync",
             "Sync now",
             "Make one attempt now. During a backoff, only its success clears the streak.",
-            lambda request, row, data: repositories.sync_now(row.id),
+            _sync,
             offered=lambda row: row.enabled,
             role=Role.MEMBER,
         ),
@@ -60,13 +79,13 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
             "edit",
             "Edit",
             "Secrets left empty stay as they are, but a move to another host forgets the credential.",
-            lambda request, row, data: repositories.change_repository(row.id, **data),
+            _edit,
             form=ChangeForm,
         ),
         Operation(
             "disable",
             "Disable",
-            "Stop syncing. The index stays searchable.",
+            "Stop syncing. The index stays searchable, but a run that waits for a later commit waits on.",
             _switch(False),
             lambda row: row.enabled,
         ),
@@ -76,8 +95,8 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
         Operation(
             "delete",
             "Delete",
-            "Delete the repository and its index. Runs that wait for it get an error.",
-            lambda request, row, data: repositories.delete_repository(row.id),
+            "Delete the repository and its index. Runs that wait for it, or name it later, get an error.",
+            _delete,
             danger=True,
         ),
     ]
@@ -145,6 +164,10 @@ class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
             self._source(request, row),
             _waits(request, row),
         ]
+
+    def before_operation(self, request: HttpRequest, row: Repository) -> list[Section]:
+        waits = _waits(request, row)
+        return [Summary(row.status.value, sentence(row)), *([waits] if waits.rows else [])]
 
     def _source(self, request: HttpRequest, row: Repository) -> Facts:
         stored = Repository.objects.filter(id=row.id).exclude(credential="").exists()

@@ -9,7 +9,9 @@ from recovery.runs.lifecycle import retry_run
 from sync import repositories
 from sync.models import IndexWait
 from sync.schedule import waits
+from tests.support.api import person
 from tests.support.flows import as_flow, beside_a_failure
+from tests.support.forms import Page
 from tests.sync.factories import indexed_repository
 
 
@@ -172,3 +174,15 @@ def test_a_waiting_run_gives_the_repositorys_own_failure(root, track, wait):
     assert f"/admin/sync/repository/{repo.id}/change/" in run.reason
     repo.change(enabled=False)
     assert "The repository “handbook” is disabled." in run.reason
+
+
+def test_the_admin_shows_the_waiting_runs_before_a_rename_or_a_deletion(origin, track, wait, client):
+    origin.commit({"a": "one"})
+    repo, run = track(origin), wait("f" * 40)
+    client.force_login(person("olga", "admin"))
+    url = f"/admin/sync/repository/{repo.id}/do"
+    assert str(run.id) in client.get(f"{url}/delete/").text
+    assert "nothing was changed" in Page(client, f"{url}/edit/").submit().text
+    asked = Page(client, f"{url}/edit/").then(name="manual")
+    assert "know it as handbook" in asked.response.text
+    assert "The repository manual is saved" in asked.submit(_despite_dependents=True).text

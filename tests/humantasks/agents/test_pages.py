@@ -11,6 +11,7 @@ from humantasks.agents.models import GuardrailProfile, GuardrailVersion, Proposa
 from tests.humantasks.agents.support import decisions
 from tests.support.api import person
 from tests.support.flows import as_flow
+from tests.support.forms import Page
 
 PROFILES = "/admin/humantasks/guardrailprofile"
 
@@ -87,6 +88,8 @@ def test_a_profile_is_tried_then_saved_in_versions(flows, mailing):
     assert root.post(url, swapped).status_code == 302
     assert "is at version 2" in root.post(url, form(small, based_on=1)).text
     assert flows.start(mailing, {"to": "x"}).task.to == ["group:audit"]
+    assert "would be judged again" in root.get(url).text
+    assert "Nothing was changed" in Page(root, url).submit().text
     assert [one.saved_by for one in GuardrailVersion.objects.all()] == ["root", "root"]
     with pytest.raises(IntegrityError), transaction.atomic():
         GuardrailVersion.objects.update(rules={})

@@ -145,3 +145,12 @@ def test_only_a_superuser_links_a_chat(world):
     assert root.get(url).status_code == root.get("/admin/recovery/conversation/").status_code == 200
     root.post(url, {"user": world.sam.pk})
     assert Conversation.objects.get().user == world.sam
+
+
+def test_a_chat_shows_the_files_on_their_way_before_it_is_changed(world):
+    upload(Api(world.sam))
+    root, chat = signed_in("root", superuser=True), Conversation.objects.get()
+    url = f"/admin/recovery/conversation/{chat.id}"
+    assert "q3.pdf would not reach ann" in root.get(f"{url}/delete/").text
+    assert "q3.pdf would not reach ann" in root.post(f"{url}/change/", {"user": world.sam.pk}).text
+    assert Conversation.objects.get().user == chat.user
