@@ -96,7 +96,8 @@ class EndpointAdmin(ListWithIntro):
         return self.page(
             request,
             f"Secret of the endpoint {endpoint}",
-            sections=[Facts("Standard Webhooks", facts)],
+            original=endpoint,
+            sections=[Facts(f"Secret of the endpoint {endpoint}", facts)],
             question="After a rotation, webhooks carry both signatures for a day."
             + " The old secret then stops at once: make sure that the receiver has this one." * overlapping,
             shown={"Fingerprint of the secret": digest(endpoint.secret)[:8]},

@@ -98,7 +98,8 @@ class RuleAdmin(ListWithIntro):
         try:
             if form.is_valid():
                 draft = _render(rule, form.cleaned_data["data"])
-                sections.append(Facts("Preview", {"Subject": draft.subject, "Body": code(draft.body)}))
+                shown = {"Subject": draft.subject, "Body": draft.body and code(draft.body)}
+                sections.append(Facts(f"Preview of the rule {rule}", shown))
                 sections.append(_recipients(draft))
                 if "send" in request.POST:
                     sent = _send_test(draft, form.cleaned_data["to"])
@@ -113,6 +114,8 @@ class RuleAdmin(ListWithIntro):
             self,
             request,
             f"Preview of the rule {rule}",
+            original=rule,
+            shown={},
             sections=sections,
             form=form,
             submits={"preview": "Preview", "send": "Send a test"},

@@ -17,9 +17,9 @@ _REASON_BY_WORD = {
     **dict.fromkeys(["unsubscribe", "unsubscribed"], Reason.UNSUBSCRIBE),
     **dict.fromkeys(["manual", "manualsuppression"], Reason.MANUAL),
 }
-_NOT_PERMANENT = {"softbounce", "soft", "transient", "deferred", "subscribed", "delivered"}
-# To a provider this is a server's passing refusal. On somebody's own list it means "do not mail".
-_BLOCKED = {"blocked", "block"}
+_NOT_PERMANENT = frozenset({"softbounce", "soft", "transient", "deferred", "subscribed", "delivered"})
+# To a provider a block is a server's passing refusal. On somebody's own list it means "do not mail".
+_PROVIDERS_LEAVE_OUT = _NOT_PERMANENT | {"blocked", "block"}
 _CATEGORY = ["suppressionreason", "bouncetype", "type", "status"]
 _SERVER_TEXT = ["status", "error", "reason", "details"]
 _REPLY = r"^(smtp;\s*)?[45]\d\d\b|\b[45]\.\d\.\d+\b"
@@ -31,7 +31,7 @@ class ReasonSource:
     usual: Reason | None = None  # for a row that names none, in place of the operator's choice
     words: tuple[int, ...] = ()  # columns that name a reason
     replies: tuple[int, ...] = ()  # columns that quote a mail server
-    left_out: frozenset[str] = frozenset(_NOT_PERMANENT)
+    left_out: frozenset[str] = _NOT_PERMANENT
 
     def reason(self, cells: list[str], chosen: Reason) -> Reason | None:
         """None if the row says that its address can still be mailed."""
@@ -56,7 +56,7 @@ class _Export:
     required: str
     optional: str | None  # None if there may be any others
     usual: Reason | None = None
-    sign: tuple[str, str] | None = None  # a column, and a pattern that most of its cells match
+    sign: tuple[str, str] | None = None  # a column, and a pattern that all its cells match
 
     def fits(self, sheet: Sheet) -> bool:
         names, required = set(filter(None, sheet.names)), set(self.required.split())
@@ -64,7 +64,8 @@ class _Export:
             return False
         if self.sign is None:
             return True
-        return _mostly(sheet, sheet.names.index(self.sign[0]), re.compile(self.sign[1], re.I).search)
+        values = sheet.values(sheet.names.index(self.sign[0]))
+        return bool(values) and all(re.search(self.sign[1], value, re.I) for value in values)
 
 
 _EXPORTS = [
@@ -72,7 +73,7 @@ _EXPORTS = [
     _Export("Mailchimp's cleaned contacts", "cleantime", None, Reason.HARD_BOUNCE),
     _Export("Mailgun's bounces", "address code error", "createdat messagehash", Reason.HARD_BOUNCE),
     _Export("Mailgun's unsubscribes", "address tags createdat", "id", Reason.UNSUBSCRIBE),
-    _Export("SendGrid's bounces", "email status reason created", "", Reason.HARD_BOUNCE, ("status", _REPLY)),
+    _Export("SendGrid's bounces", "email status reason created", "", Reason.HARD_BOUNCE, ("status", r"^\d")),
     _Export(
         "SendGrid's invalid addresses",
         "email reason created",
@@ -119,17 +120,18 @@ def detect(sheet: Sheet) -> ReasonSource:
         raise Invalid(
             "file", "this is Mailchimp's list of subscribers: import the unsubscribed or cleaned one"
         )
-    left_out = frozenset(_NOT_PERMANENT | _BLOCKED)
     if export := next((one for one in _EXPORTS if one.fits(sheet)), None):
         # Mailchimp's other columns are the customer's own.
         own = [] if export.optional is None else ["suppressionreason", "reason", "status", "error", "code"]
         columns = _columns(sheet, own)
-        return ReasonSource(f"the format of {export.label}", export.usual, columns, columns, left_out)
+        return ReasonSource(
+            f"the format of {export.label}", export.usual, columns, columns, _PROVIDERS_LEAVE_OUT
+        )
     words = tuple(at for at in _columns(sheet, _CATEGORY) if names_reasons(sheet, at))
     replies = tuple(
         at for at in _columns(sheet, _SERVER_TEXT) if _mostly(sheet, at, re.compile(_REPLY).search)
     )
     if words or replies:
         label = " and ".join(map(sheet.label, sorted({*words, *replies})))
-        return ReasonSource(label, None, words, replies, left_out)
+        return ReasonSource(label, None, words, replies, _PROVIDERS_LEAVE_OUT if replies else _NOT_PERMANENT)
     return CHOSEN

@@ -111,6 +111,12 @@ def test_a_sheet_of_ones_own_is_read_by_its_contents_and_gets_the_chosen_reason(
     assert (report.found, report.unused) == ({ANN: "complaint", BO: "complaint"}, [])
 
 
+@pytest.mark.parametrize("header", ["Email Address,Reason", "Email,Status"])
+def test_blocked_on_a_sheet_of_ones_own_means_do_not_mail(header):
+    text = f"{header}\n{BO},bounce\ncy@example.com,complaint\n{ANN},blocked\n"
+    assert read(text.encode(), Reason.MANUAL).found[ANN] == "manual"
+
+
 def test_a_status_column_keeps_subscribers_off_the_list():
     report = read(f"Email,Status\n{ANN},unsubscribed\n{BO},subscribed\n".encode(), Reason.MANUAL)
     assert (report.found, [one.cell for one in report.unused]) == ({ANN: "unsubscribe"}, [BO])

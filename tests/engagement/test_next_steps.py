@@ -134,7 +134,9 @@ def test_a_preview_shows_who_gets_the_message_and_who_does_not(olga):
     suppress("default", "cy@example.com", Reason.UNSUBSCRIBE)
     mixed = rule(recipients="group:ops, group:gone, cy@example.com\n{{ a.to }}")
     url = f"{ADMIN}/rule/{mixed.id}/preview/"
-    rows = olga.get(url).context["sections"][1].rows
+    page = olga.get(url)
+    assert "<h2>Preview of the rule Late</h2>" in page.text
+    rows = page.context["sections"][1].rows
     assert [(to, bool(why)) for _, to, why in rows] == [
         ("bo@example.com", False),
         ("Nobody", True),
