@@ -59,7 +59,10 @@ class Role(models.TextChoices):
     def covers(self, other: "Role") -> bool:
         if other == Role.AUDITOR:
             return self in (Role.AUDITOR, Role.ADMIN)
-        return Role.values.index(self) >= Role.values.index(other)
+        return _RANKS[self] >= _RANKS[other]
+
+
+_RANKS = {role: rank for rank, role in enumerate(Role)}
 
 
 class Membership(models.Model):
