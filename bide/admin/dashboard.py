@@ -88,7 +88,8 @@ def _outbox(request: HttpRequest, activity: RunActivity, found: list[Figure]) ->
         _again(found, alarms.LATE_MESSAGES, period),
         _again(found, alarms.UNKNOWN_MESSAGES, period),
     ]
-    note = f"Sent were made, and failed ended, in the last {period}. Late is over 5 minutes past due."
+    note = f"In the last {period}: sent by when they were made, and failed by when they failed."
+    note += " Late is over 5 minutes past due."
     return Figures("Outbox", figures, note)
 
 

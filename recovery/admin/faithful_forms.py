@@ -1,8 +1,13 @@
 """Mixins by which a form saves what it showed, and refuses in plain words."""
 
+from datetime import datetime
+
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import BaseConstraint
+from django.utils import timezone
+
+from recovery.base.durations import LONGEST
 
 _COLUMN_LIMITS = {sign * 2**bits - (sign > 0) for bits in (15, 31, 63) for sign in (1, -1)}
 
@@ -27,11 +32,20 @@ def _in_plain_words(error: ValidationError) -> ValidationError:
     return error
 
 
+def _refuse_distant(at: datetime) -> None:
+    """PostgreSQL would save a time just past the year 9999, and Python could never read its row again."""
+    if abs(at - timezone.now()) > LONGEST:
+        raise ValidationError("A time can be at most 100 years away.")
+
+
 class FaithfulForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)  # type: ignore[arg-type]
         if not self.instance._state.adding:
             keep_gone_choices(self)
+        for field in self.fields.values():
+            if isinstance(field, forms.DateTimeField | forms.SplitDateTimeField):
+                field.validators.append(_refuse_distant)
 
     def full_clean(self) -> None:
         super().full_clean()

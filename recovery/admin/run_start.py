@@ -17,7 +17,7 @@ from recovery.auth.access import Caller, roles
 from recovery.errors import BideError, Invalid
 from recovery.models import DEFAULT_WORKSPACE, Role
 from recovery.runs.definitions import FLOWS, Flow, checked_priority, find_flow, startable
-from recovery.runs.search import parse_labels
+from recovery.runs.labels import parse_labels
 from recovery.runs.start import checked_labels, start_as
 from recovery.runs.used_keys import used_key_notice
 

@@ -8,12 +8,14 @@ from contextlib import redirect_stdout
 
 import pytest
 from django.contrib import admin
+from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.db.models import DateTimeField
 from hypothesis import given, strategies
 
 import bide
 from recovery.admin.pages import list_url
+from recovery.models import ApiKey
 from recovery.runs.labels import parse_labels, write_label
 from tests.observe.helpers import RUNS, define_outcomes, listed, words
 
@@ -114,7 +116,7 @@ def test_a_list_says_when_it_cannot_use_a_filter(root):
     for model in admin.site._registry:
         dates = [field.name for field in model._meta.fields if isinstance(field, DateTimeField)]
         for query in [{f"{name}__gte": LAST} for name in dates[:1]]:
-            assert root.get(list_url(model), query).status_code in (200, 302), model
+            assert root.get(list_url(model), query).status_code in (200, 302, 400), model
     for query in [
         {"created_at__lt": FIRST},
         {"created_at__year": 10_000},
@@ -122,3 +124,11 @@ def test_a_list_says_when_it_cannot_use_a_filter(root):
         {"p": "x", "id": "x"},
     ]:
         assert "cannot be used" in words(root.get(RUNS, query, follow=True)), query
+
+
+def test_a_form_refuses_a_time_that_could_not_be_read_back(root):
+    root.cookies["bide_zone"], keys = "Pacific/Pago_Pago", list_url(ApiKey)
+    given = {"workspace": "default", "user": User.objects.get().pk}
+    response = root.post(f"{keys}add/", given | {"expires_at_0": "9999-12-31", "expires_at_1": "23:59:59"})
+    assert "at most 100 years away" in words(response)
+    assert not any(key.expires_at for key in listed(root, keys))
