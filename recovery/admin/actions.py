@@ -14,6 +14,7 @@ from recovery.claims import recovery_actions
 from recovery.control import reports
 from recovery.errors import Invalid
 from recovery.models import FINISHED, ActionState, Evidence, RecoveryAction
+from recovery.templatetags.bide_prose import prose
 from recovery.values import Codec, parse_json
 
 
@@ -101,7 +102,7 @@ def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any])
 
 @admin.register(RecoveryAction)
 class RecoveryActionAdmin(StateAdmin):
-    list_display = ["__str__", "reason", "status", "workspace_id", "created_at"]
+    list_display = ["__str__", "why", "status", "workspace_id", "created_at"]
     list_filter = ["state", "kind"]
     ordering = ["state", "-pk"]
     status = badge_column("state")
@@ -119,6 +120,10 @@ class RecoveryActionAdmin(StateAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[RecoveryAction]:
         actions = super().get_queryset(request).select_related("run")
         return actions.defer("run__input", "run__result", "run__traceback")
+
+    @admin.display(description="reason")
+    def why(self, row: RecoveryAction) -> str:
+        return prose(row.reason)
 
     def sections(self, request: HttpRequest, row: RecoveryAction) -> list[Section]:
         facts = {

@@ -15,7 +15,7 @@ from recovery.base.transactions import persistently, transition
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
 from recovery.errors import describe, frames
-from recovery.models import Call, CallState, Closure, Status
+from recovery.models import LATEST_NUMBER, Call, CallState, Closure, Status
 from recovery.runs import halts, queries, spans, stragglers, warm
 from recovery.runs.blocks import announce_block, block_diverged
 from recovery.runs.continuations import continue_as_new
@@ -27,7 +27,7 @@ from recovery.runs.passes import Pass
 from recovery.runs.replay import Replay
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.siblings import call_of, grouped, uncaught_calls
-from recovery.runs.under_way import reported
+from recovery.runs.under_way import named, reported
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
 from recovery.runs.waits import TIMEOUT, TIMER, WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
@@ -221,15 +221,18 @@ def _fail_on(replay: Replay, error: BaseException) -> None:
 
 def _given_up(lease: Lease) -> str:
     """Name what the latest `asyncio.wait_for` or `timeout` to run out has cancelled. Its error is blank."""
-    calls = Call.objects.filter(run_id=lease.run_id).defer("result", "error")
-    timers = calls.filter(kind=TIMER.name, summary=TIMEOUT, state=CallState.SUCCEEDED)
-    timer = timers.order_by("-settled_number").first()
+    calls = Call.objects.filter(run_id=lease.run_id).defer("result", "error").annotate(latest=LATEST_NUMBER)
+    timer = (
+        calls.filter(kind=TIMER.name, summary=TIMEOUT, state=CallState.SUCCEEDED).order_by("-latest").first()
+    )
     if timer is None or timer.due_at is None:
         return ""
-    cancelled = calls.filter(cancelled=True, settled_number__gt=timer.settled_number or 0)
-    names = [f"the {call.kind} {call}" for call in cancelled.exclude(summary=TIMEOUT).order_by("number")[:5]]
-    after = span(timer.due_at - timer.created_at)
-    return f": the flow gave up waiting{' for ' * bool(names)}{', '.join(names)} after {after}."
+    after, others = span(timer.due_at - timer.created_at), calls.exclude(summary=TIMEOUT)
+    if cancelled := others.filter(cancelled=True, latest__gt=timer.latest or 0).order_by("number"):
+        return f": the flow gave up waiting for {named(list(cancelled))} after {after}."
+    # An effect that has been claimed is not cancelled, but outlasts the timeout.
+    last = others.order_by("-latest").first()
+    return f": its timeout of {after} ran out{f', and its last call was {named([last])}' if last else ''}."
 
 
 @transition

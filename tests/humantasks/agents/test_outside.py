@@ -241,3 +241,16 @@ def test_one_of_many_sessions_replaces_a_proposal(transactional_db, bot):
     body = REFUND | {"replaces": propose(bot)["id"]}
     tries = (lambda n=n: Api(bot.user).post("/proposals", body | {"session": f"s{n}"}) for n in range(4))
     assert sorted(response.status_code for response in at_once(*tries)) == [201, 409, 409, 409]
+
+
+def test_its_run_says_who_cannot_approve_and_then_that_the_agent_has_not_come(flows, bot, ann):
+    def causes(made):
+        flows.settle()
+        run = Proposal.objects.get(id=made["id"]).run_id
+        return [cause["code"] for cause in bot.get(f"/runs/{run}").json()["causes"]]
+
+    assert causes(propose(bot, approvers="user:bot")) == ["too_few_assignees"]
+    assert causes(propose(bot, approvers="x@example.com")) == ["no_such_user"]
+    made = propose(bot)
+    answer(ann, made["task_id"])
+    assert causes(made) == ["not_redeemed"]

@@ -99,7 +99,7 @@ def test_a_signal_after_the_timeout_is_kept_however_late_the_workers_are(flows):
     run = start(flows, body)
     flows.jump("1h")
     flows.signal("paid")
-    assert (run.reason, Receipt.objects.get().state) == ("TimeoutError", "accepted")
+    assert (run.reason.startswith("TimeoutError"), Receipt.objects.get().state) == (True, "accepted")
 
 
 def test_an_answer_that_was_accepted_is_never_dropped(flows):
@@ -139,7 +139,8 @@ def test_a_timeout_that_a_claimed_effect_outlasted_stops_the_next_one(flows):
             receipts.append(await pay.aio("first"))
             receipts.append(await pay.aio("second"))
 
-    assert (start(flows, body).reason, made, receipts) == ("TimeoutError", ["first"], ["first"])
+    reason = "TimeoutError: its timeout of 300 ms ran out, and its last call was the effect pay."
+    assert (start(flows, body).reason, made, receipts) == (reason, ["first"], ["first"])
 
 
 def test_a_task_group_blocks_on_an_effect_of_unknown_outcome_although_a_sibling_failed(flows):
@@ -178,7 +179,9 @@ def test_wait_for_cancels_an_async_step(flows):
     async def body():
         await asyncio.wait_for(slow.aio(), 0.3)
 
-    assert start(flows, body).reason == "TimeoutError"
+    assert (
+        start(flows, body).reason == "TimeoutError: the flow gave up waiting for the step slow after 300 ms."
+    )
     assert cancelled.wait(10) and Call.objects.get(name="slow").cancelled
 
 

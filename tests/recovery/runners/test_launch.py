@@ -12,6 +12,7 @@ import bide
 from recovery.admin.pages import page_url
 from recovery.base.durations import format_moment
 from recovery.base.shutdown import set_draining
+from recovery.deadlines import queues
 from recovery.runners import bootstrap, sources
 from recovery.runners.models import Launch
 from recovery.runs.status import progress_note
@@ -343,3 +344,12 @@ def test_a_run_tells_its_launchs_time_limit(job, admin_client):
         f"is stopped at {limit}, its time limit." in admin_client.get(page_url(one.launch)).content.decode()
     )
     one.finish()
+
+
+def test_a_launch_that_has_not_begun_tells_why_and_its_limit(flows):
+    queues.pause(["io"])
+    run = flows.start(as_flow(lambda: bide.launch(["true"], timeout="2h").exit_code))
+    assert "The io queue was paused" in run.reason
+    assert "Its time limit of 2 h counts from when the work begins." in progress_note(run.row)
+    Launch.objects.update(stop_reason="ssh: no route to host")
+    assert "is held up. ssh: no route to host." in run.reason
