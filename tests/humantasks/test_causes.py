@@ -3,7 +3,7 @@
 import pytest
 from django.contrib.auth.models import Group
 
-from engagement.models import Reason, Suppression
+from engagement.models import Message, Reason, Suppression
 from engagement.suppressions.store import suppress
 from humantasks.tasks import assignment
 from recovery.admin.pages import page_url
@@ -90,3 +90,9 @@ def test_assignees_with_no_address_and_a_gate_that_was_off(asking):
     Gate.HUMAN_TASK_PROJECTION.switch(False)
     run = asking()
     assert f"nobody was told. Answer it at POST /api/v1/waits/{run.row.calls.get().id}/resolve" in run.reason
+
+
+def test_an_address_that_a_channel_quotes_in_its_error_is_masked(asking, ann):
+    run = asking()
+    Message.objects.update(state="failed", stop_reason=f"Refused <{ann.email}>.")
+    assert "Refused <a***@example.com>." in run.reason
