@@ -12,8 +12,7 @@ from recovery.models import FINISHED, Run
 
 def _erase(request: HttpRequest, run: Run, data: dict[str, Any]) -> str:
     erase_run(run.id, by=request.user.get_username())
-    run.refresh_from_db()
-    return f"The data of {run} is gone. {run.stop_reason}"
+    return f"The data of {run} is gone. Only this audit entry is left."
 
 
 ERASE = Operation(
