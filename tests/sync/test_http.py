@@ -146,9 +146,9 @@ def test_the_admin_adds_explains_edits_and_searches(client, origin, provider, fl
     provider.fail()
     form["url"] = str(origin.path)
     page = client.post(f"{ADMIN}/repository/add/", form).url
-    assert "every 2s" in client.get(page).text
+    assert "data-changing" in client.get(page).text
     flows.advance("31s")
-    assert "every 2s" not in client.get(page).text
+    assert "data-changing" not in client.get(page).text
     for url in (page, f"{ADMIN}/repository/"):
         assert "The last probe failed too. The embedding provider answered 503." in client.get(url).text
     assert "The last probe failed." in client.get(f"{ADMIN}/episode/").text
