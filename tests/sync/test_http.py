@@ -157,7 +157,7 @@ def test_the_admin_adds_explains_edits_and_searches(client, origin, provider, fl
     client.post(f"{ADMIN}/episode/", {"action": "probe"})
     flows.settle()
     found = client.get(f"{ADMIN}/chunk/", {"q": "needle"}).text
-    assert ("&lt;script&gt;needle" in found, "<b>.html" in found) == (True, False)
+    assert ("&lt;script&gt;<mark>needle" in found, "<b>.html" in found) == (True, False)
     assert "There is no repository" in client.get(f"{ADMIN}/chunk/", {"q": "needle", "repo": "other"}).text
 
     client.post(page.replace("change/", "do/edit/"), form | {"name": "renamed", "credential": ""})
