@@ -55,7 +55,8 @@ class Grants:
 
     def give_to(self, user: User) -> None:
         """Replace the user's roles and groups, so that leaving a group at the provider takes effect."""
-        user.is_superuser = user.is_staff = self.superuser
+        user.is_superuser = self.superuser
+        user.is_staff = self.superuser or Role.ADMIN in self.roles.values()
         user.save()
         user.groups.set([Group.objects.get_or_create(name=name)[0] for name in sorted(self.groups)])
         Membership.objects.filter(user=user).exclude(workspace__in=list(self.roles)).delete()

@@ -53,7 +53,7 @@ class Operation:
     """A button on a row's page. It asks `question`, then calls `perform(request, row, cleaned_data)`.
 
     `perform` may return a sentence that says what happened, or False if it found nothing to do. The browser
-    then returns to the row's page, unless `perform` returns a response.
+    then returns to the row's page, unless `perform` adds its own message and returns a response.
     """
 
     name: str
@@ -189,8 +189,9 @@ class WorkspaceAdmin(ScreenAdmin):
     def _report(self, request: HttpRequest, row: Any, operation: Operation, outcome: object) -> None:
         if outcome is False:
             messages.warning(request, f"{operation.label}: there was nothing to do, so nothing was changed.")
-        else:
-            self.log_change(request, row, operation.label)
+            return
+        self.log_change(request, row, operation.label)
+        if not isinstance(outcome, HttpResponse):
             messages.success(request, outcome if type(outcome) is str else f"{operation.label}: done.")
 
     def before_operation(self, request: HttpRequest, row: Any) -> list[Section]:

@@ -44,7 +44,7 @@ class ForkForm(forms.Form):
 
 def _fork(request: HttpRequest, run: Run, data: dict[str, Any]) -> HttpResponse:
     fork_id = fork_run(run.id, data["call"], effects=data["effects"] or None, started_by=request.user.pk)
-    messages.info(request, f"This is a new run, forked from {run}.")
+    messages.success(request, f"This is a new run, forked from {run}.")
     return redirect(page_url(Run(id=fork_id)))
 
 

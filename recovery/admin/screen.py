@@ -44,6 +44,9 @@ class ScreenAdmin(FilteredAdmin):
     def page(self, request: HttpRequest, title: str, **context: Any) -> TemplateResponse:
         """Draw `sections`, then `form` with its `submit` button if there is one."""
         base = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
+        # Unfold's header names the list and the row, and has no place for any other title.
+        named = (str(self.opts.verbose_name_plural).lower(), str(context.get("original")).lower())
+        base["heading"] = "" if title.lower() in named else title
         return TemplateResponse(request, "bide/admin/page.html", base | context)
 
     def refusal(

@@ -26,7 +26,7 @@ def undone():
 
 class Estate:
     def __init__(self, flows, teams):
-        transfers = World(teams, flows)
+        self.transfers = transfers = World(teams, flows)
         self.people = {role: person(role, role, ["finance"]) for role in ("viewer", "member", "admin")}
         self.people |= {"anonymous": None, "outsider": person("outsider", "admin", ["finance"], "other")}
         # Made once, since a new client loads every middleware again.

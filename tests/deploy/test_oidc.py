@@ -70,7 +70,7 @@ def test_each_sign_in_replaces_what_the_last_one_granted(provider):
     provider.person |= {"groups": "Ops", "preferred_username": "ann.renamed"}
     assert sign_in().signed_in
     ann = User.objects.get()
-    assert (ann.is_superuser, ann.is_staff, ann.groups.count()) == (False, False, 0)
+    assert (ann.is_superuser, ann.is_staff, ann.groups.count()) == (False, True, 0)
     assert roles(ann) == {"default": "viewer", "eu": "admin"}
 
     key = issue_key(ann, "eu")

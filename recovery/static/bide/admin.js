@@ -10,6 +10,13 @@
     if (!wasSaved && isSaved() && differs && document.querySelector("#main")) location.replace(location.href.split("#")[0]);
   });
 
+  // A table may break a word only in a cell that has a very long one, or it would break short words first.
+  addEventListener("DOMContentLoaded", () => {
+    for (const cell of document.querySelectorAll("#main tbody :is(td, th)")) {
+      cell.classList.toggle("bide-long", /\S{30}/.test(cell.textContent));
+    }
+  });
+
   // The server does a double click once too, but the browser would drop its first answer, such as a new key.
   let sentAt = -Infinity;
   for (const name of ["pageshow", "input"]) addEventListener(name, () => (sentAt = -Infinity));
