@@ -46,7 +46,7 @@ ENTRIES = {
     "engagement_rule_preview": {"to": "a@example.com"},
     "engagement_suppression_import": {"file": FILE},
     "engagement_suppression_new": {"address": "new@example.com"},
-    "humantasks_guardrailprofile_add": {"name": "new"},
+    "humantasks_guardrailprofile_add": {"name": "new", "applies_to": "wire"},
     "humantasks_guardrailprofile_change": {"enabled": True},
     "humantasks_slackaccount_add": {"user": True, "member_id": "U087654321"},
     "humantasks_slackaccount_change": {"member_id": "U087654321"},
@@ -194,7 +194,7 @@ def test_every_bulk_action_is_done_once(site):
             page.goto(url)
             boxes = page.locator("[name=_selected_action]")
             for box in boxes.all()[:1] if action == "delete_selected" else boxes.all():
-                box.check()
+                box.evaluate("one => one.click()")
             page.select_option("[name=action]", action)
             if action == "export_selected":
                 with page.expect_download() as download:

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("model", [Launch, Repository])
 def test_a_live_page_says_when_the_service_or_the_session_has_gone(site, model):
     page, notice = site.page, site.page.locator(".bide-notice")
+    with site.turn:
+        sync_now(Repository.objects.earliest("id").id)
     page.goto(site.url + page_url(model.objects.earliest("id")))
     page.route("**/admin/**", lambda route: route.abort())
     expect(notice).to_contain_text("Bide does not answer", timeout=60_000)

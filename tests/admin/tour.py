@@ -58,7 +58,7 @@ def add_rows(estate, flows):
     Send.objects.create(channel="email", recipient="o***@example.com", status="sent", rule_name=LONG)
     save_profile("default", LONG[:64], Rules(), by=named.username)
     SlackAccount.objects.create(user=named, member_id="U012345678")
-    away = {"first_day": date.today(), "last_day": date(2100, 1, 1)}
+    away = {"first_day": date(2020, 1, 1), "last_day": date(2100, 1, 1)}
     Absence.objects.create(user=named, substitute=estate.people["member"], **away)
 
 
