@@ -98,7 +98,10 @@ def save_profile(
         with transaction.atomic():
             profile.save()
     except IntegrityError:
-        raise Conflict("Another profile already has this name, or already applies to everything.") from None
+        others = GuardrailProfile.objects.filter(workspace_id=workspace, applies_to=[], enabled=True)
+        if not applies_to and (other := others.exclude(name=name).first()):
+            raise Conflict(f"The profile {other} already applies to everything. Name some flows.") from None
+        raise Conflict(f"Somebody has just made a profile named {name}. Open it afresh.") from None
     GuardrailVersion.objects.create(profile=profile, version=profile.version, saved_by=by, **content)
     return profile
 

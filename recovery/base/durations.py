@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
 
 from django.utils import timezone
@@ -111,8 +111,8 @@ def span(length: timedelta) -> str:
     return f"{whole:,} {large}" + (f" {rest} {small}" if rest else "")
 
 
-def format_moment(at: datetime) -> str:
-    """In the reader's time zone on a page of the admin, and elsewhere in the deployment's."""
+def format_moment(at: datetime, zone: tzinfo | None = None) -> str:
+    """By default in the reader's time zone on a page of the admin, and elsewhere in the deployment's."""
     with suppress(OverflowError):  # the calendar's first or last day
-        at = timezone.localtime(at)
+        at = timezone.localtime(at, zone)
     return at.strftime("%Y-%m-%d %H:%M:%S %Z")

@@ -38,4 +38,4 @@ def site(estate, flows):  # noqa: F811
         page = window.new_page()
         page.goto(f"{url}/admin/")
         sign_in(page, "root")
-        yield SimpleNamespace(page=page, url=url, turn=turn, pages=pages)
+        yield SimpleNamespace(page=page, url=url, turn=turn, pages=pages, failures=[])

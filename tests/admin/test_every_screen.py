@@ -93,11 +93,14 @@ def test_every_page_fits_and_is_written_for_people(site):
 
 @contextmanager
 def undone_after(site):
+    """Undo what the browser saves in the block. A failure is kept, so that one run finds them all."""
     with ExitStack() as stack:
         with site.turn:
             stack.enter_context(undone())
         try:
             yield
+        except AssertionError as failure:
+            site.failures.append(str(failure)[:500])
         finally:
             with site.turn:
                 stack.close()
@@ -132,7 +135,7 @@ def send(page, button):
     url = page.url
     with page.expect_navigation() as navigation:
         button.click()
-    data = [(name, value) for name, value in fields if isinstance(value, str)]
+    data = [(name, value or "") for name, value in fields]  # an empty file comes as {}
     files = {"file": (FILE["name"], FILE["buffer"])} if has_file else None
     cookies = {one["name"]: one["value"] for one in page.context.cookies()}
     return navigation.value, lambda: requests.post(url, data, files=files, cookies=cookies, timeout=60)
@@ -181,6 +184,7 @@ def test_every_form_is_done_once_and_its_stale_twin_undoes_nothing(site):
                 assert send(twin, main_button(twin))[0].status == 409, name
                 assert "What has changed" in twin.inner_text("#content") and saved(site) == after, name
         done.add(name)
+    assert not site.failures, "\n".join(site.failures)
     assert ENTRIES.keys() <= done
 
 
@@ -193,7 +197,7 @@ def test_every_bulk_action_is_done_once(site):
         for action in filter(None, offered):
             page.goto(url)
             boxes = page.locator("[name=_selected_action]")
-            for box in boxes.all()[:1] if action == "delete_selected" else boxes.all():
+            for box in boxes.all()[-1:] if action == "delete_selected" else boxes.all():
                 box.evaluate("one => one.click()")
             page.select_option("[name=action]", action)
             if action == "export_selected":
@@ -206,3 +210,4 @@ def test_every_bulk_action_is_done_once(site):
             tried.add((name, action))
         declared = {getattr(one, "__name__", one) for one in screen.actions or ()}
         assert {(name, action) for action in declared} <= tried
+    assert not site.failures, "\n".join(site.failures)

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from recovery.admin.pages import page_url
 from recovery.runners.models import Launch
 from sync.models import Repository
+from sync.repositories import sync_now
 
 pytestmark = pytest.mark.slow
 

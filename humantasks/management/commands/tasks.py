@@ -57,7 +57,7 @@ class Command(VerbCommand):
         if verb != "export":
             return super().handle(verb, **options)
         with explain_database_errors():
-            export.run(self.stdout, **options)
+            export.run(**options | {"stdout": self.stdout})
 
     def do_list(self, workspace: str, **given: Any) -> tuple[Any, str]:
         query = {name: given[name] for name in ("filter", "run", "search", "limit", "cursor")}

@@ -1,7 +1,7 @@
 """Schedules are deadlines: each fire starts a run and arms the next."""
 
 import sys
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid5
 
@@ -88,10 +88,10 @@ def FIRE(key: str) -> None:
         outcome = _start(schedule, at, now)
         if at > schedule.next_at:
             outcome += (
-                f" The earlier times from {format_moment(schedule.next_at)} were missed, {_NOT_FIRING}, "
+                f" The earlier times from {format_moment(schedule.next_at, UTC)} were missed, {_NOT_FIRING}, "
                 f"and catch_up is {schedule.catch_up}."
             )
-        schedule.last_outcome = f"{format_moment(at)}: {outcome}"
+        schedule.last_outcome = f"{format_moment(at, UTC)}: {outcome}"  # its page converts that
         schedule.next_at = timetable.after(at)
         schedule.save()
     arm(FIRE, key, schedule.next_at, workspace=schedule.workspace_id)
