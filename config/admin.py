@@ -130,6 +130,10 @@ class UserAdmin(stock.UserAdmin, ScreenAdmin):  # type: ignore[type-arg, misc]
         user = form.instance
         was = _highest_role(user)
         super().save_related(request, form, formsets, change)
+        others = User.objects.filter(email__iexact=user.email, is_active=True).exclude(pk=user.pk)
+        if user.email and "email" in form.changed_data and others.exists():
+            shared = f"Another account has the address {user.email} too, so it no longer names one person."
+            messages.warning(request, shared)
         if (now := _highest_role(user)) != was:
             tell_what_the_role_opens(request, user, was, now)
         if change:
@@ -176,15 +180,20 @@ def _highest_role(user: User) -> str | None:
     return max(held, key=Role.values.index, default=None)
 
 
+def _members(request: HttpRequest, group: Group) -> str:
+    names = [str(user) for user in colleagues(request.user).filter(groups=group).order_by("username")[:20]]
+    if more := group.user_set.count() - len(names):
+        names.append(f"{more:,} not listed here")
+    return f"Its members are {', '.join(names)}." if names else "It has no members."
+
+
 @admin.register(Group)
 class GroupAdmin(stock.GroupAdmin, ScreenAdmin):  # type: ignore[misc]
-    name_fields = ["name"]
+    name_fields = caseless_fields = ["name"]
 
     def dependents(self, request: HttpRequest, row: Group) -> list[Dependent]:
         return distinct(dependents.on_group(request, row))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         _, counts, forbidden, protected = super().get_deleted_objects(objs, request)
-        # Django lists each member as "User_groups object (7)".
-        named = [f"Group: {group} (members: {group.user_set.count():,})" for group in objs]
-        return named, counts, forbidden, protected
+        return [f"Group: {group}. {_members(request, group)}" for group in objs], counts, forbidden, protected

@@ -13,7 +13,7 @@ _TEXTS = {
     400: (_("That request cannot be read"), _("It is too large or malformed, or its address is not Bide's.")),
     403: (
         _("You may not do that"),
-        _("Your role does not allow it. An admin of the workspace can change that."),
+        _("Your role does not allow it. Ask an admin of the workspace, or a superuser."),
     ),
     404: (_("There is no such page"), _("It may have been deleted, or be one that you may not see.")),
     500: (

@@ -26,6 +26,10 @@ def _in_plain_words(error: ValidationError) -> ValidationError:
     params = error.params or {}
     if error.code in ("max_value", "min_value") and params.get("limit_value") in _COLUMN_LIMITS:
         return ValidationError(f"That number is too {'large' if error.code == 'max_value' else 'small'}.")
+    if error.code == "unique_together" and "field_labels" in params:
+        return ValidationError(
+            f"One with this {params['field_labels'].lower()} exists. Change that one instead."
+        )
     before, _, after = str(BaseConstraint.default_violation_error_message).partition("%(name)s")
     if (message := error.messages[0]).startswith(before) and message.endswith(after):
         return ValidationError("These values cannot be saved together, or another row has them already.")
@@ -46,6 +50,7 @@ class FaithfulForm(forms.ModelForm):  # type: ignore[type-arg]
         for field in self.fields.values():
             if isinstance(field, forms.DateTimeField | forms.SplitDateTimeField):
                 field.validators.append(_refuse_distant)
+                field.help_text = f"{field.help_text} The time zone is {timezone.get_current_timezone()}."
 
     def full_clean(self) -> None:
         super().full_clean()

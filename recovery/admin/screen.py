@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 
+from django.apps import apps
 from django.db import DataError, IntegrityError
 from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils.html import format_html_join
+from django.utils.text import capfirst
 
 from recovery.admin import stale_pages, submissions
 from recovery.admin.dependents import CONFIRMED, Dependent
@@ -21,10 +23,16 @@ from recovery.base.time_zones import in_readers_zone
 _CSRF_INPUT = b'<input type="hidden" name="csrfmiddlewaretoken"'
 
 
+def _without(lines: list[Any], beginnings: tuple[str, ...]) -> list[Any]:
+    kept = [_without(one, beginnings) if isinstance(one, list) else one for one in lines]
+    return [one for one in kept if one and not str(one).startswith(beginnings)]
+
+
 class ScreenAdmin(FilteredAdmin):
     """A form that is sent twice is done once, a stale page undoes nothing, and times are the reader's."""
 
     name_fields: Sequence[str] = ()  # a change to one of these breaks what `dependents` lists
+    caseless_fields: Sequence[str] = ()  # in these, two rows may not differ by letter case alone
     edits_settings = False  # whether a page that is about no row still edits what is saved
     change_form_before_template: Any = "bide/admin/before_form.html"
     delete_confirmation_template = "bide/admin/delete.html"
@@ -111,6 +119,10 @@ class ScreenAdmin(FilteredAdmin):
             if obj and CONFIRMED not in request.POST and (found := self.broken_by(request, obj, form)):
                 vars(request)["bide_dependents"] = found
                 form.add_error(None, "Other things depend on this. Confirm the change above, and save again.")
+            for name in set(self.caseless_fields) & set(form.changed_data) & set(form.cleaned_data):
+                others = self.model._default_manager.exclude(pk=obj and obj.pk)
+                if twin := others.filter(**{f"{name}__iexact": form.cleaned_data[name]}).first():
+                    form.add_error(name, f"“{getattr(twin, name)}” exists already.")
             return base.clean(form)
 
         return type(base.__name__, (FaithfulForm, base), {"clean": clean})
@@ -123,7 +135,14 @@ class ScreenAdmin(FilteredAdmin):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         vars(request)["bide_dependents"] = [one for row in objs for one in self.dependents(request, row)]
-        return super().get_deleted_objects(objs, request)
+        listed, counts, *refusals = super().get_deleted_objects(objs, request)
+        # Django lists each row of a many-to-many table, as "User_groups object (1)".
+        links = [
+            model._meta for model in apps.get_models(include_auto_created=True) if model._meta.auto_created
+        ]
+        for link in links:
+            counts.pop(link.verbose_name_plural, None)
+        return _without(listed, tuple(f"{capfirst(link.verbose_name)}:" for link in links)), counts, *refusals
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
         shown = {"Other things depend on it": bool(vars(request)["bide_dependents"])}

@@ -5,23 +5,27 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from html import unescape
 from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib.messages.storage.cookie import CookieStorage
 from django.core import signing
 from django.db.models import Model
-from django.http import HttpRequest, QueryDict
+from django.http import Http404, HttpRequest, QueryDict
 from django.utils.crypto import salted_hmac
+from django.utils.html import strip_tags
+from django.utils.safestring import SafeString
 from django.utils.text import Truncator, capfirst
 
+from recovery.admin.pages import Facts
 from recovery.base.compat import use_message_storage
 from recovery.base.durations import format_moment
 from recovery.base.transactions import lock_name, transition
 
 SIGNED = "_shown"
 _LONGEST = 300
-_ABSENT = "(not there)"
+_ABSENT, _SECRET = "(not there)", "(not shown)"
 
 
 class Value(NamedTuple):
@@ -59,7 +63,12 @@ def unless_stale(request: HttpRequest, answer: Callable[[HttpRequest], Any], edi
     @transition
     def check_and_answer() -> Any:
         lock_name(f"page:{path}")
-        fresh = answer(_as_get(request))
+        try:
+            fresh = answer(_as_get(request))
+        except Http404:
+            fresh = None
+        if fresh is None or fresh.status_code == 302:  # which is how Django says that a row is gone
+            raise Stale([["The whole of it", "it existed", "it has been deleted"]], _typed(request, then))
         # A page that has no form by now has its own way to say why.
         if (now := _shown(fresh, edits_settings)) and (changes := list(_changes(then, now))):
             raise Stale(changes, list(_entered(request, fresh, then)))
@@ -90,6 +99,12 @@ def _entered(request: HttpRequest, page: Any, then: dict[str, Value]) -> Iterato
             yield [old.label, text]
 
 
+def _typed(request: HttpRequest, then: dict[str, Value]) -> list[list[str]]:
+    """Like `_entered`, where there is no form left to read the values."""
+    sent = [(old, request.POST.get(name, "")) for name, old in then.items() if old.text != _SECRET]
+    return [[old.label, text] for old, text in sent if text not in ("", "on", old.text)]
+
+
 def _shown(page: Any, edits_settings: bool) -> dict[str, Value]:
     """The saved values that a page's forms begin with, or else those that its view named as `shown`."""
     context = getattr(page, "context_data", None) or {}
@@ -101,6 +116,11 @@ def _shown(page: Any, edits_settings: bool) -> dict[str, Value]:
         field.html_name: _value(field.label, _text(field.field, field.initial), field.initial)
         for field in _fields(_main_form(context))
     }
+    if "form" in context and not values:  # a confirmation, which is about the facts above its button
+        for section in context.get("sections", ()):
+            for label, one in section.facts.items() if isinstance(section, Facts) else ():
+                text = unescape(strip_tags(one)) if isinstance(one, SafeString) else _text(None, one)
+                values[label] = _value(label, text, one)
     for inline in context.get("inline_admin_formsets", ()):
         for row in inline.formset.initial_forms:
             fields = [field for field in _fields(row) if field.name != "DELETE"]
@@ -136,7 +156,7 @@ def _cut(text: str) -> str:
 
 def _text(field: forms.Field | None, value: Any) -> str:
     if field and isinstance(field.widget, forms.PasswordInput):
-        return "(not shown)"
+        return _SECRET
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, datetime):

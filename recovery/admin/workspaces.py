@@ -20,6 +20,7 @@ def _count_runs(workspace: Workspace, status: Status) -> str:
 @admin.register(Workspace)
 class WorkspaceListAdmin(ScreenAdmin):
     list_display = ["name", "created_at", "concurrency", "running", "queued"]
+    caseless_fields = ["name"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["name"] if obj else []  # its name is its identity

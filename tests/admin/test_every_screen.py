@@ -57,7 +57,7 @@ ENTRIES = {
     "recovery_membership_add": {"user": "outsider"},
     "recovery_membership_change": {"role": "Auditor"},
     "recovery_pause_changelist": {"paused": True},
-    "recovery_publication_add": {"to": "user:member", "file": FILE},
+    "recovery_publication_add": {"to": "user:sam", "file": FILE},
     "recovery_schedule_add": {"name": "new", "flow": "asks", "every": "1h"},
     "recovery_schedule_change": {"paused": True},
     "recovery_switch_changelist": {Gate.HUMAN_TASK_PROJECTION.value: True},
@@ -132,13 +132,15 @@ def send(page, button):
     """Press it, and return a function that sends the very same form again, as a reload would."""
     fields = button.evaluate("one => [...new FormData(one.form, one)].filter(([, value]) => !value.name)")
     has_file = page.evaluate("[...document.querySelectorAll('[type=file]')].some(one => one.files.length)")
-    url = page.url
     with page.expect_navigation() as navigation:
         button.click()
-    data = [(name, value or "") for name, value in fields]  # an empty file comes as {}
-    files = {"file": (FILE["name"], FILE["buffer"])} if has_file else None
+    sent = navigation.value.request.redirected_from or navigation.value.request
+    if has_file:  # Chromium does not tell such a request's body
+        body = {"data": fields, "files": {"file": (FILE["name"], FILE["buffer"])}}
+    else:
+        body = {"data": sent.post_data_buffer, "headers": {"Content-Type": sent.headers["content-type"]}}
     cookies = {one["name"]: one["value"] for one in page.context.cookies()}
-    return navigation.value, lambda: requests.post(url, data, files=files, cookies=cookies, timeout=60)
+    return navigation.value, lambda: requests.post(sent.url, cookies=cookies, timeout=60, **body)
 
 
 def main_button(page):

@@ -1,6 +1,7 @@
 """What the admin's base gives every screen."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from django.conf import settings
@@ -10,6 +11,7 @@ from django.db import IntegrityError
 from django.test import Client
 
 import bide
+from engagement.models import Suppression
 from recovery.admin import submissions
 from recovery.admin.dependents import CONFIRMED, Dependent
 from recovery.admin.pages import list_url, page_url
@@ -226,3 +228,32 @@ def test_times_are_in_the_readers_zone(flows, root, zone, shown):
     run.row.calls.update(due_at=datetime(2030, 1, 1, tzinfo=UTC))
     root.cookies["bide_zone"] = zone
     assert f"until {shown}" in root.get(page_url(run.row)).text
+
+
+def test_a_confirmation_is_refused_if_the_facts_above_it_have_changed(root, api):
+    suppress = partial(api("ada", "admin").post, "/engagement/suppressions")
+    suppress({"address": "bo@example.com", "reason": "unsubscribe"})
+    page = Page(root, f"{list_url(Suppression)}{Suppression.objects.get().pk}/do/lift/")
+    suppress({"address": "bo@example.com", "reason": "complaint"})
+    assert "<td>Unsubscribe</td><td>Complaint</td>" in page.submit().text
+    assert Suppression.objects.exists()
+
+
+def test_a_page_whose_row_was_deleted_gives_back_what_was_typed(root):
+    group = Group.objects.create(name="legal")
+    page = Page(root, page_url(group))
+    group.delete()
+    answer = page.submit(name="law")
+    assert "it has been deleted" in answer.text and "<td>law</td>" in answer.text
+
+
+@pytest.mark.parametrize("model", [Group, Workspace])
+def test_a_name_that_differs_only_in_case_is_refused(root, model):
+    model.objects.create(name="eu")
+    assert "“eu” exists already." in Page(root, f"{list_url(model)}add/").submit(name="EU").text
+
+
+def test_a_groups_deletion_names_its_members_and_no_table(root):
+    group = person("ann", groups=["legal"]).groups.get()
+    text = root.get(f"/admin/auth/group/{group.pk}/delete/").text
+    assert "Its members are ann." in text and "relationship" not in text
