@@ -18,7 +18,7 @@ from recovery.admin.pages import list_url, page_url
 from recovery.auth.feature_gates import Gate
 from recovery.control.concurrency import control_flow
 from recovery.deadlines import queues
-from recovery.models import FormSubmission, Membership, Pause, Run, Switch
+from recovery.models import FormSubmission, Membership, Pause, Run, Switch, Workspace
 from tests.admin.conftest import signed_in
 from tests.support.api import person
 from tests.support.flows import as_flow
