@@ -36,6 +36,11 @@ def with_money_as_text(value: Any, given: list[Any], root: Schema, path: tuple[A
     return value
 
 
+def may_be_text(node: Schema, root: Schema) -> bool:
+    kinds = [member.get("type", "string") for member in _members([node], root)]
+    return not kinds or any("string" in kind for kind in kinds)
+
+
 def _members(given: list[Any], root: Schema) -> list[Schema]:
     """Flatten unions into their member nodes. Each is visited once, however often it is referenced."""
     members, pending, seen = [], list(given), set()

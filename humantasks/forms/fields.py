@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
@@ -12,10 +13,14 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from humantasks.forms import numbers
+from humantasks.forms.amounts import may_be_text, with_money_as_text
 from humantasks.forms.parts import NUMBERS, TEXTS, FormPart
+from humantasks.forms.references import Schema
 from humantasks.forms.wording import worded
+from recovery.errors import Invalid
 from recovery.values import parse_json
 from recovery.values.limits import check_depth
+from recovery.values.numbers import floats_in, is_rounded
 
 ROOT = "values"
 MOST_ENTRIES = 200
@@ -102,6 +107,7 @@ class Reading:
 
     errors: dict[str, str]
     file_value: Callable[[FormPart, Any], Any]
+    schema: Schema
 
     def value(self, part: FormPart, typed: Any, path: str) -> Any:
         if part.control == "group":
@@ -116,6 +122,8 @@ class Reading:
         if typed in ("", None):
             return self._emptied(part, typed, path) if part.is_prefilled else _nothing(part)
         try:
+            if part.control == "json":
+                return _exact_json(typed, part.node, self.schema)
             return self.file_value(part, typed) if part.control == "file" else _scalar(part, typed)
         except ValueError as error:
             self.errors.setdefault(path, error.args[0])
@@ -186,12 +194,30 @@ def _scalar(part: FormPart, typed: Any) -> Any:
             return str(numbers.read_number(typed, part.control, part.node.get("currency")))
         case "integer" | "number":
             number = numbers.read_number(typed, part.control, part.node.get("currency"))
-            return int(number) if number == int(number) else float(number)
+            return int(number) if number == int(number) else _exact_float(number)
         case "datetime-local":
             return local_time(typed).isoformat()
-        case "json":
-            return _json(typed)
     return typed
+
+
+def _exact_json(typed: str, node: Schema, root: Schema) -> Any:
+    """What a box for JSON holds, unless reading it would change a number."""
+    value = _json(typed)
+    with suppress(Invalid, ArithmeticError):  # it has too many digits, which is said below
+        value = with_money_as_text(value, [node], root)
+    for number in filter(is_rounded, floats_in(value)):
+        text = _('As a number, %(typed)s would become %(read)s. Type "%(typed)s" with the quotes to keep it.')
+        raise ValueError(text % {"typed": str(number), "read": repr(number)})
+    if isinstance(value, float) and str(value) != repr(value) and may_be_text(node, root):
+        text = _('Type "%(typed)s" with the quotes to keep it as it is, or %(read)s for the number.')
+        raise ValueError(text % {"typed": typed, "read": repr(value)})
+    return value
+
+
+def _exact_float(number: Decimal) -> float:
+    if Decimal(repr(held := float(number))) != number:
+        raise ValueError(_("This field cannot keep so many digits. Round the number to 15 digits."))
+    return held
 
 
 def _json(typed: str, *, or_text: bool = False) -> Any:

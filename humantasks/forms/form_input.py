@@ -27,6 +27,7 @@ class FormInput:
     ) -> None:
         self.layout, self.typed, self.root = layout(schema), typed, root
         self.errors: dict[str, str] = {}
+        self._schema = schema
         self._offered = [*offered, *store.references_in(schema)]
         self._admitted: list[Any] = []
         self._workspace = self._edited = ""
@@ -82,7 +83,8 @@ class FormInput:
 
     def values_with_files(self) -> Any:
         """The same, with the content of each `bytes` field still tied to the file that it came in."""
-        values = fields.Reading(self.errors, self._file_value).value(self.layout, self.typed, self.root)
+        reading = fields.Reading(self.errors, self._file_value, self._schema)
+        values = reading.value(self.layout, self.typed, self.root)
         if any(one not in (*self._admitted, *self._offered) for one in store.references_in(values)):
             self.errors[self.root] = _("A file can be added only by uploading it.")  # not in a box for JSON
         return values

@@ -12,6 +12,7 @@ from humantasks.requests.start_forms import StartForm
 from recovery.admin.run_start import INPUT_FORMS
 from recovery.errors import Invalid, describe
 from recovery.runs.extension import Flow
+from recovery.values.numbers import respelt
 
 
 class _OperatorsForm(StartForm):
@@ -40,7 +41,8 @@ class AdminInputForm:
             return None
         values = self._input.values_with_files()
         try:
-            input = self._form.input_from(values)
+            # Validation drops the 0 of 19.90, which the run's page should show as it was typed.
+            input: dict[str, Any] = respelt(self._form.input_from(values), values)
             return None if self._input.errors else input
         except Invalid as refusal:
             self._input.add_errors(refusal)

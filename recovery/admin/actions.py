@@ -1,6 +1,7 @@
 """The screens of recovery actions."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -9,13 +10,18 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from recovery.admin.base import Operation, StateAdmin, badge_column
+from recovery.admin.json_field import refuse_rounding
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
+from recovery.base.durations import format_moment
 from recovery.claims import recovery_actions
 from recovery.control import reports
 from recovery.errors import Invalid
 from recovery.models import FINISHED, ActionState, Evidence, RecoveryAction
 from recovery.templatetags.bide_prose import prose
-from recovery.values import Codec, parse_json
+from recovery.values import Codec, dump_json, parse_json, shown_exactly
+
+# The facts of evidence that are Bide's own times. Users' values are under other names, or deeper.
+_TIMES = ("last_heartbeat", "lease_expires_at", "now")
 
 
 class ChoiceForm(forms.Form):
@@ -86,11 +92,18 @@ def _read_result(typed: str, codec: Codec) -> Any:
             f"No annotation says whether this is text or a number, and as a number it becomes {as_json!r}. "
             f'Type "{typed}" with the quotes to keep it as it is, or {as_json!r} for the number.'
         )
+    refuse_rounding(parsed, lambda: as_json)
     return parsed
 
 
+def _details(item: Evidence) -> str:
+    facts = shown_exactly(item.data)
+    times = {name: format_moment(datetime.fromisoformat(facts[name])) for name in _TIMES if facts.get(name)}
+    return outline(dump_json(facts | times))
+
+
 def evidence_table(items: Iterable[Evidence], empty: str) -> Table:
-    rows = [[item.at, item.kind.replace("_", " "), outline(item.data)] for item in items]
+    rows = [[item.at, item.kind.replace("_", " "), _details(item)] for item in items]
     return Table("Evidence", ["When", "What", "Details"], rows, empty)
 
 

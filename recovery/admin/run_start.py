@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from recovery.admin.base import StateAdmin, administered
-from recovery.admin.json_field import JsonField
+from recovery.admin.json_field import JsonField, refuse_rounding
 from recovery.admin.pages import page_url
 from recovery.auth import visibility
 from recovery.auth.access import Caller, roles
@@ -58,6 +58,12 @@ class StartForm(forms.Form):
         self.fields["priority"].help_text = usual
         if not as_json:
             del self.fields["input"]
+        self._flow = flow
+
+    def clean_input(self) -> Any:
+        given, flow = self.cleaned_data["input"], self._flow
+        refuse_rounding(given, lambda: flow.input.restore(flow.input.prepare(given, "input"), "input"))
+        return given
 
     def clean_labels(self) -> dict[str, str] | None:
         typed = self.cleaned_data["labels"]

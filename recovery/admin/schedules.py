@@ -1,6 +1,7 @@
 """The screens of schedules."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,11 +9,12 @@ from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
 from unfold.widgets import UnfoldAdminTextInputWidget
 
 from recovery.admin.control import PausableAdmin, flow_field
 from recovery.admin.dependents import Dependent
-from recovery.admin.json_field import JsonField
+from recovery.admin.json_field import JsonField, refuse_rounding
 from recovery.admin.pages import anchor, badge, link, list_url, page_url
 from recovery.base.durations import format_moment, span
 from recovery.control.schedules.declarations import SCHEDULED_AT, checked_fields, timing_fields
@@ -21,10 +23,12 @@ from recovery.control.schedules.obstacles import Obstacle, ScheduleCheck
 from recovery.control.schedules.timetable import Timetable
 from recovery.errors import Invalid
 from recovery.models import FlowControl, Pause, Run, Schedule
-from recovery.runs.causes import Reader
+from recovery.runs.causes import Cause, Reader
 from recovery.runs.definitions import FLOWS
 from recovery.templatetags.bide_admin import cell
+from recovery.templatetags.bide_prose import prose
 from recovery.values import dump_json, shown_exactly
+from recovery.values.scheduled_times import with_moment
 
 _DEFINITION = ["flow", "input", "cron", "every", "time_zone", "overlap", "catch_up"]
 _DECLARED = ["workspace", "name", "declared_in", "flow", "arguments", "when", "overlap", "catch_up"]
@@ -63,6 +67,8 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
                 given |= self._columns(given)
             except Invalid as error:
                 self.add_error(error.field.partition(".")[0], str(error))
+            except forms.ValidationError as error:
+                self.add_error("input", error)
         if self.errors:
             for name in ("input", "every", "cron"):  # so that the model is not checked with raw text
                 given.pop(name, None)
@@ -72,13 +78,17 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         timetable = Timetable.read(given["cron"], given["every"], given["time_zone"])
         timing, saved = (timetable, given["overlap"], given["catch_up"]), self.instance
         try:
-            return checked_fields(given["flow"], given["input"], *timing, saved.input)
+            columns = checked_fields(given["flow"], given["input"], *timing, saved.input)
         except Invalid:
             # A schedule whose flow has gone or changed is the one that most needs pausing.
             is_kept = not saved._state.adding and {"flow", "input"}.isdisjoint(self.changed_data)
             if is_kept and (given["paused"] or given["flow"] not in FLOWS):
                 return timing_fields(*timing) | {"input": saved.input}
             raise
+        if "input" in self.changed_data:
+            input = with_moment(columns["input"], SCHEDULED_AT, datetime.now(UTC), given["time_zone"])
+            refuse_rounding(given["input"], lambda: FLOWS[given["flow"]].input.decode(input, "input"))
+        return columns
 
 
 def _runs_url(schedule: Schedule) -> str:
@@ -92,7 +102,7 @@ def _way_out(schedule: Schedule, obstacle: Obstacle) -> str:
         control = FlowControl.objects.filter(workspace=schedule.workspace_id, flow=schedule.flow).first()
         return link(control, "Open its flow control") or ""
     if obstacle.kind == "overdue":
-        return anchor(list_url(Pause), "Open Queues")
+        return "" if list_url(Pause) in obstacle.reason else anchor(list_url(Pause), "Open Queues")
     return anchor(_runs_url(schedule), "See its runs")
 
 
@@ -168,14 +178,24 @@ class ScheduleAdmin(PausableAdmin):
         obj.pk = saved.pk
         for obstacle in [] if saved.paused else _check(request).obstacles(saved):
             if obstacle.kind != "overlap":
-                messages.warning(request, f"{saved}: {obstacle.reason}")
+                messages.warning(request, format_html("{}: {}", saved, prose(obstacle.reason)))
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         delete_schedule(obj)
 
 
+class _DrawnCheck(ScheduleCheck):
+    def explain(self, opening: str, causes: Sequence[Cause], closing: str = "") -> str:
+        lines = [prose(opening)]
+        for cause in causes:
+            path = self.reader.path(cause.link)
+            to = anchor(path, cause.link.label) if path and cause.link else ""
+            lines.append(format_html("{} {} {}", prose(cause.sentence), prose(cause.way_out), to))
+        return format_html_join(mark_safe("<br>"), "{}", ([line] for line in [*lines, closing] if line))
+
+
 def _check(request: HttpRequest) -> ScheduleCheck:
-    return ScheduleCheck(Reader(request.user))
+    return _DrawnCheck(Reader(request.user))
 
 
 def _examine(request: HttpRequest, schedules: Any) -> None:
@@ -186,6 +206,6 @@ def _examine(request: HttpRequest, schedules: Any) -> None:
         word = "paused" if schedule.paused else "on"
         if found and not schedule.paused:
             word = "waiting" if [one.kind for one in found] == ["overlap"] else "stalled"
-        reasons = ((one.reason, _way_out(schedule, one)) for one in found)
+        reasons = ((prose(one.reason), _way_out(schedule, one)) for one in found)
         notes = format_html_join("", '<p class="bide-note">{} {}</p>', reasons)
         vars(schedule)["standing"] = format_html("{}{}", badge(word), notes)

@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 from uuid import uuid4
 
-from recovery.values.parts import replaced
+from recovery.values.parts import parts, replaced
 
 _MOST_DIGITS = 100
 
@@ -61,7 +63,7 @@ def with_typed_digits(plain: str, given: Any) -> str:
     if not _holds_digits(given):
         return plain
     body = plain.rstrip()
-    return (as_written(_respelt(parse_json(body), given)) or body) + plain[len(body) :]
+    return (as_written(respelt(parse_json(body), given)) or body) + plain[len(body) :]
 
 
 def _holds_digits(given: Any) -> bool:
@@ -70,14 +72,30 @@ def _holds_digits(given: Any) -> bool:
     return any(map(_holds_digits, given)) if type(given) is list else type(given) is _FloatWithDigits
 
 
-def _respelt(saved: Any, given: Any) -> Any:
+def respelt(saved: Any, given: Any) -> Any:
+    """`saved`, with the typed digits of each float that `given` has in the same place."""
     if isinstance(saved, dict) and isinstance(given, dict):
-        return {name: _respelt(item, given.get(name)) for name, item in saved.items()}
+        return {name: respelt(item, given.get(name)) for name, item in saved.items()}
     if isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
-        return list(map(_respelt, saved, given))
+        return list(map(respelt, saved, given))
     return given if isinstance(saved, float) and type(given) is _FloatWithDigits and saved == given else saved
 
 
 def with_plain_floats(value: Any) -> Any:
     """The value with a built-in float for each number that no annotation made a `Decimal`."""
     return replaced(value, lambda item: float(item) if type(item) is _FloatWithDigits else item)
+
+
+def floats_in(value: Any) -> Iterator[float]:
+    if isinstance(value, float):
+        yield value
+    for part in (parts(value) or {}).values():
+        yield from floats_in(part)
+
+
+def is_rounded(number: float) -> bool:
+    """Whether a float from `parse_json` has another value than was written. 19.90 has not."""
+    try:
+        return type(number) is _FloatWithDigits and Decimal(number.digits) != Decimal(repr(number))
+    except ArithmeticError:  # an exponent beyond even a Decimal
+        return True

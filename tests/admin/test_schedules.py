@@ -97,3 +97,20 @@ def test_a_stale_flow_control_page_undoes_no_pause(root, colleague, schedule):
     assert editing.submit(concurrency="3").status_code == 409
     assert "report is here already, paused" in adding.submit(flow="report", concurrency="3").text
     assert FlowControl.objects.values_list("paused", "concurrency").get() == (True, None)
+
+
+def test_a_causes_link_is_drawn(root, flows, schedule):
+    control = control_flow("default", "report", paused=True)
+    flows.advance("61m")
+    for url in (LIST, page_url(schedule)):
+        page = root.get(url)
+        assert "See http" not in page.text
+        skipping = page.text.partition("It skips each time")[2].partition("Let that run end")[0]
+        assert f'href="{page_url(control)}"' in skipping
+
+
+def test_a_paused_schedule_is_not_advised_to_pause(root, schedule, everywhere):
+    del FLOWS["report"]
+    assert everywhere("or pause or delete the schedule")
+    Page(root, page_url(schedule)).submit(paused=True)
+    assert everywhere("would block if it were resumed", "BIDE_FLOWS, or delete the schedule")

@@ -86,3 +86,65 @@ def test_the_digits_change_no_value():
     typed = '{"é": [1.50, 1e2, 3, "1.50", null, {"n": -0.0}], "big": 0.10000000000000000001}'
     back = JSON.decode(JSON.encode(parse_json(typed), "value"), "value")
     assert repr(back) == repr({"é": [1.5, 100.0, 3, "1.50", None, {"n": -0.0}], "big": 0.1})
+
+
+LONG = "12345678901234567.89"
+START = "/admin/recovery/run/add/"
+
+
+@pytest.fixture
+def order(flows):
+    @bide.flow
+    def order(
+        extra=None, meta: dict | None = None, rate: float = 1.0, sums: dict[str, Decimal] | None = None
+    ):
+        return repr([extra, meta, rate, sums])
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "said"),
+    [
+        ("extra", "19.90", "or 19.9 for the number"),
+        ("extra", LONG, "would become 1.2345678901234568e+16"),
+        ("extra", "1e99999999999999999999", "would become inf"),
+        ("meta", f'{{"a": [{LONG}]}}', "with the quotes"),
+        ("rate", LONG, "cannot keep so many digits"),
+    ],
+)
+def test_a_form_changes_no_number(root, order, field, typed, said):
+    assert said in Page(root, START).submit(**{f"values.{field}": typed}).text
+    assert not Run.objects.exists()
+
+
+def test_a_form_keeps_the_digits_that_it_takes(root, flows, order):
+    typed = {
+        "extra": '"19.90"',
+        "meta": '{"a": 7.50}',
+        "rate": "19.90",
+        "sums": f'{{"b": {LONG}, "c": 1.10}}',
+    }
+    page = Page(root, START).submit(**{f"values.{name}": text for name, text in typed.items()})
+    assert "7.50" in words(page)
+    flows.settle()
+    expected = ["19.90", {"a": 7.5}, 19.9, {"b": Decimal(LONG), "c": Decimal("1.10")}]
+    assert parse_json(Run.objects.get().result) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("url", "rest"),
+    [
+        (f"{START}?json=1", {}),
+        ("/admin/recovery/schedule/add/", {"name": "s", "flow": "order", "every": "1h"}),
+    ],
+)
+def test_json_input_is_refused_only_where_a_float_would_round_it(root, order, url, rest):
+    assert "as a Decimal" in Page(root, url).submit(input=f'{{"meta": {{"a": {LONG}}}}}', **rest).text
+    assert Run.objects.count() + Schedule.objects.count() == 0
+    Page(root, url).submit(input=f'{{"sums": {{"a": {LONG}}}}}', **rest)
+    assert Run.objects.count() + Schedule.objects.count() == 1
+
+
+def test_a_result_is_not_rounded(root, flows):
+    run, page = resolving(root, flows, dict)
+    assert "as a Decimal" in page.submit(resolution="happened", result=f'{{"paid": {LONG}}}').text
+    assert run.status == "blocked"

@@ -1,5 +1,6 @@
 """Why a schedule skips, or starts runs that cannot go on, and the way out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 from uuid import UUID
@@ -12,8 +13,9 @@ from recovery.control.schedules.lifecycle import FIRE, MISSED_AFTER
 from recovery.errors import message
 from recovery.models import FINISHED, FlowControl, Overlap, Run, Schedule
 from recovery.runs import status
-from recovery.runs.causes import Reader, stalled
+from recovery.runs.causes import Cause, Reader, stalled
 from recovery.runs.definitions import FLOWS
+from recovery.runs.run_causes import causes_of
 from recovery.values.scheduled_times import with_moment
 
 
@@ -40,6 +42,10 @@ class ScheduleCheck:
         ]
         return [one for one in found if one]
 
+    def explain(self, opening: str, causes: Sequence[Cause], closing: str = "") -> str:
+        """As plain text. A page overrides this to draw the causes' links."""
+        return f"{status.with_causes(opening, causes, self.reader)} {closing}".rstrip()
+
     def _overlap(self, schedule: Schedule) -> Obstacle | None:
         if schedule.overlap != Overlap.SKIP or schedule.last_run_id is None:
             return None
@@ -52,27 +58,27 @@ class ScheduleCheck:
         way_out = "Let that run end, cancel it, or allow overlapping runs."
         if not self.reader.visible(runs.filter(id=last.id)).exists():
             return Obstacle("overlap", f"{skips}. {way_out}")
-        return Obstacle(
-            "overlap",
-            f"{skips}, and that is {last.status}. {status.reason(last, self.reader)} {way_out}",
-            last.id,
-        )
+        opening = f"{skips}, and that is {last.status}. {status.sentence(last)}"
+        return Obstacle("overlap", self.explain(opening, causes_of(last, self.reader), way_out), last.id)
 
     def _overdue(self, schedule: Schedule) -> Obstacle | None:
         if schedule.next_at is None or (late := timezone.now() - schedule.next_at) <= MISSED_AFTER:
             return None
-        causes = stalled(FIRE.name, {str(schedule.id): None}, self.reader)
-        why = " ".join(f"{cause.sentence} {cause.way_out}" for cause in causes)
+        causes = list(stalled(FIRE.name, {str(schedule.id): None}, self.reader))
         behind = "The timers queue is behind. If it is not, save the schedule in the admin."
-        return Obstacle("overdue", f"It was due {span(late)} ago. {why or behind}")
+        return Obstacle(
+            "overdue", self.explain(f"It was due {span(late)} ago.", causes, "" if causes else behind)
+        )
 
 
 def _unstartable(schedule: Schedule) -> Obstacle | None:
     if schedule.flow not in FLOWS:
+        effect = "its runs would block if it were resumed" if schedule.paused else "its runs block"
+        stop = "delete" if schedule.paused else "pause or delete"
         return Obstacle(
             "flow_missing",
-            f"Its flow {schedule.flow} is not in the loaded code, so its runs block. "
-            "Put the flow's module back in BIDE_FLOWS, or pause or delete the schedule.",
+            f"Its flow {schedule.flow} is not in the loaded code, so {effect}. "
+            f"Put the flow's module back in BIDE_FLOWS, or {stop} the schedule.",
         )
     try:
         at = schedule.next_at or timezone.now()
