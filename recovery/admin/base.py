@@ -58,7 +58,7 @@ class Operation:
 
     name: str
     label: str
-    question: str
+    question: str | Callable[[Any], str]  # or made from the row
     perform: Callable[[HttpRequest, Any, dict[str, Any]], object]
     offered: Callable[[Any], bool] = lambda row: True
     form: Callable[[Any, Any], forms.Form] = lambda data, row: forms.Form(data)
@@ -179,7 +179,7 @@ class WorkspaceAdmin(ScreenAdmin):
             title,
             original=row,
             sections=self.before_operation(request, row),
-            question=operation.question,
+            question=operation.question(row) if callable(operation.question) else operation.question,
             form=form,
             submit=operation.label,
             danger=operation.danger,

@@ -62,7 +62,7 @@ OPERATIONS = [
     Operation(
         "retry",
         "Retry",
-        "Resume this run? The call that failed gets a fresh budget, and no other is repeated.",
+        reports.retry_question,
         lambda request, run, data: reports.retried(run.id, retry_run(run.id)),
         offered=lambda run: "retry" in allowed_actions(run),
     ),

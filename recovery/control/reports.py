@@ -6,7 +6,8 @@ from uuid import UUID
 
 from recovery.models import FINISHED, ActionState, Call, CallState, FlowControl, RecoveryAction, Run, Status
 from recovery.runs import status
-from recovery.runs.lifecycle import CHILD
+from recovery.runs.definitions import FLOWS
+from recovery.runs.lifecycle import CHILD, calls_to_retry
 
 _MOST_NAMED = 5
 _PAST = (Status.SUCCEEDED, Status.FAILED)
@@ -25,6 +26,15 @@ def cancelled(run_id: UUID) -> str:
     if names := _names(effects.defer("result")[:_MOST_NAMED]):
         said.append(f"An effect that has begun cannot be stopped, so this may still happen: {names}.")
     return " ".join(said)
+
+
+def retry_question(run: Run) -> str:
+    if again := calls_to_retry(run):
+        return f"Resume this run? A fresh budget goes to {_names(again)}, and no other call is repeated."
+    return (
+        "Resume this run? It has no failed call to make again, so it goes on from what it recorded. "
+        "If its own code raised the error, it will fail the same way until that is fixed."
+    )
 
 
 def retried(run_id: UUID, again: Sequence[Call]) -> str:
@@ -57,6 +67,11 @@ def _standing(run_id: UUID) -> str:
             if paused
             else status.sentence(run)
         )
+        if run.flow not in FLOWS and run.status != Status.BLOCKED:
+            said.append(
+                f"Its flow {run.flow} is not in the loaded code, so it will block unless a worker has it. "
+                "Put the flow's module back in BIDE_FLOWS, and restart the workers."
+            )
     if count := run.actions.filter(state=ActionState.OPEN).count():
         said.append(f"It still has {count} recovery {'action' if count == 1 else 'actions'} to resolve.")
     return " ".join(said)

@@ -122,14 +122,11 @@ def retry_run(run_id: UUID | str) -> list[Call]:
             way_out = f"Resolve its recovery action with one of {choices}: in the admin, or at {where}."
             raise Conflict(f"{refusal} {way_out}", recovery_action_id=action.id)
         raise Conflict(refusal)
-    # A compensation goes on past each undoing that fails, so all of those failed it.
-    failed = run.calls.filter(state=CallState.FAILED)
-    if run.origin != Origin.COMPENSATION:
-        failed = failed.filter(id__in=[run.failed_call_id, *(run.failed_siblings or ())])
+    failed = _failed_by(run)
     # The flow had come to everything on record, as it has when it parks.
     Run.objects.filter(id=run.id).update(parked_number=Cast(NEXT_NUMBER, BigIntegerField()))
     _reopen_withdrawn(run, _last_before_failure(run, failed))
-    again = [call for call in failed if was_refused(call) or call.kind in (*ATTEMPTED, CHILD.name)]
+    again = calls_to_retry(run)
     if again:
         make_later_calls_skippable(min(again, key=position))
     for call in again:
@@ -144,6 +141,18 @@ def retry_run(run_id: UUID | str) -> list[Call]:
     )
     queries.wake_run(run.id)
     return again
+
+
+def _failed_by(run: Run) -> QuerySet[Call]:
+    # A compensation goes on past each undoing that fails, so all of those failed it.
+    failed = run.calls.filter(state=CallState.FAILED)
+    if run.origin != Origin.COMPENSATION:
+        failed = failed.filter(id__in=[run.failed_call_id, *(run.failed_siblings or ())])
+    return failed
+
+
+def calls_to_retry(run: Run) -> list[Call]:
+    return [call for call in _failed_by(run) if was_refused(call) or call.kind in (*ATTEMPTED, CHILD.name)]
 
 
 def _make_again(call: Call) -> None:

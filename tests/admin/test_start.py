@@ -6,12 +6,15 @@ from decimal import Decimal
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
+from django.db import connections
 from pydantic import BaseModel, Field
 
 import bide
 from bide.testing import Started
 from recovery.models import Run
+from tests.admin.tour import serving
 from tests.observe.helpers import words
+from tests.support.browser import launch_chromium, sign_in
 from tests.support.flows import as_flow
 from tests.support.forms import Page
 
@@ -104,3 +107,23 @@ def test_a_used_key_is_said_with_the_arguments_that_differ(root, flows):
     call_command("runs", "start", "f", '{"order": "A-17", "copies": 3}', "--key", "k", stdout=out)
     assert "Your input differs from this run's in copies, and was not used." in out.getvalue()
     assert Run.objects.count() == 1
+
+
+def test_what_was_typed_is_not_dropped_unasked(root, flows, expense):
+    as_flow(lambda order: order)
+    own, asked = connections["default"], []
+    with serving() as (url, _), launch_chromium() as chromium:
+        connections["default"] = own  # under an event loop, Django would open another
+        page = chromium.new_page()
+        page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
+        page.goto(f"{url}{START}?flow=f")
+        sign_in(page, "root")
+        with page.expect_navigation():
+            page.click("#other-way")
+        page.fill("[name=key]", "k")
+        page.click("#other-way")
+        page.select_option("#chosen-flow", "expense")
+        page.click("text=Open its form")
+        assert len(asked) == 2
+        assert (page.input_value("[name=key]"), page.input_value("#chosen-flow")) == ("k", "f")
+        assert page.is_visible("[name=key]")

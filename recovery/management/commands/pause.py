@@ -6,6 +6,7 @@ from recovery.base.queue_names import DECLARED
 from recovery.deadlines import queues
 from recovery.errors import Invalid
 from recovery.management.base import BideCommand
+from recovery.models import Pause
 
 
 class Command(BideCommand):
@@ -21,5 +22,16 @@ class Command(BideCommand):
         return given or known
 
     def handle(self, queue: list[str] | None, **_: Any) -> str:
-        queues.pause(chosen := self.chosen(queue))
-        return f"Paused {', '.join(chosen)}."
+        chosen, before = self.chosen(queue), paused()
+        queues.pause(chosen)
+        changed = [name for name in chosen if name not in before]
+        already = [name for name in chosen if name in before]
+        return report({"Paused": changed, "Already paused:": already})
+
+
+def paused() -> list[str]:
+    return list(Pause.objects.order_by("queue").values_list("queue", flat=True))
+
+
+def report(named: dict[str, list[str]]) -> str:
+    return " ".join(f"{opening} {', '.join(names)}." for opening, names in named.items() if names)
