@@ -14,6 +14,7 @@ from engagement.models import Reason
 from engagement.suppressions import reasons
 from engagement.suppressions.imports import ImportReport, read_sheet
 from engagement.suppressions.sheets import MAX_BYTES, Sheet
+from engagement.suppressions.statuses import OUTCOMES, UNCLEAR
 from recovery.admin.pages import Section, Table
 from recovery.errors import Invalid, storable
 
@@ -28,12 +29,13 @@ class ImportForm(SuppressionForm):
     file = forms.FileField(help_text="CSV, up to 20 MiB.", required=False)
     kept = forms.CharField(widget=forms.HiddenInput, required=False)
     previewed = forms.CharField(widget=forms.HiddenInput, required=False)  # the file's digest
+    settings_shown = forms.CharField(widget=forms.HiddenInput, required=False)  # the last preview's digest
     field_order = ["file", "workspace", "columns", "reasons_from", "reason"]
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
         self.sheet: Sheet | None = None
-        self.was_previewed = False
+        self._values: dict[str, str] = {}  # the status that each field decides
         self._fault: Invalid | None = None
         if self.is_bound:
             try:
@@ -60,7 +62,7 @@ class ImportForm(SuppressionForm):
             del self._sources[_DETECTED]
         others = [at for at in sheet.columns if at not in sheet.address_columns() and sheet.values(at)]
         self._sources |= {str(at): reasons.from_column(sheet, at) for at in others}
-        self.sheet, self.was_previewed = sheet, self.data.get("previewed") == digest
+        self.sheet, self._last_shown = sheet, self.data.get("settings_shown")
         self.fields["columns"] = forms.TypedMultipleChoiceField(
             label="Take addresses from",
             choices=[
@@ -83,10 +85,29 @@ class ImportForm(SuppressionForm):
             self.fields["file"].label, self.fields["file"].help_text = "Another file", ""
         posted: Any = self.data.copy()  # type: ignore[attr-defined]
         posted["kept"], posted["previewed"] = kept, digest
-        if not self.was_previewed:
+        posted["settings_shown"] = ""
+        if self.data.get("previewed") != digest:
             posted.setlist("columns", [str(at) for at in sheet.usual_columns()])
             posted["reasons_from"] = next(iter(self._sources))
         self.data = posted
+        if source := self._sources.get(posted.get("reasons_from")):
+            for status in source.values(sheet).listed.values():
+                # A choice for one file or column must not carry over to another.
+                name = f"value_{_digest(digest, source.statuses, status.value)[:16]}"
+                self._values[name] = status.value
+                self.fields[name] = forms.ChoiceField(
+                    label=f"Rows that say “{status.value}” ({status.rows:,})",
+                    choices=[*[(UNCLEAR, "Choose…")] * (not status.outcome), *OUTCOMES.items()],
+                    required=False,
+                )
+                posted[name] = posted.get(name) or status.outcome
+
+    def mark_previewed(self) -> bool:
+        """Put these settings into the next page. Returns whether the last one previewed just the same."""
+        names = ["previewed", "workspace", "columns", "reasons_from", "reason", *self._values]
+        shown = _digest(*(self.cleaned_data[name] for name in names))
+        self.data["settings_shown"] = shown  # type: ignore[index]
+        return shown == self._last_shown
 
     def clean_file(self) -> None:
         if self._fault:
@@ -95,9 +116,18 @@ class ImportForm(SuppressionForm):
     def report(self) -> ImportReport:
         assert self.sheet
         given = self.cleaned_data
+        values = {value: given[name] for name, value in self._values.items()}
         return read_sheet(
-            self.sheet, Reason(given["reason"]), given["columns"], self._sources[given["reasons_from"]]
+            self.sheet,
+            Reason(given["reason"]),
+            given["columns"],
+            self._sources[given["reasons_from"]],
+            values,
         )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def _example(sheet: Sheet, column: int) -> str:
@@ -117,6 +147,12 @@ def tables(report: ImportReport) -> list[Section]:
         for reason, count in report.by_reason
     ]
     sections: list[Section] = [Table("Reasons", ["Reason", "Addresses", "Stops", "Such as"], rows)]
+    if report.statuses:
+        values = [
+            [one.value, f"{one.rows:,}", OUTCOMES.get(one.outcome, "Undecided: choose below")]
+            for one in report.statuses
+        ]
+        sections.insert(0, Table(f"Values in {report.reasons_from}", ["Value", "Rows", "Outcome"], values))
     if report.unused:
         cut = f"These are the first {_SHOWN:,}. `bide import_suppressions --dry-run` lists them all."
         note = cut if len(report.unused) > _SHOWN else ""

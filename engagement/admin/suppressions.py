@@ -29,6 +29,11 @@ class AddSuppressionForm(SuppressionForm):
     field_order = ["address"]
 
 
+def _lift(request: HttpRequest, row: Suppression, data: dict[str, Any]) -> str:
+    store.lift(row.workspace_id, row.address_hash, request.user)
+    return f"The suppression of {row} in {row.workspace_id} is lifted."
+
+
 @admin.register(Suppression)
 class SuppressionAdmin(AddressList):
     list_title = "Suppressions"
@@ -42,7 +47,7 @@ class SuppressionAdmin(AddressList):
             "Lift",
             "Mail this address again? Mail to a dead address, or to someone who complained, harms your "
             "reputation as a sender. What was held back is sent only if you press Try now in the outbox.",
-            lambda request, row, data: store.lift(row.workspace_id, row.address_hash, request.user),
+            _lift,
             danger=True,
         )
     ]
@@ -117,7 +122,8 @@ class SuppressionAdmin(AddressList):
         if form.is_valid():
             report, workspace = form.report(), form.cleaned_data["workspace"]
             detail = " ".join([report.reading, *report.warnings])
-            if "import" in request.POST and form.was_previewed and report.found:
+            pressed, as_previewed = "import" in request.POST, form.mark_previewed()
+            if pressed and as_previewed and report.found and not report.undecided:
                 imports.save(workspace, report, f"import by {request.user.get_username()}")
                 done = Summary("completed", str(report), [Button("Suppressions", self._list_url)], detail)
                 response = self.page(request, f"{title} into {workspace}", sections=[done, *tables(report)])
@@ -127,6 +133,10 @@ class SuppressionAdmin(AddressList):
                 f"Nothing is imported yet. Addresses to suppress in {workspace}: {len(report.found):,}. "
                 f"Rows not used: {report.rows_unused:,}."
             )
+            if report.undecided:
+                sentence += f" {report.undecided} Choose for each below."
+            elif pressed and not as_previewed:
+                sentence += " The settings have changed: check this new preview, and press Import again."
             sections = [Summary("preview", sentence, detail=detail), *tables(report)]
         question = (
             "Take any sheet with a column of addresses, or an export from SendGrid, Mailgun, Postmark, "

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from engagement.models import Reason
 from engagement.suppressions.bounces import is_soft_or_policy
 from engagement.suppressions.sheets import Sheet, cell_at, word
+from engagement.suppressions.statuses import (
+    MAILABLE,
+    REASON_BY_WORD,
+    Statuses,
+    is_flag,
+    is_known,
+    is_yes_or_no,
+)
 from recovery.errors import Invalid
 
-_REASON_BY_WORD = {
-    **dict.fromkeys(
-        ["hardbounce", "hard", "bounce", "bounced", "permanent", "cleaned", "invalid"], Reason.HARD_BOUNCE
-    ),
-    **dict.fromkeys(["complaint", "spamcomplaint", "spamreport", "spam"], Reason.COMPLAINT),
-    **dict.fromkeys(["unsubscribe", "unsubscribed"], Reason.UNSUBSCRIBE),
-    **dict.fromkeys(["manual", "manualsuppression"], Reason.MANUAL),
-}
-_NOT_PERMANENT = frozenset({"softbounce", "soft", "transient", "deferred", "subscribed", "delivered"})
 # To a provider a block is a server's passing refusal. On somebody's own list it means "do not mail".
-_PROVIDERS_LEAVE_OUT = _NOT_PERMANENT | {"blocked", "block"}
+_PROVIDERS_LEAVE_OUT = MAILABLE | {"blocked", "block"}
 _CATEGORY = ["suppressionreason", "bouncetype", "type", "status"]
+_FREE_TEXT = re.compile("reason|tag|note|comment")
 _SERVER_TEXT = ["status", "error", "reason", "details"]
 _REPLY = r"^(smtp;\s*)?[45]\d\d\b|\b[45]\.\d\.\d+\b"
 
@@ -31,7 +31,11 @@ class ReasonSource:
     usual: Reason | None = None  # for a row that names none, in place of the operator's choice
     words: tuple[int, ...] = ()  # columns that name a reason
     replies: tuple[int, ...] = ()  # columns that quote a mail server
-    left_out: frozenset[str] = _NOT_PERMANENT
+    left_out: frozenset[str] = MAILABLE
+    statuses: tuple[int, ...] = ()  # the sheet's own columns, whose values the operator can decide one by one
+
+    def values(self, sheet: Sheet) -> Statuses:
+        return Statuses(sheet, self.statuses, self.left_out)
 
     def reason(self, cells: list[str], chosen: Reason) -> Reason | None:
         """None if the row says that its address can still be mailed."""
@@ -39,10 +43,14 @@ class ReasonSource:
         reply = " ".join(cell_at(cells, at) for at in self.replies)
         if self.left_out.intersection(words) or (reply and is_soft_or_policy(reply)):
             return None
-        return next((_REASON_BY_WORD[one] for one in words if one in _REASON_BY_WORD), self.usual or chosen)
+        return next((REASON_BY_WORD[one] for one in words if one in REASON_BY_WORD), self.usual or chosen)
+
+    @property
+    def columns(self) -> list[int]:
+        return sorted({*self.words, *self.replies, *self.statuses})
 
     def said(self, cells: list[str]) -> str:
-        return " ".join(cell_at(cells, at) for at in sorted({*self.words, *self.replies})).strip()
+        return " ".join(cell_at(cells, at) for at in self.columns).strip()
 
 
 CHOSEN = ReasonSource("the chosen reason, for every row")
@@ -106,12 +114,25 @@ def _columns(sheet: Sheet, names: list[str]) -> tuple[int, ...]:
     return tuple(sheet.names.index(name) for name in names if name in sheet.names)
 
 
-def names_reasons(sheet: Sheet, column: int) -> bool:
-    return _mostly(sheet, column, lambda cell: word(cell) in _REASON_BY_WORD or word(cell) in _NOT_PERMANENT)
+def _is_status(sheet: Sheet, column: int) -> bool:
+    name, values = cell_at(sheet.names, column), sheet.values(column)
+    if not values or column in sheet.address_columns() or _mostly(sheet, column, re.compile(_REPLY).search):
+        return False
+    if name.endswith("status") or is_flag(sheet, column):
+        return True
+    if name in _CATEGORY:
+        return any(map(is_known, values))
+    says_to_mail = any(word(cell) in MAILABLE for cell in values)
+    return says_to_mail and not _FREE_TEXT.search(name) and _mostly(sheet, column, is_known)
+
+
+def may_matter(sheet: Sheet, column: int) -> bool:
+    """Whether the column may say who is to be suppressed, or why."""
+    return _is_status(sheet, column) or _mostly(sheet, column, lambda one: is_known(one) or is_yes_or_no(one))
 
 
 def from_column(sheet: Sheet, column: int) -> ReasonSource:
-    return ReasonSource(sheet.label(column), words=(column,), replies=(column,))
+    return ReasonSource(sheet.label(column), statuses=(column,))
 
 
 def detect(sheet: Sheet) -> ReasonSource:
@@ -127,11 +148,12 @@ def detect(sheet: Sheet) -> ReasonSource:
         return ReasonSource(
             f"the format of {export.label}", export.usual, columns, columns, _PROVIDERS_LEAVE_OUT
         )
-    words = tuple(at for at in _columns(sheet, _CATEGORY) if names_reasons(sheet, at))
+    statuses = tuple(at for at in sheet.columns if _is_status(sheet, at))
     replies = tuple(
         at for at in _columns(sheet, _SERVER_TEXT) if _mostly(sheet, at, re.compile(_REPLY).search)
     )
-    if words or replies:
-        label = " and ".join(map(sheet.label, sorted({*words, *replies})))
-        return ReasonSource(label, None, words, replies, _PROVIDERS_LEAVE_OUT if replies else _NOT_PERMANENT)
+    if statuses or replies:
+        label = " and ".join(map(sheet.label, sorted({*statuses, *replies})))
+        left_out = _PROVIDERS_LEAVE_OUT if replies else MAILABLE
+        return ReasonSource(label, replies=replies, left_out=left_out, statuses=statuses)
     return CHOSEN

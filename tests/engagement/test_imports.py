@@ -7,6 +7,9 @@ from django.core.management import CommandError, call_command
 from engagement.models import Reason, Suppression
 from engagement.suppressions.imports import read
 from recovery.errors import Invalid
+from recovery.models import Workspace
+from tests.support.api import person
+from tests.support.forms import Page
 
 ANN, BO = "ann@example.com", "bo@example.com"
 BOUNCES = f'status,reason,email,created\n5.1.1,"550 No such\nuser, ""ann""",{ANN},1\n5.0.0,Gone,{BO},2\n'
@@ -162,23 +165,99 @@ def test_the_command_asks_which_of_two_columns_and_can_count_first(db, tmp_path)
     assert list(map(stored().get, ["a***@example.com", "c***@example.com"])) == ["complaint", "manual"]
 
 
+def upload(client, text, page=None, **changes):
+    page = page or Page(client, "/admin/engagement/suppression/import/")
+    return page.then(file=SimpleUploadedFile("list.csv", text.encode()), **changes)
+
+
+PRESS = {"import": "1"}
+
+
 def test_the_admin_imports_only_after_a_preview_and_as_the_operator_changed_it(olga):
-    carried = ["kept", "previewed", "workspace", "columns", "reasons_from", "reason"]
-
-    def post(page=None, text=None, **changes):
-        data = (
-            dict(page.context["form"].data.lists()) if page else {"workspace": "default", "reason": "manual"}
-        )
-        data = {name: value for name, value in data.items() if name in carried}
-        upload = {"file": SimpleUploadedFile("list.csv", text.encode())} if text else {}
-        return olga.post("/admin/engagement/suppression/import/", data | upload | changes)
-
-    press = {"import": "1"}
-    assert "Choose a file" in post(**press).text
-    export = post(text=f"address,tags,created_at\n{ANN},*,\n<b>,*,\n", **press)
-    assert all(words in export.text for words in ("Mailgun", "Only mail from rules", "&lt;b&gt;"))
-    other = post(export, TWO, **press)
-    assert "Tick each column" in other.text and stored() == {}
-    assert "Added: 1." in post(other, columns=["1"], reasons_from="2", **press).text
-    assert "Added: 1." in post(export, reasons_from="none", **press).text
+    assert "Choose a file" in Page(olga, "/admin/engagement/suppression/import/").submit(**PRESS).text
+    export = upload(olga, f"address,tags,created_at\n{ANN},*,\n<b>,*,\n", **PRESS)
+    assert all(words in export.response.text for words in ("Mailgun", "Only mail from rules", "&lt;b&gt;"))
+    other = upload(olga, TWO, export, **PRESS)
+    assert "Tick each column" in other.response.text and stored() == {}
+    assert "Added: 1." in other.then(columns=["1"], reasons_from="2").submit(**PRESS).text
+    assert "Added: 1." in export.then(reasons_from="none").submit(**PRESS).text
     assert stored() == {"a***@example.com": "manual", "b***@example.com": "complaint"}
+
+
+def test_any_changed_setting_gives_a_fresh_preview(client, db):
+    Workspace.objects.create(name="other")
+    client.force_login(person("root", superuser=True))
+    page = upload(client, f"Email,Added by,Status\n{ANN},{BO},spam\n")
+    [value] = [name for name in page.fields if name.startswith("value_")]
+    changes = {
+        "workspace": "other",
+        "reason": "complaint",
+        "columns": "1",
+        "reasons_from": "none",
+        value: "manual",
+    }
+    for name, changed in changes.items():
+        again = page.then(**{name: changed}, **PRESS)
+        assert "settings have changed" in again.response.text and stored() == {}, name
+    again.submit(**PRESS)
+    assert stored() == {"a***@example.com": "manual"}
+
+
+def sheet(heading, values):
+    return f"Email,{heading}\n" + "".join(f"p{at}@example.com,{one}\n" for at, one in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "outcomes"),
+    [
+        (
+            "Status",
+            "unsubscribed|Opted out|subscribed|active|resubscribed|not unsubscribed",
+            "unsubscribe unsubscribe leave_out leave_out leave_out leave_out",
+        ),
+        ("Unsubscribed", "yes|no|FALSE|1|", "unsubscribe leave_out leave_out unsubscribe ?"),
+        ("Opt-in", "yes|no", "leave_out chosen"),
+        ("Unsubscribed at", "2026-01-02|", "chosen ?"),
+        ("Not subscribed", "yes|no", "? ?"),
+        ("Stand", "subscribed|unsubscribed|pending", "leave_out unsubscribe ?"),
+        ("Status,Do not mail", "active,yes|active,no|spam,yes", "? leave_out complaint"),
+    ],
+)
+def test_what_a_status_means(heading, values, outcomes):
+    report = read(sheet(heading, values.split("|")).encode(), Reason.MANUAL)
+    assert [one.outcome or "?" for one in report.statuses] == outcomes.split()
+    assert len(report.found) == sum(one not in ("?", "leave_out") for one in outcomes.split())
+
+
+def test_a_status_that_narrows_is_unknown_or_is_ignored_is_warned_of():
+    data = sheet("Status", ["unsubscribed", *(f"odd {n}" for n in range(99))]).encode()
+    report = read(data, Reason.MANUAL)
+    assert "only mail from rules" in report.warnings[0] and "does not know" in report.warnings[1]
+    assert (len(report.statuses), report.statuses[-1].rows, len(report.found)) == (51, 50, 100)
+    assert "column 2 (Status)" in read(data, Reason.MANUAL, reason_column="none").warnings[0]
+
+
+MIXED = f"Email,Status\n{ANN},Pending\n{BO},active\ncy@example.com,spam\n"
+
+
+def test_the_command_refuses_an_ambiguous_sheet_until_it_is_told(db, tmp_path):
+    file, out = tmp_path / "mixed.csv", {"stdout": io.StringIO(), "stderr": io.StringIO()}
+    file.write_text(MIXED)
+    for options, cause in (
+        ([], "pending"),
+        (["--value=pendign=manual"], "no row"),
+        (["--value=x"], "OUTCOME"),
+    ):
+        with pytest.raises(CommandError, match=cause):
+            call_command("import_suppressions", file, *options, **out)
+    assert stored() == {}
+    call_command("import_suppressions", file, "--value=Pending=chosen", "--value=spam=leave_out", **out)
+    assert stored() == {"a***@example.com": "manual"}
+
+
+def test_the_admin_asks_about_an_ambiguous_value(olga):
+    page = upload(olga, MIXED).then(**PRESS)
+    assert "It is unclear" in page.response.text and stored() == {}
+    [pending] = [name for name, value in page.fields.items() if name.startswith("value_") and value == [""]]
+    page.then(**{pending: "hard_bounce"}).submit(**PRESS)
+    assert stored() == {"a***@example.com": "hard_bounce", "c***@example.com": "complaint"}
