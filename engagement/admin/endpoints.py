@@ -2,6 +2,8 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.actions import delete_selected
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
@@ -17,6 +19,11 @@ from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Facts, code, link, list_url, page_url
 from recovery.values import digest
 
+_STAYS = (
+    f"Nothing was deleted. The endpoint {CALLBACKS} must stay, because its secret signs every webhook to a "
+    "one-off URL. Rotate that secret if it has leaked."
+)
+
 
 @admin.register(Endpoint)
 class EndpointAdmin(ListWithIntro):
@@ -25,6 +32,7 @@ class EndpointAdmin(ListWithIntro):
     list_display = ["name", "host", "enabled", "workspace_id", "signing"]
     fields = ["name", "workspace", "url", "enabled", "signing"]
     ordering = ["name"]
+    actions = ["delete_selected"]
 
     def intro(self, request: HttpRequest) -> Intro:
         for workspace in administered(request):
@@ -40,6 +48,20 @@ class EndpointAdmin(ListWithIntro):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_delete_permission(request, obj) and not (obj and obj.name == CALLBACKS)
+
+    @admin.action(permissions=["delete"], description="Delete selected webhook endpoints")
+    def delete_selected(self, request: HttpRequest, rows: QuerySet[Endpoint]) -> HttpResponse | None:
+        if rows.filter(name=CALLBACKS).exists():
+            others = " Select the others without it." * rows.exclude(name=CALLBACKS).exists()
+            messages.error(request, _STAYS + others)
+            return None
+        return delete_selected(self, request, rows)
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        if (endpoint := self.get_object(request, object_id)) and endpoint.name == CALLBACKS:
+            messages.error(request, _STAYS)
+            return redirect(page_url(endpoint))
+        return super().delete_view(request, object_id, extra_context)
 
     def dependents(self, request: HttpRequest, row: Endpoint) -> list[Dependent]:
         found = [

@@ -1,5 +1,6 @@
 """Admin forms for rules and webhook endpoints."""
 
+from datetime import timedelta
 from typing import Any
 
 from django import forms
@@ -30,12 +31,16 @@ class SecondsField(forms.CharField):
 
     def clean(self, value: Any) -> int:
         try:
-            seconds = parse_duration(super().clean(value) or 0).total_seconds()
-            if seconds > DAY_SECONDS:
-                raise Invalid("duration", "it can be at most a day, which is 86,400 seconds")
+            length = parse_duration(super().clean(value) or 0)
         except Invalid as error:
-            raise as_form_error(error) from None
-        return round(seconds)
+            if "years" not in str(error):  # what is said of years and months would suggest that days will do
+                raise as_form_error(error) from None
+            length = timedelta.max
+        if length.total_seconds() > DAY_SECONDS:
+            raise forms.ValidationError("It can be at most a day, which is 86,400 seconds.")
+        if length.microseconds:
+            raise forms.ValidationError("Give a whole number of seconds, or add a unit, as in 1.5m or 1.5h.")
+        return int(length.total_seconds())
 
 
 class RuleForm(forms.ModelForm):  # type: ignore[type-arg]

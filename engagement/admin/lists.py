@@ -75,18 +75,19 @@ class AddressList(StateList):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (text := storable(search_term.strip())):
             return queryset, False
-        with suppress(Invalid):
-            return self.of_address(queryset, parse_address(text)), False
+        if "***@" not in text:  # a mask would pass for an address
+            with suppress(Invalid):
+                return self.of_address(queryset, parse_address(text)), False
         part, at, domain = text.rpartition("@")
         with suppress(UnicodeError):
             domain = ascii_domain(domain)
         in_address = Q(**{f"{self.search_fields[0]}__icontains": part + at + domain})
-        return self.of_text(queryset, text, in_address), False
+        return self.of_text(request, queryset, text, in_address), False
 
     def of_address(self, rows: QuerySet[Any], address: str) -> QuerySet[Any]:
         return rows.filter(address_hash=hash_address(address))
 
-    def of_text(self, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
+    def of_text(self, request: HttpRequest, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
         for name in self.search_fields[1:]:
             also |= Q(**{f"{name}__icontains": text})
         return rows.filter(also)

@@ -5,7 +5,8 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import Cast, Coalesce, Concat, NullIf
 from django.http import HttpRequest
 
 from engagement.models import Message, Rule, Send
@@ -58,6 +59,16 @@ def origins(request: HttpRequest, ids: Sequence[UUID]) -> dict[UUID, dict[str, A
         gone = f"{send.rule_name} (deleted)" if send.rule_id else send.rule_name
         found[send.id]["Rule"] = link(rules.get(send.rule_id)) or gone
     return found
+
+
+def from_origin(request: HttpRequest, text: str) -> Q:
+    """Messages, or entries of the send log, whose rule or run is shown with this text."""
+    sends = Send.objects.filter(id=OuterRef("id"), rule_name__icontains=text.removesuffix(" (deleted)"))
+    key = Coalesce(NullIf("key", Value("")), Cast("id", TextField()), output_field=TextField())
+    runs = Run.objects.alias(title=Concat("flow", Value(" "), key, output_field=TextField())).filter(
+        hidden(request).visible(Run), id=OuterRef("run_id"), title__icontains=text
+    )
+    return Q(Exists(sends)) | Q(Exists(Message.objects.filter(Exists(runs), id=OuterRef("id"))))
 
 
 class WithOrigins(admin.ModelAdmin):  # type: ignore[type-arg]

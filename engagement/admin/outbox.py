@@ -2,15 +2,16 @@ import json
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Exists, F, Func, OuterRef, Q, QuerySet, TextField
+from django.db.models import Case, F, Func, Q, QuerySet, TextField, Value, When
+from django.db.models.functions import Coalesce, Concat, Lower, NullIf
 from django.http import HttpRequest
 from django.urls import reverse
 
 from engagement import mailbox
 from engagement.admin.lists import AddressList, Intro, report_count
-from engagement.admin.origins import RuleFilter, WithOrigins, as_id, origins
+from engagement.admin.origins import RuleFilter, WithOrigins, as_id, from_origin, origins
 from engagement.channels import channels
-from engagement.models import Endpoint, Message, Send, State
+from engagement.models import Endpoint, Message, State
 from engagement.outbox.operations import (
     can_try_now,
     cancel_unsent,
@@ -23,7 +24,6 @@ from engagement.suppressions import store
 from recovery.admin.base import Operation, badge_column
 from recovery.admin.pages import Button, Facts, Section, Summary, code, link, page_url, value
 from recovery.errors import Conflict, NotFound
-from recovery.models import Run
 
 _STOPPED = (State.FAILED, State.UNKNOWN)
 _QUEUED = "It is queued for an attempt now. This page shows the outcome when you reload it."
@@ -31,6 +31,24 @@ _QUEUED = "It is queued for an attempt now. This page shows the outcome when you
 _SUBJECT = Func(
     F("stored"),
     template=r"""(substring(%(expressions)s FROM '^[{]"subject": ("(?:[^"\\]|\\.)*")')::json #>> '{}')""",
+    output_field=TextField(),
+)
+
+
+def _replaced(text: Any, pattern: str, by: str) -> Func:
+    return Func(text, Value(pattern), Value(by), function="regexp_replace", output_field=TextField())
+
+
+# A one-off URL is stored as `sealed://HOST/CIPHERTEXT`, and chance would match the last part.
+_RECIPIENT = _replaced(F("recipient"), "^sealed://([^/]*).*", r"\1/***")
+# The list's columns `to` and `subject`, as PostgreSQL can search them.
+_SHOWN_TO = Case(
+    When(channel="email", then=_replaced(Lower("recipient"), "^(?:(.).+|.)@([^@]*)$", r"\1***@\2")),
+    default=Concat("channel", Value(":"), _RECIPIENT, output_field=TextField()),
+)
+_SHOWN_SUBJECT = Case(
+    When(confidential=True, then=Value("(confidential)")),
+    default=Coalesce(NullIf(_SUBJECT, Value("")), Value("(no subject)"), output_field=TextField()),
     output_field=TextField(),
 )
 
@@ -70,7 +88,15 @@ class OutboxAdmin(WithOrigins, AddressList):  # type: ignore[misc]
     list_title = "Outbox"
     list_display = ["subject", "to", "origin", "status", "attempts", "why", "created_at"]
     list_filter = ["state", "channel", RuleFilter]
-    search_fields = ["shown_recipient", "subject_line", "last_error", "stop_reason"]
+    search_fields = [
+        "shown_recipient",
+        "shown_to",
+        "subject_line",
+        "state",
+        "channel",
+        "last_error",
+        "stop_reason",
+    ]
     search_help_text = "An address, subject, rule, run or error"
     actions = ["try_selected_now", "redispatch_selected", "cancel_selected"]
     operations = [
@@ -109,17 +135,11 @@ class OutboxAdmin(WithOrigins, AddressList):  # type: ignore[misc]
             "Every message that is waiting or has ended. Select failed or unknown ones to send again."
         )
 
-    def of_text(self, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
+    def of_text(self, request: HttpRequest, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
         if id := as_id(text):
             return rows.filter(Q(id=id) | Q(run_id=id))
-        # A one-off URL is stored as `sealed://HOST/CIPHERTEXT`, and chance would match the last part.
-        recipient = Func(
-            F("recipient"), template="regexp_replace(%(expressions)s, '^sealed://([^/]*).*', '\\1')"
-        )
-        sends = Send.objects.filter(id=OuterRef("id"), rule_name__icontains=text)
-        runs = Run.objects.filter(Q(key__icontains=text) | Q(flow__icontains=text), id=OuterRef("run_id"))
-        rows = rows.alias(shown_recipient=recipient, subject_line=_SUBJECT)
-        return super().of_text(rows, text, also | Q(Exists(sends)) | Q(Exists(runs)))
+        rows = rows.alias(shown_recipient=_RECIPIENT, shown_to=_SHOWN_TO, subject_line=_SHOWN_SUBJECT)
+        return super().of_text(request, rows, text, also | from_origin(request, text))
 
     def subject(self, message: Message) -> str:
         return "(confidential)" if message.confidential else message.content.subject[:80] or "(no subject)"
@@ -137,11 +157,11 @@ class OutboxAdmin(WithOrigins, AddressList):  # type: ignore[misc]
 
     @admin.action(description="Try retrying and suppressed messages now")
     def try_selected_now(self, request: HttpRequest, rows: QuerySet[Message]) -> None:
-        self._apply(request, rows, "try-now", "Only retrying and suppressed messages can be.")
+        self._apply(request, rows, "try-now", "Only retrying and suppressed messages can be tried now.")
 
     @admin.action(description="Send failed and unknown messages again")
     def redispatch_selected(self, request: HttpRequest, rows: QuerySet[Message]) -> None:
-        self._apply(request, rows, "redispatch", "Only failed and unknown messages can be.")
+        self._apply(request, rows, "redispatch", "Only failed and unknown messages can be sent again.")
 
     def _apply(self, request: HttpRequest, rows: QuerySet[Message], name: str, only: str) -> None:
         operation = next(one for one in self.operations if one.name == name)
@@ -156,7 +176,7 @@ class OutboxAdmin(WithOrigins, AddressList):  # type: ignore[misc]
             else:
                 self.log_change(request, message, operation.label)
                 count += 1
-        why_not = f"Of the others: {' '.join(list(reasons)[:5])}"
+        why_not = f"The rest were left as they are. {' '.join(list(reasons)[:5])}"
         report_count(request, count, len(selected), "Queued for an attempt now", why_not)
 
     @admin.action(description="Cancel scheduled messages")

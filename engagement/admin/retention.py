@@ -17,7 +17,7 @@ from engagement.models import FLOORS, MOST_DAYS, Retention, Suppression
 from engagement.retention import nightly
 from engagement.retention.horizons import horizons, set_horizons
 from engagement.retention.pruner import PRUNE, start_prune
-from engagement.retention.tables import RUNS_SETTING, TABLES
+from engagement.retention.tables import RUNS_SETTING, TABLES, PrunedTable
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Button, Section, Summary, Table
 from recovery.models import Deadline
@@ -73,6 +73,14 @@ def _kept(days: int | None) -> str:
     return f"{days}\xa0day{'s' * (days != 1)}" if days else _FOR_EVER
 
 
+def _named(label: str, table: str) -> str:
+    return format_html('{}<br><small class="bide-note whitespace-nowrap">{}</small>', label, table)
+
+
+def _title(table: PrunedTable) -> str:
+    return _named(table.label or _FIELDS[table.setting][0], table.name)
+
+
 def _overview(retention: Retention) -> Table:
     pending = dict(Deadline.objects.filter(kind=PRUNE.name).values_list("key", "due_at"))
     rows = []
@@ -82,11 +90,14 @@ def _overview(retention: Retention) -> Table:
             last = format_html("{} A pass is queued or under way.", last)
         counts = table.rows().model._base_manager.count(), table.expired(retention).count()
         rows.append(
-            [table.name, _kept(table.days(retention)), *(f"{n:,}" for n in counts), last, table.pruned]
+            [_title(table), _kept(table.days(retention)), *(f"{n:,}" for n in counts), last, table.pruned]
         )
     suppressions = f"{Suppression.objects.count():,}"
-    rows.insert(3, [Suppression._meta.db_table, _FOR_EVER, suppressions, "0", "", NEVER_EXPIRE])
-    headers = ["Table", "Kept", "Rows", "Next prune deletes", "Last prune", "What is pruned"]
+    rows.insert(
+        3,
+        [_named("Suppressions", Suppression._meta.db_table), _FOR_EVER, suppressions, "0", "", NEVER_EXPIRE],
+    )
+    headers = ["What", "Kept", "Rows", "Next prune deletes", "Last prune", "What is pruned"]
     return Table("What this deployment keeps", headers, rows, note=_NOTE)
 
 
@@ -96,9 +107,9 @@ def _comparison(saved: Retention, typed: Retention) -> list[Section]:
         before, after = table.days(saved), table.days(typed)
         now = table.expired(saved).count()
         then = now if before == after else table.expired(typed).count()
-        rows.append([table.name, _kept(before), f"{now:,}", _kept(after), f"{then:,}"])
+        rows.append([_title(table), _kept(before), f"{now:,}", _kept(after), f"{then:,}"])
         total += then
-    headers = ["Table", "Kept now", "Next prune deletes", "Kept as typed", "It would then delete"]
+    headers = ["What", "Kept now", "Next prune deletes", "Kept as typed", "It would then delete"]
     sentence = f"Nothing is saved yet. Rows that the next prune would delete for good: {total:,}."
     return [Summary("preview", sentence), Table("What the typed horizons would delete", headers, rows)]
 
@@ -154,13 +165,13 @@ class RetentionAdmin(DeploymentAdmin):
             messages.success(request, "The prune is queued for an io worker. Reload to see what it deletes.")
             return redirect(self._list_url)
         rows = [
-            [table.name, _kept(table.days(retention)), f"{table.expired(retention).count():,}"]
+            [_title(table), _kept(table.days(retention)), f"{table.expired(retention).count():,}"]
             for table in TABLES.values()
         ]
         return self.page(
             request,
             "Prune now",
-            sections=[Table("With the saved horizons", ["Table", "Kept", "It deletes"], rows)],
+            sections=[Table("With the saved horizons", ["What", "Kept", "It deletes"], rows)],
             question="Delete these rows now, in every workspace? It cannot be undone.",
             form=forms.Form(),
             shown={label: _kept(getattr(retention, name)) for name, (label, _) in _FIELDS.items()},

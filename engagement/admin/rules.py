@@ -26,6 +26,7 @@ from recovery.values import parse_json
 
 _RUN_SAMPLE = {"run": "RUN-ID", "flow": "refund", "key": "refund-A-17", "reason": "It raised.", "url": "URL"}
 _MOST_RECIPIENTS_SHOWN = 200
+_PREVIEWED = ("workspace_id", "event", "channel", "recipients", "subject", "body")
 
 
 @admin.register(Rule)
@@ -115,7 +116,7 @@ class RuleAdmin(ListWithIntro):
             request,
             f"Preview of the rule {rule}",
             original=rule,
-            shown={},
+            shown={name: getattr(rule, name) for name in _PREVIEWED},
             sections=sections,
             form=form,
             submits={"preview": "Preview", "send": "Send a test"},

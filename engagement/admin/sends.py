@@ -1,11 +1,12 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models.functions import Concat
 from django.http import HttpRequest, HttpResponse
 
 from engagement.admin.lists import AddressList, Intro, export
-from engagement.admin.origins import RuleFilter, WithOrigins, as_id, origins
+from engagement.admin.origins import RuleFilter, WithOrigins, as_id, from_origin, origins
 from engagement.models import Message, Retention, Send, State
 from recovery.admin.base import badge_column
 from recovery.admin.pages import Facts, Section, Summary, link
@@ -16,8 +17,8 @@ class SendAdmin(WithOrigins, AddressList):  # type: ignore[misc]
     list_title = "Send log"
     list_display = ["created_at", "recipient", "channel", "outcome", "origin", "why"]
     list_filter = ["status", "channel", RuleFilter]
-    search_fields = ["recipient", "rule_name", "event", "detail", "last_error"]
-    search_help_text = "An address, rule, event or error"
+    search_fields = ["recipient", "shown_to", "status", "event", "detail", "last_error"]
+    search_help_text = "An address, rule, run, event or error"
     actions = ["export_selected"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
@@ -25,8 +26,11 @@ class SendAdmin(WithOrigins, AddressList):  # type: ignore[misc]
         rows: QuerySet[Any] = super().get_queryset(request).annotate(last_error=Subquery(error))
         return rows
 
-    def of_text(self, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
-        return rows.filter(id=id) if (id := as_id(text)) else super().of_text(rows, text, also)
+    def of_text(self, request: HttpRequest, rows: QuerySet[Any], text: str, also: Q) -> QuerySet[Any]:
+        if id := as_id(text):
+            return rows.filter(Q(id=id) | Q(id__in=Message.objects.filter(run_id=id).values("id")))
+        rows = rows.alias(shown_to=Concat("channel", Value(":"), "recipient", output_field=TextField()))
+        return super().of_text(request, rows, text, also | from_origin(request, text))
 
     @admin.display(description="reason or last error")
     def why(self, row: Any) -> str:

@@ -49,6 +49,7 @@ class PrunedTable:
     reviewed: bool = True  # whether evidence and recovery actions can name its rows
     still_needed: Callable[[datetime], Q] = lambda horizon: Q()  # old rows that one within the horizon needs
     too_large: Callable[[list[Any]], bool] = lambda keys: False  # whether a batch must be split
+    label: str = ""  # its plain name, if that is not its setting's
 
     def __post_init__(self) -> None:
         TABLES[self.name] = self
@@ -75,7 +76,9 @@ class PrunedTable:
 
 def with_finished_runs(name: str, pruned: str, rows: Callable[[], QuerySet[Any]], column: str) -> None:
     """Prune another app's finished rows, which belong to no run, with the horizon of finished runs."""
-    PrunedTable(name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING)
+    PrunedTable(
+        name, pruned, lambda: rows().exclude(_under_review()), column, RUNS_SETTING, label=pruned.rstrip(".")
+    )
 
 
 def _under_review() -> Exists:

@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group
 from django.utils import timezone
 
 import bide
+from engagement.endpoints import callbacks
 from engagement.models import Endpoint, Message, Reason, Retention, Rule, Send
 from engagement.outbox.enqueue import queue
 from engagement.outbox.operations import cancel_unsent
@@ -123,6 +124,7 @@ def test_the_outbox_and_send_log_are_searched_and_filtered_and_name_the_rule_or_
         assert ruled.last_error in listed and "f A-17" in listed and f"rule/{late.id}/change" in listed
     assert (found("message", q='größe "7'), found("message", q="subject")) == ([ruled.id], [])
     assert found("message", q="a-17") == found("message", q=str(run.id)) == [notified.id]
+    assert found("message", q="f A-17") == found("send", q="f A-17") == [notified.id]
     assert "Tardy" in olga.get(f"{ADMIN}/message/{ruled.id}/do/cancel/").text
     assert "f A-17" in str(notified)
     [item] = api("otto", role="admin").get("/engagement/outbox", rule_id=late.id).json()["items"]
@@ -230,3 +232,51 @@ def test_deleting_an_endpoint_or_a_rule_warns_of_what_depends_on_it(flows, olga)
     assert "not yet sent: 1." in olga.get(f"{ADMIN}/rule/{late.id}/delete/").text
     renamed = Page(olga, f"{ADMIN}/rule/{late.id}/change/").submit(name="Slow")
     assert "not yet sent: 1." in renamed.text and not Rule.objects.filter(name="Slow").exists()
+
+
+def test_no_test_is_sent_of_a_rule_that_was_edited_since_its_preview(olga):
+    page = Page(olga, f"{ADMIN}/rule/{rule().id}/preview/").then(preview="1")
+    Rule.objects.update(body="Edited")
+    answer = page.submit(to=ANN, send="1")
+    assert (answer.status_code, "Edited" in answer.text, Message.objects.count()) == (409, True, 0)
+
+
+def test_a_delay_or_cooldown_is_never_rounded(olga):
+    page = Page(olga, f"{ADMIN}/rule/{rule().id}/change/")
+    for typed, words in {"1.5": "whole number", "400ms": "whole number", "9" * 30: "at most a day"}.items():
+        assert page.submit(delay_seconds=typed, cooldown_seconds=typed).text.count(words) >= 2
+    page.submit(delay_seconds="1.1h")
+    assert Rule.objects.get().delay_seconds == 3960
+
+
+def test_the_callbacks_endpoint_says_why_it_stays(root):
+    kept, erp = callbacks("default"), Endpoint.objects.create(name="erp", url="https://example.com/")
+    url, delete = f"{ADMIN}/endpoint/", {"action": "delete_selected", "post": "yes"}
+    assert "must stay" in root.post(url, delete | {"_selected_action": [kept.id, erp.id]}, follow=True).text
+    assert "must stay" in root.get(f"{url}{kept.id}/delete/", follow=True).text
+    assert Endpoint.objects.count() == 2
+    root.post(url, delete | {"_selected_action": erp.id})
+    assert Endpoint.objects.get() == kept
+
+
+def test_a_recipient_is_found_as_the_list_shows_it(flows, olga):
+    Endpoint.objects.create(name="gone", url="https://example.com/")
+    recipients = {
+        "webhook:gone": "webhook:gone",
+        "a***@example.com": "Ann@example.com",
+        "***@short.example": "b@short.example",
+    }
+    for shown, to in recipients.items():
+        ids = bide.notify(to, "Hello", delay="1h")
+        for screen in ("message", "send"):
+            found = olga.get(f"{ADMIN}/{screen}/", {"q": shown}).context["cl"].result_list
+            assert [str(row.id) for row in found] == list(map(str, ids)), (screen, shown)
+
+
+def test_retention_and_lift_name_things_plainly(root):
+    url = f"{ADMIN}/retention/"
+    for page in (root.get(url), root.get(f"{url}prune/"), Page(root, url).submit(count="1")):
+        assert "<td>Send log<br>" in page.text and "<td>Finished file transfers<br>" in page.text
+    row, _ = suppress("default", ANN, Reason.MANUAL)
+    lifted = Page(root, f"{ADMIN}/suppression/{row.id}/do/lift/").submit()
+    assert "a***@example.com in default is lifted" in lifted.text
