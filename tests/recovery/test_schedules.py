@@ -183,7 +183,7 @@ def test_a_schedule_is_made_paused_and_deleted_in_the_admin(client, flows, tick)
     assert "write a duration" in client.post("/admin/recovery/schedule/add/", form | {"every": "often"}).text
     assert "either a cron line or an interval" in client.post("/admin/recovery/schedule/add/", form).text
     assert client.post("/admin/recovery/schedule/add/", form | {"every": "1 hour"}).status_code == 302
-    assert "already exists" in client.post("/admin/recovery/schedule/add/", form | {"every": "2h"}).text
+    assert "Change that one" in client.post("/admin/recovery/schedule/add/", form | {"every": "2h"}).text
     flows.advance("61m")
     url = f"/admin/recovery/schedule/{Schedule.objects.get().id}"
     assert 'value="3600s"' in client.get(f"{url}/change/").text
