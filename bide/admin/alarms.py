@@ -18,6 +18,7 @@ from recovery.admin.alarms import ALARMS, Alarm, inflect
 from recovery.admin.base import WorkspaceAdmin, administered, hidden
 from recovery.admin.counts import capped_count, visible
 from recovery.admin.pages import list_url
+from recovery.auth.hidden_runs import flows_with_runs
 from recovery.base.durations import span
 from recovery.deadlines.queues import QueueHealth
 from recovery.models import (
@@ -39,6 +40,7 @@ from recovery.models import (
 from recovery.models.runs import RETRYING
 from recovery.runners.cleanup import NOT_CLEANED
 from recovery.runners.models import OPEN, Launch, LaunchState
+from recovery.runs.deadlocks import deadlocked_runs
 from recovery.runs.definitions import FLOWS
 from recovery.transfers.models import Publication
 from recovery.transfers.phases import Phase, PublicationState
@@ -58,6 +60,12 @@ def _held_by_a_pause() -> Q:
     return stopped & Q(status=Status.QUEUED)
 
 
+def _parked_without_a_flow() -> Q:
+    workspaces = list(Workspace.objects.values_list("name", flat=True))
+    gone = [flow for flow in flows_with_runs(workspaces) if flow not in FLOWS]
+    return Q(workspace__in=workspaces, status=Status.WAITING, flow__in=gone)
+
+
 def _retrying_transfers() -> Q:
     failed = Q(transfer__attempts__gt=1) | Q(transfer__attempts=1, transfer__attempt_id=None)
     return failed & Q(state__in=[PublicationState.PENDING, PublicationState.STREAMING])
@@ -65,6 +73,16 @@ def _retrying_transfers() -> Q:
 
 Alarm(Run, "failed", "failed run|runs", "bad", lambda: Q(status=Status.FAILED), "finished_at")
 Alarm(Run, "paused", "run|runs held by a paused flow or a limit of 0", "warm", _held_by_a_pause)
+Alarm(
+    Run, "deadlocked", "run|runs deadlocked over a limit's slots", "bad", lambda: Q(id__in=deadlocked_runs())
+)
+Alarm(
+    Run,
+    "flowless",
+    "waiting run|runs whose flow the web process has not loaded",
+    "bad",
+    _parked_without_a_flow,
+)
 Alarm(
     Run,
     "retrying",

@@ -11,6 +11,7 @@ from humantasks.models import Task
 from humantasks.notifications import notices
 from humantasks.notifications.causes import masked
 from humantasks.tasks import queries
+from humantasks.tasks.cause_links import manage_path, may_reassign
 from humantasks.tasks.causes import task_causes
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link
@@ -56,6 +57,8 @@ class TaskAdmin(StateAdmin):
         if unanswerable([row]):
             sentence = "Too few of its assignees can answer it."
         buttons = [Button("Open in the inbox", reverse("inbox:task", args=[row.id]))] if reads else []
+        if may_reassign(request.user, row):
+            buttons.append(Button("Reassign", manage_path(row)))
         history = [(event.at, str(event), event.comment if reads else "") for event in row.events.all()]
         return [
             Summary(row.status, sentence, buttons),

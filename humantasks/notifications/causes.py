@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from django.contrib.auth import get_user_model
 from django.utils import timezone
 
 from engagement import mailbox
@@ -54,7 +55,9 @@ def notice_causes(awaited: Mapping[Task, Sequence[str]], reader: Reader) -> Iter
         if about not in told and not any(awaited[task]):
             sentence = f"Nobody was mailed about “{task.title[:80]}”: its assignees have no e-mail address."
             way_out = "It is in their inbox. Tell them so, and give their accounts an address."
-            yield Cause("no_address", sentence, way_out, Link("The task", task), task.wait_id)
+            yield Cause(
+                "no_address", sentence, way_out, Link("Users", get_user_model(), needs="change"), task.wait_id
+            )
 
 
 def masked(error: str) -> str:
@@ -76,10 +79,18 @@ def _undelivered(message: Message, task: Task) -> Cause:
     error = quoted(masked(message.stop_reason or message.last_error))
     if message.state == State.SUPPRESSED:
         way_out = f"The suppression has been lifted since, so an admin can send it now, {_TELL_THEM}"
+        others: tuple[Link, ...] = ()
         if suppression := store.for_message(message):
-            link = Link("The suppression", suppression)
+            link, others = Link("The suppression", suppression), (link,)
             way_out = f"An admin can lift the suppression and send it again, {_TELL_THEM}"
-        return Cause("mail_suppressed", f"{what} was not sent. {error}", way_out, link, task.wait_id)
+        return Cause(
+            "mail_suppressed",
+            f"{what} was not sent. {error}",
+            way_out,
+            link,
+            task.wait_id,
+            other_links=others,
+        )
     outcomes = {State.FAILED.value: "could not be delivered", State.UNKNOWN.value: "may not have arrived"}
     outcome = outcomes.get(message.state, "has not been delivered, and is being tried again")
     way_out = f"An admin can mend that and send it again, {_TELL_THEM}"

@@ -23,7 +23,7 @@ from humantasks.models import Action, BareWait, Draft, Outcome, Priority, Task, 
 from humantasks.notifications import notices
 from humantasks.tasks import attachments
 from humantasks.tasks.audit import ENDED, age_bucket, record
-from humantasks.tasks.causes import approval_causes
+from humantasks.tasks.causes import approval_causes, approval_summaries
 from humantasks.tasks.changed_questions import MAX_DETAILS, Wording, check_wording, digest_of, wording_of
 from humantasks.tasks.outcome_terms import Forms, Outcomes, forms_by_outcome, saved_columns
 from humantasks.tasks.reminder_schedules import Clock, Escalations, Reminders, ReminderSchedule, When
@@ -232,7 +232,9 @@ def _abandon(wait_id: UUID, state: CallState) -> None:
         close_task(task, status)
 
 
-APPROVAL = WaitKind("approval", Closure.WAITING_APPROVAL, _abandon, causes=approval_causes)
+APPROVAL = WaitKind(
+    "approval", Closure.WAITING_APPROVAL, _abandon, causes=approval_causes, summaries=approval_summaries
+)
 
 
 class _TypedAnswer(Codec):

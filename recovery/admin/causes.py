@@ -12,8 +12,7 @@ from recovery.runs.causes import Cause, Reader, first_causes
 class DrawnCause(NamedTuple):
     sentence: str
     way_out: str
-    url: str | None
-    label: str
+    links: list[tuple[str, str]]  # path and label
 
 
 @dataclass
@@ -26,6 +25,6 @@ def why(request: HttpRequest, find: Callable[[Reader], Iterable[Cause]]) -> list
     """The section, if there is any cause. None links to the page that it is on."""
     reader, drawn = Reader(request.user), []
     for cause in first_causes(find(reader)):
-        url, label = reader.path(cause.link), cause.link.label if cause.link else ""
-        drawn.append(DrawnCause(cause.sentence, cause.way_out, None if url == request.path else url, label))
+        links = [(path, label) for path, label in reader.paths(cause).items() if path != request.path]
+        drawn.append(DrawnCause(cause.sentence, cause.way_out, links))
     return [Causes(drawn)] if drawn else []

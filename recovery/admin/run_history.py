@@ -23,6 +23,7 @@ from recovery.base.durations import span
 from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, EventKind, Receipt, Run, Segment, Status
 from recovery.runs.failures import Failure
 from recovery.runs.labels import write_label
+from recovery.runs.run_causes import apply_summaries
 from recovery.runs.status import apply_time_limits
 from recovery.runs.under_way import with_attempts_under_way
 from recovery.runs.warning_store import warnings_of
@@ -41,6 +42,7 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     waits, waits_note = _latest(calls.exclude(kind__in=_WORK))
     steps = with_attempts_under_way(run, steps)
     apply_time_limits(waits)
+    apply_summaries(waits)
     branched = any(call.branch for call in steps + waits)
     sizes = (
         map_sizes(run.calls.filter(kind="map").only("run", "branch", "name", "count", "summary"))

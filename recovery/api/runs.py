@@ -114,7 +114,9 @@ def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) ->
         input=shown(run.input),
         result=shown(run.result),
         reason=status.with_causes(status.sentence(run), causes, reader),
-        causes=[CauseOut.model_validate(vars(one) | {"url": reader.url(one.link)}) for one in causes],
+        causes=[
+            CauseOut.model_validate(vars(one) | {"url": next(iter(reader.urls(one)), None)}) for one in causes
+        ],
         warnings=warnings_of(run),
         actions=status.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in waits],

@@ -32,6 +32,12 @@ SELECT DISTINCT flow FROM found
 """
 
 
+def flows_with_runs(workspaces: list[str]) -> list[str]:
+    with connection.cursor() as cursor:
+        cursor.execute(_FLOWS_WITH_RUNS, [workspaces])
+        return [flow for (flow,) in cursor.fetchall() if flow]
+
+
 @dataclass(frozen=True)
 class Hidden:
     """What one user may not see: runs of `flows` in `workspaces`, but for those that they started."""
@@ -52,9 +58,7 @@ class Hidden:
     @cached_property  # Django's, since Python 3.11's has one lock for all instances, and this one queries
     def other_runs(self) -> Q:
         """The opposite of `runs`, in terms that indexes serve: nearly every run may be hidden."""
-        with connection.cursor() as cursor:
-            cursor.execute(_FLOWS_WITH_RUNS, [self.workspaces])
-            others = [flow for (flow,) in cursor.fetchall() if flow not in self.flows]
+        others = [flow for flow in flows_with_runs(self.workspaces) if flow not in self.flows]
         is_open = Q(flow__in=others) & ~Q(ancestry__overlap=self.flows)
         return is_open | Q(started_by=self.user.pk) | Q(workspace__in=self.overseen)
 

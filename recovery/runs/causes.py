@@ -1,9 +1,9 @@
 """Causes: why what a run waits for has not come. Each has a sentence, a way out and a link."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlencode
 from uuid import UUID
 
@@ -20,7 +20,7 @@ from recovery.auth.hidden_runs import Hidden, hidden_from
 from recovery.base.conf import public_url
 from recovery.base.durations import format_moment
 from recovery.deadlines import queues
-from recovery.models import ActionState, Deadline, Pause, RecoveryAction
+from recovery.models import ActionState, Deadline, Pause, RecoveryAction, Run
 
 MOST_CAUSES = 10
 _LONGEST_QUOTE = 300
@@ -34,6 +34,8 @@ class Link:
     to: Model | type[Model] | None = None
     query: Mapping[str, Any] = field(default_factory=dict)
     path: str = ""
+    needs: Literal["view", "change", "add"] = "view"  # with "add", it is the page for a new row
+    admits: Callable[[User], bool] = lambda user: True  # who has a use for the `path`
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Cause:
     link: Link | None = None
     wait_id: UUID | None = None
     run_id: UUID | None = None  # filled in from the wait
+    other_links: tuple[Link, ...] = ()  # if the way out has several parts, or there is a choice
+    holder: Run | None = None  # a run in the way, whose own causes are the root
 
 
 class Reader:
@@ -68,22 +72,35 @@ class Reader:
 
     def path(self, link: Link | None) -> str | None:
         """None if the reader may not open the page, or the project has no such page."""
-        if link is None or link.to is None:
-            return link.path if link else None
+        if link is None:
+            return None
+        if link.to is None:
+            return link.path if link.path and (self.user is None or link.admits(self.user)) else None
         row, meta = link.to if isinstance(link.to, Model) else None, link.to._meta
         model: Any = meta.model
         if not getattr(settings, "ROOT_URLCONF", None):
             return None
         with suppress(NoReverseMatch, LookupError):
-            name = f"admin:{meta.app_label}_{meta.model_name}_{'change' if row else 'changelist'}"
-            path = reverse(name, args=[row.pk] if row else [])
-            if self.user is None or admin.site.get_model_admin(model).has_view_permission(self._request, row):
+            page = "add" if link.needs == "add" else "change" if row else "changelist"
+            path = reverse(f"admin:{meta.app_label}_{meta.model_name}_{page}", args=[row.pk] if row else [])
+            if self.user is None or self._may(link.needs, model, row):
                 return f"{path}?{urlencode(link.query)}" if link.query else path
         return None
 
-    def url(self, link: Link | None) -> str | None:
-        path = self.path(link)
-        return path and public_url(path)
+    def _may(self, needs: str, model: type[Model], row: Model | None) -> bool:
+        screen = admin.site.get_model_admin(model)
+        if needs == "add":
+            return screen.has_add_permission(self._request)
+        allows = screen.has_change_permission if needs == "change" else screen.has_view_permission
+        return allows(self._request, row)
+
+    def paths(self, cause: Cause) -> dict[str, str]:
+        """The label of each of its pages that the reader may use, by path."""
+        links = filter(None, [cause.link, *cause.other_links])
+        return {path: link.label for link in links if (path := self.path(link))}
+
+    def urls(self, cause: Cause) -> list[str]:
+        return [public_url(path) for path in self.paths(cause)]
 
     @cached_property
     def queues(self) -> dict[str, queues.QueueHealth]:

@@ -55,7 +55,7 @@ def _held_back(run: Run, place: Slot, reader: Reader, control: FlowControl | Non
     runs = Run.objects.filter(id__in=held.values("run_id"), workspace_id=run.workspace_id)
     # Those that will not give it up by themselves come first.
     seen = reader.visible(runs).alias(moves=~Q(status=Status.BLOCKED)).order_by("moves", "id")
-    holders = list(seen.only("flow", "key", "status", "workspace")[:_MOST_HOLDERS])
+    holders = list(seen.defer("input", "result", "traceback")[:_MOST_HOLDERS])
     above = _ancestors(run) if holders and run.parent_call_id else set()
     for holder in holders:
         sentence = f"The run {holder} holds {'the' if place.size == 1 else 'a'} slot, and is {holder.status}."
@@ -64,7 +64,8 @@ def _held_back(run: Run, place: Slot, reader: Reader, control: FlowControl | Non
         )
         if holder.id in above:
             sentence, free_it = f"{sentence} It waits for this run in turn.", "Cancel one of them."
-        yield Cause("slot_held", sentence, free_it, Link(str(holder), holder))
+        root = None if holder.id in above else holder
+        yield Cause("slot_held", sentence, free_it, Link(str(holder), holder), holder=root)
     if others := runs.count() - len(holders):
         more = "more " * bool(holders)
         runs_hold = f"1 {more}run holds a slot" if others == 1 else f"{others:,} {more}runs hold slots"

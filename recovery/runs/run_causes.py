@@ -1,4 +1,4 @@
-"""Collecting a run's causes: its own, those of each wait, and those of its descendants at any depth."""
+"""Collecting a run's causes: its own, and those of its waits, its descendants and its slot's holders."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from django.db.models import F, Q, Window
 from django.db.models.functions import RowNumber
 from django.utils import timezone
 
-from recovery.models import ATTEMPTED, FINISHED, Call, CallState, Run, Status
+from recovery.models import ATTEMPTED, FINISHED, Call, CallState, Pause, Run, Status
 from recovery.runs.causes import (
     MOST_CAUSES,
     Cause,
@@ -22,12 +22,14 @@ from recovery.runs.causes import (
     quoted,
     stalled,
 )
+from recovery.runs.definitions import FLOWS
 from recovery.runs.queued_causes import locked_out, queued_causes
 from recovery.runs.waits import WAIT_DUE, WAIT_KINDS, WaitKind
 
 MOST_WAITS = 1000  # of each kind
 _MOST_DESCENDANTS = 5000
 _MOST_QUEUED = 3
+_MOST_HOLDERS = 3
 _CHILD = "child"
 
 _DESCENDANTS = """
@@ -46,8 +48,39 @@ def causes_of(run: Run, reader: Reader) -> list[Cause]:
     """The reader must be one who sees the run. The number of queries is bounded, however large its family."""
     if run.status in FINISHED:
         return []
-    found = chain(_of_state(run, reader), _of_waits({run.id: run}, reader, own=run))
-    return [replace(cause, run_id=cause.run_id or run.id) for cause in first_causes(found)]
+    return first_causes(_with_holders(run, reader))
+
+
+def _of_run(run: Run, reader: Reader) -> Iterator[Cause]:
+    for cause in chain(_of_state(run, reader), _of_waits({run.id: run}, reader, own=run)):
+        yield replace(cause, run_id=cause.run_id or run.id)
+
+
+def _with_holders(run: Run, reader: Reader) -> Iterator[Cause]:
+    """A holder may itself be behind another, so `runs` grows as it is read."""
+    runs = [run]
+    for one in runs:
+        for cause in _of_run(one, reader) if one is run else _of_holder(one, reader):
+            if cause.holder and cause.holder not in runs and len(runs) <= _MOST_HOLDERS:
+                runs.append(cause.holder)
+            yield cause
+
+
+def _of_holder(holder: Run, reader: Reader) -> Iterator[Cause]:
+    found = False
+    for cause in _of_run(holder, reader):
+        found, link = True, cause.link or Link(str(holder), holder)
+        yield replace(cause, sentence=f"In the slot's holder {holder}: {cause.sentence}", link=link)
+    if not found:
+        yield from _longest_wait({holder.id: holder}, "holder_waiting", "The slot's holder")
+
+
+def apply_summaries(calls: Iterable[Call]) -> None:
+    """Set `summary`, in memory only, to what each open wait is waiting for now."""
+    for kind, waits in by_kind(call for call in calls if call.state == CallState.WAITING):
+        summaries = kind.summaries(waits)
+        for wait in waits:
+            wait.summary = summaries.get(wait.id, wait.summary)
 
 
 def by_kind(waits: Iterable[Call]) -> list[tuple[WaitKind, list[Call]]]:
@@ -65,9 +98,19 @@ def _of_state(run: Run, reader: Reader) -> Iterator[Cause]:
             yield needs_review(action, f"A recovery action is open: {action.title.lower()}.{detail}")
     elif run.status == Status.QUEUED:
         yield from queued_causes(run, reader)
+    elif run.status == Status.WAITING and run.flow not in FLOWS:
+        # No process knows what another has loaded.
+        sentence = (
+            f"The flow {run.flow} is not loaded in the process that reports this. "
+            "If the workers lack it too, the run will block once its wait ends."
+        )
+        way_out = "Put the flow back under that name, with its module in `BIDE_FLOWS`, or cancel the run."
+        yield Cause("flow_missing", sentence, way_out, Link(str(run), run))
     elif run.claim_expires_at and run.claim_expires_at < timezone.now():
         way_out = "Another takes over once one is running."
-        yield Cause("lease_lapsed", "Its worker has stopped renewing the lease.", way_out)
+        yield Cause(
+            "lease_lapsed", "Its worker has stopped renewing the lease.", way_out, Link("Queues", Pause)
+        )
 
 
 def _of_waits(runs: dict[UUID, Run], reader: Reader, own: Run | None = None) -> Iterator[Cause]:
@@ -104,27 +147,29 @@ def descendant_causes(waits: Sequence[Call], reader: Reader) -> Iterator[Cause]:
         sentence = "A descendant that is hidden from you is blocked."
         yield Cause("descendant_blocked", sentence, "Ask an admin to review it.")
     queued = [run for run in runs.values() if run.status == Status.QUEUED][:_MOST_QUEUED]
-    running = [run for run in runs.values() if run.status == Status.RUNNING]
-    states = (replace(one, run_id=run.id) for run in queued + running for one in _of_state(run, reader))
+    others = [run for run in runs.values() if run.status == Status.RUNNING]
+    others += {run.flow: run for run in runs.values() if run.status == Status.WAITING}.values()
+    states = (replace(one, run_id=run.id) for run in queued + others for one in _of_state(run, reader))
     found = False
     for cause in chain(states, _of_waits(runs, reader)):
         found, run = True, runs[cause.run_id]
         link = cause.link or Link(str(run), run)
         yield replace(cause, sentence=f"In its descendant {run}: {cause.sentence}", link=link)
     if not (found or blocked):
-        yield from _deepest_wait(runs)
+        yield from _longest_wait(runs, "descendant_waiting", "Its descendant")
 
 
-def _deepest_wait(runs: dict[UUID, Run]) -> Iterator[Cause]:
-    """With nothing amiss below, the cause is whatever has been waited for longest down there."""
+def _longest_wait(runs: dict[UUID, Run], code: str, noun: str) -> Iterator[Cause]:
+    """With nothing amiss in these runs, the cause is whatever they have waited for longest."""
     waits = Call.objects.filter(run_id__in=runs, state=CallState.WAITING).exclude(
         kind__in=[_CHILD, *ATTEMPTED]
     )
-    for wait in waits.only("run_id", "summary").order_by("id")[:1]:
+    for wait in waits.only("run_id", "kind", "state", "summary").order_by("id")[:1]:
+        apply_summaries([wait])
         run = runs[wait.run_id]
-        sentence = f"Its descendant {run} is waiting for {wait.summary}."
+        sentence = f"{noun} {run} is waiting for {wait.summary}."
         yield Cause(
-            "descendant_waiting",
+            code,
             sentence,
             "It goes on once that has come.",
             Link(str(run), run),

@@ -54,10 +54,10 @@ def _swaps_two(one: str, other: str) -> bool:
 
 
 def _is_typo(one: str, other: str) -> bool:
-    return (
-        max(len(one), len(other)) >= _SHORTEST_WITH_A_TYPO
-        and SequenceMatcher(None, one, other).ratio() >= 0.75
-    )
+    # A word that is spelt by ear keeps its ends, as "payed" does, and may differ more between them.
+    least = 2 / 3 if (one[0], one[-1]) == (other[0], other[-1]) else 3 / 4
+    is_long = max(len(one), len(other)) >= _SHORTEST_WITH_A_TYPO
+    return is_long and SequenceMatcher(None, one, other).ratio() >= least
 
 
 def signal_causes(waits: Sequence[Call], reader: Reader) -> Iterator[Cause]:

@@ -23,7 +23,7 @@ from recovery.models import (
     Status,
 )
 from recovery.runs.causes import Cause, Reader
-from recovery.runs.run_causes import MOST_WAITS, by_kind, causes_of
+from recovery.runs.run_causes import MOST_WAITS, apply_summaries, by_kind, causes_of
 from recovery.runs.under_way import named, under_way
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
@@ -39,8 +39,8 @@ def reason(run: Run, reader: Reader | None = None) -> str:
 def with_causes(opening: str, causes: Sequence[Cause], reader: Reader) -> str:
     parts = [opening]
     for cause in causes:
-        url = reader.url(cause.link)
-        parts += [cause.sentence, cause.way_out, f"See {url}" if url else ""]
+        urls = " and ".join(reader.urls(cause))
+        parts += [cause.sentence, cause.way_out, f"See {urls}" if urls else ""]
     return " ".join(filter(None, parts))
 
 
@@ -50,6 +50,7 @@ def sentence(run: Run) -> str:
         calls = run.calls.filter(state__in=[CallState.WAITING, CallState.RUNNING])
         first = list(calls.defer("result").order_by(*IN_ORDER)[:_MAX_WAITS])
         apply_time_limits(first)
+        apply_summaries(first)
         waits = [_waiting_for(call) for call in first]
         more = calls.count() - _MAX_WAITS if len(waits) == _MAX_WAITS else 0
         return f"It is waiting for {'; and for '.join(waits)}{f'; and for {more} more' if more else ''}."

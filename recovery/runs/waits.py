@@ -43,6 +43,7 @@ class WaitKind:
     at once so that it can share its queries, and is not read to its end.
     `time_limits(waits)` gives, by wait, any limit that the work outside keeps in place of the wait's
     `due_at`. A duration is one that has yet to start.
+    `summaries(waits)` gives, by wait, what it waits for now, if that can change while it is open.
     """
 
     name: str
@@ -53,6 +54,7 @@ class WaitKind:
     brings_answer: bool = False  # a decision from outside, which a replay must not pass over
     causes: Callable[[Sequence[Call], Reader], Iterable[Cause]] = lambda waits, reader: ()
     time_limits: Callable[[Sequence[Call]], Mapping[UUID, datetime | timedelta]] = lambda waits: {}
+    summaries: Callable[[Sequence[Call]], Mapping[UUID, str]] = lambda waits: {}
 
     @property
     def asks_people(self) -> bool:

@@ -3,13 +3,15 @@
 import pytest
 from django.contrib.auth.models import Group
 
+from engagement import mailbox
 from engagement.models import Message, Reason, Suppression
 from engagement.suppressions.store import suppress
 from humantasks.tasks import assignment
+from humantasks.tasks.cause_links import manage_path
 from recovery.admin.pages import page_url
 from recovery.auth.feature_gates import Gate
 from recovery.models import Workspace
-from tests.observe.helpers import words
+from tests.observe.helpers import links, words
 from tests.support.api import person
 
 
@@ -40,7 +42,7 @@ def test_assignees_who_cannot_answer(asking, ann, client, to, options, said):
     gone.is_active = False
     gone.save()
     run = asking(to=to, **options)
-    assert said in run.reason and "reassign the task" in run.reason and page_url(run.task) in run.reason
+    assert said in run.reason and "reassign the task" in run.reason and f"{run.task.id}" in run.reason
     client.force_login(person("root", superuser=True))
     assert said in words(client.get(page_url(run.task)))
 
@@ -96,3 +98,34 @@ def test_an_address_that_a_channel_quotes_in_its_error_is_masked(asking, ann):
     run = asking()
     Message.objects.update(state="failed", stop_reason=f"Refused <{ann.email}>.")
     assert "Refused <a***@example.com>." in run.reason
+
+
+def test_the_reason_names_whoever_has_the_task_now(asking, ann, flows):
+    person("bob"), person("cy")
+    run = asking(to="group:finanse")
+    assignment.reassign(run.task, person("root", superuser=True), ["group:finance"])
+    assert run.reason.startswith("It is waiting for group:finance to answer “Pay?”.")
+    assignment.claim(run.task, ann)
+    assert run.reason.startswith("It is waiting for ann to answer")
+    assignment.delegate(run.task, ann, "bob")
+    assert run.reason.startswith("It is waiting for bob to answer")
+    late = asking(escalate={"1h": "user:cy"})
+    flows.advance("61m")
+    assert "user:cy to answer" in late.reason
+
+
+def test_the_links_lead_to_where_a_missing_group_is_mended(asking, ann, client, api):
+    run, create = asking(to="group:finanse"), "/admin/auth/group/add/?name=finanse"
+    client.force_login(person("root", superuser=True))
+    for row in (run.row, run.task):
+        assert {manage_path(run.task), create, "/admin/auth/user/"} <= set(links(client.get(page_url(row))))
+    assert 'value="reassign"' in client.get(manage_path(run.task)).content.decode()
+    assert 'value="finanse"' in client.get(create).content.decode()
+    admin, member = (api(role, role=role).get(f"/runs/{run.id}").json() for role in ("admin", "member"))
+    assert admin["causes"][0]["url"].endswith(manage_path(run.task)) and create not in admin["reason"]
+    assert member["causes"][0]["url"] is None
+
+
+def test_mail_that_no_server_took(asking, ann, settings):
+    settings.EMAIL_BACKEND = mailbox.BACKEND
+    assert "No mail server is set, so its mail was kept in the mailbox" in asking().reason

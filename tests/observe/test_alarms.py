@@ -17,6 +17,7 @@ from recovery.deadlines import queues
 from recovery.models import Call, Deadline, Membership, Run, Workspace
 from recovery.runners.cleanup import NOT_CLEANED
 from recovery.runners.models import Launch
+from recovery.runs.definitions import FLOWS
 from recovery.transfers.models import Publication, Transfer
 from sync.models import Episode
 from tests.observe.helpers import RUNS, define_outcomes, listed, words
@@ -215,3 +216,48 @@ def test_nobody_is_told_all_clear_about_what_they_may_not_see(client, db, elsewh
     assert "all clear" not in text
     assert "being retried" not in text
     assert "Not checked where your role does not show them: schedules, outbox, send log" in text
+
+
+DEADLOCKED = "runs deadlocked over a limit's slots"
+
+
+def test_a_flow_that_waits_for_its_own_slot(alarms, flows):
+    @bide.flow(limit=bide.Limit(concurrency=2, keep=True))
+    def nested(depth: int) -> None:
+        bide.child(nested, {"depth": depth - 1}) if depth else bide.receive("go")
+
+    flows.start(nested, {"depth": 0})
+    top = flows.start(nested, {"depth": 2})
+    assert "It waits for this run in turn" in top.reason
+    assert alarms() == {}  # the other holder can still give its slot up
+    flows.signal("go")
+    assert alarms() == {"run deadlocked over a limit's slots": [Run.objects.get(status="queued").id]}
+    bide.cancel(top.id)
+    flows.settle()
+    assert alarms() == {}
+
+
+def test_a_deadlock_over_two_limits(alarms, flows):
+    def calling(name, other):
+        @bide.flow(name=name, limit=bide.Limit(concurrency=1, keep=True))
+        def body() -> None:
+            bide.receive(name)
+            bide.child(FLOWS[other], {})
+
+        return body
+
+    for flow in (calling("a", "b"), calling("b", "a")):
+        flows.start(flow)
+    flows.signal("a")
+    assert alarms() == {}
+    flows.signal("b")
+    assert list(alarms()) == [DEADLOCKED]
+
+
+def test_a_parked_run_whose_flow_is_not_loaded(alarms, flows):
+    run = flows.start(bide.flow(name="naps")(lambda: bide.sleep("1d")))
+    flows.start(bide.flow(name="over")(lambda: None))
+    del FLOWS["over"]
+    assert alarms() == {}
+    del FLOWS["naps"]
+    assert alarms() == {"waiting run whose flow the web process has not loaded": [run.id]}

@@ -2,20 +2,26 @@
 
 import asyncio
 import io
+from datetime import timedelta
 from threading import Event, Thread
+from uuid import uuid4
 
 import pytest
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 import bide
 from recovery.admin.pages import page_url
 from recovery.control.concurrency import control_flow, limit_workspace
+from recovery.control.schedules.lifecycle import save_schedule
+from recovery.control.schedules.obstacles import ScheduleCheck
 from recovery.deadlines import queues
 from recovery.models import FlowControl, Receipt, RecoveryAction, Run, Workspace
 from recovery.runs import queries, signal_causes
 from recovery.runs.causes import MOST_CAUSES, Reader
+from recovery.runs.definitions import FLOWS
 from recovery.runs.run_causes import causes_of
 from recovery.runs.status import reason
 from tests.observe.helpers import links, words
@@ -36,6 +42,21 @@ def codes(run, user=None):
 )
 def test_a_slip_is_near_and_another_order_is_not(sent, near):
     assert signal_causes.is_near("order-A-1017", sent) is near
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent", "near"),
+    [
+        ("paid:INV-1042", "payed:INV-1042", True),
+        ("received:7", "recieved:7", True),
+        ("paid:INV-1042", "packed:INV-1042", False),
+        ("started:7", "stopped:7", False),
+        ("paid:order-1012", "paid:order-1021", True),
+        ("paid:order-12", "paid:order-21", False),
+    ],
+)
+def test_a_misspelt_word_is_near_and_another_word_is_not(wanted, sent, near):
+    assert signal_causes.is_near(wanted, sent) is signal_causes.is_near(sent, wanted) is near
 
 
 def test_a_near_signal_is_named_everywhere_without_its_payload(flows, root, api):
@@ -96,7 +117,8 @@ def test_a_slot_names_its_holder_only_to_those_who_see_it(flows, api):
     flows.settle()
     held = bob.post("/runs", {"flow": flow.name}).json()["id"]
     flows.settle()
-    (cause,) = api("hr", groups=["hr"]).get(f"/runs/{held}").json()["causes"]
+    cause, root = api("hr", groups=["hr"]).get(f"/runs/{held}").json()["causes"]
+    assert root["sentence"] == "The slot's holder pay anns-secret is waiting for the signal “go”."
     assert cause["sentence"] == "The run pay anns-secret holds the slot, and is waiting."
     assert holder in cause["url"]
     seen = bob.get(f"/runs/{held}").content.decode()
@@ -228,3 +250,51 @@ def test_a_wait_for_that_fails_the_run_names_its_call(flows):
     run = flows.start(as_flow(body))
     flows.advance("2m")
     assert run.reason == "TimeoutError: the flow gave up waiting for the signal payment after 1 min."
+
+
+def test_a_holders_causes_reach_the_run_and_the_schedule_behind_it(flows):
+    limit = bide.Limit(concurrency=1, keep=True)
+    flow = bide.flow(name="pay", limit=limit)(lambda: bide.ask("Pay?", "group:finanse").outcome)
+    holder = flows.start(flow, key="first")
+    schedule = save_schedule("default", "hourly", flow="pay", every=timedelta(hours=1))
+    flows.advance("61m")
+    schedule.refresh_from_db()
+    held, root = causes_of(Run.objects.get(id=schedule.last_run_id), Reader())
+    assert (held.code, root.code, root.run_id) == ("slot_held", "no_such_group", holder.id)
+    said = "In the slot's holder pay first: There is no group named “finanse”."
+    assert said in ScheduleCheck(Reader()).obstacles(schedule)[0].reason
+
+
+def test_only_a_few_holders_are_looked_into(flows):
+    flow = bide.flow(name="pay", limit=bide.Limit(concurrency=5, keep=True))(lambda: bide.sleep("1d"))
+    last = [flows.start(flow) for _ in range(6)][-1]
+    assert codes(last) == ["slot_held"] * 3 + ["slots_held"] + ["holder_waiting"] * 3
+
+
+def test_a_parked_run_whose_flow_is_not_loaded(family):
+    run = family(2)
+    del FLOWS["leaf"]
+    assert codes(run) == ["flow_missing"] and "In its descendant leaf" in run.reason
+    del FLOWS["f"]
+    assert "The flow f is not loaded in the process that reports this. If the workers lack" in run.reason
+
+
+def test_a_lease_that_has_lapsed(flows):
+    run, until = bide.start(as_flow(lambda: None)), timezone.now() + timedelta(minutes=1)
+    Run.objects.update(status="running", attempt_id=uuid4(), claim_expires_at=until)
+    assert codes(run) == []
+    flows.jump("2m")
+    assert codes(run) == ["lease_lapsed"]
+
+
+def test_a_queue_whose_workers_do_not_answer(flows):
+    run, reader = bide.start(as_flow(lambda: None)), Reader()
+    for silence, expected in ((timedelta(0), []), (timedelta(hours=1), ["queue_not_answering"])):
+        reader.queues = {"runs": queues.QueueHealth("runs", 1, 1, silence, silence, None)}
+        assert [cause.code for cause in causes_of(Run.objects.get(id=run.id), reader)] == expected
+
+
+def test_an_operators_limit(flows):
+    control_flow("default", "f", concurrency=0)
+    run = flows.start(as_flow(lambda: None))
+    assert codes(run) == ["operators_limit"] and page_url(FlowControl.objects.get()) in run.reason

@@ -4,6 +4,7 @@ from django.db import connection
 import bide
 import sync.flows
 from recovery.auth.feature_gates import Gate
+from recovery.deadlines import queues
 from recovery.models import Receipt, Workspace
 from recovery.runs.lifecycle import retry_run
 from sync import repositories
@@ -186,3 +187,10 @@ def test_the_admin_shows_the_waiting_runs_before_a_rename_or_a_deletion(origin, 
     asked = Page(client, f"{url}/edit/").then(name="manual")
     assert "know it as handbook" in asked.response.text
     assert "The repository manual is saved" in asked.submit(_despite_dependents=True).text
+
+
+def test_a_waiting_run_says_that_its_repository_is_still_syncing(origin, track, wait):
+    revision = origin.commit({"a": "text"})
+    queues.pause(["io"])
+    track(origin)
+    assert "The run goes on once a sync has the revision." in wait(revision).reason

@@ -3,10 +3,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from datetime import timedelta
 
 import psutil
 import pytest
 import trustme
+from django.db import transaction
+from django.utils import timezone
 
 import bide
 from recovery.admin.pages import page_url
@@ -353,3 +356,14 @@ def test_a_launch_that_has_not_begun_tells_why_and_its_limit(flows):
     assert "Its time limit of 2 h counts from when the work begins." in progress_note(run.row)
     Launch.objects.update(stop_reason="ssh: no route to host")
     assert "is held up. ssh: no route to host." in run.reason
+
+
+def test_a_launch_that_has_stopped_reporting_says_since_when(job, flows):
+    one = job(HOLD)
+    assert "has not reported since" not in one.run.reason
+    with transaction.atomic():  # which keeps the launch's own reports out meanwhile
+        now = timezone.now()
+        Launch.objects.update(reported_at=now, lease_expires_at=now - timedelta(minutes=1))
+        assert f"has not reported since {format_moment(now)}." in one.run.reason
+        transaction.set_rollback(True)
+    one.finish()
