@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from django.contrib import admin
-from django.db.models import Model, Q
+from django.db.models import Model, OuterRef, Q, Subquery, UUIDField
+from django.db.models.functions import Greatest
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -63,7 +64,19 @@ def _held_by_a_pause() -> Q:
 def _parked_without_a_flow() -> Q:
     workspaces = list(Workspace.objects.values_list("name", flat=True))
     gone = [flow for flow in flows_with_runs(workspaces) if flow not in FLOWS]
-    return Q(workspace__in=workspaces, status=Status.WAITING, flow__in=gone)
+    # Ids rise with time, so the waiting runs that began after those flows had gone need not be read.
+    # With a range and this order, PostgreSQL cannot choose to walk the primary key in search of the flow.
+    runs = Run.objects.filter(workspace=OuterRef("name")).order_by("-flow", "-id").values("id")
+    found = Q(pk__in=[])
+    if gone:
+        last = Greatest(
+            *(Subquery(runs.filter(flow__range=(flow, flow))[:1]) for flow in gone),
+            None,
+            output_field=UUIDField(),
+        )
+        for name, id in Workspace.objects.annotate(last=last).values_list("name", "last"):
+            found |= Q(workspace=name, id__lte=id) if id else Q()
+    return found & Q(status=Status.WAITING, flow__in=gone)
 
 
 def _retrying_transfers() -> Q:

@@ -13,10 +13,10 @@ _MOST_RUNS = 5000
 _QUEUED_BELOW_HOLDERS = """
 WITH RECURSIVE below (lane, holder, id, status) AS (
     (
-        SELECT held.lane, held.run_id, held.run_id, 'waiting' FROM bide_slot held
-        WHERE held.held AND held.keep
-          AND EXISTS (SELECT FROM bide_slot queued WHERE queued.lane = held.lane AND NOT queued.held)
-          AND (SELECT true FROM bide_call WHERE run_id = held.run_id AND state = 'waiting' AND kind = 'child'
+        SELECT held.lane, held.run_id, held.run_id, 'waiting'
+        FROM (SELECT DISTINCT lane FROM bide_slot WHERE NOT held) queued,
+        LATERAL (SELECT lane, run_id FROM bide_slot WHERE lane = queued.lane AND held AND keep LIMIT %s) held
+        WHERE (SELECT true FROM bide_call WHERE run_id = held.run_id AND state = 'waiting' AND kind = 'child'
                LIMIT 1)
         LIMIT %s
     )
@@ -36,7 +36,7 @@ WHERE found.status = 'queued'
 def deadlocked_runs() -> set[UUID]:
     """The cycle may pass through several limits. One holder that can go on is enough to break it."""
     with connection.cursor() as cursor:
-        cursor.execute(_QUEUED_BELOW_HOLDERS, [_MOST_HOLDERS, _MOST_RUNS, _MOST_RUNS])
+        cursor.execute(_QUEUED_BELOW_HOLDERS, [_MOST_HOLDERS, _MOST_HOLDERS, _MOST_RUNS, _MOST_RUNS])
         rows = cursor.fetchall()
     sizes = {wanted: size for *_, wanted, size in rows}
     stuck = set(sizes)

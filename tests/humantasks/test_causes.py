@@ -118,7 +118,9 @@ def test_the_links_lead_to_where_a_missing_group_is_mended(asking, ann, client, 
     run, create = asking(to="group:finanse"), "/admin/auth/group/add/?name=finanse"
     client.force_login(person("root", superuser=True))
     for row in (run.row, run.task):
-        assert {manage_path(run.task), create, "/admin/auth/user/"} <= set(links(client.get(page_url(row))))
+        page = client.get(page_url(row))
+        assert {create, "/admin/auth/user/"} <= set(links(page))
+        assert f'href="{manage_path(run.task)}"' in page.text
     assert 'value="reassign"' in client.get(manage_path(run.task)).content.decode()
     assert 'value="finanse"' in client.get(create).content.decode()
     admin, member = (api(role, role=role).get(f"/runs/{run.id}").json() for role in ("admin", "member"))
