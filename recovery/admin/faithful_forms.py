@@ -28,7 +28,7 @@ def _in_plain_words(error: ValidationError) -> ValidationError:
         return ValidationError(f"That number is too {'large' if error.code == 'max_value' else 'small'}.")
     if error.code == "unique_together" and "field_labels" in params:
         return ValidationError(
-            f"One with this {params['field_labels'].lower()} exists. Change that one instead."
+            f"One with this {params['field_labels'].lower()} already exists. Change that one."
         )
     before, _, after = str(BaseConstraint.default_violation_error_message).partition("%(name)s")
     if (message := error.messages[0]).startswith(before) and message.endswith(after):

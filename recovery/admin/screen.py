@@ -122,7 +122,7 @@ class ScreenAdmin(FilteredAdmin):
             for name in set(self.caseless_fields) & set(form.changed_data) & set(form.cleaned_data):
                 others = self.model._default_manager.exclude(pk=obj and obj.pk)
                 if twin := others.filter(**{f"{name}__iexact": form.cleaned_data[name]}).first():
-                    form.add_error(name, f"“{getattr(twin, name)}” exists already.")
+                    form.add_error(name, f"“{getattr(twin, name)}” already exists.")
             return base.clean(form)
 
         return type(base.__name__, (FaithfulForm, base), {"clean": clean})
@@ -141,7 +141,7 @@ class ScreenAdmin(FilteredAdmin):
             model._meta for model in apps.get_models(include_auto_created=True) if model._meta.auto_created
         ]
         for link in links:
-            counts.pop(link.verbose_name_plural, None)
+            counts.pop(str(link.verbose_name_plural), None)
         return _without(listed, tuple(f"{capfirst(link.verbose_name)}:" for link in links)), counts, *refusals
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:

@@ -36,6 +36,7 @@ MOST_NAMED = 50
 EMPTIED: dict[str, Any] = {
     "input": "{}",
     "result": "null",
+    "working_on": None,
     "labels": None,
     "warnings": None,
     "traceback": "",

@@ -231,7 +231,7 @@ def test_times_are_in_the_readers_zone(flows, root, zone, shown):
 
 
 def test_a_confirmation_is_refused_if_the_facts_above_it_have_changed(root, api):
-    suppress = partial(api("ada", "admin").post, "/engagement/suppressions")
+    suppress = partial(api("ada", role="admin").post, "/engagement/suppressions")
     suppress({"address": "bo@example.com", "reason": "unsubscribe"})
     page = Page(root, f"{list_url(Suppression)}{Suppression.objects.get().pk}/do/lift/")
     suppress({"address": "bo@example.com", "reason": "complaint"})
@@ -250,7 +250,7 @@ def test_a_page_whose_row_was_deleted_gives_back_what_was_typed(root):
 @pytest.mark.parametrize("model", [Group, Workspace])
 def test_a_name_that_differs_only_in_case_is_refused(root, model):
     model.objects.create(name="eu")
-    assert "“eu” exists already." in Page(root, f"{list_url(model)}add/").submit(name="EU").text
+    assert "“eu” already exists." in Page(root, f"{list_url(model)}add/").submit(name="EU").text
 
 
 def test_a_groups_deletion_names_its_members_and_no_table(root):

@@ -61,7 +61,7 @@ def test_a_flows_own_form_takes_files_nested_models_untyped_values_and_defaults(
 @pytest.mark.parametrize(("field", "said"), [("labels", "name=value"), ("priority", "whole number")])
 def test_a_bad_option_starts_nothing_and_keeps_the_input(root, flows, field, said):
     as_flow(lambda order: order)
-    page = Page(root, START).then(**{field: "5000", "values.order": "A-17"})
+    page = Page(root, f"{START}?flow=f").then(**{field: "5000", "values.order": "A-17"})
     assert said in page.response.text
     assert page.fields["values.order"] == ["A-17"]
     assert not Run.objects.exists()
@@ -90,17 +90,17 @@ def test_an_unknown_flow_is_named(root, expense):
 
 def test_a_double_click_starts_one_run(root, flows):
     as_flow(lambda: None)
-    page = Page(root, START)
+    page = Page(root, f"{START}?flow=f")
     assert page.submit(follow=False).url == page.submit(follow=False).url
     assert Run.objects.count() == 1
 
 
 def test_a_used_key_is_said_with_the_arguments_that_differ(root, flows):
     flows.start(as_flow(lambda order, copies=2: None), {"order": "A-17"}, key="k")
-    same = words(Page(root, START).submit(**{"values.order": "A-17"}, key="k"))
+    same = words(Page(root, f"{START}?flow=f").submit(**{"values.order": "A-17"}, key="k"))
     assert "No run was started" in same
     assert "It has the same input" in same
-    other = words(Page(root, START).submit(**{"values.order": "B-2"}, key="k", priority="3"))
+    other = words(Page(root, f"{START}?flow=f").submit(**{"values.order": "B-2"}, key="k", priority="3"))
     assert "in order, and was not used. Your priority was not used." in other
 
     out = io.StringIO()

@@ -25,7 +25,6 @@ def signs_in(name):
     [
         lambda ann: Membership.objects.filter(user=ann).update(role="admin"),  # as one that is stored already
         lambda ann: call_command("apikey", "ann", role="admin", stdout=io.StringIO()),
-        lambda ann: Grants.of(["admin"]).give_to(ann),
     ],
 )
 def test_the_role_opens_the_admin_for_as_long_as_it_is_held(db, give):
@@ -40,6 +39,14 @@ def test_the_role_opens_the_admin_for_as_long_as_it_is_held(db, give):
     Membership.objects.update(role="member")
     assert client.get("/admin/recovery/run/").url.startswith("/admin/login/")
     assert 'href="/admin/"' not in client.get("/inbox/").text
+
+
+def test_single_sign_on_opens_the_admin_until_it_takes_the_role_away(db):
+    Grants.of(["admin"]).give_to(ann := person("ann"))
+    client, _ = signs_in("ann")
+    assert client.get("/admin/recovery/membership/").status_code == 200
+    Grants.of(["member"]).give_to(ann)
+    assert client.get("/admin/recovery/run/").url.startswith("/admin/login/")
 
 
 def test_in_a_host_project_the_command_says_that_it_opens_the_hosts_admin(db, monkeypatch):
