@@ -18,7 +18,7 @@ from recovery.auth.hidden_runs import Hidden
 from recovery.ids import first_id
 from recovery.models import Run, Status
 
-MOST_READ = 20_000
+MOST_READ = 8_000
 MOST_COUNTED = 200_000
 SAMPLED_PAGES = 1200
 # A cell is estimated only from so many runs on so many pages. Any other is counted.

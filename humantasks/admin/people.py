@@ -82,7 +82,7 @@ class AbsenceAdmin(ScreenAdmin):
         return False  # ?set_by__startswith= would spell a name out
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return bool(workspaces(request.user, Role.ADMIN))
+        return bool(administered(request))
 
     has_module_permission = has_add_permission = has_view_permission
 

@@ -3,7 +3,9 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import EmptyResultSet
 from django.core.paginator import Paginator
+from django.db import connection
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.utils.functional import cached_property
@@ -19,7 +21,14 @@ class CappedCount(int):
 
 
 def capped_count(rows: QuerySet[Any]) -> CappedCount:
-    return CappedCount(rows.order_by().values("pk")[: MOST_COUNTED + 1].count())
+    # The dashboard makes forty of these, and `count()` spends more on building each than PostgreSQL on it.
+    try:
+        sql, parameters = rows.order_by().values("pk")[: MOST_COUNTED + 1].query.sql_with_params()
+    except EmptyResultSet:
+        return CappedCount(0)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT count(*) FROM ({sql}) counted", parameters)
+        return CappedCount(cursor.fetchone()[0])
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -38,5 +47,7 @@ def visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any] | None:
     """The rows that the model's own list shows this user. None if it is closed to them."""
     if not admin.site.is_registered(model):
         return None
-    screen = admin.site.get_model_admin(model)
-    return screen.get_queryset(request) if screen.has_view_permission(request) else None
+    screen, known = admin.site.get_model_admin(model), vars(request).setdefault("bide_visible", {})
+    if model not in known:
+        known[model] = screen.get_queryset(request) if screen.has_view_permission(request) else None
+    return None if known[model] is None else known[model].all()
