@@ -1,3 +1,4 @@
+import math
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from sync.index import provider as client
 from sync.index.search import search_workspace
 from sync.models import Embedding
 from tests.support.prepare_sync import load_model
+from tests.sync.provider import bag_of_words
 
 FILES = {"garage": "the car needs petrol", "kitchen": "bread and butter", "garden": "roses in bloom"}
 
@@ -96,7 +98,45 @@ def test_a_rate_limit_pauses_a_sync_that_is_making_progress(origin, provider, tr
     assert (repo.status, len(provider.embedded)) == ("ok", 3)
 
 
-@pytest.mark.parametrize(("status", "body"), [(400, {}), (413, {}), (500, {"error": "too large to process"})])
+@pytest.mark.parametrize("size", [None, 48])
+@pytest.mark.parametrize(
+    ("dialect", "count"),
+    [
+        *[(name, 3) for name in ("openai", "voyage", "mistral", "format-required", "base64")],
+        *[
+            ("gemini", 1),
+            ("gemini", 101),
+            ("text-embeddings-inference", 33),
+            ("unnumbered", 3),
+            ("all-zero", 3),
+        ],
+    ],
+)
+def test_each_text_gets_its_own_vector_from_every_provider(provider, settings, dialect, count, size):
+    provider.dialect, settings.BIDE_EMBEDDINGS_DIMENSIONS = dialect, size
+    texts = [f"text {number} " + "more " * number for number in range(count)]
+    for text, vector in zip(texts, client.embed(texts, None), strict=True):
+        own = bag_of_words(text, 64)[:size]
+        assert vector == pytest.approx([value / math.hypot(*own) for value in own], abs=1e-6)
+    assert len(provider.requests) <= 4
+
+
+@pytest.mark.parametrize("indexes", [[None, None, 2], [0, 1, 1], [1, 2, 3], [0, 1], [0, 1, -1], [0, 1, 2, 3]])
+def test_vectors_that_cannot_be_matched_to_their_texts_are_refused(provider, indexes):
+    provider.fail(200, {"data": [{"embedding": [1]} | ({"index": at} if at else {}) for at in indexes]})
+    with pytest.raises(ProviderFailed, match="one vector for each"):
+        client.embed(["a", "b", "c"], None)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, {}),
+        (413, {}),
+        (500, {"error": "too large to process"}),
+        (500, {"error": "the input length exceeds the context length"}),
+    ],
+)
 def test_an_input_that_is_too_long_is_isolated_and_cut(provider, status, body):
     provider.fail(status, body, when=lambda inputs: max(map(len, inputs)) > 300)
     assert len(client.embed(["one", "x" * 1000, "three"], None)) == 3
@@ -109,6 +149,8 @@ def test_an_input_that_is_too_long_is_isolated_and_cut(provider, status, body):
         (401, {"error": {"message": "Bad key sk-secret", "code": "invalid_api_key"}}, "BIDE_EMBEDDINGS_KEY"),
         (429, {"error": {"type": "insufficient_quota", "code": None}}, "out of quota"),
         (400, {"error": "sk-secret"}, "check BIDE_EMBEDDINGS_MODEL"),
+        (400, [{"error": {"code": 400, "message": "API key not valid."}}], "BIDE_EMBEDDINGS_KEY"),
+        (402, {}, "out of quota"),
         (200, "<html>", "did not answer with embeddings"),
         (200, {"data": []}, "one vector for each"),
         (200, {"data": [{"index": 0, "embedding": "AAAA"}]}, "did not answer with embeddings"),
