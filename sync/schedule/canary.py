@@ -26,14 +26,18 @@ from sync.schedule.locks import lock_schedule
 PROBES = Counter("bide_sync_probes", "Probes of the embedding provider.", outcome=["healthy", "failed"])
 GRANTS = Counter("bide_sync_grants", "Due-bypasses granted after a healthy probe.")
 
-MOST_PROBES = 20
+_LONGEST_INTERVAL = timedelta(minutes=10)
 _CLAIM = timedelta(seconds=provider.TIMEOUT + 15)
 _SAMPLE = "def settle(order): return ledger.post(order.total)  # A refund is paid within thirty days.\n"
 
 
-def _probe_retry() -> retry.Retry:
-    """The backoff after a failed probe. It starts at two intervals, since the first probe waited one."""
-    return retry.Retry(MOST_PROBES, first=2 * conf().sync_probe_interval, cap=timedelta(minutes=10))
+def _next_probe(episode: Episode, at_least: timedelta) -> datetime:
+    """The backoff after a failed probe. It starts at two intervals, since the first probe waited one.
+
+    Only the delay is used, and no budget: the longer the outage, the longer the syncs' own backoff.
+    """
+    backoff = retry.Retry(0, first=2 * conf().sync_probe_interval, cap=_LONGEST_INTERVAL)
+    return timezone.now() + backoff.delay(episode.attempts, at_least)
 
 
 def open_episode() -> Episode | None:
@@ -78,13 +82,22 @@ def leave(repository: Repository, *, synced: bool = False) -> None:
     if episode is None:
         return
     if _awaiting_grant(episode).exclude(id=repository.id).exists():
-        if synced:  # the provider may be back, and resting probes would not tell the others
+        if synced:  # the provider may be back, and the others need a probe to learn of it
             _keep_probing(episode)
         return
     if not episode.repositories.exclude(id=repository.id).exists():
         episode.closed_at = timezone.now()
     PROBE_CLAIMS.clear(episode)
     _schedule_probe(episode, None)
+
+
+@transition
+def resume_resting() -> None:
+    """Probe again for an episode that release 0.1 gave up on, as it did after 20 probes."""
+    lock_schedule()
+    episode = open_episode()
+    if episode and episode.stop_reason and _awaiting_grant(episode).exists():
+        _keep_probing(episode)
 
 
 @transition
@@ -138,7 +151,7 @@ def _settle(claim: Claim, failure: ProviderFailed | None) -> None:
 
 def _failed(episode: Episode, failure: ProviderFailed) -> None:
     episode.probed_at, episode.probe_error = timezone.now(), str(failure)
-    _schedule_probe(episode, _probe_retry().after_failure(episode, str(failure), failure.retry_after))
+    _schedule_probe(episode, _next_probe(episode, failure.retry_after))
     PROBES.add("failed")
 
 

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
+from django.core.management.sql import emit_post_migrate_signal
 
 from recovery.models import Deadline
 from sync import repositories
@@ -89,34 +90,34 @@ def test_each_recovery_state_in_turn(failing, provider, flows):
     assert "passed a probe" in failing.summary
 
 
-def test_probes_are_realistic_back_off_rest_and_start_again(failing, provider, flows, settings):
-    settings.BIDE_SYNC_BACKOFF_CAP = settings.BIDE_SYNC_CADENCE = "1d"
-    failing.sync()
-    gaps = []
-    while at := canary.open_episode().next_probe_at:
-        gaps.append(
-            (at - (canary.open_episode().probed_at or canary.open_episode().opened_at)).total_seconds()
-        )
-        until_the_next_probe(flows)
-    longest = [30, 60, 120, 240, 480] + [600] * 15
-    assert all(0.8 * most <= gap <= most + 5 for gap, most in zip(gaps, longest, strict=True))
+@pytest.mark.slow
+def test_probes_are_realistic_and_go_on_through_a_day_long_outage(failing, provider, flows):
+    began, probed = flows.now, []
+    provider.fail(when=lambda inputs: not (is_probe(inputs) and probed.append(flows.now)))
+    flows.advance("24h")
+    gaps = [(later - earlier).total_seconds() for earlier, later in pairwise([began, *probed, flows.now])]
+    assert len(probed) > 140
+    longest = [30, 60, 120, 240, 480] + [600] * len(gaps)
+    assert all(0.7 * most <= gap for gap, most in zip(gaps[1:-1], longest[1:], strict=False))
+    assert all(gap <= most + 30 for gap, most in zip(gaps, longest, strict=False))
     assert {(len(set(batch)), min(map(len, batch)) > 1000) for batch in provider.probes} == {(32, True)}
-    assert canary.open_episode().stop_reason.startswith("Stopped after 20 attempts")
-    assert (failing.recovery_state, failing.consecutive_failures) == ("still-failing", 2)
-    assert "resting" in failing.summary
 
-    flows.advance(failing.next_due_at - flows.now + timedelta(seconds=31))
-    assert (len(provider.probes), canary.open_episode().stop_reason) == (21, "")
-
-
-def test_one_success_wakes_resting_probes_for_the_others(
-    failing, origin, provider, track, flows, monkeypatch
-):
-    monkeypatch.setattr(canary, "MOST_PROBES", 1)
-    other = track(origin, "other")
-    flows.advance("1m")
     provider.repair()
-    other.sync()
+    flows.advance("601s")
+    assert (failing.status, canary.open_episode()) == ("ok", None)
+    assert not Deadline.objects.filter(kind__startswith="sync.probe").exists()
+
+
+@pytest.mark.parametrize("woken_by", ["migrate", "another repository's success"])
+def test_an_episode_that_release_0_1_left_resting_resumes(failing, origin, provider, track, flows, woken_by):
+    other = track(origin, "other")
+    Episode.objects.update(attempts=20, next_probe_at=None, stop_reason="Stopped after 20 attempts.")
+    Deadline.objects.filter(kind="sync.probe").delete()
+    provider.repair()
+    if woken_by == "migrate":
+        emit_post_migrate_signal(0, False, "default")
+    else:
+        other.sync()
     flows.advance("31s")
     assert failing.status == "ok"
 
