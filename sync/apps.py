@@ -1,7 +1,8 @@
 from typing import Any
 
+from celery.signals import worker_ready
 from django.apps import AppConfig
-from django.db import connections
+from django.db import connection, connections
 from django.db.models.signals import post_migrate
 
 
@@ -13,17 +14,39 @@ class SyncConfig(AppConfig):
     def ready(self) -> None:
         # Importing a module declares its kinds of wait and deadline, its metrics and its invariants.
         import sync.flows
-        import sync.schedule.metrics  # noqa: F401
+        import sync.schedule.metrics
+        import sync.schedule.rebuild  # noqa: F401
         from recovery.deadlines.registry import Handler, register
         from sync.schedule.deadlines import DUE
         from sync.schedule.lifecycle import begin_sync
 
         register(Handler(DUE, begin_sync))
         post_migrate.connect(_after_migrate, sender=self)
+        worker_ready.connect(_on_worker_ready)
 
 
 def _after_migrate(using: str, **_: Any) -> None:
+    from django.db.migrations.executor import MigrationExecutor
+
     from sync.index.spaces import use_pgvector
 
     if using == "default" and "bide_space" in connections[using].introspection.table_names():
         use_pgvector()
+        executor = MigrationExecutor(connection)
+        if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            _catch_up()
+
+
+def _on_worker_ready(**_: Any) -> None:
+    try:
+        _catch_up()
+    finally:
+        connection.close()
+
+
+def _catch_up() -> None:
+    """Take up what release 0.1 left. Its workers may go on after `migrate`, so a new worker looks too."""
+    from sync.schedule import canary, rebuild
+
+    canary.resume_resting()
+    rebuild.arm_rebuilds()

@@ -10,13 +10,13 @@ from django.db.models import Count, QuerySet, Sum
 
 from sync.git.mirror import TreeEntry
 from sync.index.passages import Passage, passages
-from sync.index.words import CONFIGURATION, words
+from sync.index.words import CONFIGURATION, FORM, indexed
 from sync.models import Commit, File, Repository, Skip
 
 # As JSON, since psycopg escapes an array of texts character by character in Python.
 _INSERT_CHUNKS = f"""
-    INSERT INTO bide_chunk (repository_id, file_id, start_line, end_line, digest, text, words)
-    SELECT %s, file_id, start_line, end_line, digest, text, to_tsvector('{CONFIGURATION}', words)
+    INSERT INTO bide_chunk (repository_id, file_id, start_line, end_line, digest, text, words, form)
+    SELECT %s, file_id, start_line, end_line, digest, text, to_tsvector('{CONFIGURATION}', words), {FORM}
     FROM json_to_recordset(%s::json)
         AS given(file_id bigint, start_line int, end_line int, digest uuid, text text, words text)
 """
@@ -39,8 +39,9 @@ class PreparedFile:
         if content.startswith(b"version https://git-lfs.github.com/spec/"):
             return cls(entry, Skip.LINKED)
         prepared = cls(entry)
-        place = words(prepared.shown_path[-500:])
-        prepared.chunks = [(passage, f"{words(passage.text)} {place}") for passage in passages(text)]
+        prepared.chunks = [
+            (passage, indexed(passage.text, prepared.shown_path)) for passage in passages(text)
+        ]
         return prepared
 
     @property

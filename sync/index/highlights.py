@@ -1,20 +1,37 @@
-"""Finding a query's words in a passage, as the index finds them: by stem, and by an identifier's parts."""
+"""Finding a query's terms in a passage, by the tokens and stems that the index finds them by."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from django.db import connection
 
-from sync.index import words
+from sync.index import folding, words
+from sync.index.queries import ANY, Term
+from sync.index.words import Token
 
 Pieces = list[tuple[str, bool]]  # a whole text in order, and whether each piece matches
-_Identifiers = list[list[words.Part]]
 
 
-def highlight(texts: Sequence[str], terms: Collection[tuple[str, ...]]) -> list[Pieces]:
-    located = [words.locate(text) for text in texts]
-    spelled = [*terms, *(tuple(part.word for part in parts) for one in located for parts in one)]
-    stems = _stems({word for parts in spelled for word in (*parts, words.whole(parts))})
-    return [_cut(text, list(_spans(one, terms, stems))) for text, one in zip(texts, located, strict=True)]
+def highlight(texts: Sequence[str], terms: Collection[Term]) -> list[Pieces]:
+    located = [_locate(text) for text in texts]
+    phrases = {phrase for term in terms for phrase in term}
+    spellings = {token.text for runs in located for run in runs for token in run}.union(*phrases)
+    stems = {word: word for word in spellings} | _stems([word for word in spellings if word.isascii()])
+    stemmed = [[stems[word] for word in phrase] for phrase in phrases]
+    return [
+        _cut(text, [span for run in runs for span in _spans(run, stemmed, stems)])
+        for text, runs in zip(texts, located, strict=True)
+    ]
+
+
+def _locate(text: str) -> list[list[Token]]:
+    """The tokens with their places in the text as written: all the parts in order, then each extra alone."""
+    origins, found = folding.origins(text), list(words.scan(folding.fold(text)))
+
+    def placed(token: Token, offset: int) -> Token:
+        return Token(token.text, origins[offset + token.start][0], origins[offset + token.end - 1][1])
+
+    parts = [placed(part, word.start) for word in found for part in word.parts]
+    return [parts, *([placed(extra, word.start)] for word in found for extra in word.extras)]
 
 
 def _stems(spellings: Collection[str]) -> dict[str, str]:
@@ -26,22 +43,16 @@ def _stems(spellings: Collection[str]) -> dict[str, str]:
         return {word: stem or word for word, stem in cursor}
 
 
-def _spans(
-    identifiers: _Identifiers, terms: Collection[tuple[str, ...]], stems: dict[str, str]
-) -> Iterator[tuple[int, int]]:
-    wholes = {stems[words.whole(term)] for term in terms}
-    for parts in identifiers:
-        if stems[words.whole(tuple(part.word for part in parts))] in wholes:
-            yield parts[0].start, parts[-1].end
-    parts = [part for identifier in identifiers for part in identifier]
-    stemmed = [stems[part.word] for part in parts]
-    phrases = [[stems[word] for word in term] for term in terms]
-    for at, stem in enumerate(stemmed):
-        if stem in wholes:
-            yield parts[at].start, parts[at].end
-        for phrase in phrases:
-            if stem == phrase[0] and stemmed[at : at + len(phrase)] == phrase:
-                yield parts[at].start, parts[at + len(phrase) - 1].end
+def _spans(run: list[Token], phrases: list[list[str]], stems: dict[str, str]) -> Iterator[tuple[int, int]]:
+    stemmed = [stems[token.text] for token in run]
+    for phrase in phrases:
+        for at in range(len(run) - len(phrase) + 1):
+            if _is(stemmed[at], phrase[0]) and all(map(_is, stemmed[at : at + len(phrase)], phrase)):
+                yield run[at].start, run[at + len(phrase) - 1].end
+
+
+def _is(token: str, wanted: str) -> bool:
+    return token.startswith(wanted[:-1]) if wanted.endswith(ANY) else token == wanted
 
 
 def _cut(text: str, spans: list[tuple[int, int]]) -> Pieces:

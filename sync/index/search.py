@@ -11,13 +11,15 @@ from recovery.errors import Invalid
 from recovery.values import checked_text
 from sync.failures import ProviderFailed
 from sync.hits import Found, Hit
-from sync.index import spaces, words
+from sync.index import old_words, queries, spaces, words
+from sync.index.queries import Term
 from sync.models import Repository, Space
 
 MAX_QUERY = 1000
 MAX_HITS = 100
 _QUERY_TIMEOUT = 5.0
 _CANDIDATES = 50
+_MOST_LOOSE_TERMS = 64  # each is tested against every passage that has any
 _FUSION = 60  # the customary constant of reciprocal rank fusion
 
 _COLUMNS = "c.id, s.name, s.path, c.start_line, c.end_line, s.last_ingested_rev, c.text"
@@ -31,14 +33,20 @@ _SERVED = """
     ) s
 """
 _WANTED = f"to_tsquery('{words.CONFIGURATION}', %(words)s)"
+# Chunks that are not rebuilt yet are also searched as they were.
+_WANTED_OLD = f"to_tsquery('{words.CONFIGURATION}', %(old_words)s)"
 _WITH_WORDS = f"""
     FROM bide_chunk c {_SERVED}
-    WHERE c.repository_id = ANY(%(repositories)s) AND c.words @@ {_WANTED}
+    WHERE c.repository_id = ANY(%(repositories)s)
+      AND (c.words @@ {_WANTED} OR (c.form = 0 AND c.words @@ {_WANTED_OLD}))
       AND c.id <> ALL(%(shown)s::bigint[])
 """
+_COUNTED = f"ARRAY(SELECT to_tsquery('{words.CONFIGURATION}', unnest(%(counted)s::text[])))"
 _BY_WORDS = f"""
     SELECT {_COLUMNS} {_WITH_WORDS}
-    ORDER BY ts_rank(c.words, {_WANTED}, 1) DESC, c.id LIMIT %(limit)s OFFSET %(offset)s
+    ORDER BY (SELECT count(*) FROM unnest({_COUNTED}) term WHERE c.words @@ term) DESC,
+        ts_rank(c.words, {_WANTED}, 1) DESC, c.id
+    LIMIT %(limit)s OFFSET %(offset)s
 """
 _BY_MEANING = f"""
     WITH near AS MATERIALIZED (
@@ -62,8 +70,37 @@ class ResultPage:
     found: Found
     number: int
     total: int
-    with_words: int  # of the total. The others are only near in meaning.
-    terms: list[tuple[str, ...]]
+    with_words: int  # of the total. The others are near in meaning, or in full text have some of the words.
+    terms: list[Term]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """What is looked for: all of the terms or, if `loose`, as many as a passage has."""
+
+    terms: list[Term]
+    old_terms: list[tuple[str, ...]]
+    loose: bool
+
+    @classmethod
+    def of(cls, query: str, *, loose: bool = False) -> "_Wanted":
+        terms = queries.loose_terms(query) if loose else queries.terms(query)
+        old_terms = [] if query.isascii() else old_words.terms(query)  # the forms agree on ASCII
+        common = _common([term[0][0] for term in terms])
+        # "How is it refunded" need not find "how", but a search for "how" alone must.
+        terms = [term for term in terms if len(term[0]) > 1 or term[0][0] not in common] or terms
+        old_terms = [parts for parts in old_terms if len(parts) > 1 or parts[0] not in common]
+        return cls(terms[:_MOST_LOOSE_TERMS] if loose else terms, old_terms, loose)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        operator = "|" if self.loose else "&"
+        words = queries.tsquery(self.terms, operator)
+        return {
+            "words": words,
+            "old_words": old_words.tsquery(self.old_terms, operator) or words,
+            "counted": [queries.tsquery([term]) for term in self.terms if self.loose],
+        }
 
 
 def search_workspace(workspace: str, query: str, *, repository: str | None = None, limit: int = 10) -> Found:
@@ -71,8 +108,7 @@ def search_workspace(workspace: str, query: str, *, repository: str | None = Non
     checked_text(query, "query", MAX_QUERY)
     if not isinstance(limit, int) or not 1 <= limit <= MAX_HITS:
         raise Invalid("limit", f"it must be a whole number from 1 to {MAX_HITS}")
-    scope = _scope(workspace, repository, _wanted_terms(query), max(limit, _CANDIDATES))
-    _, found = _best(query, scope)
+    _, found, _ = _best(query, _scope(workspace, repository, max(limit, _CANDIDATES)))
     return replace(found, items=found.items[:limit])
 
 
@@ -82,11 +118,12 @@ def search_page(workspace: str, query: str, repository: str | None, number: int,
     The best candidates are fused, and the other passages with the words follow. Fusing more for a later page
     would reorder the earlier ones.
     """
-    terms = _wanted_terms(checked_text(query, "query", MAX_QUERY))
-    scope = _scope(workspace, repository, terms, _CANDIDATES)
-    best, found = _best(query, scope)
+    checked_text(query, "query", MAX_QUERY)
+    scope = _scope(workspace, repository, _CANDIDATES)
+    best, found, wanted = _best(query, scope)
+    scope |= wanted.parameters
     with_words = others = 0
-    if terms:
+    if wanted.terms:
         counting = f"SELECT count(*), count(*) FILTER (WHERE c.id <> ALL(%(best)s::bigint[])) {_WITH_WORDS}"
         ((with_words, others),) = _rows(counting, scope | {"best": best})
     total = len(best) + others
@@ -96,28 +133,23 @@ def search_page(workspace: str, query: str, repository: str | None, number: int,
     if others and len(hits) < size:
         rest = {"shown": best, "offset": max(start - len(best), 0), "limit": size - len(hits)}
         hits += _ranking(_BY_WORDS, scope | rest).values()
-    return ResultPage(replace(found, items=hits), number, total, with_words, terms)
+    return ResultPage(
+        replace(found, items=hits), number, total, 0 if wanted.loose else with_words, wanted.terms
+    )
 
 
-def _scope(
-    workspace: str, repository: str | None, terms: list[tuple[str, ...]], limit: int
-) -> dict[str, Any]:
+def _scope(workspace: str, repository: str | None, limit: int) -> dict[str, Any]:
     if repository:
         repositories = [Repository.objects.named(workspace, repository).id]
     else:
         repositories = list(Repository.objects.filter(workspace_id=workspace).values_list("id", flat=True))
-    return {
-        "repositories": repositories,
-        "words": words.tsquery(terms),
-        "limit": limit,
-        "offset": 0,
-        "shown": [],
-    }
+    return {"repositories": repositories, "limit": limit, "offset": 0, "shown": []}
 
 
-def _best(query: str, scope: dict[str, Any]) -> tuple[list[int], Found]:
-    """The best candidates, and their chunks' ids."""
-    rankings = [_ranking(_BY_WORDS, scope) if scope["words"] else {}]
+def _best(query: str, scope: dict[str, Any]) -> tuple[list[int], Found, _Wanted]:
+    """The best candidates' chunk ids, the candidates, and the words that were looked for."""
+    wanted = _Wanted.of(query)
+    rankings = [_by_words(wanted, scope)]
     space, note = spaces.current_space(), ""
     if space and Repository.objects.filter(id__in=scope["repositories"], space=space).exists():
         try:
@@ -126,20 +158,30 @@ def _best(query: str, scope: dict[str, Any]) -> tuple[list[int], Found]:
             note = str(failure)
     elif spaces.model_name():
         note = "Nothing here is embedded with the current model yet. The next sync does that."
+    # Meaning answers a question better than some of its words do, so those are the last resort.
+    if rankings == [{}]:
+        wanted = _Wanted.of(query, loose=True)
+        rankings = [_by_words(wanted, scope)]
     best = _fuse(*rankings)
-    return list(best), Found(list(best.values()), "hybrid" if len(rankings) > 1 else "full-text", note)
+    return (
+        list(best),
+        Found(list(best.values()), "hybrid" if len(rankings) > 1 else "full-text", note),
+        wanted,
+    )
 
 
-def _wanted_terms(query: str) -> list[tuple[str, ...]]:
-    terms = words.terms(query)
+def _common(tokens: list[str]) -> set[str]:
+    """Those that are English stop words."""
     with connection.cursor() as cursor:
         cursor.execute(
             "SELECT word FROM unnest(%s::text[]) word WHERE ts_lexize('english_stem', word) = '{}'",
-            [[parts[0] for parts in terms]],
+            [[token for token in tokens if token.isascii()]],
         )
-        common = set(cursor.fetchall())
-    # "How is it refunded" need not find "how", but a search for "how" alone must.
-    return [parts for parts in terms if parts not in common] or terms
+        return {word for (word,) in cursor}
+
+
+def _by_words(wanted: _Wanted, scope: dict[str, Any]) -> Ranking:
+    return _ranking(_BY_WORDS, scope | wanted.parameters) if wanted.terms else {}
 
 
 def _by_meaning(query: str, space: Space, scope: dict[str, Any]) -> Ranking:

@@ -1,84 +1,112 @@
-"""Turning code and queries into words, so that `parse_http_date` and `parseHTTPDate` find each other."""
+"""Turning text into the index's tokens, so that `parse_http_date` and `parseHTTPDate` find each other.
+
+Where spaces do not show a word's end, each character is a token together with the next: `환+불`, `불+을`,
+`을+`. A phrase of those finds any part of the run, with no dictionary. PostgreSQL is given only ASCII, since
+its parser's idea of a letter depends on the locale.
+"""
 
 import re
-import unicodedata
-from collections.abc import Collection
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from sync.index import old_words
+from sync.index.affixes import without_prefixes
+from sync.index.folding import MARKS, fold
+
 # Stems as English does, but keeps words such as "not" and "where", which matter in code.
 CONFIGURATION = "bide_code"
+FORM = 1  # of the tokens. Release 0.1 wrote form 0.
+STEM = "~"  # begins a token that is a word without its prefixes
 
 _LONGEST = 100
-_IDENTIFIER = re.compile(r"\w+")
-# Chinese and Japanese have no spaces, so each character is a part and a word is a phrase of them.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_BOUNDARY = re.compile(
-    rf"_+|(?<=[^\WA-Z_])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{{2}})|(?<=[{_UNSPACED}])|(?=[{_UNSPACED}])"
+_HANGUL = "\u1100-\u11ff\uac00-\ud7ff"
+# Thai, Lao, Tibetan, Myanmar, Khmer and the Tai scripts
+ALPHABETS = "\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\ua9e0-\ua9ff\uaa60-\uaadf"
+_UNSPACED = (
+    f"{ALPHABETS}\u3005-\u3007\u3040-\u312f\u31f0-\u31ff\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff"
+    "\U00020000-\U0003ffff"
 )
-# With the accents that NFKC would join to their letters.
-_AS_WRITTEN = re.compile(r"[\w\u0300-\u036f\u3099\u309a]+")
-_TERM = re.compile(r'["“]([^"”]*)["”]|(\w+)')
+_MARK = rf"(?:(?=[^\x00-\u02ff])[{MARKS}])"  # the class is slow to test, so ASCII is ruled out first
+_UNSPACED_CHARACTER = rf"[{_UNSPACED}](?<=\w){_MARK}*"
+_WORD = re.compile(
+    # A line may be wrapped in the middle of a word, and some writers put zero-width spaces between words.
+    rf"(?P<run>[{_HANGUL}]+|{_UNSPACED_CHARACTER}(?:(?:\u200b+|\r?\n[ \t]*)?{_UNSPACED_CHARACTER})*)"
+    rf"|(?:[^\W{_HANGUL}{_UNSPACED}]+(?:{_MARK}|\u200c)*)+"
+)
+_CHARACTER = re.compile(rf"\w{_MARK}*")
+_BOUNDARY = re.compile(r"[_\u200c]+|(?<=[^\WA-Z_])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
-class Part(NamedTuple):
-    word: str
+class Token(NamedTuple):
+    text: str
     start: int
     end: int
 
 
-def _pieces(identifier: str) -> list[str]:
-    one_word = identifier.isupper() and identifier.isalpha()  # an accented capital is no boundary
-    return [identifier] if one_word else list(filter(None, _BOUNDARY.split(identifier)))
+class Word(NamedTuple):
+    """An identifier or an unspaced run. Its tokens' places are counted from `start`."""
+
+    start: int
+    parts: tuple[Token, ...]  # in order, for phrases
+    extras: tuple[Token, ...] = ()  # other spellings of the whole
+    unspaced: bool = False
+
+
+def scan(folded: str) -> Iterator[Word]:
+    for match in _WORD.finditer(folded):
+        if match["run"]:
+            yield Word(match.start(), _pairs(match[0]), unspaced=True)
+        elif (tokens := _identifier(match[0]))[0]:
+            yield Word(match.start(), *tokens)
+
+
+def _pairs(run: str) -> tuple[Token, ...]:
+    found = list(_CHARACTER.finditer(run))
+    texts = [match[0][:10] for match in found]  # marks can be piled up without end
+    return tuple(
+        Token(f"{text}+{following}", *match.span())
+        for match, text, following in zip(found, texts, [*texts[1:], ""], strict=False)
+    )
 
 
 @lru_cache(maxsize=20_000)
-def _parts(identifier: str) -> tuple[str, ...]:
-    return tuple(piece.casefold()[:_LONGEST] for piece in _pieces(identifier))
-
-
-def locate(text: str) -> list[list[Part]]:
-    """Each identifier's parts, and where they are. Those of one that NFKC changes all span the whole."""
-    found = []
-    for match in _AS_WRITTEN.finditer(text):
-        if not unicodedata.is_normalized("NFKC", match[0]):
-            found += [[Part(word, *match.span()) for word in parts] for parts in _identifiers(match[0])]
-            continue
-        located, end = [], match.start()
-        for piece, word in zip(_pieces(match[0]), _parts(match[0]), strict=True):
-            start = text.index(piece, end)
-            end = start + len(piece)
-            located.append(Part(word, start, end))
-        found.append(located)
-    return list(filter(None, found))
-
-
-def _identifiers(text: str) -> list[tuple[str, ...]]:
-    return [
-        parts for word in _IDENTIFIER.findall(unicodedata.normalize("NFKC", text)) if (parts := _parts(word))
+def _identifier(identifier: str) -> tuple[tuple[Token, ...], tuple[Token, ...]]:
+    one_word = identifier.isupper() and identifier.isalpha()
+    parts, end = [], 0
+    for piece in [identifier] if one_word else filter(None, _BOUNDARY.split(identifier)):
+        start = identifier.index(piece, end)
+        end = start + len(piece)
+        parts.append(Token(piece.casefold()[:_LONGEST], start, end))
+    extras = [
+        Token(STEM + stem, part.start, part.end) for part in parts for stem in without_prefixes(part.text)
     ]
+    if len(parts) > 1:
+        extras.append(Token(whole([part.text for part in parts]), parts[0].start, end))
+    return tuple(parts), tuple(extras)
 
 
-def whole(parts: tuple[str, ...]) -> str:
+def whole(parts: list[str]) -> str:
     return "".join(parts)[:_LONGEST]
 
 
+def encode(token: str) -> str:
+    """A token as letters and digits, which are one word to PostgreSQL and never an operator."""
+    return token if token.isascii() else f"u0x{token.encode().hex()}"
+
+
 def words(text: str) -> str:
-    """The text to index: identifiers' parts in order, for phrases, then each compound as one word."""
-    identifiers = _identifiers(text)
-    compounds = [whole(parts) for parts in identifiers if len(parts) > 1]
-    return " ".join([part for parts in identifiers for part in parts] + compounds)
+    """The text to index: the parts in order, then the extras."""
+    found = list(scan(fold(text)))
+    tokens = [part.text for word in found for part in word.parts]
+    tokens += [extra.text for word in found for extra in word.extras]
+    if text.isascii():
+        return " ".join(tokens)
+    # A process of release 0.1 may still be searching, and it asks for the old form.
+    new, old = " ".join(map(encode, tokens)), old_words.words(text)
+    return new if new == old else f"{new} {old}"
 
 
-def terms(query: str) -> list[tuple[str, ...]]:
-    """Each word, identifier or quoted phrase, as its parts."""
-    found = [
-        tuple(part for parts in _identifiers(phrase or word) for part in parts)
-        for phrase, word in _TERM.findall(unicodedata.normalize("NFKC", query))
-    ]
-    return list(dict.fromkeys(filter(None, found)))
-
-
-def tsquery(wanted: Collection[tuple[str, ...]]) -> str:
-    """Build a tsquery that needs every term. Parts hold only letters and digits, so none is an operator."""
-    return " & ".join(f"({whole(parts)} | {' <-> '.join(parts)})" for parts in wanted)
+def indexed(text: str, path: str) -> str:
+    """The text to index for a passage, which is also found by the end of its path."""
+    return f"{words(text)} {words(path[-500:])}"

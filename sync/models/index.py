@@ -64,6 +64,7 @@ class Chunk(models.Model):
     digest = models.UUIDField()
     text = models.TextField()
     words = SearchVectorField()
+    form = models.PositiveSmallIntegerField(db_default=0)  # of `words`. Release 0.1 leaves it at 0.
 
     class Meta:
         db_table = "bide_chunk"
@@ -72,6 +73,7 @@ class Chunk(models.Model):
             models.Index(fields=["file"], name="bide_chunk_file"),
             models.Index(fields=["repository", "digest"], name="bide_chunk_digest"),
             GinIndex(fields=["words"], name="bide_chunk_words"),
+            models.Index(fields=["repository"], condition=Q(form=0), name="bide_chunk_old_form"),
         ]
 
     def __str__(self) -> str:

@@ -50,6 +50,31 @@ def test_words_are_found_however_they_are_spelt(db, query, path):
     assert paths(query) == ([path] if path else [])
 
 
+QUESTION = "How long does the refund policy last?"
+ANSWERS = {
+    "one": "refund " * 30,
+    "three": "Our refund policy lasts thirty days",
+    "two": "The privacy policy is long",
+    "none": "How does the kettle work?",
+}
+
+
+def test_when_no_passage_has_every_word_those_with_the_most_come_first(db, admin_client):
+    indexed_repository(ANSWERS)
+    assert paths(QUESTION) == ["three", "two", "one"]
+    assert paths("refund policy") == ["three"]
+    page = admin_client.get("/admin/sync/chunk/", {"q": QUESTION}).text
+    assert "3 results" in page and "No passage has all the words" in page
+    assert "Our <mark>refund</mark> <mark>policy</mark> <mark>lasts</mark> thirty" in page
+
+
+def test_some_words_are_enough_while_the_provider_is_down(origin, provider, track):
+    origin.commit(ANSWERS)
+    repo = track(origin)
+    provider.fail()
+    assert repo.find(QUESTION) == ["three", "two", "one"]
+
+
 def test_a_hit_gives_its_place(db):
     indexed_repository({"a.txt": "\n\nfirst\r\nneedle\r\n\r\n"})
     [hit] = search_workspace("default", "needle").items

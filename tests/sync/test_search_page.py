@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from sync.index import words
+from sync.index import queries
 from sync.index.highlights import highlight
 
 SEARCH = "/admin/sync/chunk/"
@@ -49,5 +49,5 @@ def test_marked_text_stays_text(admin_client, origin, track):
     ],
 )
 def test_words_are_marked_as_the_index_finds_them(db, query, marked):
-    (pieces,) = highlight([re.sub(r"[][]", "", marked)], words.terms(query))
+    (pieces,) = highlight([re.sub(r"[][]", "", marked)], queries.terms(query))
     assert "".join(f"[{text}]" if matches else text for text, matches in pieces) == marked
