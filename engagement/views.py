@@ -1,4 +1,4 @@
-"""The pages outside the admin: unsubscribing, providers' reports, and the mailbox."""
+"""The pages outside the admin: unsubscribing, a long message, providers' reports, and the mailbox."""
 
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
@@ -12,6 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_safe
 
 from engagement import mailbox
+from engagement.message_links import find_message
 from engagement.models import Message, Reason, Suppression
 from engagement.suppressions import store
 from engagement.suppressions.bounces import apply_report
@@ -34,6 +35,16 @@ def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
         row = Suppression(address_hash=address_hash, mask=mask, reason=Reason.UNSUBSCRIBE, source="link")
         store.add(workspace, [row])
     return render(request, page, {"mask": mask, "done": request.method == "POST"})
+
+
+@never_cache
+@require_safe
+def read_message(request: HttpRequest, token: str) -> HttpResponse:
+    page = "bide/engagement/message.html"
+    try:
+        return render(request, page, {"content": find_message(token).content})
+    except NotFound as error:
+        return render(request, page, {"error": error}, status=404)
 
 
 @csrf_exempt

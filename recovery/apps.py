@@ -27,10 +27,12 @@ class RecoveryConfig(AppConfig):
         import recovery.runners.flows
         import recovery.runners.metrics
         import recovery.runs.invariants
+        import recovery.transfers.card_updates
         import recovery.transfers.conversations
         import recovery.transfers.diagnosis
         import recovery.transfers.erasure
         import recovery.transfers.flows
+        import recovery.transfers.lost_deadlines
         import recovery.transfers.visibility  # noqa: F401
         from recovery.auth import hidden_runs
         from recovery.deadlines.registry import Handler, register

@@ -1,35 +1,30 @@
 """Slack's chat.postMessage, and chat.update for a message that follows another."""
 
-import html
 import re
-from typing import Any
 
 import requests
+from django.db import OperationalError
 
-from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
+from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register, slack_blocks
 from engagement.channels.http import judge_failure
 from engagement.conf import conf
-from engagement.models import Content, Message
+from engagement.message_links import LABEL, message_url
+from engagement.models import Message
 from recovery.base.http import limited_session, parse_retry_after
 from recovery.errors import Invalid
 
-_SECTION = 3000
-_MOST_BLOCKS = 50
 _MOST_BYTES = 8 * 1024 * 1024  # the answer repeats the message
 _TRANSIENT = {"ratelimited", "rate_limited", "service_unavailable"}
 _MAY_HAVE_APPLIED = {"internal_error", "fatal_error", "request_timeout"}
 
 
-def blocks(content: Content) -> list[dict[str, Any]]:
-    """The content as plain-text blocks, since Slack's markup cannot escape `*` or `_`."""
-    parts = [
-        text[start : start + _SECTION]
-        for text in (content.subject, content.body)
-        for start in range(0, len(text), _SECTION)
-    ]
-    if len(parts) > _MOST_BLOCKS:
-        parts[_MOST_BLOCKS - 1 :] = ["… (cut short: Slack takes no more)"]
-    return [{"type": "section", "text": {"type": "plain_text", "text": part}} for part in parts]
+def _blocks(message: Message) -> list[slack_blocks.Block]:
+    blocks, is_whole = slack_blocks.sections(message.content.subject, message.content.body)
+    if not is_whole:
+        blocks.append(slack_blocks.section("(cut short: Slack takes no more)"))
+        if url := message_url(message):
+            blocks.append({"type": "actions", "elements": [slack_blocks.button(LABEL, "open", url=url)]})
+    return blocks
 
 
 @register
@@ -49,9 +44,13 @@ class SlackChannel(Channel):
         if not conf().slack_token:
             return Refused("BIDE_SLACK_TOKEN is not set.")
         content, earlier = message.content, message.follows
+        try:
+            blocks = _blocks(message)
+        except OperationalError:
+            return NotSent("PostgreSQL did not give the key for the link to the whole message.")
         arguments = {
-            "text": html.escape(content.subject or content.body[:_SECTION], quote=False),
-            "blocks": blocks(content),
+            "text": slack_blocks.fallback(content.subject or content.body),
+            "blocks": blocks,
             **(content.payload or {}),
             **(earlier.receipt if earlier else {"channel": message.recipient}),
         }

@@ -3,6 +3,7 @@
 from django.db import OperationalError
 
 from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register
+from engagement.message_links import LABEL, message_url
 from engagement.models import Message
 from recovery.auth.access import User
 from recovery.errors import Invalid
@@ -10,6 +11,12 @@ from recovery.transfers import recipients
 from recovery.transfers.conf import has_bot
 from recovery.transfers.teams import cards, client
 from recovery.transfers.teams.responses import CallStatus
+
+
+def _link_to_rest(message: Message) -> list[cards.Element]:
+    if len(message.content.body) <= cards.MOST_TEXT or not (url := message_url(message)):
+        return []
+    return [{"type": "ActionSet", "actions": [{"type": "Action.OpenUrl", "title": LABEL, "url": url}]}]
 
 
 @register
@@ -39,7 +46,10 @@ class TeamsChannel(Channel):
             return NotSent("PostgreSQL did not say which chat is this person's.")
         content = message.content
         given = content.payload.get("card") if isinstance(content.payload, dict) else None
-        card = given or cards.card(content.subject, content.body)
+        try:
+            card = given or cards.card(content.subject, content.body, _link_to_rest(message))
+        except OperationalError:
+            return NotSent("PostgreSQL did not give the key for the link to the whole message.")
         activity = {
             "summary": (content.subject or content.body)[:200],
             "attachments": [{"contentType": cards.CARD_TYPE, "content": card}],
@@ -50,7 +60,7 @@ class TeamsChannel(Channel):
             outcome = client.send_activity(chat, activity)
         match outcome.verdict:
             case CallStatus.CONFIRMED:
-                return Sent({"id": outcome.activity_id})
+                return Sent({"id": outcome.activity_id} if outcome.activity_id else {})  # a 202 may have none
             case CallStatus.NOT_STARTED:
                 return NotSent(outcome.cause, outcome.retry_after)
             case CallStatus.REFUSED:

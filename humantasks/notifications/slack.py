@@ -1,12 +1,12 @@
 """A task's messages in Slack. Users' text goes as plain text, since Slack's markup has no escape."""
 
-import html
 from collections.abc import Sequence
 from typing import Any
 
 from django.utils.translation import gettext as _
 from pydantic import Field
 
+from engagement.channels.slack_blocks import SECTION, button, fallback, length, section
 from engagement.conf import conf
 from engagement.models import Message, State
 from engagement.outbox.operations import messages_about
@@ -19,7 +19,6 @@ from recovery.auth.access import User
 from recovery.base.conf import Settings
 
 OPEN = "open"  # begins the id of each button that only opens a page. No outcome has this name.
-_SECTION = 3000
 _STYLES = {APPROVED: "primary", REJECTED: "danger"}
 
 
@@ -27,33 +26,22 @@ class SlackSettings(Settings):
     slack_signing_secret: str = Field("", repr=False)
 
 
-def _section(text: str) -> dict[str, Any]:
-    text = text if len(text) <= _SECTION else f"{text[: _SECTION - 1]}…"
-    return {"type": "section", "text": {"type": "plain_text", "text": text}}
-
-
-def _button(label: str, action: str, **more: str) -> dict[str, Any]:
-    return {"type": "button", "action_id": action, "text": {"type": "plain_text", "text": label}, **more}
-
-
 def _outcome_button(task: Task, outcome: str, decides: bool) -> dict[str, Any]:
     if not decides:
-        return _button(f"{label_of(outcome)}…", f"{OPEN}:{outcome}", url=outcome_url(task, outcome))
+        return button(f"{label_of(outcome)}…", f"{OPEN}:{outcome}", url=outcome_url(task, outcome))
     style = {"style": _STYLES[outcome]} if outcome in _STYLES else {}
-    return _button(label_of(outcome), outcome, value=str(task.id), **style)
+    return button(label_of(outcome), outcome, value=str(task.id), **style)
 
 
 def _send(task: Task, to: str, heading: str, note: str, follows: Message | None = None) -> None:
-    buttons = [_button(_("Open in Bide"), OPEN, url=task.url)]
-    # Nobody should approve what the message could show only a part of.
-    if task.is_open and len(task.details) <= _SECTION and SlackSettings.get().slack_signing_secret:
-        buttons[:0] = [_outcome_button(task, *one) for one in chat_buttons(task).items()]
+    buttons = [button(_("Open in Bide"), OPEN, url=task.url)]
     title = f"{heading}: {task.title}"
-    blocks = [_section(text) for text in (title, note) if text.strip()]
-    payload = {
-        "text": html.escape(title, quote=False),
-        "blocks": [*blocks, {"type": "actions", "elements": buttons}],
-    }
+    blocks = [section(text) for text in (title, note) if text.strip()]
+    if max(length(title), length(note)) > SECTION:  # nobody should approve what they saw only a part of
+        blocks.append(section(_("This is only a part. Open the task in Bide to read all of it.")))
+    elif task.is_open and SlackSettings.get().slack_signing_secret:
+        buttons[:0] = [_outcome_button(task, *one) for one in chat_buttons(task).items()]
+    payload = {"text": fallback(title), "blocks": [*blocks, {"type": "actions", "elements": buttons}]}
     queue_about(task, "slack", to, title, payload=payload, follows=follows)
 
 

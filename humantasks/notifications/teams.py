@@ -73,7 +73,8 @@ def _remove_buttons(task: Task, **kwargs: Any) -> None:
     if not has_bot():
         return
     sent = messages_about(task.id).filter(channel=_CHANNEL, follows_id=None)
-    for message in sent.filter(state__in=[State.SENDING, State.SENT]):
+    # One that Teams accepted with no id cannot be replaced. A click on it says that the task is over.
+    for message in sent.filter(state__in=[State.SENDING, State.SENT]).exclude(state=State.SENT, receipt={}):
         with language_of(find_user(message.recipient.removeprefix("user:"))):
             _queue(task, message.recipient, payload={"card": task_card(task, task.ending)}, follows=message)
 

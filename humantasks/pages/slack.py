@@ -51,6 +51,8 @@ def _is_signed(request: HttpRequest) -> bool:
 def actions(request: HttpRequest) -> HttpResponse:
     """Handle a Slack click. Slack wants 200 within three seconds, so replies go through the outbox."""
     if not _is_signed(request):
+        if request.POST.get("ssl_check") == "1":  # Slack's test of the certificate, which it does not sign
+            return HttpResponse()
         return problem(
             401, "unauthorized", "This is not signed with BIDE_SLACK_SIGNING_SECRET, or is too old."
         )

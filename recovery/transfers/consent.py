@@ -30,6 +30,9 @@ def accept_callback(conversation: Conversation, callback: Callback, card_id: str
     fingerprint = digest(f"{card_id}\n{callback.model_dump_json()}")
     if fingerprint == transfer.answer_digest:
         return
+    # A second click on Allow brings a new upload address. The first stays, since it may hold bytes.
+    if callback.action == transfer.answer and _is_one_card(transfer, card_id):
+        return
     record_evidence(transfer, "callback", {"action": callback.action, "card": card_id, "digest": fingerprint})
     if transfer.phase in (*SETTLED, Phase.CONFLICT):
         return
@@ -46,10 +49,13 @@ def accept_callback(conversation: Conversation, callback: Callback, card_id: str
         mark_conflict(transfer, UNSENT)
 
 
+def _is_one_card(transfer: Transfer, clicked: str = "") -> bool:
+    return len({transfer.consent_card_id, transfer.answered_card_id, clicked} - {""}) <= 1
+
+
 def act_on_answer(transfer: Transfer) -> None:
     """Apply the saved answer, once the card is known to have arrived: by its receipt, or by this answer."""
-    cards = {transfer.consent_card_id, transfer.answered_card_id} - {""}
-    if len(cards) > 1:
+    if not _is_one_card(transfer):
         mark_conflict(transfer, "A callback answered another consent card than the one that Bide sent.")
     elif transfer.answer == "decline":
         move(transfer, Phase.DECLINED, f"{transfer.publication.recipient_name} declined the file.")

@@ -23,7 +23,7 @@ from recovery.deadlines.registry import FollowUp, deadline
 from recovery.errors import redact
 from recovery.ids import new_id
 from recovery.models import Queue
-from recovery.transfers import consent, files, recipients
+from recovery.transfers import consent, files, recipients, upload
 from recovery.transfers.conf import has_bot, teams_conf
 from recovery.transfers.models import Transfer
 from recovery.transfers.phases import CONSENT, READY, SENDING, UPLOAD, Phase, Stage
@@ -54,7 +54,11 @@ def SEND(key: str) -> FollowUp | None:
         mark_conflict(transfer, reason)
     elif reason := recipients.why_not_allowed(transfer):
         move(transfer, Phase.CANCELLED, reason)
-    elif stage is UPLOAD and not transfer.uploaded and consent.is_overdue(transfer):
+    elif (
+        stage is UPLOAD
+        and not (transfer.uploaded or transfer.chunk_in_doubt)
+        and consent.is_overdue(transfer)
+    ):
         consent.expire(transfer)
     else:
         claim = CLAIMS.take(transfer, teams_conf().teams_claim, lazy=False)
@@ -79,9 +83,8 @@ def _update_deadline(transfer: Transfer, before: str, **_: Any) -> None:
 
 
 def _attempt(transfer: Transfer, stage: Stage, claim: Claim) -> None:
-    end = min(transfer.uploaded + teams_conf().teams_chunk, transfer.publication.size)
     try:
-        call = _prepare(transfer, stage, end)
+        call = _prepare(transfer, stage)
     except files.FileAltered as error:
         outcome = CallResult(CallStatus.REFUSED, str(error))
     except Exception as error:
@@ -90,10 +93,10 @@ def _attempt(transfer: Transfer, stage: Stage, claim: Claim) -> None:
         outcome = CallResult(CallStatus.NOT_STARTED, cause)
     else:
         outcome = call()
-    persistently(lambda: settle(claim, stage, outcome, end))
+    persistently(lambda: settle(claim, stage, outcome))
 
 
-def _prepare(transfer: Transfer, stage: Stage, end: int) -> Callable[[], CallResult]:
+def _prepare(transfer: Transfer, stage: Stage) -> Callable[[], CallResult]:
     """Do everything that can fail before anything is sent, and return the call to make."""
     publication, chat, until = transfer.publication, transfer.conversation, transfer.claim_expires_at
     if not has_bot() or chat is None:
@@ -111,18 +114,19 @@ def _prepare(transfer: Transfer, stage: Stage, end: int) -> Callable[[], CallRes
         return lambda: client.send_activity(chat, {"attachments": [card]}, until)
     info = UploadInfo.model_validate_json(transfer.upload_info)
     if stage is UPLOAD:
+        end = min(transfer.uploaded + teams_conf().teams_chunk, publication.size)
         chunk = files.read(transfer, transfer.uploaded, end)
         # The file appears in the person's drive only with its last chunk.
         if transfer.uploaded == 0 or end == publication.size:
             files.verify(transfer)
-        return lambda: client.put_chunk(info.upload_url, chunk, transfer.uploaded, publication.size, until)
+        return lambda: upload.send_chunk(transfer, info.upload_url, chunk)
     card = {"contentType": f"{_CARD}.info", "name": info.name, "contentUrl": info.content_url}
     card["content"] = {"uniqueId": info.unique_id, "fileType": info.file_type}
     return lambda: client.send_activity(chat, {"attachments": [card]}, until)
 
 
 @transition
-def settle(claim: Claim, stage: Stage, outcome: CallResult, end: int = 0) -> None:
+def settle(claim: Claim, stage: Stage, outcome: CallResult) -> None:
     transfer = lock(claim.key)
     if transfer is None:
         return
@@ -133,8 +137,9 @@ def settle(claim: Claim, stage: Stage, outcome: CallResult, end: int = 0) -> Non
             transfer, "late_receipt", facts | {"cause": outcome.cause, "card": outcome.activity_id}
         )
     CLAIMS.clear(transfer)
+    transfer.chunk_in_doubt |= outcome.in_doubt
     if outcome.verdict == CallStatus.CONFIRMED:
-        _confirm(transfer, stage, outcome, end)
+        _confirm(transfer, stage, outcome)
     elif outcome.verdict == CallStatus.UNKNOWN:
         _mark_unknown(transfer, stage, outcome.cause)
     elif stage is CONSENT and transfer.answer:
@@ -145,11 +150,13 @@ def settle(claim: Claim, stage: Stage, outcome: CallResult, end: int = 0) -> Non
         transfer.next_call_at = REQUEUE.after_failure(transfer, outcome.cause, outcome.retry_after)
         if transfer.next_call_at:
             move(transfer, stage.ready, f"The {stage.noun} will be tried again. {outcome.cause}")
+        elif transfer.chunk_in_doubt and outcome.held is None:
+            _mark_unknown(transfer, stage, transfer.stop_reason)
         else:
             move(transfer, Phase.FAILED, f"The {stage.noun} failed. {transfer.stop_reason}")
 
 
-def _confirm(transfer: Transfer, stage: Stage, outcome: CallResult, end: int) -> None:
+def _confirm(transfer: Transfer, stage: Stage, outcome: CallResult) -> None:
     transfer.attempts = 0
     if stage is CONSENT:
         transfer.consent_card_id = outcome.activity_id
@@ -158,8 +165,9 @@ def _confirm(transfer: Transfer, stage: Stage, outcome: CallResult, end: int) ->
         else:
             move(transfer, Phase.AWAITING_CONSENT)
     elif stage is UPLOAD:
-        transfer.uploaded = end
-        move(transfer, Phase.FILE_INFO_PENDING if end == transfer.publication.size else Phase.UPLOAD_PENDING)
+        transfer.uploaded, transfer.chunk_in_doubt = outcome.held or 0, False
+        is_whole = transfer.uploaded == transfer.publication.size
+        move(transfer, Phase.FILE_INFO_PENDING if is_whole else Phase.UPLOAD_PENDING)
     else:
         transfer.file_card_id = outcome.activity_id
         move(transfer, Phase.DELIVERED)

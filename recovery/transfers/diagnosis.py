@@ -15,9 +15,10 @@ from recovery.deadlines.registry import DeadlineKind
 from recovery.errors import redact
 from recovery.models import Deadline
 from recovery.transfers.consent import EXPIRY
-from recovery.transfers.delivery import CLAIMS, SEND
+from recovery.transfers.delivery import CLAIMS
+from recovery.transfers.lost_deadlines import NEEDED
 from recovery.transfers.models import Publication, Transfer
-from recovery.transfers.phases import READY, SETTLED, STATE_OF, Phase, PublicationState
+from recovery.transfers.phases import SETTLED, STATE_OF, Phase, PublicationState
 from recovery.transfers.transitions import SHARED
 
 _PAGE = 100
@@ -65,14 +66,11 @@ def _run(kind: DeadlineKind, key: UUID) -> str:
 
 @invariant(
     "File transfers under way that have no deadline",
-    "Run `bide recover-transfers` once they are overdue, or cancel them in the admin.",
+    "Restart a worker, which gives them their deadlines back.",
 )
 def _without_deadline() -> QuerySet[Transfer]:
-    return Transfer.objects.defer("upload_info").filter(
-        Q(~has_deadline(SEND), phase__in=list(READY))
-        | Q(~has_deadline(CLAIMS.kind), attempt_id__isnull=False)
-        | Q(~has_deadline(EXPIRY), phase=Phase.AWAITING_CONSENT)
-    )
+    lacking = (Q(needs, ~has_deadline(kind)) for model, kind, needs, _ in NEEDED if model is Transfer)
+    return Transfer.objects.defer("upload_info").filter(Q(*lacking, _connector=Q.OR))
 
 
 @invariant(

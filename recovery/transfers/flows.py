@@ -52,7 +52,7 @@ def _aftermath(wait_id: UUID) -> Aftermath:
         return Aftermath()
     happened = [
         f"The transfer {transfer.pk} is {transfer.phase}.",
-        f"Its consent card {'was' if transfer.consent_card_id else 'may have been'} sent.",
+        f"Its consent card {'was' if transfer.consent_card_id or transfer.answer else 'may have been'} sent.",
         f"Bytes uploaded: {transfer.uploaded:,} of {transfer.publication.size:,}.",
     ]
     return Aftermath(happened, "" if transfer.phase in SETTLED else "its call to Teams, or its review")

@@ -99,6 +99,8 @@ class Transfer(Claimable):
     answer_digest = models.CharField(max_length=64, blank=True)
     upload_info = EncryptedField(blank=True)
     uploaded = models.PositiveBigIntegerField(default=0)
+    # The chunk at `uploaded` was sent and not confirmed, so the session is asked before it goes again.
+    chunk_in_doubt = models.BooleanField(default=False, db_default=False)
     file_card_id = models.CharField(max_length=512, blank=True)
 
     class Meta(Claimable.Meta):
@@ -116,3 +118,18 @@ class Transfer(Claimable):
 
     def __str__(self) -> str:
         return f"{self.pk} {self.phase}"
+
+
+class CardUpdate(Claimable):
+    """A consent card that is yet to be replaced. It shares its transfer's id, and is deleted when done."""
+
+    id = models.UUIDField(primary_key=True)
+    card_id = models.CharField(max_length=512)
+
+    class Meta(Claimable.Meta):
+        db_table = "bide_teams_card_update"
+        default_permissions = ()
+        constraints = [*Claimable.Meta.constraints]
+
+    def __str__(self) -> str:
+        return str(self.id)

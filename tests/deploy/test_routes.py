@@ -139,6 +139,7 @@ GET    /inbox/login/                  200 200 200 200 200
 POST   /inbox/logout/                 302 302 302 302 302
 GET    /answer/<unknown>              404 404 404 404 404
 POST   /callback/<unknown>            404 404 404 404 404 {}
+GET    /messages/<unknown>/           404 404 404 404 404
 GET    /unsubscribe/<unknown>/        404 404 404 404 404
 GET    /mailbox/                      302 404 404 404 404
 POST   /slack/actions                 401 401 401 401 401 payload={}

@@ -1,3 +1,6 @@
+import html
+from urllib.parse import urlsplit
+
 import pytest
 
 import bide
@@ -16,9 +19,34 @@ def test_text_stays_text_and_long_text_is_split(flows, slack):
     assert "".join(block["text"]["text"] for block in posted["blocks"][1:]) == "x" * 7000
 
 
+@pytest.mark.parametrize("unit", ["x", "<&>", "😀", '"\n', "환불 "])
+def test_a_long_message_is_shortened_and_links_to_all_of_it(flows, slack, client, unit):
+    subject, body = (unit * 2000)[:2000], unit * 50_000 + "the end"
+    first = queue("slack", "#ops", "Soon")
+    update = queue("slack", "#ops", subject, body, follows=first)
+    flows.advance("1m")
+    [posted] = slack.messages.values()
+    *shown, notice, actions = posted["blocks"]
+    text = "".join(block["text"]["text"] for block in shown)
+    assert fresh(update).state == "sent" and "cut short" in notice["text"]["text"]
+    assert len(text) > 2000 and (subject + body).startswith(text.removesuffix("…"))
+    path = urlsplit(actions["elements"][0]["url"]).path
+    assert html.escape(body) in client.get(path).text
+    assert client.get(path.replace(update.id.hex, first.id.hex)).status_code == 404
+    Message.objects.all().delete()
+    assert "no longer kept" in client.get(path).text
+
+
+def test_a_confidential_message_gets_no_link(flows, slack):
+    queue("slack", "#ops", "Secret", "x" * 20_000, confidential=True)
+    flows.settle()
+    [posted] = slack.messages.values()
+    assert "cut short" in posted["blocks"][-1]["text"]["text"]
+
+
 def test_an_update_waits_for_its_message_and_edits_it(flows, slack):
     slack.replies = [Reply(429, {"Retry-After": 120})]
-    first = queue("slack", "#ops", "Approve?", payload={"blocks": [{"type": "actions"}]})
+    first = queue("slack", "#ops", "Approve?", payload={"blocks": [{"type": "divider"}]})
     queue("slack", "#ops", "Approved", payload={"blocks": []}, follows=first)
     flows.advance("119s")
     assert len(slack.requests) == 1

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 import pytest
 from django.db import transaction
 from django.test import Client
+from slack_sdk.signature import SignatureVerifier
 
 from engagement.models import Message
 from humantasks.models import SlackAccount, Task
@@ -57,8 +58,10 @@ def click(button, member="U1", secret=SECRET, age=0):
         {"payload": json.dumps({"type": "block_actions", "user": {"id": member}, "actions": [button]})}
     )
     sent = str(int(time.time()) - age)
-    signature = hmac.new(secret.encode(), f"v0:{sent}:{body}".encode(), "sha256").hexdigest()
-    headers = {"X-Slack-Request-Timestamp": sent, "X-Slack-Signature": f"v0={signature}"}
+    signature = SignatureVerifier(secret or "none").generate_signature(timestamp=sent, body=body)
+    if not secret:  # which the SDK may refuse to sign with
+        signature = "v0=" + hmac.new(b"", f"v0:{sent}:{body}".encode(), "sha256").hexdigest()
+    headers = {"X-Slack-Request-Timestamp": sent, "X-Slack-Signature": signature}
     client = Client(enforce_csrf_checks=True)
     return client.post(
         "/slack/actions", body, "application/x-www-form-urlencoded", headers=headers
@@ -110,3 +113,34 @@ def test_slack_only_links_to_a_task_that_it_cannot_show_whole(asking, flows, ann
     assert [list(buttons(message)) for message in slack.messages.values()] == [["open"]]
     flows.advance("2h")
     assert "expired" in json.dumps(list(slack.messages.values()))
+
+
+@pytest.mark.parametrize(
+    ("title", "details", "is_whole"),
+    [
+        ("x" * 1000, "환" * 3000, True),
+        ("Pay?", "&" * 600, True),
+        ("Pay?", "&" * 601, False),
+        ("Pay?", "😀" * 1501, False),
+        ("&" * 1000, "<" * 100_000, False),
+        ("&" * 1000, "", False),
+    ],
+    ids=range(6),
+)
+def test_slack_offers_outcomes_only_with_the_whole_task(asking, flows, ann, slack, title, details, is_whole):
+    asking(title, details=details, timeout="1h")
+    [posted] = slack.messages.values()
+    assert ("approved" in buttons(posted), "only a part" in json.dumps(posted)) == (is_whole, not is_whole)
+    flows.advance("2h")
+    assert set(Message.objects.filter(channel="slack").values_list("state", flat=True)) == {"sent"}
+
+
+def test_slacks_certificate_check_is_answered_and_decides_nothing(asking, ann, slack):
+    run = asking()
+    [approve] = [buttons(message)["approved"] for message in slack.messages.values()]
+    payload = json.dumps({"user": {"id": "U1"}, "actions": [approve]})
+    body = urlencode({"ssl_check": "1", "token": "legacy", "payload": payload})
+    answer = Client(enforce_csrf_checks=True).post(
+        "/slack/actions", body, "application/x-www-form-urlencoded"
+    )
+    assert (answer.status_code, answer.content, run.task.is_open) == (200, b"", True)

@@ -1,7 +1,7 @@
 """HTTPS stand-ins on loopback for Teams, its login and its upload service.
 
 They enforce the documented protocol. What they accept is kept in `received`, and what they refuse in
-`violations`.
+`violations`. Activities and file cards, in both directions, must fit the models of Microsoft's SDK.
 """
 
 import json
@@ -18,17 +18,37 @@ from uuid import uuid4
 
 import jwt
 import trustme
+from botbuilder.schema import Activity, AdaptiveCardInvokeValue
+from botbuilder.schema.teams import FileConsentCard, FileConsentCardResponse, FileInfoCard
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.receiver import Reply, Server
 
 CHUNK = 320 * 1024
+GONE = Reply(404, json={"error": {"code": "itemNotFound"}})
 FILE_CARD = "application/vnd.microsoft.teams.card.file"
 KINDS = {
     f"{FILE_CARD}.consent": "consent",
     f"{FILE_CARD}.info": "file_info",
     "application/vnd.microsoft.card.adaptive": "card",
 }
+_CARD_MODELS = {"consent": FileConsentCard, "file_info": FileInfoCard}
+_INVOKE_MODELS = {
+    "fileConsent/invoke": FileConsentCardResponse,
+    "adaptiveCard/action": AdaptiveCardInvokeValue,
+}
+
+
+def fits(model, data):
+    """Whether the SDK reads all of it: a misnamed or mistyped field would not survive the round trip."""
+    return model.deserialize(data).serialize() == data
+
+
+def fits_invoke(activity):
+    value = {name: item for name, item in activity["value"].items() if name not in ("type", "trigger")}
+    # The SDK spells this one `tenantID`, unlike Teams, and so reads the tenant from `channelData`.
+    chat = {name: item for name, item in activity["conversation"].items() if name != "tenantId"}
+    return fits(Activity, activity | {"conversation": chat}) and fits(_INVOKE_MODELS[activity["name"]], value)
 
 
 def loopback_only(resolve=socket.getaddrinfo):
@@ -255,9 +275,12 @@ class Teams:
             return self._act(Received("member", ""), Reply(json=found | {"userPrincipalName": member.email}))
         activity = json.loads(body)
         require(len(body) < 100_000, "the message is too large", 413)
+        require(headers["Content-Type"].startswith("application/json"), "it is not JSON", 415)
+        require(fits(Activity, activity), "it is not an activity")
         require(activity["type"] == "message" and len(activity["attachments"]) == 1, "it is not one card")
         attachment = activity["attachments"][0]
         kind, content = KINDS[attachment["contentType"]], attachment["content"]
+        require(kind not in _CARD_MODELS or fits(_CARD_MODELS[kind], content), "it is not a file card")
         require(method == ("PUT" if route[3] else "POST"), "the method is wrong", 405)
         if route[3]:
             require(any(item.id == route[3] for item in self.received), "there is no such activity", 404)
@@ -273,12 +296,19 @@ class Teams:
         item = Received(
             kind, attachment.get("name", ""), member.chat, route[3] or str(next(self._ids)), attachment
         )
-        return self._act(item, Reply(201, json={"id": item.id}))
+        return self._act(item, Reply(200 if route[3] else 201, json={"id": item.id}))
 
     def _drive(self, method, path, headers, body):
         require("Authorization" not in headers, "an upload must carry no token", 401)
         upload = self.uploads.get(path.removeprefix("/up?tempauth="))
-        require(method == "PUT" and upload, "there is no such upload", 404)
+        require(upload, "there is no such upload", 404)
+        if len(upload.data) == upload.size:  # a session ends with its last byte
+            require(method == "GET", "the upload is complete", 404)
+            return self._act(Received("session", upload.name), GONE)
+        if method == "GET":
+            lacking = {"nextExpectedRanges": [f"{len(upload.data)}-{upload.size - 1}"]}
+            return self._act(Received("session", upload.name), Reply(json=lacking))
+        require(method == "PUT", "the method is wrong", 405)
         first, last, size = map(
             int, re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers["Content-Range"]).groups()
         )

@@ -1,5 +1,7 @@
 """The HTTP calls to Teams. Each is made once, under its caller's claim, and ends in a `CallResult`."""
 
+import json
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -14,6 +16,8 @@ from recovery.transfers.conf import teams_conf
 from recovery.transfers.models import Conversation
 from recovery.transfers.teams import responses
 from recovery.transfers.teams.responses import CallResult, CallStatus
+
+_UNLISTED = CallResult(CallStatus.REFUSED, "Its address is not HTTPS on one of BIDE_TEAMS_UPLOAD_HOSTS.")
 
 
 def is_listed(url: str, hosts: list[str]) -> bool:
@@ -32,13 +36,15 @@ def is_listed(url: str, hosts: list[str]) -> bool:
 def send_activity(
     conversation: Conversation, activity: dict[str, Any], claim_ends: datetime | None = None
 ) -> CallResult:
-    message = {"type": "message", **activity}
-    return responses.of_activity(_as_bot("POST", conversation, "activities", claim_ends, json=message))
+    return responses.of_activity(_as_bot("POST", conversation, "activities", claim_ends, activity))
 
 
-def replace_activity(conversation: Conversation, activity_id: str, activity: dict[str, Any]) -> CallResult:
-    path, message = f"activities/{quote(activity_id, safe=':')}", {"type": "message", **activity}
-    return responses.of_activity(_as_bot("PUT", conversation, path, None, json=message))
+def replace_activity(
+    conversation: Conversation, activity_id: str, activity: dict[str, Any], claim_ends: datetime | None = None
+) -> CallResult:
+    """The id is known already, so any success confirms it."""
+    path = f"activities/{quote(activity_id, safe=':')}"
+    return replace(_as_bot("PUT", conversation, path, claim_ends, activity), activity_id=activity_id)
 
 
 def read_member(conversation: Conversation) -> CallResult:
@@ -48,14 +54,23 @@ def read_member(conversation: Conversation) -> CallResult:
 def put_chunk(url: str, chunk: bytes, start: int, size: int, claim_ends: datetime | None) -> CallResult:
     """Upload one chunk. The URL is its own credential, so the bot's token is never sent with it."""
     if not is_listed(url, teams_conf().teams_upload_hosts):
-        return CallResult(CallStatus.REFUSED, "Its address is not HTTPS on one of BIDE_TEAMS_UPLOAD_HOSTS.")
+        return _UNLISTED
     end = start + len(chunk)
     headers = {"Content-Range": f"bytes {start}-{end - 1}/{size}", "Content-Type": "application/octet-stream"}
     return responses.of_chunk(call("PUT", url, claim_ends, data=chunk, headers=headers), end, size)
 
 
+def read_upload(url: str, claim_ends: datetime | None) -> CallResult:
+    """Ask an upload session which bytes it lacks."""
+    return call("GET", url, claim_ends) if is_listed(url, teams_conf().teams_upload_hosts) else _UNLISTED
+
+
 def _as_bot(
-    method: str, conversation: Conversation, path: str, claim_ends: datetime | None, **request: Any
+    method: str,
+    conversation: Conversation,
+    path: str,
+    claim_ends: datetime | None,
+    activity: dict[str, Any] | None = None,
 ) -> CallResult:
     chat = quote(conversation.chat_id, safe=":")
     url = f"{conversation.service_url.rstrip('/')}/v3/conversations/{chat}/{path}"
@@ -66,7 +81,13 @@ def _as_bot(
         code = responses.error_code(granted.get("error"))
         return CallResult(CallStatus.NOT_STARTED, f"The bot got no token{code}.")
     headers = {"Authorization": f"Bearer {granted['access_token']}"}
-    outcome = call(method, url, claim_ends, headers=headers, **request)
+    body = None
+    if activity:  # as UTF-8, since escapes would take a card in another script over Teams' limit on size
+        body = json.dumps({"type": "message", **activity}, ensure_ascii=False).encode(
+            errors="backslashreplace"
+        )
+        headers["Content-Type"] = "application/json; charset=utf-8"
+    outcome = call(method, url, claim_ends, headers=headers, data=body)
     if outcome.status == 401:
         _application.cache_clear()  # or every later call would fail with the same token
     return outcome

@@ -1,12 +1,15 @@
 """Clicks on the consent card: early, repeated, different, and for another card."""
 
 import pytest
+from django.db import transaction
 
 from recovery.models import Evidence, RecoveryAction
+from recovery.transfers.card_updates import REPLACE
+from recovery.transfers.models import CardUpdate
 from recovery.transfers.phases import CONSENT, FILE_INFO, UPLOAD
 from tests.recovery.transfers.test_claims import held_receipt
-from tests.recovery.transfers.world import deadlines, open_action, phase, row
-from tests.support.receiver import Reply
+from tests.recovery.transfers.world import deadlines, kind_of, open_action, phase, row
+from tests.support.receiver import HANG_UP, Reply
 
 
 def test_a_repeated_allow_is_harmless_at_every_stage(world, flows, teams):
@@ -23,10 +26,69 @@ def test_a_repeated_allow_is_harmless_at_every_stage(world, flows, teams):
     assert (phase(key), teams.counts()) == ("delivered", (1, 1, 1))
 
 
-@pytest.mark.parametrize("second", ["accept", "decline"])
+@pytest.mark.parametrize("claimed", [False, True])
+@pytest.mark.parametrize("stage", [UPLOAD, FILE_INFO], ids=kind_of)
+def test_a_second_allow_with_a_new_upload_address_is_a_duplicate(world, flows, teams, stage, claimed):
+    key = world.ready(stage)
+    call = world.claim(key) if claimed else lambda: None
+    world.click()
+    call()
+    flows.settle()
+    assert (phase(key), teams.counts(), len(teams.of("update"))) == ("delivered", (1, 1, 1), 1)
+    assert [bytes(upload.data) for upload in teams.uploads.values()] == [b"figures", b""]
+
+
+@pytest.mark.parametrize(
+    ("action", "sentence"),
+    [
+        ("accept", "You allowed this file."),
+        ("decline", "You declined this file."),
+        (None, "no longer offered"),
+    ],
+)
+def test_the_consent_card_is_replaced_once_it_cannot_be_answered(world, flows, teams, action, sentence):
+    world.open()
+    flows.settle()
+    assert teams.of("update") == []
+    if action:
+        world.click(action)
+    flows.advance("2h")
+    (update,) = teams.of("update")
+    assert update.id == teams.of("consent")[0].id and sentence in str(update.attachment)
+    assert (deadlines(), CardUpdate.objects.count()) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("replies", "updates"), [([Reply(403)], 0), ([Reply(503)] * 8, 0), ([HANG_UP, Reply(412)], 1)]
+)
+def test_a_card_that_cannot_be_replaced_does_not_stop_the_delivery(world, flows, teams, replies, updates):
+    key = world.open()
+    flows.settle()
+    teams.instead["update"] += replies
+    world.click()
+    flows.settle()
+    assert (phase(key), teams.counts()) == ("delivered", (1, 1, 1))
+    flows.advance("1h")
+    assert (len(teams.of("update")), teams.instead["update"], deadlines()) == (updates, [], [])
+    assert not CardUpdate.objects.exists() and not RecoveryAction.objects.exists()
+
+
+def test_a_replacement_whose_worker_died_is_made_after_its_claim(world, flows, teams):
+    key = world.open()
+    flows.settle()
+    world.click()
+    with transaction.atomic():
+        REPLACE.handle(str(key))
+    flows.settle()
+    assert (phase(key), teams.of("update")) == ("delivered", [])
+    flows.advance("2m")
+    assert (len(teams.of("update")), deadlines()) == (1, [])
+
+
+@pytest.mark.parametrize("second", [{"action": "decline"}, {"replyToId": "another"}])
 def test_a_second_different_callback_is_a_conflict(world, flows, teams, second):
     key = world.ready(UPLOAD)
-    world.click(second)
+    world.click(**second)
     flows.advance("1d")
     assert (phase(key), teams.counts(), deadlines()) == ("conflict", (1, 0, 0), [])
     assert open_action(key).evidence.filter(kind="callback").count() == 2
@@ -36,13 +98,14 @@ def test_an_answer_to_another_card_is_a_conflict(world, flows):
     key = world.open()
     flows.settle()
     world.click(replyToId="1")
+    flows.settle()
     assert (phase(key), deadlines()) == ("conflict", [])
 
 
 def test_a_conflict_during_a_live_send_keeps_the_claim_until_its_deadline(world, flows, teams, api):
     key, admin = world.ready(UPLOAD), api("olga", role="admin")
     call, ends = world.claim(key), row(key).claim_expires_at
-    world.click()
+    world.click("decline")
     reason = row(key).stop_reason
     call()
     world.click("decline", replyToId="another")
@@ -64,7 +127,7 @@ def test_a_conflict_during_a_live_send_keeps_the_claim_until_its_deadline(world,
 
 def test_a_conflict_takes_away_the_choices_of_an_unknown_file_card(world):
     key = world.unknown(FILE_INFO)
-    world.click()
+    world.click("decline")
     assert (phase(key), open_action(key).resolutions) == ("conflict", ["cancel"])
 
 

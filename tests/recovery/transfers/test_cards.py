@@ -1,8 +1,10 @@
 """Teams as a notification channel, and the cards of tasks."""
 
 import json
+from urllib.parse import urlsplit
 
 import pytest
+from botbuilder.schema import AdaptiveCardInvokeResponse
 from django.db import OperationalError, connection
 
 import bide
@@ -10,6 +12,7 @@ from engagement.models import Message
 from recovery.transfers.models import Conversation
 from tests.support.flows import as_flow
 from tests.support.receiver import Reply
+from tests.support.teams import fits, fits_invoke
 
 TITLE = "Pay **[now](https://example.test)** <at>all</at>?"
 
@@ -32,7 +35,8 @@ def test_a_notification_is_a_card_of_plain_text(world, flows, teams, to):
 
 
 @pytest.mark.parametrize(
-    ("status", "state", "cards"), [(429, "sent", 1), (403, "failed", 0), (502, "unknown", 0)]
+    ("status", "state", "cards"),
+    [(429, "sent", 1), (412, "sent", 1), (202, "sent", 0), (403, "failed", 0), (502, "unknown", 0)],
 )
 def test_a_notification_is_repeated_only_if_it_never_started(world, flows, teams, status, state, cards):
     teams.instead["card"].append(Reply(status))
@@ -72,9 +76,15 @@ def asking(**options):
 def press(world, member, task, verb="approve", trigger="manual"):
     action = {"type": "Action.Execute", "verb": verb, "data": {"task": str(task.id), "comment": " Fine. "}}
     value = {"action": action, "trigger": trigger}
-    response = world.post(world.teams.activity(member, "invoke", name="adaptiveCard/action", value=value))
-    assert response.status_code == 200
-    return response.json()
+    activity = world.teams.activity(member, "invoke", name="adaptiveCard/action", value=value)
+    response = world.post(activity)
+    assert fits_invoke(activity) and response.status_code == 200
+    answer = response.json()
+    # The protocol lets a message's value be a string, which the SDK's model lacks.
+    assert fits(
+        AdaptiveCardInvokeResponse, answer | {"value": {}} if isinstance(answer["value"], str) else answer
+    )
+    return answer
 
 
 @pytest.mark.parametrize(("verb", "outcome"), [("approve", "approved"), ("reject", "rejected")])
@@ -116,3 +126,36 @@ def test_a_task_with_a_form_is_answered_only_on_its_page(world, flows, teams):
 def test_a_card_that_is_cut_short_cannot_approve(world, flows, teams):
     flows.start(asking(details="x" * 8000 + " and the catch"))
     assert buttons(teams.of("card")[0].attachment["content"]) == ["Open in Bide"]
+
+
+def test_a_tasks_own_outcomes_decide_by_a_click_or_open_their_form(world, flows, teams):
+    form = {"type": "object", "properties": {"reason": {"type": "string"}}, "required": ["reason"]}
+    run = flows.start(asking(outcomes={"approved": None, "send_back": form, "not_mine": None}))
+    task, card = run.task, teams.of("card")[0].attachment["content"]
+    assert buttons(card) == ["Approve", "Send back…", "Not mine", "Open in Bide"]
+    _, send_back, not_mine, _ = card["body"][-1]["actions"]
+    assert (send_back["type"], send_back["url"]) == ("Action.OpenUrl", f"{task.url}?outcome=send_back")
+    for verb in ("outcome:send_back", "outcome:unheard_of", "reject"):
+        assert isinstance(press(world, world.member, task, verb)["value"], str)
+    assert run.task.is_open
+    answer = press(world, world.member, task, not_mine["verb"])
+    flows.settle()
+    assert run.result == ["not_mine", "ann", "Fine."]
+    assert words(answer["value"])[-1] == "This task was answered with “Not mine” by ann."
+
+
+@pytest.mark.parametrize(("kind", "updates"), [("card", 0), ("update", 1)])
+def test_a_tasks_card_that_is_accepted_with_no_id_is_sent(world, flows, teams, kind, updates):
+    teams.after[kind].append(Reply(202))
+    run = flows.start(asking())
+    press(world, world.member, run.task)
+    flows.advance("1h")
+    assert (run.result[0], len(teams.of("card")), len(teams.of("update"))) == ("approved", 1, updates)
+    assert set(Message.objects.filter(channel="teams").values_list("state", flat=True)) == {"sent"}
+
+
+def test_a_long_notification_in_any_script_links_to_all_of_it(world, flows, teams, client):
+    bide.notify("teams:ann", "😀" * 2000, "😀" * 9000 + "the end")
+    flows.settle()
+    (link,) = teams.of("card")[0].attachment["content"]["body"][-1]["actions"]
+    assert "😀" * 9000 + "the end" in client.get(urlsplit(link["url"]).path).text

@@ -18,12 +18,13 @@ from recovery.deadlines.registry import HANDLERS
 from recovery.models import Count, Deadline, Evidence, RecoveryAction, Workspace
 from recovery.transfers import delivery, transitions
 from recovery.transfers.delivery import CLAIMS
+from recovery.transfers.lost_deadlines import restore_deadlines
 from recovery.transfers.models import Conversation, Publication, Transfer
 from recovery.transfers.phases import CONSENT, FILE_INFO, STAGES, UPLOAD
 from recovery.transfers.review import review
 from tests.recovery.transfers.world import AFTER, BEFORE, deadlines, kind_of, open_action, phase, row
 from tests.support.receiver import HANG_UP, Reply
-from tests.support.teams import CHUNK, Host
+from tests.support.teams import Host
 
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=kind_of)
 
@@ -68,6 +69,42 @@ def test_a_refusal_fails_with_its_code_and_without_its_message(world, flows, tea
     flows.advance("1d")
     assert (phase(key), teams.counts(), deadlines()) == ("failed", BEFORE[kind_of(stage)], [])
     assert row(key).stop_reason == f"The {stage.noun} failed. Teams answered 403 (ConversationBlockedByUser)."
+
+
+@each_stage
+def test_a_412_is_tried_again_after_a_pause(world, flows, teams, stage):
+    key = world.ready(stage)
+    teams.instead[kind_of(stage)].append(Reply(412))
+    world.claim(key)()
+    assert (phase(key), row(key).next_call_at > row(key).heartbeat_at) == (stage.ready, True)
+    flows.advance("1m")
+    assert teams.counts() == ((1, 0, 0) if stage is CONSENT else (1, 1, 1))
+
+
+def test_cards_that_are_accepted_with_no_id_deliver_the_file(world, flows, teams):
+    teams.after["consent"].append(Reply(202))
+    teams.after["file_info"].append(Reply(202))
+    key = world.ready(UPLOAD)
+    flows.settle()
+    assert (phase(key), teams.counts()) == ("delivered", (1, 1, 1))
+    assert [item.id for item in teams.of("update")] == [teams.of("consent")[0].id]
+
+
+def test_a_starting_worker_gives_lost_deadlines_back(world, flows, teams):
+    claimed, asked, ready = world.open("claimed"), world.open("asked"), world.open("ready")
+    world.claim(claimed), world.claim(asked)()
+    before = sorted(Deadline.objects.values_list("kind", "key"))
+    Deadline.objects.all().delete()
+    restore_deadlines()
+    assert sorted(Deadline.objects.values_list("kind", "key")) == before
+    flows.advance("30s")
+    assert (phase(claimed), phase(ready)) == ("consent_sending", "awaiting_consent")
+    flows.advance("61m")
+    assert (phase(claimed), phase(asked), teams.counts("claimed")) == (
+        "consent_unknown",
+        "expired",
+        (0, 0, 0),
+    )
 
 
 @each_stage
@@ -148,13 +185,6 @@ def test_a_redirect_is_not_followed(world, flows, teams, unlisted, stage):
     teams.instead[kind_of(stage)].append(Reply(307, {"Location": unlisted.url}))
     flows.settle()
     assert phase(key) == stage.unknown
-
-
-def test_an_upload_that_is_out_of_step_is_not_sent_again(world, flows, teams):
-    key = world.ready(UPLOAD, content=b"x" * (CHUNK + 1))
-    teams.after["upload"].append(Reply(202, json={"nextExpectedRanges": ["0-"]}))
-    flows.advance("1h")
-    assert (phase(key), teams.counts()) == ("upload_unknown", (1, 1, 0))
 
 
 def test_a_call_is_not_begun_once_it_could_outlast_its_claim(world, flows, teams):

@@ -14,7 +14,7 @@ def test_only_documented_statuses_have_a_definite_meaning():
     assert {status: verdict for status, verdict in definite.items() if verdict != "unknown"} == {
         **dict.fromkeys([200, 201, 202], "confirmed"),
         **dict.fromkeys([400, 401, 403, 404, 409, 413], "refused"),
-        429: "not_started",
+        **dict.fromkeys([412, 429], "not_started"),
     }
 
 

@@ -144,3 +144,12 @@ def test_of_two_claims_at_once_one_is_taken(world):
     key = world.ready(UPLOAD)
     calls = at_once(*[lambda: world.claim(key)] * 4)
     assert (sum(map(callable, calls)), calls.count(None), row(key).attempts) == (1, 3, 1)
+
+
+@pytest.mark.slow
+def test_a_worker_that_starts_recovers_a_claim_that_has_no_deadline(world, cluster):
+    ((key, _),) = cluster.sql(WRITE_CLAIMS, 1, 0)
+    Deadline.objects.all().delete()
+    cluster.worker(FLOWS)
+    eventually(lambda: marked() == 1)
+    assert phase(key) == "upload_unknown"

@@ -7,12 +7,15 @@ from django.db import transaction
 from django.test import Client
 
 from recovery.auth.access import Caller
+from recovery.deadlines.arm import disarm
 from recovery.models import Deadline, RecoveryAction, Role
 from recovery.transfers import start
+from recovery.transfers.card_updates import REPLACE
 from recovery.transfers.delivery import SEND
 from recovery.transfers.models import Conversation, Transfer
 from recovery.transfers.phases import CONSENT, FILE_INFO, STATE_OF
 from tests.support.api import person
+from tests.support.teams import fits_invoke
 
 # By its name in the stand-in: what has arrived before each call, and after it.
 BEFORE = {"consent": (0, 0, 0), "upload": (1, 0, 0), "file_info": (1, 1, 0)}
@@ -75,6 +78,7 @@ class World:
 
     def click(self, action="accept", name=None, **changes):
         activity = self.teams.click(self.teams.of("consent", name)[-1], action) | changes
+        assert fits_invoke(activity)
         assert self.post(activity).status_code == 200
         return activity
 
@@ -84,11 +88,18 @@ class World:
             call = SEND.handle(str(key))
         return call
 
+    def replace_card(self, key):
+        with transaction.atomic():
+            call = REPLACE.handle(str(key))
+            disarm(REPLACE, key)
+        call()
+
     def ready(self, stage, name="q3.pdf", key=None, **options):
         key = key or self.open(name, **options)
         if stage is not CONSENT:
             self.claim(key)()
             self.click(name=name)
+            self.replace_card(key)
         if stage is FILE_INFO:
             self.claim(key)()
         assert phase(key) == stage.ready

@@ -1,0 +1,29 @@
+"""Links to the whole text of a message that a chat had to shorten. Its readers may have no account."""
+
+from django.core import signing
+
+from engagement.models import HashKey, Message
+from recovery.base.conf import public_url
+from recovery.errors import NotFound
+
+LABEL = "Read the whole message"
+
+
+def _signer() -> signing.Signer:
+    # Not SECRET_KEY: a link in an old message must outlive a rotation.
+    return signing.Signer(key=HashKey.objects.get().key, salt="bide.message", fallback_keys=[])
+
+
+def message_url(message: Message) -> str:
+    """Empty for a confidential message, which no page shows."""
+    return "" if message.confidential else public_url(f"/messages/{_signer().sign(message.id.hex)}/")
+
+
+def find_message(token: str) -> Message:
+    try:
+        message = Message.objects.filter(id=_signer().unsign(token), confidential=False).first()
+    except signing.BadSignature:
+        raise NotFound("This link is not whole. Copy all of it from the message.") from None
+    if message is None:
+        raise NotFound("This message is no longer kept.")
+    return message
