@@ -23,6 +23,9 @@ from sync.schedule.locks import lock_repository, lock_schedule
 from sync.schedule.waits import FAN_OUT
 
 _MAX_SECRET = 20_000
+_TOKEN = re.compile(r"gh[a-z]_|github_pat_|gl(pat|dt|cbt|oas)-|\w{32}")
+_LIKELY_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Z])[\w.=+/~-]{24,}$")
+_NO_PASSWORD = "x-oauth-basic"  # GitHub's filler after a token given as the user name
 _CONNECTION = ("url", "branch", "username", "credential_ref", "host_key", "enabled")
 
 
@@ -69,7 +72,7 @@ def _apply(repository: Repository, given: Mapping[str, Any]) -> None:
     if "enabled" in given:
         repository.enabled = given["enabled"]
     if "url" in given:
-        _set_url(repository, given["url"])
+        _set_url(repository, given["url"], bool(given.get("credential") or given.get("credential_ref")))
     if "username" in given:
         repository.username = checked_text(given["username"], "username", blank=True).strip()
     if given.get("credential") and given.get("credential_ref"):
@@ -104,18 +107,27 @@ def _unique_name(repository: Repository, given: str) -> str:
     return name
 
 
-def _set_url(repository: Repository, url: str) -> None:
+def may_be_token(repository: Repository) -> bool:
+    """Whether the saved user name could be a token that was written in its place, and so is not shown."""
+    name, is_alone = repository.username, not (repository.credential or repository.credential_ref)
+    is_filled = repository.credential == _NO_PASSWORD
+    return bool(name and (is_alone or is_filled or _TOKEN.match(name) or _LIKELY_TOKEN.match(name)))
+
+
+def _set_url(repository: Repository, url: str, credential_given: bool) -> None:
     if repository.url and url == repository.url:
         return
     address = parse_address(url)
     if address.host != repository.host:  # a stored secret is never sent to another host
         repository.username = repository.credential = repository.credential_ref = repository.host_key = ""
     repository.url, repository.host = address.url, address.host
-    if address.password:
+    is_alone = not (credential_given or repository.credential or repository.credential_ref)
+    is_token = _TOKEN.match(address.username) or (is_alone and _LIKELY_TOKEN.match(address.username))
+    if address.password == _NO_PASSWORD or (is_token and not address.password):
+        repository.credential, repository.credential_ref = address.username, ""
+    elif address.password:
         repository.username = checked_text(address.username, "url", blank=True)
         repository.credential, repository.credential_ref = address.password, ""
-    elif re.match(r"gh[a-z]_|github_pat_|glpat-|\w{32}", address.username):  # a token with no user name
-        repository.credential, repository.credential_ref = address.username, ""
     elif address.username:
         repository.username = checked_text(address.username, "url")
 

@@ -1,9 +1,9 @@
-"""Push webhooks from GitHub and GitLab. A push only triggers a sync, which asks the remote itself."""
+"""Push webhooks from git hosts. A push only triggers a sync, which asks the remote itself."""
 
 import hashlib
 import hmac
 import json
-from urllib.parse import parse_qs
+from urllib.parse import unquote_to_bytes
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -18,6 +18,9 @@ from sync.models import Repository
 from sync.repositories import pushed
 
 MAX_BYTES = 25 * 1024 * 1024  # GitHub's own limit
+_HOSTS = ("Forgejo", "Gitea", "Gogs")
+_SIGNATURES = {"X-Hub-Signature-256": "sha256=", **{f"X-{host}-Signature": "" for host in _HOSTS}}
+_EVENTS = [f"X-{host}-Event" for host in ("GitHub", "Gitlab", *_HOSTS)]
 
 
 def webhook_url(repository: Repository) -> str:
@@ -38,7 +41,7 @@ def receive_push(request: HttpRequest, id: UUID) -> HttpResponse:
             return problem(
                 401, "unauthorized", "The signature does not match the repository's webhook secret."
             )
-        event = request.headers.get("X-GitHub-Event") or request.headers.get("X-Gitlab-Event")
+        event = next(filter(None, map(request.headers.get, _EVENTS)), None)
         outcome = pushed(id, *_read(body)) if event in ("push", "Push Hook") else "ignored"
     except BideError as error:
         return problem(error.status, error.code, str(error))
@@ -47,9 +50,12 @@ def receive_push(request: HttpRequest, id: UUID) -> HttpResponse:
 
 def _is_signed(request: HttpRequest, body: bytes, secret: str) -> bool:
     headers = request.headers
-    if signature := headers.get("X-Hub-Signature-256"):
-        expected = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-        return hmac.compare_digest(signature.encode(), f"sha256={expected}".encode())
+    for header, prefix in _SIGNATURES.items():
+        if signature := headers.get(header):
+            # Of a form, GitHub signs the body. Gitea, Forgejo and Gogs sign the JSON inside it.
+            digests = (hmac.new(secret.encode(), one, hashlib.sha256) for one in (body, _payload(body)))
+            expected = (f"{prefix}{digest.hexdigest()}".encode() for digest in digests)
+            return any(hmac.compare_digest(signature.encode(), one) for one in expected)
     if hmac.compare_digest(headers.get("X-Gitlab-Token", "").encode(), secret.encode()):
         return True
     from standardwebhooks import Webhook, WebhookVerificationError
@@ -61,10 +67,17 @@ def _is_signed(request: HttpRequest, body: bytes, secret: str) -> bool:
     return True
 
 
+def _payload(body: bytes) -> bytes:
+    """The event's JSON, which is the body itself or a form's one field."""
+    if not body.startswith(b"payload="):
+        return body
+    return unquote_to_bytes(body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" "))
+
+
 def _read(body: bytes) -> tuple[str, str]:
-    """The ref and its new revision. GitHub sends a form unless it is told otherwise."""
+    """The ref and its new revision."""
     try:
-        push = json.loads(parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body)
+        push = json.loads(_payload(body))
         return str(push["ref"]), str(push.get("after"))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise BideError("The body is not a push event: it must be JSON with a `ref`.") from None

@@ -20,6 +20,11 @@ class GitRevision:
 
 
 def without_credentials(text: str) -> str:
+    """Remove from URLs each part that can hold a credential: the name, the password and the query."""
+    return re.sub(r"(https?://[^\s?#]*)[?#][^\s']*", r"\1", without_login(text), flags=re.IGNORECASE)
+
+
+def without_login(text: str) -> str:
     """Remove names and passwords from URLs. After a colon comes a port, or a password, slashes and all."""
     return re.sub(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
 

@@ -2,20 +2,20 @@
 
 import hashlib
 import os
-import re
 import shutil
 import tarfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 from recovery.base.call_limits import AnswerTooLarge
 from recovery.base.commands import run_command
 from recovery.base.git_limits import FetchLimits
 from recovery.base.shared_connections import release_connection
 from recovery.base.threads import AbandonableThread
-from recovery.runners.public import GitRevision, LaunchFailed, without_credentials
+from recovery.runners.git_logins import Login, split_logins
+from recovery.runners.public import GitRevision, LaunchFailed
 from recovery.runners.sandboxes import RunnerSettings
 
 MAX_BYTES = 2 * 1024**3
@@ -30,8 +30,6 @@ _GIT_OPTIONS = (
     "-c",
     "fetch.unpackLimit=1",
 )
-# The shell's own printf, so that the password is in no process's arguments.
-_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$BIDE_GIT_USER" "$BIDE_GIT_PASSWORD"; }; f"""
 _GIT_INHERITS = (
     "PATH",
     "HOME",
@@ -119,7 +117,7 @@ def _copy(source: str, target: Path, launches: str, check_stop: StopCheck) -> No
 def check_out(source: GitRevision, target: Path, check_stop: StopCheck) -> str:
     """Check out a revision and return its commit. The command can run `git diff`, but has no remote."""
 
-    url, login = _split_password(source.url)
+    url, logins = split_logins(source.url)
     limits = FetchLimits(target / ".git", MAX_FETCH_BYTES)
 
     def check(pid: int) -> None:
@@ -127,18 +125,24 @@ def check_out(source: GitRevision, target: Path, check_stop: StopCheck) -> str:
         if excess := limits.excess(pid):
             raise LaunchFailed(f"The source is too large: its server {excess}.")
 
-    def git(*arguments: str) -> str:
+    def git(*arguments: str, login: Login = logins[0]) -> str:
         return _git([f"--git-dir={target}/.git", f"--work-tree={target}", *arguments], login, check)
+
+    def fetch(*arguments: str) -> str:
+        for login in logins[:-1]:
+            with suppress(FetchFailed):
+                return git("fetch", "--quiet", *arguments, login=login)
+        return git("fetch", "--quiet", *arguments, login=logins[-1])
 
     if not shutil.which("git"):
         raise LaunchFailed("The source is a git revision, but git is not installed on this worker.")
     git("init", "--quiet", "--template=")
     try:
-        git("fetch", "--quiet", "--depth=1", "--", url, source.revision)
+        fetch("--depth=1", "--", url, source.revision)
         wanted = "FETCH_HEAD"
     except FetchFailed:  # only a whole history can explain a short hash, or main~2
         refs = ("+HEAD:refs/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-        git("fetch", "--quiet", "--update-head-ok", "--", url, *refs)
+        fetch("--update-head-ok", "--", url, *refs)
         git("update-ref", "--no-deref", "HEAD", "refs/default")
         wanted = source.revision
     try:
@@ -150,34 +154,10 @@ def check_out(source: GitRevision, target: Path, check_stop: StopCheck) -> str:
     return commit
 
 
-def _split_password(url: str) -> tuple[str, dict[str, str]]:
-    """The URL without its password, and an environment in which git gives that to the URL's host alone."""
-    bare = without_credentials(url)
-    server = re.match(r"(https?://)[^/?#]+", bare, re.IGNORECASE)
-    if server is None or bare == url:
-        return url, {}
-    start = server.end(1)
-    given = url[start : start + len(url) - len(bare) - 1]
-    user, _, password = (unquote(part, errors="surrogateescape") for part in given.partition(":"))
-    if not password:  # the user's own helper may have one for this name
-        return url, {}
-    if re.search(r"[\0\r\n]", user + password):
-        raise LaunchFailed("The name or the password in the source's URL holds a line break or NUL.")
-    return bare, {
-        "GIT_CONFIG_COUNT": "2",
-        # An empty value drops the user's own helpers, which would answer first or store the password.
-        "GIT_CONFIG_KEY_0": f"credential.{server[0]}.helper",
-        "GIT_CONFIG_VALUE_0": "",
-        "GIT_CONFIG_KEY_1": f"credential.{server[0]}.helper",
-        "GIT_CONFIG_VALUE_1": _HELPER,
-        "BIDE_GIT_USER": user,
-        "BIDE_GIT_PASSWORD": password,
-    }
-
-
-def _git(arguments: list[str], login: dict[str, str], check: Callable[[int], None]) -> str:
+def _git(arguments: list[str], login: Login, check: Callable[[int], None]) -> str:
     environment = {name: os.environ[name] for name in _GIT_INHERITS if name in os.environ}
-    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh", **login}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    environment |= login.environment
     try:
         git = run_command(["git", *_GIT_OPTIONS, *arguments], environment, SNAPSHOT_SECONDS, check=check)
     except AnswerTooLarge:
@@ -186,7 +166,7 @@ def _git(arguments: list[str], login: dict[str, str], check: Callable[[int], Non
         raise _too_slow("Getting the source with git") from None
     stdout, stderr = (output.decode(errors="replace") for output in (git.stdout, git.stderr))
     if git.returncode:
-        first = without_credentials(stderr).strip().partition("\n")[0]
+        first = login.hide(stderr).strip().partition("\n")[0]
         raise FetchFailed(f"Git could not get the source: {first}")
     return stdout.strip()
 

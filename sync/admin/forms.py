@@ -5,6 +5,7 @@ from django import forms
 from recovery.admin.dependents import CONFIRMED
 from sync.index.search import MAX_QUERY
 from sync.models import IndexWait, Repository
+from sync.repositories import may_be_token
 
 _SECRET = {"rows": 2, "autocomplete": "off", "spellcheck": "false"}
 
@@ -50,6 +51,8 @@ class ChangeForm(RepositoryForm):
     def __init__(self, data: Any, repository: Repository) -> None:
         shown = ("name", "url", "branch", "username", "credential_ref", "host_key")
         super().__init__(data, initial={name: getattr(repository, name) for name in shown})
+        if may_be_token(repository):
+            self.initial["username"] = "(hidden)"
         self.fields["name"].help_text = "Flows and searches find it by this name, and fail on an old one."
         renames = self.is_bound and data.get("name", "").strip() != repository.name
         if renames and IndexWait.objects.filter(repository=repository, released=False).exists():

@@ -2,7 +2,7 @@ import hashlib
 import hmac
 import json
 from datetime import UTC, datetime
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from django.test import Client
@@ -185,3 +185,27 @@ def test_the_admin_keeps_to_roles_and_workspaces(client, origin, track):
     sign_in("ot", role="admin", workspace="other")
     assert client.get(page).status_code == 404
     assert "ours.txt" not in client.get(f"{ADMIN}/chunk/", {"q": "needle", "workspace": "default"}).text
+
+
+def gogs(body, secret):
+    """Gogs, Gitea and Forgejo sign the JSON, also where they send it in a form."""
+    payload = parse_qs(body)["payload"][0] if body.startswith("payload=") else body
+    signature = hmac.new(secret.encode(), payload.encode(), hashlib.sha256).hexdigest()
+    return {"X-Github-Event": "push", "X-Gogs-Event": "push", "X-Gogs-Signature": signature}
+
+
+def gitea(body, secret):
+    headers = gogs(body, secret)
+    signature = headers["X-Gogs-Signature"]
+    return headers | {"X-Gitea-Signature": signature, "X-Hub-Signature-256": f"sha256={signature}"}
+
+
+@pytest.mark.parametrize("as_form", [False, True])
+@pytest.mark.parametrize("sign", [github, gitea, gogs])
+def test_each_host_signs_a_form_by_its_own_rule(hook, origin, sign, as_form):
+    push = {"ref": "refs/heads/main", "after": origin.commit({"a": "two"}), "message": "café & a+b = 100%"}
+    body = json.dumps(push, ensure_ascii=False, indent=2)
+    body = urlencode({"payload": body}) if as_form else body
+    assert hook(body, sign, secret="wrong") == 401
+    assert hook(body.replace("100", "200"), lambda _, secret: sign(body, secret)) == 401
+    assert hook(body, sign) == "scheduled"

@@ -8,6 +8,7 @@ from django.db import connection
 
 from recovery.errors import Invalid
 from sync import repositories
+from sync.admin.forms import ChangeForm
 from sync.git.addresses import parse_address, parse_branch
 from sync.models import Repository
 from sync.schedule import lifecycle
@@ -250,3 +251,27 @@ def test_syncs_in_flight_are_limited_for_each_host_and_in_all(origin, https, flo
             repositories.add_repository("default", f"{expected}-{number}", url)
         flows.advance("10s")
         assert claimed.count() == expected
+
+
+@pytest.mark.parametrize("form", ["{}", "{}:", "{}:x-oauth-basic", ":{}"])
+@pytest.mark.parametrize("token", ["gldt-s3cret", "ATCTT3x-s3cret_Tok3n-abc="])
+def test_a_token_anywhere_before_the_host_becomes_the_credential(db, form, token):
+    url = f"https://{form.format(token)}@git.example.test/a"
+    row = repositories.add_repository("default", "a", url, enabled=False)
+    assert (row.url, row.username, row.credential) == ("https://git.example.test/a", "", token)
+
+
+@pytest.mark.parametrize(
+    ("login", "shown"), [("s3cret", "(hidden)"), ("ghp_s3cret:x", "(hidden)"), ("ann:s3cret", "ann")]
+)
+def test_the_admin_shows_no_user_name_that_may_be_a_token(db, login, shown):
+    row = repositories.add_repository("default", "a", f"https://{login}@git.example.test/a", enabled=False)
+    form = ChangeForm(None, row)
+    assert form["username"].value() == shown and "s3cret" not in str(form)
+    assert "username" not in ChangeForm(form.initial, row).changed_data
+
+
+def test_a_long_user_name_with_a_credential_stays_a_name(db):
+    url = "https://DeployUser-at-123456789012@git.example.test/a"
+    row = repositories.add_repository("default", "a", url, credential=TOKEN, enabled=False)
+    assert (row.username, row.credential) == ("DeployUser-at-123456789012", TOKEN)

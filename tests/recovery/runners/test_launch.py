@@ -183,9 +183,18 @@ def remote(repository, tmp_path, monkeypatch):
     server.stop()
 
 
-@pytest.mark.parametrize(("typed", "meant"), [("s3cret", "s3cret"), ("s3cret%20%25s/$x'", "s3cret %s/$x'")])
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("ann:s3cret", "ann:s3cret"),
+        ("ann:s3cret%20%25s/$x'", "ann:s3cret %s/$x'"),
+        ("s3cret", "s3cret:"),
+        ("s3cret:", "s3cret:"),
+        (":s3cret", "x-access-token:s3cret"),
+    ],
+)
 def test_a_password_reaches_its_server_and_no_process_s_arguments(job, remote, tmp_path, typed, meant):
-    seen, remote.login = [], f"ann:{meant}"
+    seen, remote.login = [], meant
 
     def note_arguments():
         for child in psutil.Process().children(recursive=True):
@@ -193,10 +202,30 @@ def test_a_password_reaches_its_server_and_no_process_s_arguments(job, remote, t
                 seen.append(" ".join(child.cmdline()))
 
     remote.on_request = note_arguments
-    one = job("cat version", source=bide.GitRevision(f"https://ann:{typed}@127.0.0.1:{remote.port}/shop"))
+    one = job("cat version", source=bide.GitRevision(f"https://{typed}@127.0.0.1:{remote.port}/shop"))
     assert one.finish().output == "two"
     assert any("remote-https" in line for line in seen) and not any("s3cret" in line for line in seen)
     assert not (tmp_path / ".git-credentials").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://s3cret-token@{}/shop",
+        "https://ann:s3cret@{}/shop",
+        "https://{}/shop?private_token=s3cret",
+        "ssh://ann:s3cret@{}/shop",
+        "git://s3cret@{}/shop",
+    ],
+)
+def test_no_error_repeats_a_credential(remote, tmp_path, url):
+    remote.login, source = "ann:other", bide.GitRevision(url.format(f"127.0.0.1:{remote.port}"))
+    (tmp_path / "out").mkdir()
+    with pytest.raises(bide.LaunchFailed) as failed:
+        sources.check_out(source, tmp_path / "out", lambda: None)
+    shown = f"{failed.value} {source}"
+    assert "s3cret" not in shown and "YW5uOnMzY3JldA" not in shown  # the server echoes the header
+    assert bool(remote.requests) == (url.startswith("https") and "?" not in url)
 
 
 def test_a_name_with_no_password_is_left_to_the_users_own_helper(job, remote, tmp_path):
