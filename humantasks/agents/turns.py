@@ -1,4 +1,4 @@
-"""Running an agent in a flow. Each turn is a step that makes at most one model call."""
+"""Running an agent in a flow. Each turn is a step that ends at the first pause after a model call."""
 
 import asyncio
 import copy
@@ -15,7 +15,7 @@ from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
-from humantasks.agents.adapters import AgentProgress, Reply, adapter_for
+from humantasks.agents.adapters import AgentProgress, OutOfCalls, Reply, adapter_for
 from humantasks.agents.calls import run_tool
 from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
@@ -37,6 +37,8 @@ class Turn:
     calls: str = ""
     output: Any = None
     asked_model: bool = True
+    further_calls: int = 0  # model calls after the first, where the framework cannot pause, as at a handoff
+    out_of_calls: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ def _turn(
     options: Mapping[str, Any],
     returns: Any,
     text: TextStream,
+    calls_left: int,
 ) -> Turn:
     saved = AgentState.objects.filter(id=state).first() if state else None
     if state and saved is None:
@@ -83,13 +86,18 @@ def _turn(
     on_token = tokens.put if text.by_token else None
 
     async def advance() -> AgentProgress:
-        return await adapter(agent, input, saved.state if saved else None, told, options, on_token)
+        return await adapter(
+            agent, input, saved.state if saved else None, told, options, on_token, calls_left
+        )
 
     adapter = adapter_for(agent)
     advancing = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid()))
     advancing.add_done_callback(lambda _: tokens.put(None))
     streamed = sum(map(text.write, iter(tokens.get, None)))
-    progress = advancing.result()
+    try:
+        progress = advancing.result()
+    except OutOfCalls:  # a result, since a step that raised would be tried again and repeat the calls
+        return Turn(None, out_of_calls=True)
     # The text of a structured output is its JSON, in which no secret is masked.
     is_prose = progress.state is not None or (isinstance(progress.output, str) and returns in (Any, str))
     if is_prose and not streamed:
@@ -98,7 +106,9 @@ def _turn(
         return Turn(None, output=_output(progress.output, returns))
     row = AgentState.objects.create(run_id=run_id(), follows=state, state=progress.state)
     calls = encrypt(json.dumps(progress.calls)) if progress.calls else ""
-    return Turn(row.id, calls, asked_model=progress.asked_model)
+    return Turn(
+        row.id, calls, asked_model=progress.model_calls > 0, further_calls=max(progress.model_calls - 1, 0)
+    )
 
 
 def _output(output: Any, returns: Any) -> Any:
@@ -119,7 +129,14 @@ class _TurnStep(Step):
         return args, kwargs | {"input": copy.deepcopy(kwargs["input"])}
 
 
-_TURN = _TurnStep(_turn, "agent turn", Policy.of(3, "2s", None))
+class _TurnPolicy(Policy):
+    def may_retry(self, error: BaseException) -> bool:
+        """A retry would only spend more beyond a framework's limit. By name, since each is an extra."""
+        is_limit = type(error).__name__ in ("UsageLimitExceeded", "GraphRecursionError")
+        return not is_limit and super().may_retry(error)
+
+
+_TURN = _TurnStep(_turn, "agent turn", _TurnPolicy.of(3, "2s", None))
 
 
 def _run_call(call: Mapping[str, Any]) -> _Reply:
@@ -164,10 +181,12 @@ def run_agent(
     replies: dict[str, _Reply] = {}
     while max_turns > 0:
         given = {"agent": agent, "input": input, "state": state, "replies": replies, "options": options}
-        turn: Turn = run_step(_TURN, (), given | {"returns": returns, "text": text})
+        turn: Turn = run_step(_TURN, (), given | {"returns": returns, "text": text, "calls_left": max_turns})
+        if turn.out_of_calls:
+            break
         if turn.state is None:
             return _typed(turn.output, returns)
-        max_turns -= turn.asked_model
+        max_turns -= turn.asked_model + turn.further_calls
         if max_turns <= 0:
             break
         calls = json.loads(decrypt(turn.calls)) if turn.calls else {}

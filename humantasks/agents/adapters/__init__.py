@@ -1,8 +1,9 @@
 """One module for each agent framework, imported only when one of its agents runs.
 
-Each has `advance(agent, input, state, replies, options, on_token) -> AgentProgress`. It resumes the saved
-state, and stops as soon as a model call has finished or a marked tool has been called. Only if `on_token` is
-given does it ask the model to stream.
+Each has `advance(agent, input, state, replies, options, on_token, calls_left) -> AgentProgress`. It resumes
+the saved state, and stops as soon as it can after a model call has finished or a marked tool has been called.
+It raises `OutOfCalls` rather than make more than `calls_left` model calls. Only if `on_token` is given does
+it ask the model to stream.
 """
 
 import importlib
@@ -18,6 +19,10 @@ from recovery.errors import Invalid, Misuse
 _MODULES = {"langgraph": "langchain", "agents": "openai_agents", "pydantic_ai": "pydantic_ai"}
 
 
+class OutOfCalls(Exception):
+    """The agent needs a model call beyond `max_turns`."""
+
+
 @dataclass(frozen=True)
 class AgentProgress:
     """The result of `advance`. `calls` maps call ids to `describe_call` data. No `state` means done."""
@@ -25,7 +30,7 @@ class AgentProgress:
     state: str | None
     calls: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     output: Any = None
-    asked_model: bool = True
+    model_calls: int = 1
     text: str = ""  # what the model wrote in this turn
 
 
@@ -57,7 +62,7 @@ def _listed(data: Any) -> list[Any]:
 
 OnToken = Callable[[str], object] | None
 Advance = Callable[
-    [Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any], OnToken], Awaitable[AgentProgress]
+    [Any, Any, str | None, Mapping[str, Reply], Mapping[str, Any], OnToken, int], Awaitable[AgentProgress]
 ]
 
 

@@ -2,17 +2,22 @@
 
 import base64
 import json
+import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
+from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, interrupt
 
 from humantasks.agents.adapters import (
     AgentProgress,
     OnToken,
+    OutOfCalls,
     Reply,
     describe_call,
     invalid_arguments_reply,
@@ -42,6 +47,32 @@ def _is_media(block: dict[str, Any]) -> bool:
     return has_content and block.get("type") in ("image", "image_url", "file", "document")
 
 
+class _CallCounter(BaseCallbackHandler):
+    """Counts and limits the model calls of a graph that has no model node to pause after."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, limit: int) -> None:
+        self.calls, self._limit = 0, limit
+        self._lock = threading.Lock()  # parallel nodes run on threads
+
+    def on_llm_start(self, *args: Any, **kwargs: Any) -> None:
+        with self._lock:
+            if self.calls >= self._limit:
+                raise OutOfCalls
+            self.calls += 1
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        self.on_llm_start()
+
+
+def _steps_left(limit: int, last_step: int) -> int:
+    """What remains of a `recursion_limit`, which LangGraph counts afresh at each resume."""
+    if last_step >= limit:
+        raise GraphRecursionError(f"The agent reached its recursion_limit of {limit} without finishing.")
+    return max(limit - last_step - 2, 1)  # a resumed graph takes two steps more than it is given
+
+
 async def advance(
     agent: Any,
     input: Any,
@@ -49,11 +80,12 @@ async def advance(
     replies: Mapping[str, Reply],
     options: Mapping[str, Any],
     on_token: OnToken,
+    calls_left: int,
 ) -> AgentProgress:
     DEFER.set(_defer)
     saver = _restore(state) if state else InMemorySaver()
     graph = agent.copy({"checkpointer": saver})
-    config = dict(options.get("config") or {})
+    config: Any = dict(options.get("config") or {})
     config["configurable"] = {**config.get("configurable", {}), "thread_id": str(run_id())}
     if state:
         told = {id: reply.blocks(_is_media) or reply.text for id, reply in replies.items()}
@@ -61,8 +93,13 @@ async def advance(
     elif not isinstance(input, Mapping):
         input = {"messages": [{"role": "user", "content": input}] if isinstance(input, str) else input}
     pause = [_MODEL_NODE] if _MODEL_NODE in graph.nodes else None
-    given = {**options, "config": config, "interrupt_after": pause, "durability": "exit"}
-    before = _last_reply((await graph.aget_state(config)).values) if state else None
+    resumed = await graph.aget_state(config) if state else None
+    before = _last_reply(resumed.values) if resumed else None
+    if resumed and config.get("recursion_limit"):
+        config["recursion_limit"] = _steps_left(config["recursion_limit"], resumed.metadata["step"])
+    counter = _CallCounter(calls_left)
+    counted = config if pause else config | merge_configs(config, {"callbacks": [counter]})
+    given = {**options, "config": counted, "interrupt_after": pause, "durability": "exit"}
     if on_token:
         async for message, about in graph.astream(
             input, **{**given, "stream_mode": "messages", "version": "v1"}
@@ -82,7 +119,7 @@ async def advance(
                 raise native_approval_error(f"The node {task.name}")
             calls[asked.id] = json.loads(asked.value["bide"])
     if snapshot.next or calls:
-        return AgentProgress(_save(saver), calls, asked_model=not calls, text=text)
+        return AgentProgress(_save(saver), calls, model_calls=counter.calls or int(not calls), text=text)
     return AgentProgress(None, output=_output(snapshot.values), text=text)
 
 

@@ -8,7 +8,8 @@ import copy
 import inspect
 import json
 import weakref
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from agents import (
     FunctionTool,
     Handoff,
     ItemHelpers,
+    MaxTurnsExceeded,
     Model,
     Runner,
     RunState,
@@ -29,19 +31,22 @@ from pydantic import TypeAdapter, ValidationError
 from humantasks.agents.adapters import (
     AgentProgress,
     OnToken,
+    OutOfCalls,
     Reply,
     describe_call,
     invalid_arguments_reply,
     native_approval_error,
 )
+from humantasks.agents.adapters.mcp_connections import connected
 from humantasks.agents.plans import Arguments
 from humantasks.agents.tools import Tool, marked
 from recovery.errors import Invalid, Misuse
 
 
 class _Copies:
-    def __init__(self, replies: Mapping[str, Reply], *, streams: bool) -> None:
-        self.replies, self._streams = replies, streams
+    def __init__(self, replies: Mapping[str, Reply], connections: AsyncExitStack, *, streams: bool) -> None:
+        self.replies, self._connections, self._streams = replies, connections, streams
+        self.served: set[tuple[str, str]] = set()  # the tools of MCP servers, named as in `marked`
         self.agents: dict[int, Agent[Any]] = {}
         self.marked: dict[tuple[str, str], Tool] = {}  # by the names of the agent and of its tool
 
@@ -54,7 +59,29 @@ class _Copies:
             if self._streams and isinstance(made.model, Model):
                 made.model = _streaming_if_it_can(made.model)
             made.handoffs = [self._handoff(one) for one in made.handoffs]
+            if made.mcp_servers:
+                vars(made)["get_mcp_tools"] = self._mcp_tools(made)
         return self.agents[id(original)]
+
+    def _mcp_tools(self, agent: Agent[Any]) -> Callable[[Any], Awaitable[list[Any]]]:
+        """Connect an agent's servers once it needs them, and pause at their tools as at any other."""
+        listed = agent.get_mcp_tools
+
+        async def tools(context: Any) -> list[Any]:
+            for server in agent.mcp_servers:
+                await self._connections.enter_async_context(connected(server))
+            # A marked tool takes the place of the server's, or the model could go around the approval.
+            found: list[Any] = [
+                copy.copy(one) for one in await listed(context) if (agent.name, one.name) not in self.marked
+            ]
+            for one in found:
+                if one.needs_approval:
+                    raise native_approval_error(f"The MCP tool {one.name}")
+                one.needs_approval = True
+                self.served.add((agent.name, one.name))
+            return found
+
+        return tools
 
     def _handoff(self, original: Agent[Any] | Handoff[Any, Any]) -> Any:
         if isinstance(original, Agent):
@@ -146,19 +173,27 @@ async def advance(
     replies: Mapping[str, Reply],
     options: Mapping[str, Any],
     on_token: OnToken,
+    calls_left: int,
 ) -> AgentProgress:
-    copies = _Copies(replies, streams=on_token is not None)
-    agent = copies.agent(agent)
-    given: dict[str, Any] = {"max_turns": None, **options}
-    if state:
-        context = {"context_override": given.pop("context")} if "context" in given else {}
-        input = await RunState.from_json(agent, json.loads(state), **context)
-        for item in input.get_interruptions():
-            input.approve(item)
-    earlier = len(json.loads(state)["model_responses"]) if state else 0
-    result = await (
-        _streamed(agent, input, given, on_token) if on_token else Runner.run(agent, input, **given)
-    )
+    saved = json.loads(state) if state else {"current_turn": 0, "model_responses": []}
+    earlier = len(saved["model_responses"])
+    # A handoff is no pause, so the framework must count too. On a resume it reads the limit from the state.
+    saved["max_turns"] = saved["current_turn"] + calls_left
+    given: dict[str, Any] = {**options, "max_turns": saved["max_turns"]}
+    async with AsyncExitStack() as connections:
+        copies = _Copies(replies, connections, streams=on_token is not None)
+        agent = copies.agent(agent)
+        if state:
+            context = {"context_override": given.pop("context")} if "context" in given else {}
+            input = await RunState.from_json(agent, saved, **context)
+            for item in input.get_interruptions():
+                input.approve(item)
+        try:
+            result = await (
+                _streamed(agent, input, given, on_token) if on_token else Runner.run(agent, input, **given)
+            )
+        except MaxTurnsExceeded:
+            raise OutOfCalls from None
     written = [item for response in result.raw_responses[earlier:] for item in response.output]
     text = "".join(ItemHelpers.extract_text(item) or "" for item in written)
     if not result.interruptions:
@@ -166,7 +201,8 @@ async def advance(
 
     calls = {}
     for item in result.interruptions:
-        if not any(isinstance(one, FunctionTool) and one.name == item.name for one in item.agent.tools):
+        is_own = any(isinstance(one, FunctionTool) and one.name == item.name for one in item.agent.tools)
+        if not is_own and (item.agent.name, item.name) not in copies.served:
             raise native_approval_error(f"The tool {item.name}")
         if tool := copies.marked.get((item.agent.name, str(item.name))):
             try:
@@ -175,4 +211,6 @@ async def advance(
                 continue  # `reply` tells the model
     # The context is the flow's to give again, so it is not saved.
     saved = result.to_state().to_json(context_serializer=lambda context: {})
-    return AgentProgress(json.dumps(saved), calls, text=text)
+    return AgentProgress(
+        json.dumps(saved), calls, model_calls=max(len(result.raw_responses) - earlier, 1), text=text
+    )

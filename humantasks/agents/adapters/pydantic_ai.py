@@ -1,6 +1,6 @@
 """Pydantic AI. The state is the message history, and a marked call is one of its deferred calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import Agent, CallDeferred, DeferredToolRequests, DeferredToolResults, ToolReturn
 from pydantic_ai.messages import (
+    ModelMessage,
     ModelMessagesTypeAdapter,
+    ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
     TextPart,
@@ -20,10 +22,12 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.usage import RunUsage
 
 from humantasks.agents.adapters import (
     AgentProgress,
     OnToken,
+    OutOfCalls,
     Reply,
     describe_call,
     invalid_arguments_reply,
@@ -85,6 +89,24 @@ async def _stream(node: Any, context: Any, on_token: Callable[[str], object]) ->
                 on_token(event.delta.content_delta)
 
 
+def _usage(messages: Sequence[ModelMessage]) -> RunUsage:
+    """What the earlier turns used, so that `usage_limits` bound the whole run."""
+    usage = RunUsage()
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            usage.requests += 1
+            usage.incr(message.usage)
+        else:
+            usage.tool_calls += sum(part.part_kind == "tool-return" for part in message.parts)
+    return usage
+
+
+def _is_output(run: Any, calls: Sequence[Any]) -> bool:
+    """Whether the calls only hand over a structured output, which needs no further model call."""
+    tools = [run.ctx.deps.tool_manager.get_tool_def(call.tool_name) for call in calls]
+    return all(tool and tool.kind == "output" for tool in tools)
+
+
 async def advance(
     agent: Any,
     input: Any,
@@ -92,6 +114,7 @@ async def advance(
     replies: Mapping[str, Reply],
     options: Mapping[str, Any],
     on_token: OnToken,
+    calls_left: int,
 ) -> AgentProgress:
     DEFER.set(_defer)
     given = dict(options)
@@ -100,27 +123,32 @@ async def advance(
         given["output_type"] = [outputs, DeferredToolRequests]
     if state:
         given["message_history"] = ModelMessagesTypeAdapter.validate_json(state)
+        if given.get("usage_limits") and not given.get("usage"):
+            given["usage"] = _usage(given["message_history"][len(options.get("message_history") or ()) :])
     if replies:
         given["deferred_tool_results"] = DeferredToolResults(
             calls={id: _tool_result(one) for id, one in replies.items()}
         )
 
-    asked, text = False, ""
+    asked, text = 0, ""
     async with agent.iter(None if state else input, **given) as run:
         async for node in run:
-            asked = asked or Agent.is_model_request_node(node)
+            asked += Agent.is_model_request_node(node)
+            if asked > calls_left:
+                raise OutOfCalls
             if on_token and Agent.is_model_request_node(node) and _can_stream(run.ctx.deps.model):
                 await _stream(node, run.ctx, on_token)
             if asked and Agent.is_call_tools_node(node):
                 text = node.model_response.text or ""
-                if node.model_response.tool_calls:
-                    return AgentProgress(run.all_messages_json().decode(), text=text)
+                wanted = node.model_response.tool_calls
+                if wanted and not (asked == calls_left and _is_output(run, wanted)):
+                    return AgentProgress(run.all_messages_json().decode(), model_calls=asked, text=text)
     output = run.result.output
     if not isinstance(output, DeferredToolRequests):
-        return AgentProgress(None, output=output, asked_model=asked, text=text)
+        return AgentProgress(None, output=output, model_calls=asked, text=text)
     calls = {id: about["bide"] for id, about in output.metadata.items() if "bide" in about}
     for call in [*output.approvals, *output.calls]:
         if call.tool_call_id not in calls:
             raise native_approval_error(f"The tool {call.tool_name}")
     in_order = {call.tool_call_id: calls[call.tool_call_id] for call in output.calls}
-    return AgentProgress(run.result.all_messages_json().decode(), in_order, asked_model=asked)
+    return AgentProgress(run.result.all_messages_json().decode(), in_order, model_calls=asked)
