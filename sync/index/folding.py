@@ -5,10 +5,14 @@
 import re
 import unicodedata
 
-# `\w` leaves out combining marks, which are the vowels of Devanagari, Thai and their relatives.
-MARKS = "".join(
-    character for character in map(chr, range(0x300, 0x1E950)) if unicodedata.category(character)[0] == "M"
-)
+
+def _marks(first: int, last: int) -> str:
+    return "".join(one for one in map(chr, range(first, last)) if unicodedata.category(one)[0] == "M")
+
+
+# `\w` leaves out combining marks, which are the vowels of Devanagari, Thai and their relatives. A class of
+# characters above U+FFFF is tested one by one, so it is tried last.
+MARK = f"(?:[{_marks(0x300, 0x10000)}]|(?=[\U00010000-\U0001ffff])[{_marks(0x10000, 0x1E950)}])"
 
 _IGNORED = re.compile(
     "(?<![иИ])\u0306"  # й is a letter of its own
@@ -24,7 +28,7 @@ _ALIKE = str.maketrans("ıøØłŁđĐðÐħĦٱىیکةךםןףץ\u0901", "ioOl
     {"æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE"}
 )
 _DIGIT = re.compile(r"[^\D0-9]")
-_JOINS_PREVIOUS = re.compile(f"[{MARKS}\u1160-\u11ff\u200c\u200d]")  # with Hangul's vowels and finals
+_JOINS_PREVIOUS = re.compile(f"{MARK}|[\u1160-\u11ff\u200c\u200d]")  # with Hangul's vowels and finals
 
 
 def fold(text: str) -> str:

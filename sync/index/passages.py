@@ -10,7 +10,11 @@ from sync.git.mirror import key_of
 
 MAX_CHARACTERS = 1200  # about the 512 tokens that small models read
 _MIN_CHARACTERS = 400
-_PIECE = re.compile(rf".{{{_MIN_CHARACTERS},{MAX_CHARACTERS - 1}}}[ ,;]|.{{1,{MAX_CHARACTERS}}}", re.DOTALL)
+# A long line is cut after a space or punctuation, that of the unspaced scripts included, to keep words whole.
+_PAUSE = "[ ,;\u3001\u3002\uff01\uff0c\uff1b\uff1f\u200b\u0f0d\u104a\u104b\u17d4]"
+_PIECE = re.compile(
+    rf".{{{_MIN_CHARACTERS},{MAX_CHARACTERS - 1}}}{_PAUSE}|.{{1,{MAX_CHARACTERS}}}", re.DOTALL
+)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sync.index import old_words
 from sync.index.affixes import without_prefixes
-from sync.index.folding import MARKS, fold
+from sync.index.folding import MARK, fold
 
 # Stems as English does, but keeps words such as "not" and "where", which matter in code.
 CONFIGURATION = "bide_code"
@@ -27,14 +27,13 @@ _UNSPACED = (
     f"{ALPHABETS}\u3005-\u3007\u3040-\u312f\u31f0-\u31ff\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff"
     "\U00020000-\U0003ffff"
 )
-_MARK = rf"(?:(?=[^\x00-\u02ff])[{MARKS}])"  # the class is slow to test, so ASCII is ruled out first
-_UNSPACED_CHARACTER = rf"[{_UNSPACED}](?<=\w){_MARK}*"
+_UNSPACED_CHARACTER = rf"[{_UNSPACED}](?<=\w){MARK}*"
 _WORD = re.compile(
     # A line may be wrapped in the middle of a word, and some writers put zero-width spaces between words.
     rf"(?P<run>[{_HANGUL}]+|{_UNSPACED_CHARACTER}(?:(?:\u200b+|\r?\n[ \t]*)?{_UNSPACED_CHARACTER})*)"
-    rf"|(?:[^\W{_HANGUL}{_UNSPACED}]+(?:{_MARK}|\u200c)*)+"
+    rf"|(?:[^\W{_HANGUL}{_UNSPACED}]+(?:{MARK}|\u200c)*)+"
 )
-_CHARACTER = re.compile(rf"\w{_MARK}*")
+_CHARACTER = re.compile(rf"\w{MARK}*")
 _BOUNDARY = re.compile(r"[_\u200c]+|(?<=[^\WA-Z_])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
@@ -97,13 +96,14 @@ def encode(token: str) -> str:
 
 def words(text: str) -> str:
     """The text to index: the parts in order, then the extras."""
+    old = old_words.words(text)
+    if text.isascii():  # the forms agree on it, and the old one is quicker, since it keeps no places
+        return old
     found = list(scan(fold(text)))
     tokens = [part.text for word in found for part in word.parts]
     tokens += [extra.text for word in found for extra in word.extras]
-    if text.isascii():
-        return " ".join(tokens)
     # A process of release 0.1 may still be searching, and it asks for the old form.
-    new, old = " ".join(map(encode, tokens)), old_words.words(text)
+    new = " ".join(map(encode, tokens))
     return new if new == old else f"{new} {old}"
 
 

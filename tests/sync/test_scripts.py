@@ -120,6 +120,11 @@ def test_a_question_finds_the_passage_with_most_of_it(db, question, answer, othe
     assert paths(question) == ["answer", "other"]
 
 
+def test_a_long_line_without_spaces_is_not_cut_inside_a_word(db):
+    indexed_repository({"a": "天气很好。" * 239 + "我们可以退款。"})
+    assert paths("退款") == ["a"]
+
+
 def test_the_longest_queries_are_answered(db):
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 1000)))
     indexed_repository({"a": text, "b": "ก" + "\u0e48" * 1100, "c": "ﷺ" * 1200})
@@ -139,7 +144,9 @@ def test_every_folded_character_has_its_place_and_every_query_is_ascii(text):
 
 @given(st.text("abAB1_ .", max_size=30))
 def test_the_forms_agree_on_ascii(text):
-    assert words.words(text) == old_words.words(text)
+    found = list(words.scan(text))
+    tokens = [part for word in found for part in word.parts] + [one for word in found for one in word.extras]
+    assert [token.text for token in tokens] == old_words.words(text).split()
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
