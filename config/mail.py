@@ -1,5 +1,6 @@
 """EMAIL_URL, as Django's mail settings."""
 
+import json
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -15,6 +16,7 @@ _HELP = (
     "EMAIL_URL must look like smtp://host:25, submission://user:password@host:587, "
     "smtps://user:password@host:465 or anymail://postmark?server_token=TOKEN."
 )
+_BOTO_OPTIONS = ("region_name", "endpoint_url", "aws_access_key_id", "aws_secret_access_key")
 
 
 class MailSettings(Settings):
@@ -41,8 +43,9 @@ def mail_settings(url: str, host: str) -> dict[str, Any]:
 def _backend(url: str) -> dict[str, Any]:
     parts = urlsplit(url)
     if parts.scheme == "anymail" and parts.hostname:
-        options = {f"{parts.hostname}_{name}".upper(): value for name, value in parse_qsl(parts.query)}
-        return {"EMAIL_BACKEND": f"anymail.backends.{parts.hostname}.EmailBackend", "ANYMAIL": options}
+        provider = parts.hostname.replace("-", "_")
+        options = _provider_options(provider, parts.query)
+        return {"EMAIL_BACKEND": f"anymail.backends.{provider}.EmailBackend", "ANYMAIL": options}
     if parts.scheme == "smtps":  # TLS from the first byte, where the library would use STARTTLS
         secure = parts._replace(scheme="smtp", query=f"{parts.query}&ssl=true")
         return _backend(secure.geturl()) | {"EMAIL_PORT": parts.port or 465}
@@ -50,3 +53,21 @@ def _backend(url: str) -> dict[str, Any]:
         raise ValueError
     found = dict(dj_email_url.parse(url))  # type: ignore[no-untyped-call]
     return found | {"EMAIL_HOST": found["EMAIL_HOST"] and ascii_domain(found["EMAIL_HOST"])}
+
+
+def _provider_options(provider: str, query: str) -> dict[str, Any]:
+    options = {name.lower(): _option(name.lower(), text) for name, text in parse_qsl(query)}
+    if provider == "amazon_ses":
+        boto = {name: options.pop(name) for name in _BOTO_OPTIONS if name in options}
+        options["client_params"] = options.get("client_params", {}) | boto
+    return {f"{provider}_{name}".upper(): value for name, value in options.items()}
+
+
+def _option(name: str, text: str) -> Any:
+    if name.endswith(("_params", "_defaults")):
+        if not isinstance(value := json.loads(text), dict):
+            raise ValueError
+        return value
+    if name.endswith(("key", "secret", "token")):
+        return text.replace(" ", "+")  # base64, pasted as it is
+    return {"true": True, "false": False}.get(text.lower(), text)

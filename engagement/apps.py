@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.core.checks import register
 from django.db import connections
 from django.db.models.signals import post_migrate
 
@@ -18,7 +19,9 @@ class EngagementConfig(AppConfig):
         import engagement.outbox.operations
         import engagement.retention.erasure
         import engagement.retention.pruner  # noqa: F401
+        from engagement.checks import check_mail_backend
 
+        register(check_mail_backend, "bide")
         post_migrate.connect(_after_migrate, sender=self)
 
 

@@ -1,6 +1,5 @@
 """The pages outside the admin: unsubscribing, a long message, providers' reports, and the mailbox."""
 
-from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
@@ -12,6 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_safe
 
 from engagement import mailbox
+from engagement.channels.providers import missing_package
 from engagement.message_links import find_message
 from engagement.models import Message, Reason, Suppression
 from engagement.suppressions import store
@@ -48,25 +48,25 @@ def read_message(request: HttpRequest, token: str) -> HttpResponse:
 
 
 @csrf_exempt
-@require_http_methods(["HEAD", "POST"])
+@require_http_methods(["GET", "HEAD", "POST"])
 def provider_report(request: HttpRequest, provider: str) -> HttpResponse:
     from anymail.exceptions import AnymailConfigurationError, AnymailError, AnymailWebhookValidationFailure
+    from anymail.utils import get_anymail_setting
 
     # Anymail would only warn, and let anybody suppress any address.
-    if not getattr(settings, "ANYMAIL", {}).get("WEBHOOK_SECRET"):
+    if not get_anymail_setting("webhook_secret", default=None):  # type: ignore[no-untyped-call]
         return problem(403, "forbidden", "Set BIDE_EMAIL_WEBHOOK_SECRET before taking a provider's reports.")
     found = resolve(f"/{provider}/{'' if provider == 'mandrill' else 'tracking/'}", "anymail.urls")
-    if request.method == "HEAD":
+    if request.method != "POST":  # Mandrill checks the address with HEAD, and Unisender Go with GET
         return HttpResponse()
     try:
         view = found.func.view_class()  # type: ignore[attr-defined]
         view.run_validators(request)
         for event in view.parse_events(request):
             apply_report(view.esp_name, event)
-    except AnymailConfigurationError:
-        return problem(
-            403, "forbidden", f"This is not {provider}'s report, or its signing key is not in EMAIL_URL."
-        )
+    except AnymailConfigurationError as error:
+        usual = f"This is not {provider}'s report, or its signing key is not in EMAIL_URL."
+        return problem(403, "forbidden", missing_package(error) or usual)
     except AnymailWebhookValidationFailure:
         refusal = problem(401, "unauthorized", "Send the webhook secret as basic authentication.")
         refusal["WWW-Authenticate"] = 'Basic realm="Bide"'

@@ -1,8 +1,6 @@
 """E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
 
 from email.utils import formataddr
-from functools import partial
-from typing import Any
 
 from django.conf import settings
 from django.core.mail import EmailMultiAlternatives, get_connection
@@ -10,15 +8,12 @@ from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 
 from engagement import mailbox
 from engagement.addresses import mask_address
-from engagement.channels import Channel, NotSent, Refused, Result, Sent, Unknown, register, smtp
+from engagement.channels import Channel, NotSent, Refused, Result, Sent, providers, register, smtp
 from engagement.channels.http import judge_failure
-from engagement.conf import conf
 from engagement.models import Message
 from engagement.unsubscribe_links import unsubscribe_url, with_footer
-from recovery.base import call_limits
 from recovery.base.addresses import parse_address, split_list, split_mailbox
 from recovery.base.domains import ascii_domain
-from recovery.base.http import limited_session, parse_retry_after
 from recovery.errors import Invalid
 
 
@@ -63,58 +58,19 @@ class EmailChannel(Channel):
         try:
             mail, backend = compose(message), get_connection()
         except Exception as error:
+            if advice := providers.missing_package(error):
+                return NotSent(advice)
             cause = type(error).__name__
             return NotSent(f"The mail settings do not work ({cause}). Check EMAIL_URL and BIDE_EMAIL_FROM.")
         if isinstance(backend, SmtpBackend):
             return smtp.send(backend, mail)
         try:
             if hasattr(backend, "esp_name"):
-                return _through_provider(backend, mail)
-            return Sent() if _hand_over(backend, mail) else Refused("The mail backend did not take it.")
+                return providers.send(backend, mail)
+            taken = providers.hand_over(backend, mail)
+            return Sent() if taken else Refused("The mail backend did not take it.")
         except TimeoutError as error:
             return judge_failure(error)
 
     def close_connection(self) -> None:
         smtp.close_connection()
-
-
-def _hand_over(backend: Any, mail: Any) -> int:
-    """Send through a backend whose sockets are out of reach. At the limit it is left to end by itself."""
-    return (
-        call_limits.within(conf().send_timeout.total_seconds(), partial(backend.send_messages, [mail])) or 0
-    )
-
-
-def _post(backend: Any, mail: Any) -> None:
-    """Send through one of Anymail's backends that use requests. A timeout in its own settings is kept."""
-    from anymail import utils
-
-    own = utils.get_anymail_setting("requests_timeout", default=None)  # type: ignore[no-untyped-call]
-    given = own or conf().send_timeout.total_seconds()
-    seconds = float(sum(filter(None, given)) if isinstance(given, tuple) else given)
-    with backend, call_limits.limited(seconds):
-        limited_session(seconds, session=backend.session)
-        backend.send_messages([mail])
-
-
-def _through_provider(backend: Any, mail: Any) -> Result:
-    from anymail import exceptions
-
-    try:
-        (_post if hasattr(backend, "create_session") else _hand_over)(backend, mail)
-    except exceptions.AnymailRecipientsRefused:
-        return Refused(f"{backend.esp_name} refused the recipient.")
-    except exceptions.AnymailAPIError as error:
-        status = error.status_code
-        if status is None:
-            return judge_failure(error.__cause__ or error)
-        reason = f"{backend.esp_name} answered {status}."
-        if status in (401, 403, 429, 503):
-            headers = getattr(vars(error)["response"], "headers", {})  # boto's is a plain dict
-            return NotSent(reason, parse_retry_after(headers.get("Retry-After")))
-        return Refused(reason) if 400 <= status < 500 else Unknown(reason)
-    except exceptions.AnymailError as error:
-        return Refused(f"{backend.esp_name} cannot carry this message ({type(error).__name__}).")
-    if mail.anymail_status.status <= {"failed", "invalid", "rejected"}:
-        return Refused(f"{backend.esp_name} refused the message.")
-    return Sent({"id": str(mail.anymail_status.message_id)})

@@ -106,7 +106,8 @@ def _delete_batch(table: PrunedTable) -> tuple[int, bool]:
 
 def _warn_of_long_cooldowns() -> None:
     days = Retention.current().engagement_cooldowns_retain_days
-    for rule_id in Rule.objects.filter(cooldown_seconds__gt=days * DAY_SECONDS).values_list("id", flat=True):
+    rules = Rule.objects.filter(enabled=True, cooldown_seconds__gt=days * DAY_SECONDS)
+    for rule_id in rules.values_list("id", flat=True):
         log.warning("a cooldown is longer than its horizon, and will end early", rule=str(rule_id), days=days)
 
 

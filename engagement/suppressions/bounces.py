@@ -1,29 +1,21 @@
 """Turning mail providers' bounce and complaint reports into suppressions."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from engagement.addresses import hash_address
-from engagement.channels.smtp import DEAD_ADDRESS, enhanced_status
+from engagement.channels.smtp import enhanced_status
 from engagement.models import Message, Reason, Send
 from engagement.suppressions import store
+from engagement.suppressions.providers import Bounce, names_dead_address, read_report
 from recovery.base.addresses import parse_address
 from recovery.errors import Invalid
 from recovery.models import DEFAULT_WORKSPACE
 
-# Anymail calls soft bounces "bounced" too, so each provider's own report is asked.
-_IS_HARD_BOUNCE: dict[str, Callable[[Any], bool]] = {
-    "Amazon SES": lambda raw: raw.get("bounce", {}).get("bounceType") == "Permanent",
-    "Brevo": lambda raw: raw.get("event") in ("hard_bounce", "invalid_email"),
-    "MailerSend": lambda raw: raw.get("type") == "activity.hard_bounced",
-    "Mailgun": lambda raw: raw.get("event-data", {}).get("reason") in ("bounce", "suppress-bounce"),
-    "Mailjet": lambda raw: bool(raw.get("hard_bounce")),
-    "Mandrill": lambda raw: raw.get("event") == "hard_bounce",
-    "Postmark": lambda raw: "HardBounce" in (raw.get("Type"), raw.get("SuppressionReason")),
-    "Resend": lambda raw: raw.get("data", {}).get("bounce", {}).get("type") == "Permanent",
-    "SendGrid": lambda raw: raw.get("type", "bounce") == "bounce",
-}
+_SOFT_WORDS = re.compile(
+    r"\b(spam|(black|block) ?list(ed)?|blocked|policy|reputation|(over ?)?quota|full|too (large|big))\b",
+    re.IGNORECASE,
+)
 
 
 def is_soft_or_policy(server_text: str) -> bool:
@@ -36,20 +28,17 @@ def is_soft_or_policy(server_text: str) -> bool:
 
 def judge_report(provider: str, event: Any) -> Reason | None:
     """The reason to suppress the recipient of an Anymail tracking event, if there is one."""
-    if event.event_type == "complained":
-        return Reason.COMPLAINT
-    if event.event_type == "unsubscribed":
-        return Reason.UNSUBSCRIBE
-    raw = event.esp_event
-    said = " ".join(str(part) for part in (event.mta_response, raw.get("status"), raw.get("Details")) if part)
-    if event.event_type != "bounced" or is_soft_or_policy(said):
+    found = read_report(provider, event)
+    if not isinstance(found, Bounce):
+        return found
+    replies = [str(event.mta_response or ""), found.reply]
+    if found.hard is False or any(map(is_soft_or_policy, replies)):
         return None
-    hard = (
-        _IS_HARD_BOUNCE[provider](raw)
-        if provider in _IS_HARD_BOUNCE
-        else enhanced_status(said) in DEAD_ADDRESS
-    )
-    return Reason.HARD_BOUNCE if hard else None
+    if any(map(names_dead_address, replies)):
+        return Reason.HARD_BOUNCE
+    # Many servers give a bare 550 and their reason in words. Addresses and links in it are no evidence.
+    words = re.sub(r"\S*[@/.]\w\S*", "", " ".join(replies)[:2000])
+    return Reason.HARD_BOUNCE if found.hard and not _SOFT_WORDS.search(words) else None
 
 
 def apply_report(provider: str, event: Any) -> None:

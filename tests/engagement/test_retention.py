@@ -132,6 +132,12 @@ def test_a_cooldown_longer_than_the_horizon_warns_and_the_prune_goes_on(db, capl
     assert "longer than its horizon" in caplog.text and not Cooldown.objects.exists()
 
 
+def test_a_rule_that_is_switched_off_gets_no_warning_of_its_cooldown(db, caplog):
+    rule(cooldown_seconds=40 * 86_400, enabled=False)
+    prune()
+    assert "longer than its horizon" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("table", "index"),
     [
