@@ -16,7 +16,7 @@ from django_celery_beat import models as beat
 from unfold import forms
 from unfold.admin import TabularInline
 
-from config.auth import dependents
+from config.auth import dependents, user_names
 from config.auth.oidc import PROVIDER
 from recovery.admin.base import administered
 from recovery.admin.dependents import Dependent
@@ -79,6 +79,7 @@ class Memberships(TabularInline):
 
 
 _HELP = {
+    "username": user_names.HELP,
     "email": "Tasks and notifications are mailed to it.",
     "groups": "A task for group:NAME goes to that group's members in its workspace.",
     "is_staff": "Opens the admin to a viewer or a member, as far as their role goes. An admin needs none.",

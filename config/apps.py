@@ -33,6 +33,7 @@ class ServiceConfig(AppConfig):
 
     def ready(self) -> None:
         importlib.import_module("config.celery")  # every process enqueues through it
+        importlib.import_module("config.auth.user_names").replace_djangos_rule()
         register(check_environment, "bide")
         register(check_secrets, "bide")
         post_migrate.connect(forget_the_demo, sender=apps.get_app_config("recovery"))

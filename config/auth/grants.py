@@ -105,6 +105,14 @@ class OidcSettings(Settings):
             raise ValueError("BIDE_OIDC_ISSUER needs BIDE_OIDC_CLIENT_ID and BIDE_OIDC_GROUPS as well")
         return self
 
+    def groups_left_out(self, claims: Mapping[str, Any]) -> bool:
+        """Whether the groups matter and an overage claim stands in their place, as from Entra above 200."""
+        name, elsewhere = self.oidc_groups_claim, claims.get("_claim_names")
+        if claims.get(name) or set(self.oidc_groups) == {EVERYONE}:
+            return False
+        flagged = name == "groups" and str(claims.get("hasgroups")).lower() == "true"
+        return flagged or f"{name}:src1" in claims or (isinstance(elsewhere, dict) and name in elsewhere)
+
     def grants_for(self, claims: Mapping[str, Any]) -> Grants:
         claimed = claims.get(self.oidc_groups_claim)
         theirs = [EVERYONE, *(claimed if isinstance(claimed, list) else [claimed])]

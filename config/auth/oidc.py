@@ -19,6 +19,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from requests import RequestException, Session
 
+from config.auth import user_names
 from config.auth.grants import OidcSettings
 from recovery.base.call_limits import limited
 from recovery.base.http import limited_session
@@ -81,6 +82,13 @@ def _claims(answers: Mapping[str, Any]) -> dict[str, Any]:
 def _admit(claims: Mapping[str, Any]) -> User:
     """Find or create the user by subject alone, since a name or an address can pass to somebody else."""
     given = OidcSettings.get()
+    if given.groups_left_out(claims):
+        log.warning("single sign-on sent an overage claim in place of the groups", subject=claims["sub"])
+        raise Forbidden(
+            "You are in too many groups for the provider to list them (a group overage), so Bide cannot "
+            "tell your roles. Nothing was changed. Ask whoever runs Bide to have the provider send only "
+            "the groups assigned to the application, or app roles."
+        )
     grants = given.grants_for(claims)
     with transaction.atomic():
         account = SocialAccount.objects.filter(provider=PROVIDER, uid=claims["sub"]).first()
@@ -100,8 +108,9 @@ def _admit(claims: Mapping[str, Any]) -> User:
 
 
 def _create_user(claims: Mapping[str, Any]) -> User:
-    name = str(claims.get("preferred_username") or claims.get("email") or claims["sub"])
-    user = User(username=User.normalize_username(name))
+    given = str(claims.get("preferred_username") or claims.get("email") or claims["sub"])
+    name = user_names.from_provider(given, str(claims["sub"]))
+    user = User(username=name)
     user.set_unusable_password()
     try:
         user.full_clean()

@@ -31,6 +31,14 @@ class Provider(ThreadingHTTPServer):
         self.server_close()
 
 
+def _as_entra_sends(person, url):
+    if len(person.get("groups", [])) <= 200:
+        return person
+    sources = {"src1": {"endpoint": f"{url}/users/{person['sub']}/getMemberObjects"}}
+    rest = {name: value for name, value in person.items() if name != "groups"}
+    return rest | {"_claim_names": {"groups": "src1"}, "_claim_sources": sources}
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -81,7 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             return self.reply(400, {"error": "invalid_grant"})
         now, access = int(time.time()), token_hex(8)
-        provider.access[f"Bearer {access}"] = provider.person
-        claims = {"iss": provider.url, "aud": CLIENT_ID, "iat": now, "exp": now + 600, **provider.person}
+        person = _as_entra_sends(provider.person, provider.url)
+        provider.access[f"Bearer {access}"] = person
+        claims = {"iss": provider.url, "aud": CLIENT_ID, "iat": now, "exp": now + 600, **person}
         token = jwt.encode(claims | provider.token, provider.key, "RS256", {"kid": "one"})
         self.reply(200, {"access_token": access, "token_type": "Bearer", "id_token": token})

@@ -1,12 +1,18 @@
+from hashlib import sha256
+
 import httpx
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
 from django.test import Client
 
+import bide
 from bide._local.processes import free_port
 from config.auth import oidc
 from config.auth.grants import OidcSettings
+from engagement.outbox.recipients import resolve
+from humantasks.models import Task
 from recovery.auth.access import caller_for_key, issue_key, roles
 from tests.deploy.provider import CLIENT_ID, CLIENT_SECRET, Provider
 from tests.support.api import person
@@ -77,6 +83,96 @@ def test_each_sign_in_replaces_what_the_last_one_granted(provider):
     provider.person["groups"] = []
     assert not sign_in().signed_in
     assert caller_for_key(key) is None
+
+
+@pytest.mark.parametrize(
+    "overage",
+    [
+        {"groups": ["Finance", *map(str, range(200))]},
+        {"hasgroups": True},
+        {"hasgroups": "true", "groups": []},
+    ],
+)
+def test_an_overage_claim_changes_nothing_and_is_named(provider, overage):
+    crowded = {"sub": "u-17", "preferred_username": "ann"} | overage
+    provider.person = crowded
+    assert "too many groups" in sign_in().text
+    assert not User.objects.exists()
+    provider.person = ANN
+    sign_in()
+    provider.person = crowded
+    refused = sign_in()
+    assert "too many groups" in refused.text and not refused.signed_in
+    ann = User.objects.get()
+    assert (roles(ann), ann.groups.get().name, ann.email) == ({"default": "member"}, "finance", ANN["email"])
+
+
+def test_an_overage_does_not_matter_where_the_groups_are_not_needed(provider, settings):
+    provider.person |= {"groups": list(map(str, range(201))), "roles": ["Finance"]}
+    provider.info = {"groups": ["Finance"]}
+    assert sign_in().signed_in
+    provider.info, settings.BIDE_OIDC_GROUPS_CLAIM = {}, "roles"
+    assert sign_in().signed_in
+    settings.BIDE_OIDC_GROUPS_CLAIM, settings.BIDE_OIDC_GROUPS = "groups", '{"*": "viewer"}'
+    assert sign_in().signed_in
+
+
+@bide.flow
+def ask_by_name(name: str) -> None:
+    bide.ask("Go?", to=f"user:{name}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        *[
+            (name, name)
+            for name in (
+                "sean.o'brien@example.com",
+                "d\u2019arcy",
+                "ann_example.com#EXT#@acme.onmicrosoft.com",
+                "प्रिया",
+                "علی\u200cنژند",
+                "山田 太郎",
+                "ACME\\ann",
+            )
+        ],
+        ("jose\u0301", "jos\xe9"),
+        ("Doe, Ann", f"Doe Ann-{sha256(b'u-17').hexdigest()[:8]}"),
+        ("a" * 200, f"{'a' * 141}-{sha256(b'u-17').hexdigest()[:8]}"),
+    ],
+)
+def test_names_as_people_have_them_work_everywhere(provider, flows, client, given, kept):
+    provider.person["preferred_username"] = given
+    browser = sign_in().client
+    user = User.objects.get(username=kept)
+    assert caller_for_key(call_command("apikey", kept)).user == user
+    assert [one.address for one in resolve(f"user:{kept}", "default")] == [ANN["email"]]
+    bide.start(ask_by_name, {"name": kept})
+    flows.settle()
+    assert str(Task.objects.get().pk) in browser.get("/inbox/").text
+
+    client.force_login(person("root", superuser=True))
+    form = {"username": kept, "last_name": "Saved", "date_joined_0": "2026-01-01", "date_joined_1": "09:00"}
+    for inline in ("bide_memberships", "socialaccount_set"):
+        form |= {f"{inline}-TOTAL_FORMS": 0, f"{inline}-INITIAL_FORMS": 0}
+    row = {"TOTAL_FORMS": 1, "INITIAL_FORMS": 1, "0-id": user.bide_memberships.get().pk, "0-user": user.pk}
+    row |= {"0-workspace": "default", "0-role": "member"}
+    form |= {f"bide_memberships-{name}": value for name, value in row.items()}
+    path = f"/admin/auth/user/{user.pk}/change/"
+    assert "A user name cannot hold" in client.post(path, form | {"username": "a,b"}).text
+    saved = client.post(
+        path, form | {"is_active": "on", "email": user.email, "groups": [user.groups.get().pk]}
+    )
+    assert saved.status_code == 302
+    assert User.objects.get(username=kept).last_name == "Saved"
+
+
+def test_apikey_makes_one_user_of_two_encodings_of_a_name(db):
+    for name in ("o'jose\u0301", "o'jos\xe9"):
+        call_command("apikey", name)
+    assert User.objects.get().username == "o'jos\xe9"
 
 
 def test_somebody_in_no_mapped_group_gets_no_account(provider):

@@ -26,7 +26,9 @@ class Command(BideCommand):
     @transaction.atomic
     def handle(self, user: str, role: str | None, group: list[str], workspace: str, **limits: Any) -> str:
         users: Any = get_user_model()
-        username = _clean(users, users.USERNAME_FIELD, user)
+        username = user.strip()
+        if not users._default_manager.filter(**{users.USERNAME_FIELD: username}).exists():
+            username = _clean(users, users.USERNAME_FIELD, users.normalize_username(user))
         account = users._default_manager.get_or_create(
             **{users.USERNAME_FIELD: username}, defaults={"password": make_password(None)}
         )[0]
