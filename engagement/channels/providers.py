@@ -84,7 +84,7 @@ def _adapt(provider: str, mail: EmailMultiAlternatives) -> None:
     elif provider == "MailerSend":  # only its dearest plans take any. The footer still has the link.
         mail.extra_headers = {}
     elif provider in ("Brevo", "SendinBlue") and not mail.alternatives:
-        mail.attach_alternative(linebreaks(urlize(mail.body, autoescape=True)), "text/html")
+        mail.attach_alternative(linebreaks(urlize(str(mail.body), autoescape=True)), "text/html")
     elif provider == "Scaleway":
         mail.subject = mail.subject.ljust(_SHORTEST_AT_SCALEWAY)
         mail.body = mail.body.ljust(_SHORTEST_AT_SCALEWAY)
