@@ -70,7 +70,7 @@ class _Copies:
         async def tools(context: Any) -> list[Any]:
             for server in agent.mcp_servers:
                 await self._connections.enter_async_context(connected(server))
-            # A marked tool takes the place of the server's, or the model could go around the approval.
+            # A marked tool takes the place of the server's, so the model is offered only the one.
             found: list[Any] = [
                 copy.copy(one) for one in await listed(context) if (agent.name, one.name) not in self.marked
             ]
@@ -175,7 +175,7 @@ async def advance(
     on_token: OnToken,
     calls_left: int,
 ) -> AgentProgress:
-    saved = json.loads(state) if state else {"current_turn": 0, "model_responses": []}
+    saved: Any = json.loads(state) if state else {"current_turn": 0, "model_responses": []}
     earlier = len(saved["model_responses"])
     # A handoff is no pause, so the framework must count too. On a resume it reads the limit from the state.
     saved["max_turns"] = saved["current_turn"] + calls_left

@@ -85,6 +85,7 @@ def test_a_marked_tool_takes_the_place_of_the_servers(flows, models, shop, denie
     agent = models.openai_agents(lambda heard: heard[0] if heard else [STOCK], [stock], mcp_servers=servers)
     run = flows.start(as_flow(lambda: bide.run_agent(agent, "Go.")))
     assert shop.calls == []
+    assert [one["function"]["description"] for one in models.requests[0]["tools"]] == ["Count an item."]
     if denied:
         assert "The guardrails denied the call" in run.result
     else:
