@@ -13,12 +13,15 @@ from engagement.outbox.operations import redispatch, try_now
 from engagement.retention.horizons import horizons, set_horizons
 from engagement.rules import events
 from engagement.suppressions import store
-from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery.api.base import Body, Changes, Page, Paging, Text, caller, page
+from recovery.api.schema_names import Named
 from recovery.auth.access import Caller
 from recovery.base.addresses import parse_address
 from recovery.models import Role
 
 router = Router(tags=["Notifications"])
+
+MessageState = Annotated[State, Named("MessageState")]
 Out = TypeVar("Out", bound=BaseModel)
 
 
@@ -33,7 +36,7 @@ class EventOut(BaseModel):
     rules: int = Field(description="How many rules listen for it.")
 
 
-class RetentionIn(Body):
+class RetentionIn(Changes):
     engagement_sends_retain_days: StrictInt | None = Field(None, description="7 to 3650.")
     engagement_cooldowns_retain_days: StrictInt | None = Field(None, description="2 to 3650.")
     engagement_outbox_retain_days: StrictInt | None = Field(None, description="2 to 3650.")
@@ -70,7 +73,7 @@ class SendFilter(Paging):
 class MessageOut(BaseModel):
     id: UUID
     channel: str
-    state: State
+    state: MessageState
     attempts: int
     stop_reason: str
     last_error: str
@@ -81,7 +84,7 @@ class MessageOut(BaseModel):
 
 
 class MessageFilter(Paging):
-    state: State | None = None
+    state: MessageState | None = None
     rule_id: UUID | None = None
 
 

@@ -6,6 +6,7 @@ from ninja import Query, Router, Schema, Status
 from pydantic import BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.api.openapi import refusals
 from recovery.models import Role
 from sync import repositories
 from sync.hits import Hit
@@ -99,20 +100,20 @@ def delete_repository(request: HttpRequest, id: str) -> Any:
     return Status(204, None)
 
 
-@router.post("/repos/{id}/sync", response={202: RepositoryState})
+@router.post("/repos/{id}/sync", response={202: RepositoryState}, operation_id="sync_repository")
 def sync_now(request: HttpRequest, id: str) -> Any:
     """Make one attempt now, even during a backoff."""
     found = caller(request, Role.MEMBER).find(_rows(), id)
     return Status(202, repository_state(repositories.sync_now(found.id)))
 
 
-@router.get("/search", response=SearchOut)
+@router.get("/search", response=SearchOut, openapi_extra=refusals(404))
 def search(request: HttpRequest, query: Query[SearchIn]) -> SearchOut:
     found = search_workspace(caller(request).workspace, query.q, repository=query.repo, limit=query.limit)
     return SearchOut(items=found.items, mode=found.mode, note=found.note)
 
 
-@router.get("/deployment-state", response=DeploymentState)
+@router.get("/deployment-state", response=DeploymentState, operation_id="get_deployment_state")
 def deployment_state(request: HttpRequest) -> DeploymentState:
     """The workspace's repositories, and the embedding provider that every workspace shares."""
     rows = _rows().filter(workspace_id=caller(request).workspace).order_by("name")

@@ -1,10 +1,12 @@
 """The status of repositories and of the embedding provider, as API data and as sentences."""
 
 from datetime import datetime, timedelta
+from typing import Annotated
 from uuid import UUID
 
 from pydantic import BaseModel
 
+from recovery.api.schema_names import Named
 from recovery.base.durations import format_moment
 from sync.index import spaces
 from sync.models import Cause, Episode, Phase, Readiness, Repository, Status
@@ -17,7 +19,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 class Progress(BaseModel):
     """Files while indexing, and passages while embedding."""
 
-    phase: Phase
+    phase: Annotated[Phase, Named("SyncPhase")]
     done: int
     total: int
 
@@ -28,7 +30,7 @@ class RepositoryState(BaseModel):
     url: str
     branch: str | None
     enabled: bool
-    status: Status
+    status: Annotated[Status, Named("RepositoryStatus")]
     summary: str
     consecutive_failures: int
     backoff_multiplier: int

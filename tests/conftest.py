@@ -16,6 +16,7 @@ from tests.support.api import Api
 from tests.support.browser import launch_chromium
 from tests.support.cluster import Cluster
 from tests.support.ledger import Ledger
+from tests.support.openapi import CheckedClient
 from tests.support.template import create_migrated
 
 hypothesis.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -116,6 +117,12 @@ def cluster(transactional_db, postgres, redis_server, ledger, tmp_path):
     """Starts real workers and web processes on the test's database."""
     with Cluster(postgres, redis_server, tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+def client():
+    """pytest-django's, but it checks the API's replies against the OpenAPI document."""
+    return CheckedClient()
 
 
 @pytest.fixture

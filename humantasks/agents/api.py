@@ -20,6 +20,7 @@ from humantasks.agents.status import (
 )
 from humantasks.agents.tools import Terms, parse_target
 from recovery.api.base import Body, Page, Paging, Text, caller, page
+from recovery.api.openapi import MAY_BE_GONE
 from recovery.api.waiting import LongPoll
 from recovery.auth.access import Caller
 from recovery.models import Role
@@ -76,7 +77,7 @@ def create_proposal(who: Caller, body: ProposalIn) -> tuple[Proposal, bool]:
     )
 
 
-@router.post("/proposals", response={200: ProposalOut, 201: ProposalOut})
+@router.post("/proposals", response={200: ProposalOut, 201: ProposalOut}, operation_id="create_proposal")
 def propose(request: HttpRequest, body: ProposalIn) -> Status[ProposalOut]:
     """Propose a call that you will make yourself. A repeat with its idempotency key answers 200."""
     proposal, created = create_proposal(caller(request), body)
@@ -104,7 +105,12 @@ def get_proposal(
     return shown
 
 
-@router.post("/proposals/{id}/edit", response={201: ProposalOut})
+@router.post(
+    "/proposals/{id}/edit",
+    response={201: ProposalOut},
+    operation_id="edit_proposal",
+    openapi_extra=MAY_BE_GONE,
+)
 def edit(request: HttpRequest, id: str, body: EditIn) -> Status[ProposalOut]:
     """For an approver: replace a pending proposal with one whose arguments differ."""
     who = caller(request, Role.MEMBER)
@@ -113,14 +119,21 @@ def edit(request: HttpRequest, id: str, body: EditIn) -> Status[ProposalOut]:
     return Status(201, show_proposal(edited))
 
 
-@router.post("/proposals/{id}/redeem", response=redemption.Grant)
+@router.post(
+    "/proposals/{id}/redeem",
+    response=redemption.Grant,
+    operation_id="redeem_proposal",
+    openapi_extra=MAY_BE_GONE,
+)
 def redeem(request: HttpRequest, id: str, body: RedeemIn) -> redemption.Grant:
     """Take the right to make the call. Exactly one request gets 200; make the call only then."""
     who = caller(request, Role.MEMBER)
     return redemption.redeem(who, who.find(Proposal.objects.all(), id), body.plan_hash, body.report_within)
 
 
-@router.post("/proposals/{id}/report", response=ProposalOut)
+@router.post(
+    "/proposals/{id}/report", response=ProposalOut, operation_id="report_proposal", openapi_extra=MAY_BE_GONE
+)
 def report(request: HttpRequest, id: str, body: ReportIn) -> ProposalOut:
     """Say how a redeemed call ended. `failed` means that nothing happened; in doubt, say `unknown`."""
     who = caller(request, Role.MEMBER)

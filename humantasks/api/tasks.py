@@ -11,7 +11,8 @@ from humantasks.api import schemas
 from humantasks.api.schemas import TaskFilter, TaskIn, TaskItem, TaskOut, show_task
 from humantasks.models import BareWait, Task
 from humantasks.tasks import assignment, attachments, completion, drafts, standalone
-from recovery.api.base import Body, Page, caller
+from recovery.api.base import Body, Changes, Page, caller
+from recovery.api.openapi import DOWNLOAD, MAY_BE_GONE
 from recovery.api.waiting import LongPoll
 from recovery.auth.access import User
 from recovery.errors import BideError, Conflict, NotFound
@@ -21,7 +22,6 @@ from recovery.models import Call, CallState, Role
 router = Router(tags=["Tasks"])
 
 MOST_AT_ONCE = 100
-_BYTES = {"description": "The file.", "content": {"application/octet-stream": {}}}
 _OUTCOME = "`approved` or `rejected`, unless the task lists other `outcomes`."
 
 
@@ -68,7 +68,7 @@ class CommentIn(Body):
     comment: str
 
 
-class ChangeIn(Body):
+class ChangeIn(Changes):
     priority: str = "normal"
     due: str | float | None = None
 
@@ -105,7 +105,7 @@ def create_task(request: HttpRequest, body: TaskIn) -> Status[TaskOut]:
     return Status(201 if created else 200, show_task(task, who.user))
 
 
-@router.post("/human-tasks/complete", response=BulkOut)
+@router.post("/human-tasks/complete", response=BulkOut, operation_id="complete_tasks")
 def complete_many(request: HttpRequest, body: BulkIn) -> BulkOut:
     """Give several tasks the same answer. Each succeeds or fails by itself."""
     who, items = caller(request, Role.MEMBER), []
@@ -133,7 +133,7 @@ def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, l
     return show_task(task, who.user)
 
 
-@router.get("/human-tasks/{id}/files/{file_id}", openapi_extra={"responses": {200: _BYTES}})
+@router.get("/human-tasks/{id}/files/{file_id}", openapi_extra=DOWNLOAD)
 def download_task_file(request: HttpRequest, id: str, file_id: str) -> FileResponse:
     """An attachment, or a file in an answer, for those who may read the task."""
     who = caller(request)
@@ -144,14 +144,16 @@ def download_task_file(request: HttpRequest, id: str, file_id: str) -> FileRespo
     raise NotFound("This task has no such file that you may read.")
 
 
-@router.patch("/human-tasks/{id}", response=TaskOut)
+@router.patch("/human-tasks/{id}", response=TaskOut, operation_id="change_task", openapi_extra=MAY_BE_GONE)
 def change(request: HttpRequest, id: str, body: ChangeIn) -> TaskOut:
     """Change the priority or the due date."""
     task, user = _acting(request, id)
     return show_task(assignment.change(task, user, body.model_dump(exclude_unset=True)), user)
 
 
-@router.post("/human-tasks/{id}/complete", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/complete", response=TaskOut, operation_id="complete_task", openapi_extra=MAY_BE_GONE
+)
 def complete(request: HttpRequest, id: str, body: AnswerIn) -> TaskOut:
     """Answer a task. A loser gets 409 (already decided) or 410 (expired or cancelled), with `winner`.
 
@@ -161,41 +163,51 @@ def complete(request: HttpRequest, id: str, body: AnswerIn) -> TaskOut:
     return show_task(body.give(task, user), user)
 
 
-@router.post("/human-tasks/{id}/claim", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/claim", response=TaskOut, operation_id="claim_task", openapi_extra=MAY_BE_GONE
+)
 def claim(request: HttpRequest, id: str) -> TaskOut:
     """Take the task, so that nobody else answers it."""
     task, user = _acting(request, id)
     return show_task(assignment.claim(task, user), user)
 
 
-@router.post("/human-tasks/{id}/start", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/start", response=TaskOut, operation_id="start_task", openapi_extra=MAY_BE_GONE
+)
 def start_work(request: HttpRequest, id: str) -> TaskOut:
     """Claim the task and mark it as in progress."""
     task, user = _acting(request, id)
     return show_task(assignment.start(task, user), user)
 
 
-@router.post("/human-tasks/{id}/release", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/release", response=TaskOut, operation_id="release_task", openapi_extra=MAY_BE_GONE
+)
 def release(request: HttpRequest, id: str) -> TaskOut:
     task, user = _acting(request, id)
     return show_task(assignment.release(task, user), user)
 
 
-@router.post("/human-tasks/{id}/reassign", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/reassign", response=TaskOut, operation_id="reassign_task", openapi_extra=MAY_BE_GONE
+)
 def reassign(request: HttpRequest, id: str, body: ReassignIn) -> TaskOut:
     """Replace the assignees."""
     task, user = _acting(request, id)
     return show_task(assignment.reassign(task, user, body.to, body.comment), user)
 
 
-@router.post("/human-tasks/{id}/delegate", response=TaskOut)
+@router.post(
+    "/human-tasks/{id}/delegate", response=TaskOut, operation_id="delegate_task", openapi_extra=MAY_BE_GONE
+)
 def delegate(request: HttpRequest, id: str, body: DelegateIn) -> TaskOut:
     """Have one user answer in your place."""
     task, user = _acting(request, id)
     return show_task(assignment.delegate(task, user, body.to, body.comment), user)
 
 
-@router.post("/human-tasks/{id}/comments", response={201: TaskOut})
+@router.post("/human-tasks/{id}/comments", response={201: TaskOut}, openapi_extra=MAY_BE_GONE)
 def add_comment(request: HttpRequest, id: str, body: CommentIn) -> Status[TaskOut]:
     task, user = _acting(request, id)
     return Status(201, show_task(assignment.add_comment(task, user, body.comment), user))
@@ -210,7 +222,7 @@ def get_draft(request: HttpRequest, id: str) -> DraftBody:
     return DraftBody(**draft)
 
 
-@router.put("/human-tasks/{id}/draft", response=DraftBody)
+@router.put("/human-tasks/{id}/draft", response=DraftBody, openapi_extra=MAY_BE_GONE)
 def save_draft(request: HttpRequest, id: str, body: DraftBody) -> DraftBody:
     drafts.save_draft(*_acting(request, id), body.values, body.comment)
     return get_draft(request, id)
@@ -222,7 +234,7 @@ def discard_draft(request: HttpRequest, id: str) -> Status[None]:
     return Status(204, None)
 
 
-@router.post("/waits/{id}/resolve", response=ResolvedWait)
+@router.post("/waits/{id}/resolve", response=ResolvedWait, openapi_extra=MAY_BE_GONE)
 def resolve_wait(request: HttpRequest, id: str, body: AnswerIn) -> ResolvedWait:
     """Answer an `ask` by its wait token, under the same rules whether or not it has a task."""
     who = caller(request, Role.MEMBER)

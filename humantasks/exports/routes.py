@@ -8,12 +8,23 @@ from humantasks.exports.formats import Format
 from humantasks.exports.page import export_page
 from humantasks.exports.periods import parse_period
 from recovery.api.base import caller
+from recovery.api.openapi import gives
 from recovery.models import Role
 
 router = Router(tags=["Tasks"])
 inbox_patterns: list[URLPattern] = [path("export/", export_page, name="export")]
 
-_FILE = {"description": "The decisions, oldest first.", "content": {"text/csv": {}, "application/json": {}}}
+_TEXT, _TIME = {"type": "string"}, {"type": "string", "format": "date-time"}
+_FIELDS = {
+    "workspace": _TEXT,
+    "start": _TIME,
+    "end": _TIME,
+    "time_zone": _TEXT,
+    "items": {"type": "array", "items": {"type": "object"}},
+    "count": {"type": "integer"},
+}
+_JSON = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
+_FILE = gives("The decisions, oldest first.", {"text/csv": _TEXT, "application/json": _JSON})
 
 
 class ExportIn(Schema):
@@ -23,7 +34,7 @@ class ExportIn(Schema):
     time_zone: str | None = Field(None, description="The deployment's, by default.")
 
 
-@router.get("/human-tasks/export", openapi_extra={"responses": {200: _FILE}})
+@router.get("/human-tasks/export", openapi_extra=_FILE)
 def export_decisions(request: HttpRequest, query: Query[ExportIn]) -> StreamingHttpResponse:
     """Every decision of a period, streamed. For auditors and admins."""
     who = caller(request, Role.AUDITOR)

@@ -1,6 +1,7 @@
 """`GET /requests`."""
 
 from datetime import datetime
+from typing import Annotated
 from uuid import UUID
 
 from django.http import HttpRequest
@@ -9,8 +10,11 @@ from pydantic import BaseModel, Field
 
 from humantasks.requests.progress import Progress, State, progress_of, requests_of
 from recovery.api.base import Page, Paging, caller
+from recovery.api.schema_names import Named
 
 router = Router(tags=["Requests"])
+
+RequestState = Annotated[State, Named("RequestState")]
 
 
 class OpenTask(BaseModel):
@@ -24,7 +28,7 @@ class RequestOut(BaseModel):
     id: UUID = Field(description="That of the run which it started.")
     flow: str
     title: str
-    state: State
+    state: RequestState
     result: str | None = Field(description="What the flow returned, if that is text.")
     open_tasks: list[OpenTask]
     created_at: datetime

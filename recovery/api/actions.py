@@ -85,7 +85,7 @@ def get_action(request: HttpRequest, id: str) -> ActionOut:
     return show_action(who, who.find(RecoveryAction.objects.all(), id))
 
 
-@router.post("/recovery-actions/{id}/resolve", response=ResolvedOut)
+@router.post("/recovery-actions/{id}/resolve", response=ResolvedOut, operation_id="resolve_action")
 def resolve(request: HttpRequest, id: str, body: ResolveIn) -> ResolvedOut:
     """Choose one of the action's `resolutions`. Another version, or a second choice, answers 409."""
     who = caller(request, Role.ADMIN)

@@ -19,6 +19,7 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer, SessionAuth
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from recovery.api.openapi import DocumentedAPI
 from recovery.api.problems import problem, problem_for
 from recovery.api.waiting import Held, LongPoll
 from recovery.auth.access import Caller, caller_for_key, roles
@@ -45,6 +46,17 @@ class Body(BaseModel):
     """A request's body. A misspelt field is refused rather than ignored."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+def _without_defaults(schema: dict[str, Any]) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
+class Changes(Body):
+    """A body whose missing fields stay as they are. It lists no defaults, or clients would send them."""
+
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
 
 
 class Paging(Schema):
@@ -198,7 +210,7 @@ def _refusing_unknown_filters(view: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def make_api() -> NinjaAPI:
-    api = NinjaAPI(
+    api = DocumentedAPI(
         title="Bide",
         version="1",
         urls_namespace="bide-api",

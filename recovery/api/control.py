@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
-from recovery.api.base import Body, Page, Paging, caller, callers_trace, page
+from recovery.api.base import Body, Changes, Page, Paging, caller, callers_trace, page
 from recovery.api.runs import RunOut, cancel_visible, show_run_to
 from recovery.control.bulk import Tally, for_each
 from recovery.control.concurrency import control_flow, limit_workspace
@@ -34,7 +34,7 @@ class RunSelection(Body):
     ids: list[UUID] = Field(max_length=500)
 
 
-class FlowIn(Body):
+class FlowIn(Changes):
     paused: bool = False
     concurrency: int | None = Field(None, ge=1, le=MAX_SIZE)
 
@@ -76,7 +76,7 @@ def show_schedule(schedule: Schedule, check: ScheduleCheck) -> ScheduleOut:
     return ScheduleOut.model_validate(schedule).model_copy(update={"obstacles": check.obstacles(schedule)})
 
 
-@router.post("/runs/{id}/fork", response={201: RunOut})
+@router.post("/runs/{id}/fork", response={201: RunOut}, operation_id="fork_run")
 def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
     """Start a new run from a call of a finished one. If effects are at stake and no choice is given: 409."""
     who = caller(request, Role.ADMIN)
@@ -86,13 +86,13 @@ def fork(request: HttpRequest, id: str, body: ForkIn) -> Status[RunOut]:
     return Status(201, show_run_to(who, Run.objects.get(id=forked)))
 
 
-@router.post("/bulk/cancel", response=Tally)
+@router.post("/bulk/cancel", response=Tally, operation_id="cancel_runs")
 def cancel_many(request: HttpRequest, body: RunSelection) -> Tally:
     who = caller(request, Role.MEMBER)
     return for_each(body.ids, lambda id: cancel_visible(who, id))
 
 
-@router.post("/bulk/retry", response=Tally)
+@router.post("/bulk/retry", response=Tally, operation_id="retry_runs")
 def retry_many(request: HttpRequest, body: RunSelection) -> Tally:
     who = caller(request, Role.ADMIN)
     return for_each(body.ids, lambda id: retry_run(who.find(Run.objects.only("id"), id).id))

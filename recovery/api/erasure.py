@@ -9,7 +9,7 @@ from recovery.models import Role, Run
 router = Router(tags=["Runs"])
 
 
-@router.post("/runs/{id}/erase", response=RunOut)
+@router.post("/runs/{id}/erase", response=RunOut, operation_id="erase_run")
 def erase(request: HttpRequest, id: str) -> RunOut:
     """Erase a finished run's data for good. Its key stays used. 409 says why it cannot be erased yet."""
     who = caller(request, Role.ADMIN)

@@ -3,13 +3,12 @@ from ninja import File, Form, Router, Schema, Status, UploadedFile
 from pydantic import BaseModel, Field
 
 from recovery.api.base import caller
+from recovery.api.openapi import DOWNLOAD
 from recovery.errors import NotFound
 from recovery.files import downloads, store
 from recovery.models import Role
 
 router = Router(tags=["Files"])
-
-_BYTES = {"description": "The file.", "content": {"application/octet-stream": {}}}
 
 
 class UploadIn(Schema):
@@ -33,7 +32,7 @@ def upload_file(request: HttpRequest, form: Form[UploadIn], file: File[UploadedF
     return Status(201, FileOut.model_validate(row))
 
 
-@router.get("/files/{id}", openapi_extra={"responses": {200: _BYTES}})
+@router.get("/files/{id}", openapi_extra=DOWNLOAD)
 def download_file(request: HttpRequest, id: str) -> FileResponse:
     """For whoever uploaded it, or may read a run's value that refers to it. Altered bytes answer 409."""
     who = caller(request)

@@ -106,7 +106,9 @@ class LaunchToken(HttpBearer):
         return token if Launch.objects.filter(id=key, token_digest=digest(token)).exists() else None
 
 
-@router.post("/launches/{id}/reports", response=Acknowledgement, auth=LaunchToken())
+@router.post(
+    "/launches/{id}/reports", response=Acknowledgement, auth=LaunchToken(), operation_id="report_launch"
+)
 def report(request: HttpRequest, id: str, body: News) -> Acknowledgement:
     """For runners. The token is that of one attempt of one launch, and is good for nothing else."""
     return accept_report(parse_id(id, "launch"), request.auth, body)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import Router
 
 from recovery.api.base import caller
+from recovery.api.openapi import gives
 from recovery.api.waiting import Hold, LongPoll
 from recovery.auth import visibility
 from recovery.deadlines import pubsub
@@ -31,7 +32,7 @@ def _readable_run(request: HttpRequest, id: str) -> UUID:
     return run.id
 
 
-@router.get("/runs/{id}/state", response=dict[str, Any])
+@router.get("/runs/{id}/state", response=dict[str, Any], operation_id="get_run_state")
 def get_state(request: HttpRequest, id: str) -> dict[str, Any]:
     """What the run, or its latest successor, has published, by key."""
     return state_of(_readable_run(request, id))
@@ -40,7 +41,7 @@ def get_state(request: HttpRequest, id: str) -> dict[str, Any]:
 @router.get(
     "/runs/{id}/streams/{path:name}",
     url_name="stream",
-    openapi_extra={"responses": {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}},
+    openapi_extra=gives("Server-sent events.", {"text/event-stream": {"type": "string"}}),
 )
 def get_stream(request: HttpRequest, id: str, name: str, after: str = "0") -> HttpResponse:
     """Server-sent events: each item, then `end`. A `restart` lists the ids of items that have become void.

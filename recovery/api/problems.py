@@ -4,15 +4,34 @@ from http import HTTPStatus
 from typing import Any
 
 from django.http import HttpResponse, JsonResponse
+from pydantic import BaseModel, Field
 
 from recovery.errors import BideError
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class FieldError(BaseModel):
+    field: str
+    message: str
+
+
+class Problem(BaseModel, extra="allow"):
+    """An error, as in RFC 9457. A conflict may add the id of what it is with, such as `run_id`."""
+
+    type: str
+    title: str
+    status: int
+    code: str = Field(description="The kind of error, such as `not_found`. Programs should test this.")
+    detail: str = Field(description="The cause, for a person to read.")
+    errors: list[FieldError] = Field(default_factory=list, description="The values that do not fit.")
+    winner: dict[str, Any] | None = Field(None, description="The decision that was saved first.")
+    retry_after: int | None = Field(None, description="Seconds to wait, as in the header `Retry-After`.")
 
 
 def problem(status: int, code: str, detail: str, /, **extra: Any) -> HttpResponse:
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "code": code, "detail": detail}
-    response = JsonResponse(
-        {**extra, **body, "status": status}, status=status, content_type="application/problem+json"
-    )
+    response = JsonResponse({**extra, **body, "status": status}, status=status, content_type=MEDIA_TYPE)
     if status == HTTPStatus.UNAUTHORIZED:
         response["WWW-Authenticate"] = "Bearer"
     if "retry_after" in extra:

@@ -9,6 +9,7 @@ from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
 
 from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, page
+from recovery.api.schema_names import Named
 from recovery.api.waiting import LongPoll
 from recovery.auth import visibility
 from recovery.auth.access import Caller
@@ -29,6 +30,8 @@ from recovery.values import shown
 
 router = Router(tags=["Runs"])
 
+RunStatus = Annotated[runs.Status, Named("RunStatus")]
+
 
 class StartIn(Body):
     flow: str
@@ -48,7 +51,7 @@ class RunItem(BaseModel, from_attributes=True):
     id: UUID
     flow: str
     key: str | None
-    status: runs.Status
+    status: RunStatus
     labels: dict[str, str] | None
     priority: int
     revision: int
@@ -134,7 +137,7 @@ def show_run_to(who: Caller, run: Run, *, is_new: bool = False) -> RunOut:
     return show_run(run, Reader(who.user), is_new=is_new).model_copy(update=dict.fromkeys(withheld))
 
 
-@router.post("/runs", response={200: RunOut, 201: RunOut})
+@router.post("/runs", response={200: RunOut, 201: RunOut}, operation_id="start_run")
 def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
     """Start a run. A key that already has one gives that run, with 200."""
     who = caller(request, Role.MEMBER)
@@ -146,7 +149,7 @@ def start(request: HttpRequest, body: StartIn) -> Status[RunOut]:
 
 
 class RunFilter(Paging):
-    status: runs.Status | None = None
+    status: RunStatus | None = None
     flow: Text | None = None
     key: Text | None = None
     label: list[Text] = Field([], description="NAME=VALUE. It may be repeated.")
@@ -221,7 +224,7 @@ def list_calls(request: HttpRequest, id: str, query: Query[Paging]) -> Page[Call
     return page(run.calls.defer("result"), query, CallOut.model_validate)
 
 
-@router.post("/runs/{id}/cancel", response=RunOut)
+@router.post("/runs/{id}/cancel", response=RunOut, operation_id="cancel_run")
 def cancel(request: HttpRequest, id: str) -> RunOut:
     """Cancel a run, or its latest successor, and its children. One that succeeded or failed answers 409."""
     return cancel_as(caller(request, Role.MEMBER), id)
@@ -240,14 +243,14 @@ def cancel_visible(who: Caller, id: UUID | str) -> UUID:
     return run.latest_id
 
 
-@router.post("/runs/{id}/retry", response=RunOut)
+@router.post("/runs/{id}/retry", response=RunOut, operation_id="retry_run")
 def retry(request: HttpRequest, id: str) -> RunOut:
     """Resume a failed run from the call that failed it, or a compensation that was cancelled."""
     retry_run(caller(request, Role.ADMIN).find(Run.objects.only("id"), id).id)
     return get_run(request, id)
 
 
-@router.post("/signals", response={200: Accepted, 201: Accepted})
+@router.post("/signals", response={200: Accepted, 201: Accepted}, operation_id="send_signal")
 def signal(request: HttpRequest, body: SignalIn) -> Status[Accepted]:
     """Send a signal. A duplicate answers 200, and the same key with another payload 409."""
     who = caller(request, Role.MEMBER)

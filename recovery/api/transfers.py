@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from recovery.api.actions import EvidenceOut, show_evidence
 from recovery.api.base import Body, Page, Paging, caller, page
+from recovery.api.schema_names import Named
 from recovery.errors import Forbidden
 from recovery.models import Evidence, Role
 from recovery.transfers import review, start
@@ -16,6 +17,8 @@ from recovery.transfers.models import Publication
 from recovery.transfers.phases import Phase, PublicationState
 
 router = Router(tags=["Transfers"])
+
+TransferPhase = Annotated[Phase, Named("TransferPhase")]
 
 
 class SendIn(Schema):
@@ -48,7 +51,7 @@ class TransferOut(BaseModel):
     run_id: UUID | None
     state: PublicationState
     reason: str
-    phase: Phase
+    phase: TransferPhase
     version: int
     uploaded: int
     claim_expires_at: datetime | None

@@ -1,15 +1,11 @@
 import json
-import re
-import sys
 import threading
-from collections import Counter
 from decimal import Decimal
 from uuid import uuid4
 
 import pytest
 from django.db import connection
 from django.test import Client
-from pydantic import BaseModel
 
 import bide
 from bide.testing import Harness, Started
@@ -202,15 +198,3 @@ def test_metrics_need_an_admin_and_count_what_committed(ann, flows, client):
 def test_the_api_is_documented_without_a_cdn(client):
     assert "/api/v1/runs" in client.get("/api/openapi.json").json()["paths"]
     assert "https://" not in client.get("/api/docs").text
-
-
-def test_no_two_schemas_share_a_name_in_the_openapi_document(client, db):
-    documented = client.get("/api/openapi.json").json()["components"]["schemas"]
-    modules = [
-        module
-        for name, module in sys.modules.items()
-        if re.match(r"(recovery|engagement|humantasks|sync)\.", name)
-    ]
-    models = {one for module in modules for one in vars(module).values() if isinstance(one, type(BaseModel))}
-    names = Counter(model.__name__ for model in models if model.__name__ in documented)
-    assert names and [name for name, count in names.items() if count > 1] == []

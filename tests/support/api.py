@@ -2,9 +2,9 @@ import io
 
 from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.test import Client
 
 from tests.support.browser import PASSWORD
+from tests.support.openapi import CheckedClient
 
 
 def person(name, role="member", groups=(), workspace="default", superuser=False, email=""):
@@ -21,12 +21,12 @@ def person(name, role="member", groups=(), workspace="default", superuser=False,
 
 
 class Api:
-    """Paths are relative to /api/v1."""
+    """Paths are relative to /api/v1. Each reply is checked against the OpenAPI document."""
 
     def __init__(self, user=None):
         self.user = user
         headers = {"Authorization": f"Bearer {user.key}"} if user else {}
-        self.client = Client(headers=headers, enforce_csrf_checks=True)
+        self.client = CheckedClient(headers=headers, enforce_csrf_checks=True)
 
     @classmethod
     def of(cls, name=None, **options):
