@@ -54,7 +54,7 @@ def REPLACE(key: str) -> FollowUp | None:
     if update is None or update.attempt_id:
         return None
     transfers = Transfer.objects.select_related("publication", "conversation").defer("upload_info")
-    transfer = transfers.filter(pk=key).first()
+    transfer = transfers.filter(pk=update.id).first()
     chat = transfer.conversation if transfer else None
     if transfer is None or chat is None or not chat.installed:
         update.delete()
