@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 from django.utils import timezone
+from django.utils.functional import cached_property
 from django.utils.html import format_html
 
 from bide.admin.figures import Figure
@@ -106,7 +107,7 @@ class RunActivity:
             for status in found
         ]
 
-    @property
+    @cached_property
     def blocks(self) -> list[Block]:
         blocks, width = [], 100 / self.period.steps
         runs_url = list_url(Run)  # once, since reversing it for each block is slow

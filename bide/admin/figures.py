@@ -10,6 +10,8 @@ from recovery.admin.alarms import Alarm, inflect
 from recovery.admin.counts import capped_count, visible
 from recovery.admin.pages import list_url
 
+_MOST_ALARMING = 1000  # an alarm's rows are dearer to find, and its list counts further
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -38,5 +40,5 @@ def count(request: HttpRequest, model: type[Model], label: str, tone: str = "", 
 
 def count_alarm(request: HttpRequest, alarm: Alarm, period: str) -> Figure:
     rows = visible(request, alarm.model)
-    found = 0 if rows is None else capped_count(rows.filter(alarm.rows(period)))
+    found = 0 if rows is None else capped_count(rows.filter(alarm.rows(period)), _MOST_ALARMING)
     return Figure(alarm.words(period, found), found, alarm.url(period), alarm.tone)

@@ -16,19 +16,24 @@ MOST_COUNTED = 10_000
 class CappedCount(int):
     """A count that is shown as "10,000+" once it has passed the cap."""
 
+    cap = MOST_COUNTED
+
     def __str__(self) -> str:
-        return f"{MOST_COUNTED:,}+" if self > MOST_COUNTED else f"{self:,}"
+        return f"{self.cap:,}+" if self > self.cap else f"{self:,}"
 
 
-def capped_count(rows: QuerySet[Any]) -> CappedCount:
+def capped_count(rows: QuerySet[Any], cap: int | None = None) -> CappedCount:
+    cap = cap or MOST_COUNTED
     # The dashboard makes forty of these, and `count()` spends more on building each than PostgreSQL on it.
     try:
-        sql, parameters = rows.order_by().values("pk")[: MOST_COUNTED + 1].query.sql_with_params()
+        sql, parameters = rows.order_by().values("pk")[: cap + 1].query.sql_with_params()
     except EmptyResultSet:
         return CappedCount(0)
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT count(*) FROM ({sql}) counted", parameters)
-        return CappedCount(cursor.fetchone()[0])
+        count = CappedCount(cursor.fetchone()[0])
+    count.cap = cap
+    return count
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
