@@ -57,7 +57,7 @@ ENTRIES = {
     "recovery_membership_add": {"user": "outsider"},
     "recovery_membership_change": {"role": "Auditor"},
     "recovery_pause_changelist": {"paused": True},
-    "recovery_publication_add": {"to": "user:sam", "file": FILE},
+    "recovery_publication_add": {"to": "user:ann", "file": FILE},
     "recovery_schedule_add": {"name": "new", "flow": "asks", "every": "1h"},
     "recovery_schedule_change": {"paused": True},
     "recovery_switch_changelist": {Gate.HUMAN_TASK_PROJECTION.value: True},
