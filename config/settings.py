@@ -122,7 +122,7 @@ if _service.files_bucket:  # boto3 reads the endpoint and the credentials from i
     try:
         from boto3.s3.transfer import TransferConfig
     except ImportError:
-        raise ImproperlyConfigured("BIDE_FILES_BUCKET needs an extra: pip install 'bide[s3]'") from None
+        raise ImproperlyConfigured("BIDE_FILES_BUCKET needs the extra bide[s3].") from None
     # With threads, each transfer holds about 150 MB of parts in memory.
     _transfers = TransferConfig(use_threads=False)  # type: ignore[no-untyped-call]
     _bucket = {"bucket_name": _service.files_bucket, "transfer_config": _transfers}

@@ -23,7 +23,9 @@ from sync.schedule.locks import lock_repository, lock_schedule
 from sync.schedule.waits import FAN_OUT
 
 _MAX_SECRET = 20_000
-_TOKEN = re.compile(r"gh[a-z]_|github_pat_|gl(pat|dt|cbt|oas)-|\w{32}")
+_PREFIXES = "gh[a-z]_|github_pat_|gl(pat|dt|cbt|oas)-"
+_TOKEN = re.compile(rf"{_PREFIXES}|\w{{32}}")
+_CERTAIN_TOKEN = re.compile(rf"({_PREFIXES})(?=.*[A-Z0-9])[\w-]{{16}}|[0-9a-f]{{40}}$")
 _LIKELY_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Z])[\w.=+/~-]{24,}$")
 _NO_PASSWORD = "x-oauth-basic"  # GitHub's filler after a token given as the user name
 _CONNECTION = ("url", "branch", "username", "credential_ref", "host_key", "enabled")
@@ -81,6 +83,8 @@ def _apply(repository: Repository, given: Mapping[str, Any]) -> None:
         reference = given["credential_ref"].strip()
         if not re.fullmatch(r"(\w[\w.-]{0,99})?", reference, re.ASCII):
             raise Invalid("credential_ref", "it is a file's name, of letters, digits, dots, - and _")
+        if reference != repository.credential_ref and _CERTAIN_TOKEN.match(reference):
+            raise Invalid("credential_ref", "it is a file's name, and is shown. Give a token as credential")
         repository.credential_ref = reference
         if reference:
             repository.credential = ""

@@ -17,7 +17,8 @@ from recovery.base.http import limited_session, parse_retry_after
 _TRY_AGAIN = (401, 402, 403, 420, 429, 503)
 # Errors that come under a misleading status: Postal's under 200, Mandrill's 500, and SES's limits 400.
 _STATUS_BY_CODE = {
-    "Amazon SES": dict.fromkeys(["Throttling", "ThrottlingException", "LimitExceededException"], 429),
+    "Amazon SES": dict.fromkeys(["Throttling", "ThrottlingException", "LimitExceededException"], 429)
+    | dict.fromkeys(["RequestExpired", "SendingPausedException"], 403),
     "Mandrill": {
         "Invalid_Key": 401,
         "PaymentRequired": 402,
@@ -32,7 +33,7 @@ _SHORTEST_AT_SCALEWAY = 10
 def missing_package(error: BaseException) -> str:
     """What to install, if this is Anymail's error for a package that a provider needs."""
     extras = {
-        "boto3": "Amazon SES needs boto3: pip install 'bide[ses]'.",
+        "boto3": "Amazon SES needs boto3: pip install boto3, or the extra bide[ses].",
         "svix": "Resend's signing_secret needs svix: pip install svix.",
     }
     named = (advice for name, advice in extras.items() if name in str(error))
@@ -151,6 +152,8 @@ def _through_ses(backend: Any, mail: Any) -> Result | None:
         cause = error.__cause__ or error
         if isinstance(cause, exceptions.ClientError) and begun:
             answer, code = cause.response["ResponseMetadata"], cause.response["Error"].get("Code", "")
+            if code == "MessageRejected" and "not verified" in cause.response["Error"].get("Message", ""):
+                return Refused("Amazon SES has not verified the sender, or in its sandbox the recipient.")
             wait = answer["HTTPHeaders"].get("retry-after")
             return _judge_answer("Amazon SES", answer["HTTPStatusCode"], code or "", wait)
     except (AnymailError, TimeoutError):

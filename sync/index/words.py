@@ -21,8 +21,8 @@ STEM = "~"  # begins a token that is a word without its prefixes
 
 _LONGEST = 100
 _HANGUL = "\u1100-\u11ff\uac00-\ud7ff"
-# Thai, Lao, Tibetan, Myanmar, Khmer and the Tai scripts
-ALPHABETS = "\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\ua9e0-\ua9ff\uaa60-\uaadf"
+# Thai, Lao, Tibetan, Myanmar, Khmer, the Tai scripts, Balinese and Javanese
+ALPHABETS = "\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9ff\uaa60-\uaadf"
 _UNSPACED = (
     f"{ALPHABETS}\u3005-\u3007\u3040-\u312f\u31f0-\u31ff\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff"
     "\U00020000-\U0003ffff"
@@ -35,6 +35,7 @@ _WORD = re.compile(
 )
 _CHARACTER = re.compile(rf"\w{MARK}*")
 _BOUNDARY = re.compile(r"[_\u200c]+|(?<=[^\WA-Z_])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_NUMBERED = re.compile(r"\b([A-Za-z]{2,40})([0-9]{1,10})\b")  # OAuth2 is also found by its name alone
 
 
 class Token(NamedTuple):
@@ -82,6 +83,8 @@ def _identifier(identifier: str) -> tuple[tuple[Token, ...], tuple[Token, ...]]:
     ]
     if len(parts) > 1:
         extras.append(Token(whole([part.text for part in parts]), parts[0].start, end))
+    if numbered := _NUMBERED.fullmatch(identifier):
+        extras += [Token(numbered[group].lower(), *numbered.span(group)) for group in (1, 2)]
     return tuple(parts), tuple(extras)
 
 
@@ -98,7 +101,7 @@ def words(text: str) -> str:
     """The text to index: the parts in order, then the extras."""
     old = old_words.words(text)
     if text.isascii():  # the forms agree on it, and the old one is quicker, since it keeps no places
-        return old
+        return " ".join([old, *(half.lower() for halves in _NUMBERED.findall(text) for half in halves)])
     found = list(scan(fold(text)))
     tokens = [part.text for word in found for part in word.parts]
     tokens += [extra.text for word in found for extra in word.extras]

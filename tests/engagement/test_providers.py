@@ -118,6 +118,7 @@ def test_mail_is_sent_once_and_repeated_only_if_it_was_not_taken(flows, through,
     [
         ("amazon_ses", Reply(400, {"x-amzn-ErrorType": "MessageRejected"}, {"message": ANN}), "failed"),
         ("amazon_ses", Reply(400, {"x-amzn-ErrorType": "ThrottlingException"}, {}), "scheduled"),
+        ("amazon_ses", Reply(400, {"x-amzn-ErrorType": "SendingPausedException"}, {}), "scheduled"),
         ("mandrill", Reply(500, json={"status": "error", "name": "Invalid_Key"}), "scheduled"),
         ("mandrill", Reply(500, json={"status": "error", "name": "ValidationError"}), "failed"),
         ("mandrill", Reply(500, json={"status": "error", "name": "GeneralError"}), "unknown"),

@@ -127,6 +127,8 @@ def test_a_reference_reads_only_its_own_workspace(origin, https, track, settings
     assert repo.status == "ok"
     with pytest.raises(Invalid, match="credential_ref"):
         repo.change(credential_ref="../other/forge")
+    with pytest.raises(Invalid, match="Give a token as credential"):
+        repo.change(credential_ref="ghp_" + "A1" * 18)
 
 
 def test_a_lost_encryption_key_is_a_reason(origin, https, track, settings):

@@ -24,6 +24,14 @@ from tests.sync.factories import indexed_repository
 
 # A query, and a text with what it finds in brackets.
 FOUND = [
+    ("iPhone 15", "支持[iPhone][15]手机"),
+    ("oauth", "uses [OAuth]2 here"),
+    ("обʼєкт", "[Об]'[єкт]"),
+    ("O'zbekiston", "[O]ʻ[zbekiston]"),
+    ("ինչպես", "[Ինչպե՞ս]"),
+    ("അവൻ", "[അവന്\u200d]"),
+    ("ꦫꦮꦸꦃ", "ꦱꦸꦒꦼꦁ[ꦫꦮꦸꦃ]ꦲꦶꦁ"),
+    ("kasa", "[ƙasa]"),
     ("환불", "고객이 [환불]을 요청했다"),
     ("환불은", "고객이 [환불]을 요청했다"),
     ("책", "[책]을 읽다"),

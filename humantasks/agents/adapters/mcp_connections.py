@@ -1,9 +1,18 @@
 """Keeping an MCP server of OpenAI Agents connected while any turn in this process uses it."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+
+
+def _not_connected(server: Any, error: BaseException) -> ConnectionError:
+    """The client's own error may be a group that names neither the server nor the cause."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    text = f"The MCP server {server.name} could not be connected: {type(error).__name__}: {error}"
+    return ConnectionError(re.sub(r"(?<=://)[^/\s]*@|\?\S*", "", text))  # a URL may hold a credential
 
 
 class _Connection:
@@ -22,7 +31,7 @@ class _Connection:
             await server.cleanup()
         except Exception as error:
             if not self.opened.done():  # a failure to close must not repeat a turn that has ended
-                self.opened.set_exception(error)
+                self.opened.set_exception(_not_connected(server, error))
         finally:
             del _OPEN[id(server)]
             if not self.opened.done():

@@ -70,10 +70,9 @@ class _Copies:
         async def tools(context: Any) -> list[Any]:
             for server in agent.mcp_servers:
                 await self._connections.enter_async_context(connected(server))
-            # A marked tool takes the place of the server's, so the model is offered only the one.
-            found: list[Any] = [
-                copy.copy(one) for one in await listed(context) if (agent.name, one.name) not in self.marked
-            ]
+            # A marked tool hides the server's from every agent, or a handoff would lead round its approval.
+            guarded = {name for _, name in self.marked}
+            found: list[Any] = [copy.copy(one) for one in await listed(context) if one.name not in guarded]
             for one in found:
                 if one.needs_approval:
                     raise native_approval_error(f"The MCP tool {one.name}")

@@ -106,3 +106,31 @@ def test_turns_at_once_share_a_connection_until_the_last_ends(shop):
 
     asyncio.run(turns())
     assert (len(shop.calls), server.session) == (4, None)
+
+
+def test_a_handoff_leads_round_no_marked_tool(flows, models, shop):
+    @bide.tool(risk="high")
+    def stock(item: str) -> str:
+        """Count an item."""
+
+    def script(heard):
+        return [[("transfer_to_shop", {})], [STOCK], "done"][min(len(heard), 2)]
+
+    second = models.openai_agents(script, [], name="shop", mcp_servers=[shop.client()])
+    first = models.openai_agents(script, [stock], name="triage", handoffs=[second])
+    flows.start(as_flow(lambda: bide.run_agent(first, "Go.")))
+    assert (shop.calls, models.requests[1].get("tools") or []) == ([], [])
+
+
+def test_a_server_that_cannot_be_connected_is_named_without_its_credential(shop):
+    shop.url = url = shop.url.replace("/mcp", "/wrong")
+    shop.url += "?key=hunter2"
+
+    async def turn():
+        async with connected(shop.client()):
+            pass
+
+    with pytest.raises(ConnectionError, match="The MCP server") as raised:
+        asyncio.run(turn())
+    assert url in str(raised.value) and "hunter2" not in str(raised.value)
+    assert "TaskGroup" not in str(raised.value)
