@@ -89,7 +89,7 @@ def test_the_digits_change_no_value():
 
 
 LONG = "12345678901234567.89"
-START = "/admin/recovery/run/add/"
+START = "/admin/recovery/run/add/?flow=order"
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_a_form_keeps_the_digits_that_it_takes(root, flows, order):
 @pytest.mark.parametrize(
     ("url", "rest"),
     [
-        (f"{START}?json=1", {}),
+        (f"{START}&json=1", {}),
         ("/admin/recovery/schedule/add/", {"name": "s", "flow": "order", "every": "1h"}),
     ],
 )
