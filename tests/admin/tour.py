@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from datetime import date, timedelta
 from socketserver import ThreadingMixIn
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 from django.apps import apps
@@ -115,7 +115,8 @@ def crawl(client, rows):
         assert answer.status_code in (200, 302), url
         if answer.status_code == 200 and not answer.streaming:
             found[name].append(url)
-            links = dict.fromkeys(re.findall(r'href="(/admin/[^"?#]*)', answer.text))
+            written = re.findall(r'href="((?:/admin|\.\.)/[^"?#]*)', answer.text)
+            links = dict.fromkeys(urljoin(url, link) for link in written)
             waiting += [link for link in links if link not in seen]
             seen.update(links)
     return {name: urls for name, urls in found.items() if urls}
