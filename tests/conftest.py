@@ -27,7 +27,7 @@ os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
 
 
 def pytest_configure(config):
-    meaning = "starts workers, a browser or a further program. `make test-slow` runs it."
+    meaning = "takes over 4 s, or starts workers, a browser or a further program. `make test-slow` runs it."
     config.addinivalue_line("markers", f"slow: {meaning}")
     config.addinivalue_line(
         "markers", "smoke: `make test` runs it, although it starts a worker or a browser."

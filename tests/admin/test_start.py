@@ -109,6 +109,7 @@ def test_a_used_key_is_said_with_the_arguments_that_differ(root, flows):
     assert Run.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_what_was_typed_is_not_dropped_unasked(root, flows, expense):
     as_flow(lambda order: order)
     own, asked = connections["default"], []

@@ -49,6 +49,7 @@ def is_refusal(answer, cause):
     return answer.status_code == 503 and answer.headers["Retry-After"] == "5" and cause in answer.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outage", "cause", "least"),
     [(read_only, READ_ONLY, 30), (lambda: failing("too_many_connections"), AWAY, 65)],

@@ -74,6 +74,7 @@ def test_other_workspaces_dependents_are_owned_up_to_but_not_shown(db):
     assert "Pay" not in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "affected"),
     [

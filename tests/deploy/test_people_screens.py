@@ -112,6 +112,7 @@ def test_staff_status_that_outlives_the_role_is_pointed_out(root):
     assert "ann still has Staff status" in page.submit(role="member", _despite_dependents=True).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_permissions", [False, True])
 def test_no_screen_names_another_workspaces_people(flows, with_permissions):
     @bide.flow

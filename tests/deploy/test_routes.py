@@ -239,6 +239,7 @@ def call_tool(estate, monkeypatch):
         yield call
 
 
+@pytest.mark.slow
 def test_every_route_against_every_role(estate, call_tool):
     wrong = []
     for table, request in (
@@ -260,6 +261,7 @@ def test_every_route_against_every_role(estate, call_tool):
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.slow
 def test_every_admin_screen_against_every_role(estate):
     clients = {role: estate.signed_in(role) for role in ROLES}
     opened = 0

@@ -18,6 +18,7 @@ from recovery.observability import system_checks
 from tests.support.cluster import ROOT
 
 
+@pytest.mark.slow
 def test_check_deploy_is_clean_and_a_placeholder_stops_a_process(bare_environment):
     production = bare_environment | {
         "BIDE_URL": "https://bide.example",

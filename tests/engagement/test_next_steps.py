@@ -100,6 +100,7 @@ def test_a_bulk_action_that_did_nothing_is_no_success(flows, smtp, olga):
         assert said.level_tag == "warning" and "0 of 1" in said.message
 
 
+@pytest.mark.slow
 def test_the_outbox_and_send_log_are_searched_and_filtered_and_name_the_rule_or_run(flows, smtp, olga, api):
     late = rule(name="Tardy", subject='Größe "7"')
     smtp.data_reply = "451 4.3.0 Later"
@@ -149,6 +150,7 @@ def test_a_preview_shows_who_gets_the_message_and_who_does_not(olga):
     assert "No test was sent" in refused.text and not Message.objects.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channel", "to", "words"),
     [

@@ -87,6 +87,7 @@ def test_every_backend_is_tested():
     assert found - {"base", "base_requests", "console", "test"} == set(ACCEPTED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ACCEPTED)
 def test_mail_is_sent_once_and_repeated_only_if_it_was_not_taken(flows, through, receiver, provider):
     through(provider)

@@ -138,6 +138,7 @@ def test_a_rule_that_is_switched_off_gets_no_warning_of_its_cooldown(db, caplog)
     assert "longer than its horizon" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "index"),
     [

@@ -42,6 +42,7 @@ def test_a_webhook_waits_only_so_long_and_only_for_the_headers(outcome, script, 
         assert outcome("webhook", server.url, BIDE_ALLOW_HOSTS=[server.host]) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "scheme", "seconds", "expected"),
     [
@@ -93,6 +94,7 @@ def drip_starttls(peer):
     drip_handshake(peer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "scheme", "seconds", "state", "cause"),
     [

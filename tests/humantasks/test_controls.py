@@ -46,6 +46,7 @@ FORMS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @FORMS
 @pytest.mark.parametrize("stand_in", ["substitute", "delegate"])
 def test_neither_the_stand_in_nor_the_person_countersigns(flows, people, exclude, stand_in):

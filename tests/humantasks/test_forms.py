@@ -256,6 +256,7 @@ def doubling(keyword):
     return {"properties": {"code": {"$ref": "#/$defs/0"}}, "$defs": definitions}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "values"),
     [

@@ -125,6 +125,7 @@ def leaks(text, world, asked=""):
     return [word for word in (MARK, *world.ids) if word in text and word != asked]
 
 
+@pytest.mark.slow
 def test_no_route_shows_or_changes_a_hidden_run(world):
     outsider, nothing, before = Api.of("outsider"), "00000000-0000-7000-8000-000000000000", everything()
     for method, path, operation in operations():
@@ -143,6 +144,7 @@ def test_no_route_shows_or_changes_a_hidden_run(world):
         assert outsider.get("/runs", **query).json()["items"] == []
 
 
+@pytest.mark.slow
 def test_no_admin_page_shows_a_hidden_run(world):
     def pages(client):
         yield client.get("/admin/?exact=yes"), ""
@@ -302,6 +304,7 @@ def test_a_malformed_name_fails_at_import(name):
         bide.flow(name="salary", visible_to=[name])(lambda: None)
 
 
+@pytest.mark.slow
 def test_an_auditor_changes_nothing(world):
     auditor = Api.of("auditor", role="auditor")
     Task.objects.update(to=["user:auditor"])

@@ -80,6 +80,7 @@ def test_counts_stop_at_their_bound(asking, monkeypatch):
     assert counts == {"todo": "2+", "mine": "1", "groups": "2", "waiting": "0", "done": "0"}
 
 
+@pytest.mark.slow
 def test_a_first_approval_waits_for_others_and_is_then_done_for_all_who_had_a_part(asking):
     ann, bob, deputy = person("ann", groups=["finance"]), person("bob", groups=["finance"]), person("deputy")
     task = asking(quorum=2).task

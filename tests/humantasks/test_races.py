@@ -35,6 +35,7 @@ def new_task(user, **options):
     return create_task(caller_in("default", user), TaskIn(title="Pay?", to="group:finance", **options))[0]
 
 
+@pytest.mark.slow
 def test_of_answer_timeout_and_cancel_exactly_one_wins(people, monkeypatch):
     """The timer's clock is past the timeout and the others' are not, so all three could win."""
     ann, winners, chance = people[0], Counter(), random.Random(4)

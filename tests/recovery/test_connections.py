@@ -155,6 +155,7 @@ OVERRUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "how"), [("step", how) for how in OVERRUNS] + [("effect", "idle"), ("effect", "in a query")]
 )

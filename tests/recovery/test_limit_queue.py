@@ -50,6 +50,7 @@ def test_threads_admit_each_run_once_and_in_order(flows, monkeypatch):
     assert (admitted, {lease.run_id for lease in leases}) == (runs, set(runs[:2]))
 
 
+@pytest.mark.slow
 def test_joining_or_leaving_a_long_queue_reads_only_its_head(flows):
     flow = limited()
     leases = []

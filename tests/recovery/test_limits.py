@@ -97,6 +97,7 @@ def test_one_workspaces_flood_does_not_starve_another(flows, job, order):
     assert order.index("quiet") <= 1
 
 
+@pytest.mark.slow
 def test_a_paused_flow_holds_new_and_resumed_runs_and_loses_none(flows, job, order):
     flow = job()
     parked = flows.start(flow, {"name": "old"})

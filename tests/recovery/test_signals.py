@@ -101,6 +101,7 @@ def test_in_a_flow_start_and_signal_happen_once_however_often_it_replays(flows):
     assert Receipt.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_a_signal_and_the_opening_of_its_wait_never_miss_each_other(transactional_db):
     flow = as_flow(lambda n: bide.receive(f"c{n}"))
     with Harness() as flows:

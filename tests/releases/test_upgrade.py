@@ -8,6 +8,7 @@ import pytest
 from tests.releases.upgrade import RELEASES, checks_of, upgrade
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", sorted(dump.parent.name for dump in RELEASES.glob("*/dump.sql.gz")))
 def test_every_parked_run_resumes_and_does_the_same_work(release, postgres, redis_server, tmp_path):
     with psycopg.connect(postgres.url, autocommit=True) as connection:

@@ -38,6 +38,7 @@ def test_the_cadence_doubles_to_its_cap(failures, multiplier, minutes):
     assert len(set(waits)) > 290
 
 
+@pytest.mark.slow
 def test_four_repositories_at_the_cap_sync_within_one_probe_interval_of_the_repair(
     root, provider, track, flows
 ):

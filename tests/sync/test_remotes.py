@@ -196,6 +196,7 @@ def test_ssh_uses_its_own_key_and_remembers_the_host(origin, sshd, track, settin
     assert "host key" in repo.stop_reason
 
 
+@pytest.mark.slow
 def test_a_stalled_pack_leaves_no_files_and_the_last_index(origin, https, track, settings):
     good = origin.commit({"a": "needle"})
     repo = track(https.url(origin))
@@ -216,6 +217,7 @@ def test_a_stalled_pack_leaves_no_files_and_the_last_index(origin, https, track,
     assert repo.find("changed") == ["a"]
 
 
+@pytest.mark.slow
 def test_many_repositories_on_a_stopped_server_back_off_and_return_without_a_burst(
     origin, https, flows, monkeypatch
 ):

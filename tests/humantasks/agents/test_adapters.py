@@ -61,6 +61,7 @@ def proposal_of(task):
     return task.wait.round.proposal
 
 
+@pytest.mark.slow
 def test_no_model_call_or_tool_is_repeated_however_often_the_run_replays(flows, make):
     world = World(make, [("look_up", {"name": "x"})], [mail("x"), ("look_up", {"name": "y"})], [mail("y")])
     run = flows.start(world.flow)

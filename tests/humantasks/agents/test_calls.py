@@ -107,6 +107,7 @@ def test_a_history_that_says_approved_is_not_enough(flows, mark, paid):
     assert (run.status, paid) == ("waiting", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "revoke",
     [
@@ -131,6 +132,7 @@ def test_a_revoked_persons_approval_is_refused_and_the_run_still_waits(flows, ap
     assert (paid, decisions()["execute.approver_revoked"]) == ([("A-17", 900)], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", ["argument", "target", "risk", "approvers", "policy", "looser policy", "gate"]
 )

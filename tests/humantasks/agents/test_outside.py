@@ -221,6 +221,7 @@ def test_its_flow_cannot_be_started_by_name(flows, bot):
     assert bot.post("/runs", {"flow": "bide.proposal", "input": {"request": ""}}).status_code == 422
 
 
+@pytest.mark.slow
 def test_one_of_many_racing_requests_wins(transactional_db, bot):
     profile({"decision": "allow"}, max_calls=1)
 

@@ -71,6 +71,7 @@ def chatty_pydantic_ai(tool, can_stream):
     return Agent(FunctionModel(whole, stream_function=streaming if can_stream else None), tools=[tool])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [chatty_langchain, chatty_openai_agents, chatty_pydantic_ai])
 @pytest.mark.parametrize(("asked", "can_stream"), [(False, True), (True, True), (True, False)])
 def test_each_reply_is_streamed_once_and_by_token_only_if_asked_and_able(flows, make, asked, can_stream):

@@ -74,6 +74,7 @@ def listener(heard):
 IMAGE = BinaryContent(PNG, media_type="image/png")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edited", [False, True])
 @pytest.mark.parametrize(
     ("value", "annotation"),

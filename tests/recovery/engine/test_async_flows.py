@@ -411,6 +411,7 @@ async def followed(pay):
         await double.aio(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("falls_back", [True, False])
 @pytest.mark.parametrize("attempt", [gathered, grouped, followed])
 def test_a_flow_that_takes_a_payment_for_timed_out_is_blocked(flows, attempt, falls_back):

@@ -123,6 +123,7 @@ def play(flows, seed, is_async, mode, shares_state=True):
     return run.result, effects, sorted(name[32:] for name in written)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_same_events_give_the_same_result(flows, seed, is_async):
@@ -131,6 +132,7 @@ def test_the_same_events_give_the_same_result(flows, seed, is_async):
         assert play(flows, seed, is_async, mode) == straight_through, mode.__name__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_history_that_an_old_worker_has_written_into_gives_the_same_result(flows, seed):
     """For flows whose branches share nothing, which are those that release 0.1 replays rightly."""
@@ -139,6 +141,7 @@ def test_a_history_that_an_old_worker_has_written_into_gives_the_same_result(flo
     assert (result, sorted(effects), written) == (expected[0], sorted(expected[1]), expected[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_attempts_that_end_in_any_order_replay_in_that_order(flows, settings, seed, is_async):

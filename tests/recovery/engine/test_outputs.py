@@ -56,6 +56,7 @@ def test_a_replay_repeats_no_item_and_restores_no_older_value(flows):
     assert (run.state(), run.stream("log")) == ({"stage": "worked"}, ["body", "step", "body"])
 
 
+@pytest.mark.slow
 def test_writes_are_no_calls_and_replaying_them_takes_one_query(flows):
     @as_flow
     def flow():
@@ -352,6 +353,7 @@ def copying(*, resumes=True, first=None, faults=(2, 4)):
     return as_flow(lambda: copy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faults", [(2, 4), (2, 2), (0,), (3, "at once", 5)])
 @pytest.mark.parametrize("resumes", [True, False])
 def test_a_step_that_resumes_from_a_heartbeat_keeps_the_items_before_it(flows, resumes, faults):

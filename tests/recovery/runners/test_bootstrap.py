@@ -52,6 +52,7 @@ def drained(job, drain_while_packing):
     return one
 
 
+@pytest.mark.slow
 def test_deploy_after_deploy_is_as_safe_as_the_first(job, flows, drain_while_packing):
     one = job(STARTED)
     for deploys in range(1, 13):

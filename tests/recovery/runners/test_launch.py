@@ -117,6 +117,7 @@ def test_a_folder_is_copied_as_it_is_less_bides_own_data(job, tmp_path, settings
     assert (source / "run").exists() and one.launch.cleaned_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("revision", "version"),
     [("HEAD", "two"), ("one", "one"), ("main~1", "one"), ("HEAD~1", "one"), (8, "one")],
@@ -183,6 +184,7 @@ def remote(repository, tmp_path, monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "meant"),
     [
@@ -304,6 +306,7 @@ def test_cancel_ends_the_whole_tree_and_nothing_else(job, flows, folder):
     assert one.launch.state == "cancelled" and list(folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_runner_enforces_the_timeout_without_bide_and_kills_what_ignores_sigterm(job):
     one = job(f"trap '' TERM; {FAMILY} sleep 600", timeout="3s")
     pids = family()

@@ -81,6 +81,7 @@ def test_a_dead_runner_is_not_resumed_past_the_timeout(job, flows, ledger):
     assert (one.launch.state, starts()) == ("timed_out", ["start 1"])
 
 
+@pytest.mark.slow
 def test_a_frozen_runner_is_never_replaced_and_its_timeout_still_holds(job, flows, ledger):
     one = job(RESUMABLE, timeout="1h")
     ledger.wait_for("start 1")

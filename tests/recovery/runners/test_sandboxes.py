@@ -15,6 +15,7 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA+/"
 SSH = {"kind": "ssh", "host": "build.example.com", "user": "ci", "host_key": KEY, "key_file": "key"}
 
 
+@pytest.mark.slow
 def test_a_command_over_ssh_outlives_its_server_and_is_found_again(job, far, sshd, flows, tmp_path):
     (tmp_path / "source").mkdir()
     (tmp_path / "source/in").write_text("it's here")

@@ -24,6 +24,7 @@ def before_chunk(world, is_last):
     return key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("doubt", DOUBTS)
 @pytest.mark.parametrize(("is_last", "fault"), [(False, "instead"), (False, "after"), (True, "instead")])
 def test_the_upload_resumes_where_its_session_says(world, flows, teams, doubt, is_last, fault):
@@ -43,6 +44,7 @@ def test_a_session_that_cannot_be_asked_is_asked_later_before_any_byte_is_sent(w
     assert (phase(key), teams.counts(), teams.file("q3.pdf")) == ("delivered", (1, 2, 1), FILE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_last", "session", "ending"),
     [

@@ -22,6 +22,7 @@ def tls(teams):
     return context
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "seconds", "expected"),
     [

@@ -17,6 +17,7 @@ def cases(seeds):
             yield seed, codec, kind.value()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 100, 200])
 def test_a_value_comes_back_whole(first):
     for seed, codec, value in cases(range(first, first + 100)):
