@@ -50,8 +50,11 @@ from sync.models import Episode, Repository
 LATE_AFTER = timedelta(minutes=5)
 _PRUNE_OVERDUE_AFTER = timedelta(days=2)
 _UNFINISHED = [status for status in Status if status not in FINISHED]
-# An attempt is counted when it is claimed, so one that is under way has not failed yet.
-_ATTEMPT_FAILED = Q(attempts__gt=1) | Q(attempts=1, attempt_id=None)
+
+
+def _attempt_failed(path: str = "") -> Q:
+    """An attempt is counted when it is claimed, so one that is under way has not failed yet."""
+    return Q((f"{path}attempts__gt", 1)) | Q((f"{path}attempts", 1), (f"{path}attempt_id", None))
 
 
 def _held_by_a_pause() -> Q:
@@ -80,8 +83,7 @@ def _parked_without_a_flow() -> Q:
 
 
 def _retrying_transfers() -> Q:
-    failed = Q(transfer__attempts__gt=1) | Q(transfer__attempts=1, transfer__attempt_id=None)
-    return failed & Q(state__in=[PublicationState.PENDING, PublicationState.STREAMING])
+    return _attempt_failed("transfer__") & Q(state__in=[PublicationState.PENDING, PublicationState.STREAMING])
 
 
 Alarm(Run, "failed", "failed run|runs", "bad", lambda: Q(status=Status.FAILED), "finished_at")
@@ -147,7 +149,7 @@ RETRYING_MESSAGES = Alarm(
     "retrying",
     "message|messages failing and being retried",
     "warm",
-    lambda: Q(*(Q(state=state) for state in UNSENT), _connector=Q.OR) & _ATTEMPT_FAILED,
+    lambda: Q(*(Q(state=state) for state in UNSENT), _connector=Q.OR) & _attempt_failed(),
 )
 UNKNOWN_MESSAGES = Alarm(
     Message,
@@ -184,7 +186,7 @@ Alarm(
     "retrying",
     "launch|launches failing and being retried",
     "warm",
-    lambda: Q(state__in=[state for state in OPEN if state != LaunchState.BLOCKED]) & _ATTEMPT_FAILED,
+    lambda: Q(state__in=[state for state in OPEN if state != LaunchState.BLOCKED]) & _attempt_failed(),
 )
 Alarm(
     Launch,

@@ -5,16 +5,14 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
+from recovery.admin.counts import capped_count
 from recovery.admin.screen import ScreenAdmin
 from recovery.control.concurrency import limit_workspace
 from recovery.models import Run, Status, Workspace
 
-_MOST_COUNTED = 10_000
-
 
 def _count_runs(workspace: Workspace, status: Status) -> str:
-    count = Run.objects.filter(workspace=workspace, status=status)[: _MOST_COUNTED + 1].count()
-    return f"{count:,}" if count <= _MOST_COUNTED else f"{_MOST_COUNTED:,}+"
+    return str(capped_count(Run.objects.filter(workspace=workspace, status=status)))
 
 
 @admin.register(Workspace)
