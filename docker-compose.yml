@@ -1,4 +1,4 @@
-# docs/deploy.md explains this file. It needs SECRET_KEY and POSTGRES_PASSWORD in .env, beside it.
+# docs/how-to/deploy.md explains this file. It needs SECRET_KEY and POSTGRES_PASSWORD in .env, beside it.
 name: bide
 
 x-bide: &bide

@@ -14,7 +14,7 @@ from recovery.base.conf import Settings
 from recovery.runs.definitions import FLOWS
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 EVERYTHING = "\n".join(page.read_text() for page in PAGES)
 
 
@@ -57,13 +57,16 @@ def test_every_link_leads_somewhere():
     assert not broken
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert not [page.name for page in PAGES if f"(docs/{page.name})" not in readme]
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = index.read_text()
+    assert not [
+        page for page in PAGES if page != index and f"({page.relative_to(index.parent)})" not in listed
+    ]
 
 
 def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/python.md").read_text()
+    reference = (ROOT / "docs/reference/python.md").read_text()
     assert not [name for name in bide.__all__ if not re.search(rf"`@?{name}\b", reference)]
 
 

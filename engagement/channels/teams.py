@@ -27,7 +27,7 @@ class TeamsChannel(Channel):
     def recipient(self, text: str, workspace: str) -> str:
         """Normalise a user's name or address to `user:NAME`."""
         if not has_bot():
-            raise Invalid("to", "no Teams bot is set up: see docs/teams.md")
+            raise Invalid("to", "no Teams bot is set up: see docs/how-to/teams.md")
         to = recipients.parse_recipient(text if "@" in text or ":" in text else f"user:{text}")
         user: User = recipients.find_recipient(to, workspace).user
         return f"user:{user.get_username()}"

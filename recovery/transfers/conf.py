@@ -78,4 +78,6 @@ def has_bot() -> bool:
 
 def require_bot() -> None:
     if not has_bot():
-        raise NoBot("No Teams bot is set up. Register one, then set BIDE_TEAMS_APP_ID: see docs/teams.md.")
+        raise NoBot(
+            "No Teams bot is set up. Register one, then set BIDE_TEAMS_APP_ID: see docs/how-to/teams.md."
+        )

@@ -1,4 +1,4 @@
-"""The demo flows do what docs/demos.md says."""
+"""The demo flows do what docs/examples.md says."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from recovery.runs.definitions import FLOWS
 from tests.support.api import person
 from tests.support.cluster import ROOT
 
-ROWS = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/demos.md").read_text(), re.M)
+ROWS = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/examples.md").read_text(), re.M)
 INPUTS = {flow: json.loads(input) for flow, input in ROWS}
 # Taken out, or every test that saves the declared schedules would save these too.
 SCHEDULES = {key: DECLARED.pop(key) for key, one in list(DECLARED.items()) if one.module == control.__name__}

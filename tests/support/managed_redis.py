@@ -15,7 +15,7 @@ PREFIX = "shop:"
 MASTER = "main"
 USER, PASSWORD = "bide", "p@ss/word;1"
 _ADMIN = "the-admins-password"
-# What docs/redis.md says to grant.
+# What docs/how-to/deploy.md says to grant.
 GRANTS = f"~{PREFIX}* &* +@all -@admin -@dangerous"
 
 

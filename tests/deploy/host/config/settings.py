@@ -1,4 +1,4 @@
-"""Somebody's own project, set up as docs/existing-project.md says."""
+"""Somebody's own project, set up as docs/how-to/existing-project.md says."""
 
 import json
 import os
