@@ -70,6 +70,7 @@ class Stack:
         given = self.environment
         given.setdefault("BIDE_URL", f"http://127.0.0.1:{self.port}")
         given.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
+        given.update({name: given.get(name) or "1" for name in ("BIDE_STEP_LOGS", "BIDE_PRINT_TRACEBACKS")})
         given["BIDE_DATA"] = str(self.data)
         if not given.get("SECRET_KEY"):
             given["SECRET_KEY"] = self.remember("SECRET_KEY", secrets.token_urlsafe(50))
