@@ -4,6 +4,7 @@ from typing import Any
 
 from allauth.account.models import EmailAddress
 from allauth.socialaccount.models import SocialAccount, SocialApp, SocialToken
+from django.apps import apps
 from django.contrib import admin, messages
 from django.contrib.auth import admin as stock
 from django.contrib.auth.models import Group, User
@@ -12,7 +13,6 @@ from django.forms import ModelForm, ValidationError
 from django.http import HttpRequest
 from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
-from django_celery_beat import models as beat
 from unfold import forms
 from unfold.admin import TabularInline
 
@@ -28,9 +28,10 @@ from recovery.models import Membership, Role, Workspace
 
 admin.site.unregister([User, Group])
 # Schedules are deadlines, so beat has nothing for a user to add.
-admin.site.unregister(
-    [beat.PeriodicTask, beat.ClockedSchedule, beat.CrontabSchedule, beat.IntervalSchedule, beat.SolarSchedule]
-)
+if apps.is_installed("django_celery_beat"):
+    admin.site.unregister(
+        filter(admin.site.is_registered, apps.get_app_config("django_celery_beat").get_models())
+    )
 # The provider comes from the environment, and a user's identity there is on the user's page.
 admin.site.unregister([EmailAddress, SocialAccount, SocialApp, SocialToken])
 

@@ -31,10 +31,13 @@ app.conf.update(
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_cancel_long_running_tasks_on_connection_loss=False,
-    beat_scheduler="django_celery_beat.schedulers:DatabaseScheduler",
     beat_max_loop_interval=60,
     timezone=settings.TIME_ZONE,
 )
+if "django_celery_beat" in settings.INSTALLED_APPS:
+    app.conf.beat_scheduler = "django_celery_beat.schedulers:DatabaseScheduler"
+else:
+    app.conf.beat_scheduler = "celery.beat:Scheduler"  # the default one would write a file
 bide.install(app)
 
 # A full collection walks every module: a pause of 50 ms while working, and a second on the way out.

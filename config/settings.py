@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ INSTALLED_APPS = [
     "allauth.account",
     "allauth.socialaccount",
     "allauth.socialaccount.providers.openid_connect",
-    "django_celery_beat",
+    *(["django_celery_beat"] if find_spec("django_celery_beat") else []),  # an extra, from Python 3.12
     "ninja",
     "recovery",
     "engagement",

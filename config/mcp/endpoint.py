@@ -11,7 +11,7 @@ PATH = "/mcp"
 
 
 def _build() -> Any:
-    from config.mcp.server import make_app
+    from bide.mcp.server import make_app
 
     return make_app()
 

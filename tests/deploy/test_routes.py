@@ -12,8 +12,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connections
 from django.urls import URLResolver, get_resolver, resolve, reverse
 
+from bide.mcp import server, tools
 from bide.urls import api
-from config.mcp import server, tools
 from config.mcp.endpoint import WithMcp
 from recovery.auth.feature_gates import Gate
 from tests.deploy.estate import ROLES, undone

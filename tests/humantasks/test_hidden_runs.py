@@ -16,8 +16,8 @@ from django.utils import timezone
 from pydantic_core import to_json
 
 import bide
+from bide.mcp import tools
 from bide.urls import api as ninja_api
-from config.mcp import tools
 from humantasks import urls
 from humantasks.access.absences import set_absence, today
 from humantasks.access.permissions import may_read

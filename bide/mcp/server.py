@@ -22,7 +22,7 @@ from mcp.types import INTERNAL_ERROR, Tool, ToolAnnotations
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from config.mcp import tools
+from bide.mcp import tools
 from recovery.api.problems import send_problem
 from recovery.auth.access import caller_for_key
 from recovery.auth.feature_gates import Gate
