@@ -3,6 +3,7 @@ BIN = .venv/bin
 PYTEST = $(BIN)/pytest -n 3 --dist worksteal
 RUNTIME = .venv/requirements.installed
 DEV = .venv/requirements-dev.installed
+NEWEST_TESTS = tests/deploy/test_host*.py tests/recovery/test_compat.py
 
 PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON)) -m pip
 # uv installs several times faster than pip. It is large, so it stays only while it is in use.
@@ -14,7 +15,7 @@ LOCK = $(UV) pip compile pyproject.toml --universal --python-version 3.11 --no-h
 # To save time and disk, installing leaves no bytecode. So Python must keep that of what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-slow lint bench chaos messages lock
+.PHONY: up test test-slow newest test-newest lint bench chaos messages lock
 
 up: $(RUNTIME)
 	@exec $(BIN)/bide up $(ARGS)
@@ -26,6 +27,13 @@ test: $(DEV)
 test-slow: $(DEV)
 	$(BIN)/python -m tests.support.prepare --slow
 	$(PYTEST) -m slow $(ARGS)
+
+# The newest Python and Django, with no lock file, in build/newest.
+newest:
+	$(PYTHON) -m tests.support.newest
+
+test-newest: newest
+	build/newest/bin/pytest -n 2 $(or $(ARGS),$(NEWEST_TESTS))
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -47,7 +55,7 @@ messages: $(DEV)
 lock: | $(BIN)/activate
 	@$(GET_UV)
 	@$(LOCK) --extra dev -o requirements-dev.txt
-	@$(LOCK) --extra otel -c requirements-dev.txt -o requirements.txt
+	@$(LOCK) --extra otel --extra beat -c requirements-dev.txt -o requirements.txt
 	@rm -r .venv/uv
 
 # Giving the environment its pip is slow, so uv does that later if this Python has a pip to fetch uv with.
