@@ -8,13 +8,14 @@ from humantasks.answers import Answer
 from humantasks.callbacks import callback as callback
 from humantasks.forms.schemas import Form
 from humantasks.hours import BusinessHours
+from humantasks.tasks.ask_signature import as_ask
 from humantasks.tasks.lifecycle import TaskTerms, wait_for_answer
 from humantasks.tasks.outcome_terms import Outcomes
 from humantasks.tasks.reminder_schedules import Escalations, Reminders, When
-from recovery.runs.extension import File, awaitable
+from recovery.runs.extension import File
 
 
-@awaitable
+@as_ask
 def ask(
     title: str,
     to: str | Sequence[str],

@@ -29,13 +29,13 @@ from recovery.runs.context import derived_seed
 from recovery.runs.decorators import flow
 from recovery.runs.definitions import STEPS, Step
 from recovery.runs.lifecycle import run_stopped
-from recovery.runs.twins import instant
+from recovery.runs.signatures import as_compensate
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 
 _ASK_OPERATOR_AFTER = timedelta(minutes=10)  # with unfinished work, before an operator is asked
 
 
-@instant
+@as_compensate
 def compensate(undo: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """If this run fails or is cancelled from here on, call this step or effect. The last one goes first."""
     branch = current_branch("bide.compensate()")

@@ -13,17 +13,19 @@ from django.db.transaction import atomic
 from recovery.base.durations import Duration
 from recovery.errors import Misuse
 from recovery.runs.context import in_flow, require_flow
-from recovery.runs.definitions import FLOWS, STEPS, Effect, ErrorTypes, Flow, Policy, Step
+from recovery.runs.definitions import FLOWS, STEPS, Effect, ErrorTypes, Policy, Step
 from recovery.runs.limits import Limit
 from recovery.runs.not_applied import checked_proofs
+from recovery.runs.step_callers import step_caller
 from recovery.runs.twins import WithTwin, awaitable
+from recovery.runs.typed_flow import TypedFlow
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 @overload
-def flow(function: Callable[P, T], /) -> Flow[P, T]: ...
+def flow(function: Callable[P, T], /) -> TypedFlow[P, T]: ...
 
 
 @overload
@@ -36,7 +38,7 @@ def flow(
     title: str | None = ...,
     requesters: str | Sequence[str] | None = ...,
     visible_to: str | Sequence[str] | None = ...,
-) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
+) -> Callable[[Callable[P, T]], TypedFlow[P, T]]: ...
 
 
 def flow(
@@ -58,8 +60,8 @@ def flow(
     from a form in the inbox, which calls it `title`. `visible_to` hides its runs from all other members.
     """
 
-    def register(function: Callable[P, T]) -> Flow[P, T]:
-        made = Flow(function, name, [limit] if isinstance(limit, Limit) else limit, priority, strict)
+    def register(function: Callable[P, T]) -> TypedFlow[P, T]:
+        made = TypedFlow(function, name, [limit] if isinstance(limit, Limit) else limit, priority, strict)
         made.describe(title, requesters, visible_to)
         other = FLOWS.get(made.name, made)
         if other.file != made.file:
@@ -116,31 +118,9 @@ def step(
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         made = Step(function, name, Policy.of(retries, backoff, timeout, no_retry), queue)
-        return _registered(made, _step_caller(made))
+        return _registered(made, step_caller(made))
 
     return wrap if function is None else wrap(function)
-
-
-def own_step(name: str, retries: int = 0) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Mark a step of Bide's own, which is quick and so needs no thread."""
-
-    def wrap(function: Callable[P, T]) -> Callable[P, T]:
-        made = Step(function, name, Policy.of(retries, "1s", None))
-        made.in_place = True
-        return _step_caller(made)
-
-    return wrap
-
-
-def _step_caller(made: Step) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not in_flow():
-            return made.function(*args, **kwargs)
-        from recovery.runs.steps import run_step
-
-        return run_step(made, args, kwargs)
-
-    return call
 
 
 def _registered(made: Step, call: Callable[..., Any]) -> Callable[..., Any]:

@@ -23,7 +23,7 @@ from recovery.values import canonical, checked_text
 from recovery.values.differences import differences
 
 P = ParamSpec("P")
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 FLOWS: dict[str, "Flow[..., Any]"] = {}
 # These two are by full name. A compensation may name any of the first, and tools are only in the second.
@@ -34,7 +34,7 @@ EFFECT_STEPS: dict[str, "Effect"] = {}
 People = str | Sequence[str] | None
 
 
-class Flow(AnnotatedFunction, Generic[P, T]):
+class Flow(AnnotatedFunction, Generic[P, T_co]):
     """A function that can be started as a run. Called directly, it runs inline."""
 
     final = True
@@ -46,7 +46,7 @@ class Flow(AnnotatedFunction, Generic[P, T]):
 
     def __init__(
         self,
-        function: Callable[P, T],
+        function: Callable[P, T_co],
         name: str | None,
         limits: Sequence[Limit] = (),
         priority: int = 0,
@@ -71,8 +71,8 @@ class Flow(AnnotatedFunction, Generic[P, T]):
         self.requesters, named = _people(requesters, "requesters"), _people(visible_to, "visible_to")
         self.visible_to = named and tuple(parse_name(name.strip(), "visible_to") for name in named)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = self.function(*args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T_co:
+        result: T_co = self.function(*args, **kwargs)
         return result
 
 

@@ -36,7 +36,7 @@ from recovery.runs.context import (
     require_flow,
     run_id,
 )
-from recovery.runs.decorators import flow, own_step, step
+from recovery.runs.decorators import flow, step
 from recovery.runs.definitions import FLOWS, Flow, Policy, Step
 from recovery.runs.erased_rows import erase_rows, erasing, not_yet
 from recovery.runs.external_calls import CallPosition, add_wait, claim_external_effect, settle_external_effect
@@ -53,6 +53,7 @@ from recovery.runs.queries import lock_run, wake_run
 from recovery.runs.rivals import expire_rivals, is_being_decided, lock_races, race_winner
 from recovery.runs.signals import Accepted, accept_signal, answer_wait, wait_for_signal
 from recovery.runs.start import start_run
+from recovery.runs.step_callers import own_step
 from recovery.runs.steps import PreparatoryStep, run_step
 from recovery.runs.twins import awaitable, awaitable_method
 from recovery.runs.unknown_effects import EXTERNAL_EFFECT

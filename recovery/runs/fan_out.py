@@ -13,6 +13,7 @@ from recovery.runs.fibers import Ending, new_fiber
 from recovery.runs.monitor import unmonitored
 from recovery.runs.scheduler import Fiber, Lane
 from recovery.runs.siblings import hide_behind_first
+from recovery.runs.signatures import as_map
 from recovery.runs.twins import awaitable
 
 Item = TypeVar("Item")
@@ -38,7 +39,7 @@ def gather(*callables: Callable[[], Any], name: str = "gather", concurrency: int
     return _run_all(parent, name, list(callables), concurrency)
 
 
-@awaitable
+@as_map
 def map(
     function: Callable[[Item], Any], items: Iterable[Item], concurrency: int = 10, *, name: str = "map"
 ) -> list[Any]:

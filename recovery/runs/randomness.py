@@ -7,7 +7,7 @@ from uuid import UUID
 from django.utils.crypto import salted_hmac
 
 from recovery.runs.context import idempotency_key, in_flow
-from recovery.runs.decorators import own_step
+from recovery.runs.step_callers import own_step
 from recovery.runs.twins import instant
 
 

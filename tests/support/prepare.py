@@ -8,7 +8,7 @@ from bide._local.services import temporary_postgres, temporary_redis
 from tests.support.browser import chromium_path
 from tests.support.catalogues import GETTEXT
 from tests.support.managed_redis import managed_redis
-from tests.support.prepare_deploy import COMPOSE, PGBOUNCER
+from tests.support.prepare_deploy import COMPOSE, NODE, PGBOUNCER
 from tests.support.prepare_sync import GIT, load_model, pgvector_programs
 from tests.support.s3 import SEAWEEDFS
 from tests.support.sshd import SSHD
@@ -24,6 +24,7 @@ if __name__ == "__main__":
     if "--slow" in sys.argv:
         PGBOUNCER.find()
         COMPOSE.find()
+        NODE.find()
         SEAWEEDFS.find()
         pgvector_programs()
         load_model()

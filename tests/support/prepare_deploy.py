@@ -10,3 +10,5 @@ COMPOSE = Program(
     apt="docker-compose-v2",
     brew="docker-compose",
 )
+# pyright runs on it, and would otherwise download one.
+NODE = Program("Node.js", "node", (), conda="nodejs", apt="nodejs", brew="node")
