@@ -6,8 +6,12 @@ Every name can be imported, and every decorator used, before Django is set up.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bide import _packages
+
 if TYPE_CHECKING:
     from bide._names import *  # noqa: F403
+
+_packages.refuse_hidden_packages()
 
 
 # Each is imported at its first use. A module named `flows` needs Django's models, and exports only functions.
@@ -60,6 +64,8 @@ def _export(name: str) -> Any:
         return importlib.import_module("bide.testing")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'bide' has no attribute {name!r}")
+    if _MODULE_OF[name].startswith("sync.") and _packages.lacks_sync(_MODULE_OF[name]):
+        return _packages.needs_sync(name)
     if apps.models_ready or not _MODULE_OF[name].endswith("flows"):
         globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
         return globals()[name]

@@ -10,12 +10,12 @@ from django.views.generic import RedirectView
 from humantasks.pages import outage
 from recovery.api.base import make_api, urls_of
 from recovery.api.problems import problem
+from recovery.base.own_apps import own_apps
 
-# Each has `routers`, which go under /api/v1, and `urlpatterns`, which go at the root.
-_PARTS = [
-    import_module(f"{package}.routes")
-    for package in ("recovery", "humantasks", "humantasks.agents", "engagement", "sync")
-]
+# In this order, whatever that of INSTALLED_APPS, since the first route to match wins.
+_ORDER = ("bide", "recovery", "humantasks", "engagement", "sync")
+_APPS = sorted(own_apps(), key=lambda app: _ORDER.index(app.name))
+_PARTS = [import_module(module) for app in _APPS for module in app.routes]
 
 api = make_api()
 for part in _PARTS:

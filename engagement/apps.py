@@ -1,13 +1,16 @@
 from typing import Any
 
-from django.apps import AppConfig
 from django.core.checks import register
 from django.db import connections
 from django.db.models.signals import post_migrate
 
+from recovery.base.own_apps import OwnAppConfig
 
-class EngagementConfig(AppConfig):
+
+class EngagementConfig(OwnAppConfig):
+    default = True
     name = "engagement"
+    routes = ("engagement.routes",)
     verbose_name = "Notifications"
     default_auto_field = "django.db.models.BigAutoField"
     has_sql_functions = True

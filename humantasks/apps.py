@@ -1,8 +1,10 @@
-from django.apps import AppConfig
+from recovery.base.own_apps import OwnAppConfig
 
 
-class HumanTasksConfig(AppConfig):
+class HumanTasksConfig(OwnAppConfig):
+    default = True
     name = "humantasks"
+    routes = ("humantasks.routes", "humantasks.agents.routes")
     verbose_name = "Human tasks"
     default_auto_field = "django.db.models.BigAutoField"
 

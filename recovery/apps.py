@@ -3,25 +3,32 @@ import os
 import sys
 from typing import Any
 
-from django.apps import AppConfig, apps
+from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models.signals import post_migrate
 
+from recovery.base.own_apps import OwnAppConfig
 
-class RecoveryConfig(AppConfig):
+
+class RecoveryConfig(OwnAppConfig):
+    default = True
     name = "recovery"
+    routes = ("recovery.routes",)
     verbose_name = "Runs and recovery"
     default_auto_field = "django.db.models.BigAutoField"
     has_sql_functions = True
 
     def ready(self) -> None:
         # Importing a module declares its kinds of deadline and action, its checks and its invariants.
+        import recovery.admin_site.checks
         import recovery.control.schedules.lifecycle
         import recovery.deadlines.form_submissions
         import recovery.files.store
         import recovery.flows
         import recovery.observability.metrics
+        import recovery.observability.name_clashes
+        import recovery.observability.route_clashes
         import recovery.observability.system_checks
         import recovery.runners.erasure
         import recovery.runners.flows

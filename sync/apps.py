@@ -1,13 +1,16 @@
 from typing import Any
 
 from celery.signals import worker_ready
-from django.apps import AppConfig
 from django.db import connection, connections
 from django.db.models.signals import post_migrate
 
+from recovery.base.own_apps import OwnAppConfig
 
-class SyncConfig(AppConfig):
+
+class SyncConfig(OwnAppConfig):
+    default = True
     name = "sync"
+    routes = ("sync.routes",)
     verbose_name = "Repositories"
     default_auto_field = "django.db.models.BigAutoField"
 

@@ -9,8 +9,8 @@ from django.utils import timezone
 from django.utils.functional import cached_property
 from django.utils.html import format_html
 
-from bide.admin.figures import Figure
 from bide.admin.queries import count_runs, measure_compute
+from recovery.admin.figures import Figure
 from recovery.admin.pages import Table, anchor, list_url
 from recovery.auth.hidden_runs import Hidden
 from recovery.base.durations import span

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from django.contrib import admin
 from django.db.models import Model, OuterRef, Q, Subquery, UUIDField
 from django.db.models.functions import Greatest
 from django.http import HttpRequest
 from django.utils import timezone
 
-from bide.admin.figures import Figure, count, count_alarm
 from engagement.models import UNSENT, Message, Retention, Send, State
 from engagement.models.sends import FAULTY
 from engagement.retention.tables import TABLES
@@ -18,8 +16,10 @@ from humantasks.models import BareWait, Task, TaskStatus
 from recovery.admin.alarms import ALARMS, Alarm, inflect
 from recovery.admin.base import WorkspaceAdmin, administered, hidden
 from recovery.admin.counts import capped_count, visible
+from recovery.admin.figures import PANELS, TROUBLES, Figure, count, count_alarm
 from recovery.admin.pages import list_url
 from recovery.auth.hidden_runs import flows_with_runs
+from recovery.base.admin_sites import bide_site
 from recovery.base.durations import span
 from recovery.deadlines.queues import QueueHealth
 from recovery.models import (
@@ -45,7 +45,6 @@ from recovery.runs.deadlocks import deadlocked_runs
 from recovery.runs.definitions import FLOWS
 from recovery.transfers.models import Publication
 from recovery.transfers.phases import Phase, PublicationState
-from sync.models import Episode, Repository
 
 LATE_AFTER = timedelta(minutes=5)
 _PRUNE_OVERDUE_AFTER = timedelta(days=2)
@@ -206,13 +205,6 @@ Alarm(
 Alarm(
     Publication, "retrying", "file transfer|transfers failing and being retried", "warm", _retrying_transfers
 )
-FAILING_SYNCS = Alarm(
-    Repository,
-    "failing",
-    "repository|repositories failing to sync",
-    "warm",
-    lambda: Q(enabled=True, consecutive_failures__gt=0),
-)
 
 
 def alarms(request: HttpRequest, health: list[QueueHealth], period: str) -> list[Figure]:
@@ -238,9 +230,16 @@ def alarms(request: HttpRequest, health: list[QueueHealth], period: str) -> list
         ),
     ]
     counted.append(_unanswerable(request))
-    counted += [count_alarm(request, alarm, period) for kinds in ALARMS.values() for alarm in kinds.values()]
+    counted += [
+        count_alarm(request, alarm, period) for model in _watched() for alarm in ALARMS[model].values()
+    ]
     found = [*_queues(request, health), *_deployment(request), *(one for one in counted if one.count)]
     return sorted(found, key=lambda figure: figure.tone != "bad")
+
+
+def _watched() -> list[type[Model]]:
+    """The models with alarms. Those of an app with a panel come last, though it registers them first."""
+    return sorted(ALARMS, key=lambda model: model in PANELS)
 
 
 def _unanswerable(request: HttpRequest) -> Figure:
@@ -262,10 +261,9 @@ def _queues(request: HttpRequest, health: list[QueueHealth]) -> Iterator[Figure]
 
 
 def _deployment(request: HttpRequest) -> Iterator[Figure]:
-    if visible(request, Episode) is not None and Episode.objects.filter(closed_at=None).exists():
-        yield Figure(
-            "The embedding provider is failing, or has not yet recovered", 0, list_url(Episode), "warm"
-        )
+    for model, find in TROUBLES.items():
+        if visible(request, model) is not None and (trouble := find()):
+            yield Figure(trouble, 0, list_url(model), "warm")
     if visible(request, Retention) is not None and (trouble := _prune_trouble()):
         yield Figure(trouble, 0, list_url(Retention), "warm")
 
@@ -287,12 +285,12 @@ def unchecked(request: HttpRequest) -> list[str]:
     """What the alarms leave out in some workspace of the viewer's, because the viewer may not see it."""
 
     def is_closed(model: type[Model]) -> bool:
-        screen = admin.site.get_model_admin(model)
+        screen = bide_site().get_model_admin(model)
         role = screen.view_role if isinstance(screen, WorkspaceAdmin) else Role.ADMIN
         everywhere = administered(request, role) == administered(request, Role.VIEWER)
         return not screen.has_view_permission(request) or (model in ALARMS and not everywhere)
 
-    watched: list[type[Model]] = [*ALARMS, Retention, Episode]
-    models = [model for model in watched if admin.site.is_registered(model)]
+    watched: list[type[Model]] = [*_watched(), Retention, *TROUBLES]
+    models = [model for model in watched if bide_site().is_registered(model)]
     names = [str(model._meta.verbose_name_plural) for model in models if is_closed(model)]
     return [*names, "deadlines", "hidden flows"] if hidden(request) else names

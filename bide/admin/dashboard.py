@@ -2,27 +2,24 @@
 
 from datetime import timedelta
 from itertools import pairwise
-from typing import Any
 
-from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from bide.admin import alarms
 from bide.admin.activity import PERIODS, RunActivity
-from bide.admin.figures import Figure, Figures, count
 from engagement.models import Message, State
 from humantasks.models import Task, TaskStatus
-from recovery.admin.alarms import Alarm
 from recovery.admin.base import administered, hidden
 from recovery.admin.counts import visible
+from recovery.admin.figures import PANELS, Figure, Figures, count, counted_already
 from recovery.admin.pages import Section
 from recovery.admin.queues import queue_table
+from recovery.base.admin_sites import bide_site
 from recovery.deadlines import queues
 from recovery.ids import first_id
 from recovery.models import FINISHED, Role, Run, Status
-from sync.models import Repository
 
 _TASK_AGES = {
     "under 1 h": timedelta(0),
@@ -35,7 +32,7 @@ _TASK_AGES = {
 def dashboard(request: HttpRequest) -> HttpResponse:
     workspaces = administered(request, Role.VIEWER)
     if not workspaces:
-        return admin.site.index(request)
+        return bide_site().index(request)
     period = PERIODS.get(request.GET.get("period", ""), PERIODS["24h"])
     activity = RunActivity(period, workspaces, hidden(request), exact="exact" in request.GET)
     health = queues.health(workspaces)
@@ -44,8 +41,9 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     sections.append(activity.compute_time())
     if visible(request, Message) is not None:
         sections.append(_outbox(request, activity, attention))
-    if visible(request, Repository) is not None:
-        sections.append(_repositories(request, attention))
+    sections += [
+        panel(request, attention) for model, panel in PANELS.items() if visible(request, model) is not None
+    ]
     context = {
         "title": "Dashboard",
         "attention": attention,
@@ -54,7 +52,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "chart": activity,
         "sections": sections,
     }
-    return TemplateResponse(request, "bide/admin/dashboard.html", admin.site.each_context(request) | context)
+    return TemplateResponse(request, "bide/admin/dashboard.html", bide_site().each_context(request) | context)
 
 
 def _unfinished(request: HttpRequest) -> Figures:
@@ -82,29 +80,12 @@ def _outbox(request: HttpRequest, activity: RunActivity, found: list[Figure]) ->
     period = activity.period.name
     figures = [
         count(request, Message, "sent", state__exact=State.SENT, id__gte=first_id(activity.since)),
-        _again(found, alarms.FAILED_MESSAGES, period),
+        counted_already(found, alarms.FAILED_MESSAGES, period),
         count(request, Message, "scheduled", state__exact=State.SCHEDULED),
-        _again(found, alarms.RETRYING_MESSAGES, period),
-        _again(found, alarms.LATE_MESSAGES, period),
-        _again(found, alarms.UNKNOWN_MESSAGES, period),
+        counted_already(found, alarms.RETRYING_MESSAGES, period),
+        counted_already(found, alarms.LATE_MESSAGES, period),
+        counted_already(found, alarms.UNKNOWN_MESSAGES, period),
     ]
     note = f"In the last {period}: sent by when they were made, and failed by when they failed."
     note += " Late is over 5 minutes past due."
     return Figures("Outbox", figures, note)
-
-
-def _again(found: list[Figure], alarm: Alarm, period: str = "") -> Figure:
-    """An alarm's figure under its short name, without counting it a second time."""
-    url = alarm.url(period)
-    return Figure(alarm.name, next((one.count for one in found if one.url == url), 0), url, alarm.tone)
-
-
-def _repositories(request: HttpRequest, found: list[Figure]) -> Figures:
-    healthy: dict[str, Any] = {"enabled__exact": 1, "consecutive_failures": 0}
-    figures = [
-        count(request, Repository, "synced", **healthy, synced_at__isnull=False),
-        count(request, Repository, "not synced yet", **healthy, synced_at__isnull=True),
-        _again(found, alarms.FAILING_SYNCS),
-        count(request, Repository, "disabled", enabled__exact=0),
-    ]
-    return Figures("Repositories", figures)

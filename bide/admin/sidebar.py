@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import escape
+
+from recovery.base.admin_sites import admin_url, bide_site
 
 # Each group's screens: the model, and its icon. A screen that is not here follows under its app's name.
 GROUPS = {
@@ -57,12 +58,12 @@ GROUPS = {
 def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     screens = {
         entry["model"]._meta.label: (str(app["name"]), entry)
-        for app in admin.site.get_app_list(request)
+        for app in bide_site().get_app_list(request)
         for entry in app["models"]
         if entry["admin_url"]
     }
     groups: dict[str, list[dict[str, Any]]] = {title: [] for title in GROUPS}
-    groups[""].append(_item("Dashboard", "dashboard", reverse("admin:index")))
+    groups[""].append(_item("Dashboard", "dashboard", admin_url("index")))
     for title, icons in GROUPS.items():
         for label in icons:
             if label in screens:

@@ -19,13 +19,12 @@ from humantasks.tasks.standalone import TaskIn, create_task
 from recovery.api.base import Page
 from recovery.api.runs import RunFilter, RunItem, RunOut, cancel_as, find_runs, show_run_to
 from recovery.auth.access import Caller
+from recovery.base.own_apps import own_labels
 from recovery.models import Run, Status
 from recovery.runs import start
 from recovery.runs.definitions import FLOWS
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.values import checked_text
-from sync.hits import Found
-from sync.index.search import search_workspace
 
 Limit = Annotated[int, Field(ge=1, le=100)]
 Cursor = Annotated[UUID | None, Field(description="The `next` of the page before.")]
@@ -85,11 +84,6 @@ def get_task(who: Caller, id: str) -> schemas.TaskOut:
 def get_proposal(who: Caller, id: str) -> ProposalOut:
     """Show a proposed call: whether it is approved, any feedback, and what has replaced it."""
     return show_proposal_to(who, who.find(Proposal.objects.all(), id))
-
-
-def search(who: Caller, query: str, repository: str | None = None, limit: Limit = 10) -> Found:
-    """Search the indexed repositories. Each hit has its path, lines and revision."""
-    return search_workspace(who.workspace, query, repository=repository, limit=limit)
 
 
 def start_run(who: Caller, flow: str, idempotency_key: Key, input: dict[str, Any] | None = None) -> RunOut:
@@ -154,5 +148,15 @@ def cancel_run(who: Caller, id: str, idempotency_key: Key) -> RunOut:
     return cancel_as(who, id)
 
 
-READ: list[Callable[..., Any]] = [list_flows, list_runs, get_run, list_tasks, get_task, get_proposal, search]
+READ: list[Callable[..., Any]] = [list_flows, list_runs, get_run, list_tasks, get_task, get_proposal]
 WRITE: list[Callable[..., Any]] = [start_run, send_signal, ask_human, propose_call, cancel_run]
+
+if "sync" in own_labels():  # a project may leave that app out, and have a package of its own by that name
+    from sync.hits import Found
+    from sync.index.search import search_workspace
+
+    def search(who: Caller, query: str, repository: str | None = None, limit: Limit = 10) -> Found:
+        """Search the indexed repositories. Each hit has its path, lines and revision."""
+        return search_workspace(who.workspace, query, repository=repository, limit=limit)
+
+    READ.append(search)

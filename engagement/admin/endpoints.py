@@ -6,7 +6,7 @@ from django.contrib.admin.actions import delete_selected
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from engagement.admin.forms import EndpointForm, RotateForm
@@ -17,6 +17,7 @@ from engagement.rules.faults import rules_sending_to
 from recovery.admin.base import administered
 from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Facts, code, link, list_url, page_url
+from recovery.base.admin_sites import admin_url, register
 from recovery.values import digest
 
 _STAYS = (
@@ -25,7 +26,7 @@ _STAYS = (
 )
 
 
-@admin.register(Endpoint)
+@register(Endpoint)
 class EndpointAdmin(ListWithIntro):
     form = EndpointForm
     list_title = "Webhook endpoints"
@@ -88,7 +89,7 @@ class EndpointAdmin(ListWithIntro):
     def signing(self, endpoint: Endpoint) -> str:
         if endpoint._state.adding:
             return "It is made when you save."
-        url = reverse("admin:engagement_endpoint_secret", args=[endpoint.pk])
+        url = admin_url("engagement_endpoint_secret", endpoint.pk)
         return format_html('<a class="bide-link" href="{}">Show or rotate</a>', url)
 
     def get_urls(self) -> list[URLPattern]:

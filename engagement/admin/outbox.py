@@ -23,6 +23,7 @@ from engagement.outbox.operations import (
 from engagement.suppressions import store
 from recovery.admin.base import Operation, badge_column
 from recovery.admin.pages import Button, Facts, Section, Summary, code, link, page_url, value
+from recovery.base.admin_sites import register
 from recovery.errors import Conflict, NotFound
 
 _STOPPED = (State.FAILED, State.UNKNOWN)
@@ -83,7 +84,7 @@ def _sentence(message: Message) -> str:
     return message.stop_reason or usual.get(State(message.state), "")
 
 
-@admin.register(Message)
+@register(Message)
 class OutboxAdmin(WithOrigins, AddressList):  # type: ignore[misc]
     list_title = "Outbox"
     list_display = ["subject", "to", "origin", "status", "attempts", "why", "created_at"]

@@ -3,12 +3,12 @@ from math import inf
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from engagement.admin.lists import Intro, preview_page
@@ -20,6 +20,7 @@ from engagement.retention.pruner import PRUNE, start_prune
 from engagement.retention.tables import RUNS_SETTING, TABLES, PrunedTable
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Button, Section, Summary, Table
+from recovery.base.admin_sites import admin_url, register
 from recovery.models import Deadline
 from recovery.templatetags.bide_admin import cell
 
@@ -114,7 +115,7 @@ def _comparison(saved: Retention, typed: Retention) -> list[Section]:
     return [Summary("preview", sentence), Table("What the typed horizons would delete", headers, rows)]
 
 
-@admin.register(Retention)
+@register(Retention)
 class RetentionAdmin(DeploymentAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         operator, saved = self.is_operator(request), Retention.current()
@@ -129,7 +130,7 @@ class RetentionAdmin(DeploymentAdmin):
             form.data["counted"] = counted  # type: ignore[index]
             sections = _comparison(saved, Retention(**typed))
         else:
-            prune = [Button("Prune now", reverse("admin:engagement_retention_prune"))] if operator else []
+            prune = [Button("Prune now", admin_url("engagement_retention_prune"))] if operator else []
             sections = [Intro("Rows past their horizon are deleted each night.", prune), _overview(saved)]
         if not operator:
             return self.page(request, "Retention", sections=sections)

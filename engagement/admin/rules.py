@@ -5,7 +5,7 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from engagement.addresses import hash_address
@@ -20,6 +20,7 @@ from engagement.rules.events import encode_data
 from engagement.rules.faults import faults
 from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Facts, Section, Table, code, list_url, page_url
+from recovery.base.admin_sites import admin_url, register
 from recovery.base.transactions import transition
 from recovery.errors import Invalid
 from recovery.values import parse_json
@@ -29,7 +30,7 @@ _MOST_RECIPIENTS_SHOWN = 200
 _PREVIEWED = ("workspace_id", "event", "channel", "recipients", "subject", "body")
 
 
-@admin.register(Rule)
+@register(Rule)
 class RuleAdmin(ListWithIntro):
     form = RuleForm
     list_title = "Rules"
@@ -82,7 +83,7 @@ class RuleAdmin(ListWithIntro):
     def preview(self, rule: Rule) -> str:
         if rule._state.adding:
             return "Save the rule to preview it."
-        url = reverse("admin:engagement_rule_preview", args=[rule.pk])
+        url = admin_url("engagement_rule_preview", rule.pk)
         return format_html('<a class="bide-link" href="{}">Preview and test</a>', url)
 
     def get_urls(self) -> list[URLPattern]:

@@ -10,9 +10,10 @@ from engagement.admin.origins import RuleFilter, WithOrigins, as_id, from_origin
 from engagement.models import Message, Retention, Send, State
 from recovery.admin.base import badge_column
 from recovery.admin.pages import Facts, Section, Summary, link
+from recovery.base.admin_sites import register
 
 
-@admin.register(Send)
+@register(Send)
 class SendAdmin(WithOrigins, AddressList):  # type: ignore[misc]
     list_title = "Send log"
     list_display = ["created_at", "recipient", "channel", "outcome", "origin", "why"]

@@ -7,7 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.html import format_html
 
 from engagement import audit
@@ -18,6 +18,7 @@ from engagement.models import Reason, Suppression
 from engagement.suppressions import imports, store
 from recovery.admin.base import Operation, administered
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
+from recovery.base.admin_sites import admin_url, register
 from recovery.errors import Invalid
 
 NEVER_EXPIRE = "Suppressions never expire: ageing one out would mail a dead address again."
@@ -34,7 +35,7 @@ def _lift(request: HttpRequest, row: Suppression, data: dict[str, Any]) -> str:
     return f"The suppression of {row} in {row.workspace_id} is lifted."
 
 
-@admin.register(Suppression)
+@register(Suppression)
 class SuppressionAdmin(AddressList):
     list_title = "Suppressions"
     list_display = ["mask", "reason", "source", "workspace_id", "created_at", "lift"]
@@ -58,7 +59,7 @@ class SuppressionAdmin(AddressList):
     def intro(self, request: HttpRequest) -> Intro:
         pages = {"Suppress an address": "new", "Import CSV": "import", "Past lifts": "lifts"}
         buttons = [
-            Button(label, reverse(f"admin:engagement_suppression_{name}")) for label, name in pages.items()
+            Button(label, admin_url(f"engagement_suppression_{name}")) for label, name in pages.items()
         ]
         return Intro(f"These addresses are not mailed. {NEVER_EXPIRE}", buttons)
 
@@ -67,7 +68,7 @@ class SuppressionAdmin(AddressList):
 
     @admin.display(description="action")
     def lift(self, row: Suppression) -> str:
-        url = reverse(f"admin:{self._url_name}", args=[row.pk, "lift"])
+        url = admin_url(self._url_name, row.pk, "lift")
         return format_html('<a class="bide-button" href="{}" aria-label="Lift {}">Lift</a>', url, row.mask)
 
     @admin.action(description="Export as CSV")

@@ -18,10 +18,11 @@ from recovery.admin.pages import page_url
 from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import colleagues, workspaces
 from recovery.auth.accounts import names_of
+from recovery.base.admin_sites import register
 from recovery.models import Role
 
 
-@admin.register(SlackAccount)
+@register(SlackAccount)
 class SlackAccountAdmin(ScreenAdmin):
     """Uses Django's model permissions, as users do: whoever edits an account can answer as anyone."""
 
@@ -52,7 +53,7 @@ class SlackAccountAdmin(ScreenAdmin):
         )
 
 
-@admin.register(Absence)
+@register(Absence)
 class AbsenceAdmin(ScreenAdmin):
     """Absences are added and removed on the inbox's page, so that one form checks them."""
 

@@ -17,6 +17,7 @@ from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link
 from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Section, Summary, Table
+from recovery.base.admin_sites import register
 
 
 class Attention(admin.SimpleListFilter):
@@ -32,7 +33,7 @@ class Attention(admin.SimpleListFilter):
         return queryset.filter(queries.overdue()) if self.value() == "overdue" else queryset
 
 
-@admin.register(Task)
+@register(Task)
 class TaskAdmin(StateAdmin):
     list_display = ["title", "to", "status", "claimed_by", "outcome", "workspace_id", "created_at", "due_at"]
     list_filter = ["status", Attention, "work_state", "priority"]

@@ -1,7 +1,7 @@
 import json
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
@@ -23,6 +23,7 @@ from recovery.admin.dependents import Dependent
 from recovery.admin.mentions import first_few
 from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, code, link, page_url
 from recovery.auth.feature_gates import Gate
+from recovery.base.admin_sites import register
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE
 
@@ -31,7 +32,7 @@ def _verbatim(html: str | None) -> str | None:
     return html and format_html('<pre class="bide-code">{}</pre>', html)
 
 
-@admin.register(Proposal)
+@register(Proposal)
 class ProposalAdmin(StateAdmin):
     list_display = ["__str__", "status", "risk", "code", "source", "workspace_id", "created_at"]
     list_filter = ["risk"]
@@ -78,7 +79,7 @@ class ProposalAdmin(StateAdmin):
         ]
 
 
-@admin.register(GuardrailProfile)
+@register(GuardrailProfile)
 class GuardrailProfileAdmin(WorkspaceAdmin):
     list_display = ["name", "version", "enabled", "governs", "workspace_id"]
     ordering = ["workspace_id", "name"]

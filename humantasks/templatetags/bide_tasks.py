@@ -3,8 +3,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from django import template
-from django.apps import apps
 from django.templatetags.static import static
+from django.urls import NoReverseMatch
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
@@ -14,7 +14,9 @@ from django.utils.translation import gettext, ngettext
 from humantasks.access import names
 from humantasks.languages import moment_in_words
 from humantasks.models import Task
+from recovery.admin_site.assets import asset_url
 from recovery.auth.access import User, role_opens_admin, workspaces
+from recovery.base.admin_sites import admin_url, shares_site
 from recovery.models import Role
 from recovery.runs.extension import FLOWS
 
@@ -63,9 +65,22 @@ def opens_admin(user: User) -> bool:
 @register.simple_tag
 def admin_font() -> str:
     """The admin's typeface, which comes with its theme."""
-    if not apps.is_installed("unfold"):
+    font = "unfold/fonts/inter/styles.css"
+    try:
+        return format_html(
+            '<link rel="stylesheet" href="{}">', static(font) if shares_site() else asset_url(font)
+        )
+    except NoReverseMatch:
         return ""
-    return format_html('<link rel="stylesheet" href="{}">', static("unfold/fonts/inter/styles.css"))
+
+
+@register.simple_tag
+def admin_home() -> str:
+    """The address of Bide's admin, or "" if the project does not route it."""
+    try:
+        return admin_url("index")
+    except NoReverseMatch:
+        return ""
 
 
 @register.filter

@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from recovery.admin.base import Operation, StateAdmin, badge_column
 from recovery.admin.json_field import refuse_rounding
 from recovery.admin.pages import Facts, Section, Summary, Table, badge, link, outline
+from recovery.base.admin_sites import register
 from recovery.base.durations import format_moment
 from recovery.claims import recovery_actions
 from recovery.control import reports
@@ -113,7 +114,7 @@ def _resolve(request: HttpRequest, action: RecoveryAction, data: dict[str, Any])
     return reports.resolved(recovery_actions.resolve(action.id, data["resolution"], by=by, **given))
 
 
-@admin.register(RecoveryAction)
+@register(RecoveryAction)
 class RecoveryActionAdmin(StateAdmin):
     list_display = ["__str__", "why", "status", "workspace_id", "created_at"]
     list_filter = ["state", "kind"]

@@ -11,7 +11,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 
 from recovery.admin.counts import CappedPaginator
 from recovery.admin.faithful_forms import keep_gone_choices
@@ -19,6 +19,7 @@ from recovery.admin.pages import Button, Section, Summary, badge, link, list_url
 from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import roles
 from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
+from recovery.base.admin_sites import admin_url
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE, Role, Run, Workspace
 
@@ -129,7 +130,7 @@ class WorkspaceAdmin(ScreenAdmin):
 
     def buttons(self, request: HttpRequest, row: Any) -> list[Button]:
         return [
-            Button(offer.label, reverse(f"admin:{self._url_name}", args=[row.pk, offer.name]), offer.danger)
+            Button(offer.label, admin_url(self._url_name, row.pk, offer.name), offer.danger)
             for offer in self.operations
             if offer.offered(row) and self.may(request, row, offer.role)
         ]

@@ -10,6 +10,7 @@ from unfold.widgets import UnfoldAdminSelectWidget
 
 from recovery.admin.base import WorkspaceAdmin
 from recovery.admin.pages import anchor, badge, link, list_url
+from recovery.base.admin_sites import register
 from recovery.control.concurrency import control_flow
 from recovery.models import FlowControl, Run, Slot, Status
 from recovery.runs.definitions import startable
@@ -40,7 +41,7 @@ class FlowControlForm(forms.ModelForm):  # type: ignore[type-arg]
         return given
 
 
-@admin.register(FlowControl)
+@register(FlowControl)
 class FlowControlAdmin(PausableAdmin):
     about = "Add a flow here to pause it, or to limit its runs by hand. Limits in its code hold as well."
     list_display = ["flow", "workspace_id", "state", "concurrency", "held_back"]

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from django.contrib import admin
 from django.core.exceptions import EmptyResultSet
 from django.core.paginator import Paginator
 from django.db import connection
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.utils.functional import cached_property
+
+from recovery.base.admin_sites import bide_site
 
 MOST_COUNTED = 10_000
 
@@ -50,9 +51,9 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
 def visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any] | None:
     """The rows that the model's own list shows this user. None if it is closed to them."""
-    if not admin.site.is_registered(model):
+    if not bide_site().is_registered(model):
         return None
-    screen, known = admin.site.get_model_admin(model), vars(request).setdefault("bide_visible", {})
+    screen, known = bide_site().get_model_admin(model), vars(request).setdefault("bide_visible", {})
     if model not in known:
         known[model] = screen.get_queryset(request) if screen.has_view_permission(request) else None
     return None if known[model] is None else known[model].all()

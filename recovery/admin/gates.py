@@ -1,7 +1,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.http import HttpRequest
 from django.shortcuts import redirect
 
@@ -9,6 +9,7 @@ from recovery.admin.base import DeploymentAdmin
 from recovery.admin.mentions import shown_name
 from recovery.admin.pages import Table
 from recovery.auth.feature_gates import WHEN_OFF, Gate
+from recovery.base.admin_sites import register
 from recovery.models import Switch
 
 
@@ -24,7 +25,7 @@ class GatesForm(forms.Form):
             )
 
 
-@admin.register(Switch)
+@register(Switch)
 class GateAdmin(DeploymentAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         operator = self.is_operator(request)

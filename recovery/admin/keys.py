@@ -13,6 +13,7 @@ from recovery.admin.base import Operation, WorkspaceAdmin, badge_column
 from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Button, Facts, Section, Summary, code, page_url
 from recovery.auth.access import checked_expiry, keys_like, new_key, prefix_and_digest, revoke_keys
+from recovery.base.admin_sites import register
 from recovery.errors import Invalid
 from recovery.models import ApiKey
 
@@ -48,7 +49,7 @@ def _revoke(request: HttpRequest, key: ApiKey, data: dict[str, Any]) -> object:
     return bool(revoke_keys(ApiKey.objects.filter(pk=key.pk))) and f"The key {_in_full(key)} is revoked."
 
 
-@admin.register(ApiKey)
+@register(ApiKey)
 class ApiKeyAdmin(WorkspaceAdmin):
     """A key acts as its user, so only a superuser makes one for somebody else."""
 

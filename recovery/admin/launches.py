@@ -4,15 +4,15 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, JsonResponse
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 
 from recovery.admin.base import Operation, StateAdmin, badge_column
 from recovery.admin.causes import why
 from recovery.admin.pages import Button, Facts, Summary, Table, badge, code, link
 from recovery.admin.run_control import cancel_and_report
+from recovery.base.admin_sites import admin_url, register
 from recovery.errors import NotFound, storable
 from recovery.ids import parse_id
 from recovery.models import Evidence, Role
@@ -42,11 +42,11 @@ def _output(launch: Launch) -> OutputSection:
         launch.state,
         storable(_TERMINAL_CODES.sub("", launch.output_text), OUTPUT_BYTES),
         cut if launch.output_bytes else "No output yet." if launch.state in OPEN else "No output.",
-        reverse("admin:recovery_launch_output", args=[launch.id]) if launch.state in OPEN else None,
+        admin_url("recovery_launch_output", launch.id) if launch.state in OPEN else None,
     )
 
 
-@admin.register(Launch)
+@register(Launch)
 class LaunchAdmin(StateAdmin):
     list_display = ["__str__", "status", "sandbox", "attempt", "exit_code", "workspace_id", "created_at"]
     list_filter = ["state"]
@@ -93,7 +93,7 @@ class LaunchAdmin(StateAdmin):
     def sections(self, request: HttpRequest, row: Launch) -> list[Any]:
         buttons, action = self.buttons(request, row), status.open_action(row)
         if action and self.may(request, row):
-            url = reverse("admin:recovery_recoveryaction_operate", args=[action.id, "resolve"])
+            url = admin_url("recovery_recoveryaction_operate", action.id, "resolve")
             buttons.insert(0, Button("Resolve", url))
         summary = Summary(row.state, status.reason(row), buttons)
         causes = why(request, lambda reader: launch_causes([row.wait], reader)) if row.state in OPEN else []

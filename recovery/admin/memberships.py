@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.contrib.auth import get_user_model
 from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminTextInputWidget
@@ -14,6 +14,7 @@ from recovery.admin.mentions import distinct, lost_with_role
 from recovery.auth.access import User, role_opens_admin, workspaces
 from recovery.auth.accounts import owners
 from recovery.base.addresses import normal_address
+from recovery.base.admin_sites import register
 from recovery.models import Membership, Role
 
 
@@ -55,7 +56,7 @@ def tell_what_the_role_opens(request: HttpRequest, user: User, was: str | None, 
         messages.warning(request, f"{user} still has Staff status, and so can still sign in to the admin.")
 
 
-@admin.register(Membership)
+@register(Membership)
 class MembershipAdmin(WorkspaceAdmin):
     list_display = ["user", "workspace_id", "role"]
     list_filter = ["role"]

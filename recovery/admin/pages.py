@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from urllib.parse import urlencode
 
 from django.db.models import Model
-from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from recovery.base.admin_sites import model_url
 from recovery.errors import storable
 from recovery.values import dump_json, shown_exactly
 
@@ -105,7 +105,7 @@ def _outline(item: Any, indent: str) -> Iterator[str]:
 
 
 def page_url(row: Model) -> str:
-    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
+    return model_url(row._meta.model, "change", row.pk)
 
 
 def link(row: Model | None, label: str = "") -> SafeString | None:
@@ -113,7 +113,7 @@ def link(row: Model | None, label: str = "") -> SafeString | None:
 
 
 def list_url(model: type[Model], **query: Any) -> str:
-    url = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist")
+    url = model_url(model, "changelist")
     return f"{url}?{urlencode(query)}" if query else url
 
 

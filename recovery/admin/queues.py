@@ -14,6 +14,7 @@ from recovery.admin.base import DeploymentAdmin, StateAdmin, administered
 from recovery.admin.mentions import shown_name
 from recovery.admin.pages import Facts, Section, Summary, Table, anchor, badge, list_url
 from recovery.base import sql_functions
+from recovery.base.admin_sites import register
 from recovery.base.durations import span
 from recovery.deadlines import queues
 from recovery.deadlines.registry import HANDLERS
@@ -60,7 +61,7 @@ def _lateness(health: list[queues.QueueHealth]) -> Table:
     )
 
 
-@admin.register(Pause)
+@register(Pause)
 class QueueAdmin(DeploymentAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         operator = self.is_operator(request)
@@ -106,7 +107,7 @@ class TroubleFilter(admin.SimpleListFilter):
         return queryset.filter(failures__gt=0) if self.value() == "failing" else queryset
 
 
-@admin.register(Deadline)
+@register(Deadline)
 class DeadlineAdmin(StateAdmin):
     list_display = ["kind", "key", "queue_name", "due_at", "failures", "last_error"]
     list_filter = [TroubleFilter, "queue"]

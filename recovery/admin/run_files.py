@@ -4,9 +4,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import filesizeformat
-from django.urls import reverse
 
 from recovery.admin.pages import Table, anchor, code, page_url
+from recovery.base.admin_sites import admin_url
 from recovery.errors import FileAltered
 from recovery.files import downloads
 from recovery.models import Run
@@ -20,7 +20,7 @@ def table(request: HttpRequest, run: Run) -> list[Table]:
     rows = [
         [anchor(url, file.name), filesizeformat(file.size), file.created_at, code(file.sha256)]
         for file in files[:_MOST_ROWS]
-        for url in [reverse(f"admin:{URL_NAME}", args=[run.id, file.id])]
+        for url in [admin_url(URL_NAME, run.id, file.id)]
     ]
     note = f"The first {_MOST_ROWS} of {files.count():,}." if len(rows) == _MOST_ROWS else ""
     return [Table("Files", ["Name", "Size", "Saved", "SHA-256"], rows, note=note)] if rows else []

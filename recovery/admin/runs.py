@@ -15,6 +15,7 @@ from recovery.admin.pages import Button, Facts, Section, Summary, link, page_url
 from recovery.admin.run_history import history, labels
 from recovery.admin.run_search import RunList
 from recovery.auth import visibility
+from recovery.base.admin_sites import register
 from recovery.base.durations import span
 from recovery.models import ActionState, Receipt, Role, Run
 from recovery.runs import status
@@ -26,7 +27,7 @@ from recovery.templatetags.bide_admin import cell
 _LONGEST_KEY = 24
 
 
-@admin.register(Run)
+@register(Run)
 class RunAdmin(StateAdmin):
     list_display = ["name", "state", "tags", "workspace_id", "started", "took", "compute"]
     list_before_template: Any = "bide/admin/run_search.html"
@@ -103,7 +104,7 @@ class RunAdmin(StateAdmin):
         return [summary, *(run_erasure.what_goes(row) if erases else [])]
 
 
-@admin.register(Receipt)
+@register(Receipt)
 class ReceiptAdmin(StateAdmin):
     list_display = ["correlation", "idempotency_key", "status", "sender", "workspace_id", "accepted_at"]
     list_filter = ["state"]

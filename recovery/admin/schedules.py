@@ -16,6 +16,7 @@ from recovery.admin.control import PausableAdmin, flow_field
 from recovery.admin.dependents import Dependent
 from recovery.admin.json_field import JsonField, refuse_rounding
 from recovery.admin.pages import anchor, badge, link, list_url, page_url
+from recovery.base.admin_sites import register
 from recovery.base.durations import format_moment, span
 from recovery.control.schedules.declarations import SCHEDULED_AT, checked_fields, timing_fields
 from recovery.control.schedules.lifecycle import delete_schedule, save_schedule
@@ -106,7 +107,7 @@ def _way_out(schedule: Schedule, obstacle: Obstacle) -> str:
     return anchor(_runs_url(schedule), "See its runs")
 
 
-@admin.register(Schedule)
+@register(Schedule)
 class ScheduleAdmin(PausableAdmin):
     about = "A schedule starts runs of a flow. One that is declared in code can only be paused here."
     form = ScheduleForm

@@ -5,6 +5,7 @@ from functools import partial, wraps
 from typing import Any
 
 from django.apps import apps
+from django.contrib.admin import ModelAdmin
 from django.db import DataError, IntegrityError
 from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse
@@ -12,12 +13,14 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils.html import format_html_join
 from django.utils.text import capfirst
+from unfold.forms import AdminForm
 
 from recovery.admin import stale_pages, submissions
 from recovery.admin.dependents import CONFIRMED, Dependent
 from recovery.admin.faithful_forms import FaithfulForm, SavesAddedRows
 from recovery.admin.list_filters import FilteredAdmin
 from recovery.admin.pages import Button, Summary, Table
+from recovery.base.admin_sites import shares_site
 from recovery.base.time_zones import in_readers_zone
 
 _CSRF_INPUT = b'<input type="hidden" name="csrfmiddlewaretoken"'
@@ -111,6 +114,18 @@ class ScreenAdmin(FilteredAdmin):
         content = page.render().content.replace(_CSRF_INPUT, inputs.encode() + _CSRF_INPUT)
         # On Back or reload a browser would fill fields in again by position, over what is saved by then.
         page.content = content.replace(b"<form ", b'<form autocomplete="off" ')
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        """Unfold's replaces Django's form helpers for the whole process, the project's admin included."""
+        view = super().changeform_view if shares_site() else partial(ModelAdmin.changeform_view, self)
+        return view(request, *args, **kwargs)
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if not shares_site():
+            context["adminform"].__class__ = AdminForm
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         base = super().get_form(request, obj, change=change, **kwargs)

@@ -16,6 +16,7 @@ from recovery.admin.mentions import first_few
 from recovery.admin.pages import Facts, Section, Summary, Table, link, page_url
 from recovery.admin.screen import ScreenAdmin
 from recovery.auth.access import Caller
+from recovery.base.admin_sites import register
 from recovery.errors import BideError
 from recovery.ids import new_id
 from recovery.models import DEFAULT_WORKSPACE, Evidence, Role
@@ -60,7 +61,7 @@ def _review(request: HttpRequest, row: Publication, data: dict[str, Any]) -> str
     return f"For {row}, you chose: {review.UNKNOWN_TRANSFER.resolutions[data['resolution']]}"
 
 
-@admin.register(Publication)
+@register(Publication)
 class PublicationAdmin(StateAdmin):
     list_display = ["name", "recipient_name", "state_badge", "reason", "workspace_id", "created_at"]
     list_filter = ["state"]
@@ -152,7 +153,7 @@ class PublicationAdmin(StateAdmin):
         return [evidence_table(found, "No callback or late receipt.")]
 
 
-@admin.register(Conversation)
+@register(Conversation)
 class ConversationAdmin(ScreenAdmin):
     """For superusers: whoever links a chat to a user can answer as that user, in every workspace."""
 

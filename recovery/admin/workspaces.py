@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from django.contrib import admin
 from django.http import HttpRequest
 
 from recovery.admin.counts import capped_count
 from recovery.admin.screen import ScreenAdmin
+from recovery.base.admin_sites import register
 from recovery.control.concurrency import limit_workspace
 from recovery.models import Run, Status, Workspace
 
@@ -15,7 +15,7 @@ def _count_runs(workspace: Workspace, status: Status) -> str:
     return str(capped_count(Run.objects.filter(workspace=workspace, status=status)))
 
 
-@admin.register(Workspace)
+@register(Workspace)
 class WorkspaceListAdmin(ScreenAdmin):
     list_display = ["name", "created_at", "concurrency", "running", "queued"]
     caseless_fields = ["name"]

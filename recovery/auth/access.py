@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
 
 from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
+from recovery.base.admin_sites import bide_site
 from recovery.base.durations import Duration, parse_moment
 from recovery.errors import Forbidden, Invalid, NotFound
 from recovery.ids import parse_id
@@ -73,8 +73,8 @@ def workspaces(user: User, at_least: Role = Role.VIEWER) -> list[str]:
 
 
 def role_opens_admin() -> bool:
-    """True in Bide's own service. A host project's admin is the host's, and only Staff status opens it."""
-    return bool(getattr(admin.site, "opens_to_admin_role", False))
+    """True of Bide's own site. One that its screens share is the host's, and only Staff status opens it."""
+    return bool(getattr(bide_site(), "opens_to_admin_role", False))
 
 
 def colleagues(user: User) -> QuerySet[User]:

@@ -10,7 +10,7 @@ from django.apps import apps
 from django.db import models
 from django.db.models.functions import Cast
 
-from recovery.base.conf import APPS
+from recovery.base.own_apps import own_labels
 from recovery.encryption import EncryptedField, WrongKey, rotated
 from recovery.models import KeyCheck
 
@@ -43,7 +43,12 @@ def columns() -> Iterator[tuple[models.QuerySet[Any], Any]]:
     """
     for model in apps.get_models():
         options = model._meta
-        if options.app_label in APPS and options.managed and not options.proxy and model is not KeyCheck:
+        if (
+            options.app_label in own_labels()
+            and options.managed
+            and not options.proxy
+            and model is not KeyCheck
+        ):
             for column in options.local_fields:
                 if isinstance(column, models.TextField | models.JSONField):
                     yield model._base_manager.all(), column

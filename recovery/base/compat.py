@@ -277,3 +277,11 @@ def as_current_task(task: asyncio.Task[Any]) -> Iterator[None]:
 def use_message_storage(request: Any, storage: Any) -> None:
     """Have django.contrib.messages put this request's messages there."""
     request._messages = storage
+
+
+def prepend_template_engines(first: Callable[[], list[Any]]) -> None:
+    """Have Django's loader try the engines that `first` returns, whenever its caller names none."""
+    from django.template import loader
+
+    usual = vars(loader)["_engine_list"]
+    vars(loader)["_engine_list"] = lambda using=None: usual(using) if using else [*first(), *usual(using)]

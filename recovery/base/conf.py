@@ -14,7 +14,6 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 from recovery.base.durations import Span
 from recovery.errors import problems
 
-APPS = ("recovery", "engagement", "humantasks", "sync")
 MAX_SKEW_SECONDS = 2  # how far a worker's clock may be from the database's
 
 

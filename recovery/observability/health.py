@@ -5,7 +5,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.http import HttpRequest, JsonResponse
 
 from recovery.base import sql_functions
-from recovery.base.conf import APPS
+from recovery.base.own_apps import own_labels
 from recovery.observability.outages import READ_ONLY, RETRY_SECONDS
 
 BEHIND = "The database is behind this release. Run `bide migrate`."
@@ -21,7 +21,7 @@ def is_migrated() -> bool:
         return False
     if not _Cache.migrated:
         loader = MigrationLoader(connection)
-        latest = [node for node in loader.graph.leaf_nodes() if node[0] in APPS]
+        latest = [node for node in loader.graph.leaf_nodes() if node[0] in own_labels()]
         _Cache.migrated = all(node in loader.applied_migrations for node in latest)
     return _Cache.migrated
 

@@ -8,15 +8,16 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 from django.conf import settings
-from django.contrib import admin
+from django.contrib.admin.exceptions import NotRegistered
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch
 from django.utils import timezone
 from django.utils.functional import cached_property
 
 from recovery.auth.access import User
 from recovery.auth.hidden_runs import Hidden, hidden_from
+from recovery.base.admin_sites import model_url, site_of
 from recovery.base.conf import public_url
 from recovery.base.durations import format_moment
 from recovery.deadlines import queues
@@ -80,15 +81,15 @@ class Reader:
         model: Any = meta.model
         if not getattr(settings, "ROOT_URLCONF", None):
             return None
-        with suppress(NoReverseMatch, LookupError):
+        with suppress(NoReverseMatch, LookupError, NotRegistered):
             page = "add" if link.needs == "add" else "change" if row else "changelist"
-            path = reverse(f"admin:{meta.app_label}_{meta.model_name}_{page}", args=[row.pk] if row else [])
+            path = model_url(model, page, *([row.pk] if row else []))
             if self.user is None or self._may(link.needs, model, row):
                 return f"{path}?{urlencode(link.query)}" if link.query else path
         return None
 
     def _may(self, needs: str, model: type[Model], row: Model | None) -> bool:
-        screen = admin.site.get_model_admin(model)
+        screen = site_of(model).get_model_admin(model)
         if needs == "add":
             return screen.has_add_permission(self._request)
         allows = screen.has_change_permission if needs == "change" else screen.has_view_permission

@@ -1,3 +1,3 @@
 """Admin pages for repository sync. Importing a module registers its pages."""
 
-from sync.admin import provider, repositories, search  # noqa: F401
+from sync.admin import dashboard, provider, repositories, search  # noqa: F401

@@ -1,12 +1,13 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import messages
 from django.http import HttpRequest
 from django.shortcuts import redirect
 
 from recovery.admin.base import DeploymentAdmin
 from recovery.admin.pages import Facts, Summary, Table
+from recovery.base.admin_sites import register
 from recovery.base.durations import format_moment
 from recovery.errors import BideError, Conflict
 from sync import repositories
@@ -41,7 +42,7 @@ class ActionForm(forms.Form):
     )
 
 
-@admin.register(Episode)
+@register(Episode)
 class ProviderAdmin(DeploymentAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         operator = self.is_operator(request)

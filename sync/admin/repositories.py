@@ -12,6 +12,7 @@ from engagement.admin.forms import as_form_error
 from engagement.admin.lists import Intro, ListWithIntro
 from recovery.admin.base import Operation, StateAdmin, administered, hidden
 from recovery.admin.pages import Button, Facts, Section, Summary, Table, badge, link, list_url, page_url
+from recovery.base.admin_sites import register
 from recovery.base.durations import span
 from recovery.encryption import WrongKey
 from recovery.errors import BideError, Invalid
@@ -58,7 +59,7 @@ def _delete(request: HttpRequest, row: Repository, data: dict[str, Any]) -> str:
     return f"The repository {row.name} is deleted."
 
 
-@admin.register(Repository)
+@register(Repository)
 class RepositoryAdmin(ListWithIntro, StateAdmin):  # type: ignore[misc]
     list_title = "Repositories"
     list_display = ["name", "state", "what_is_happening", "workspace_id"]

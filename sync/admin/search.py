@@ -3,13 +3,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Page, Paginator
 from django.http import HttpRequest
 from django.urls import URLPattern, path
 
 from recovery.admin.base import StateAdmin, administered
+from recovery.base.admin_sites import register
 from recovery.errors import BideError
 from recovery.models import DEFAULT_WORKSPACE, Role
 from sync.admin.forms import SearchForm
@@ -61,7 +61,7 @@ def _page_number(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 20 else 1
 
 
-@admin.register(Chunk)
+@register(Chunk)
 class SearchAdmin(StateAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [path("", self.admin_site.admin_view(self.changelist_view), name="sync_chunk_changelist")]

@@ -251,3 +251,16 @@ def test_a_view_of_a_connection_has_savepoints_of_its_own(db):
     view = compat.view_of_connection(database)
     view.savepoint_ids.append("own")
     assert view.connection is database.connection and "own" not in database.savepoint_ids
+
+
+def test_the_loader_tries_prepended_engines_only_while_they_are_offered(monkeypatch):
+    from django.template import loader
+    from django.template.backends.django import DjangoTemplates
+
+    monkeypatch.setattr(loader, "_engine_list", loader._engine_list)
+    loaders = [("django.template.loaders.locmem.Loader", {"admin/base.html": "ours"})]
+    offered = [DjangoTemplates({"NAME": "x", "DIRS": [], "APP_DIRS": False, "OPTIONS": {"loaders": loaders}})]
+    compat.prepend_template_engines(lambda: offered)
+    assert loader.render_to_string("admin/base.html") == "ours"
+    offered.clear()
+    assert loader.get_template("admin/base.html").template.source != "ours"

@@ -1,5 +1,6 @@
 """The dashboard's figures. Each counts exactly the rows that its link lists."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,3 +43,14 @@ def count_alarm(request: HttpRequest, alarm: Alarm, period: str) -> Figure:
     rows = visible(request, alarm.model)
     found = 0 if rows is None else capped_count(rows.filter(alarm.rows(period)), _MOST_ALARMING)
     return Figure(alarm.words(period, found), found, alarm.url(period), alarm.tone)
+
+
+def counted_already(found: list[Figure], alarm: Alarm, period: str = "") -> Figure:
+    """An alarm's figure under its short name, without counting it a second time."""
+    url = alarm.url(period)
+    return Figure(alarm.name, next((one.count for one in found if one.url == url), 0), url, alarm.tone)
+
+
+# What an app that may be left out adds to the dashboard. Each is shown to those who may see the model's list.
+PANELS: dict[type[Model], Callable[[HttpRequest, list[Figure]], Figures]] = {}  # given the alarms' figures
+TROUBLES: dict[type[Model], Callable[[], str]] = {}  # a sentence about the whole deployment, or ""
