@@ -59,6 +59,19 @@ class Started:
         return reason(self.row)
 
     @property
+    def traceback(self) -> str:
+        """Where it failed, down to the step's own line. Empty unless it has failed."""
+        from recovery.runs.attempt_logs.reading import traceback_of
+        from recovery.runs.causes import Reader
+
+        return traceback_of(self.row, Reader())
+
+    def logs(self, name: str | None = None) -> str:
+        """What its steps, or those of this name, have logged and printed. It needs `BIDE_STEP_LOGS`."""
+        attempts = self.row.attempt_logs.order_by("id")
+        return "".join(one.output for one in (attempts.filter(name=name) if name else attempts))
+
+    @property
     def result(self) -> Any:
         """Raises `RunFailed` if it failed or was cancelled."""
         from recovery.models import FINISHED

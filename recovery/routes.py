@@ -4,6 +4,7 @@ from django.urls import path
 
 from recovery.api import (
     actions,
+    attempts,
     control,
     erasure,
     files,
@@ -19,6 +20,7 @@ from recovery.observability import health
 routers = [
     runs.router,
     outputs.router,
+    attempts.router,
     actions.router,
     control.router,
     transfers.router,

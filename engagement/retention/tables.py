@@ -16,6 +16,7 @@ from recovery.deadlines.registry import HANDLERS
 from recovery.models import (
     FINISHED,
     ActionState,
+    AttemptLog,
     Call,
     Evidence,
     Heartbeat,
@@ -109,6 +110,7 @@ def _finished_runs() -> QuerySet[Run]:
     )
     for model, field in cascades(Run):
         if model not in (
+            AttemptLog,
             Call,
             Heartbeat,
             Receipt,

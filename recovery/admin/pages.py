@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
@@ -39,7 +40,12 @@ class Table:
     rows: Sequence[Iterable[Any]]
     empty: str = "None."
     note: str = ""
+    below: Sequence[str] = ()  # for each row, what goes across the table under it
     template = "bide/admin/table.html"
+
+    @property
+    def lines(self) -> Iterator[tuple[Any, Any]]:
+        return zip_longest(self.rows, self.below)
 
 
 @dataclass

@@ -17,10 +17,12 @@ from recovery.admin.base import run_link
 from recovery.admin.call_names import call_name, map_sizes
 from recovery.admin.counts import visible
 from recovery.admin.pages import Facts, Section, Table, anchor, badge, code, link, list_url, page_url, value
+from recovery.admin.run_attempts import AttemptsByCall, traceback_section
 from recovery.admin.timeline import timeline
 from recovery.auth import visibility
 from recovery.base.durations import span
 from recovery.models import ATTEMPTED, LATEST_FIRST, Call, CallState, EventKind, Receipt, Run, Segment, Status
+from recovery.runs.causes import Reader
 from recovery.runs.failures import Failure
 from recovery.runs.labels import write_label
 from recovery.runs.run_causes import apply_summaries
@@ -52,7 +54,11 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
     names = {call.id: call_name(call, sizes) for call in steps + waits}
     segments, segments_note = _latest(run.segments.all(), ["-id"])
     pages = _wait_rows(request, waits)
+    reader = Reader(request.user)
+    attempts = AttemptsByCall(run, reader)
+    below = [attempts.take(call) for call in steps]
     return [
+        *traceback_section(run, reader),
         *_warnings(run),
         *_rejected_signals(run),
         *_progress(request, run),
@@ -62,7 +68,8 @@ def history(request: HttpRequest, run: Run) -> list[Section]:
         ),
         _facts(request, run),
         *run_files.table(request, run),
-        replace(_steps(steps, names), note=steps_note),
+        replace(_steps(steps, names), note=f"{steps_note} {attempts.note}".strip(), below=below),
+        *attempts.others(),
         replace(_waits(waits, pages, names), note=waits_note),
         _receipts(request, run),
         _segments(run, segments, segments_note),
@@ -138,7 +145,6 @@ def _facts(request: HttpRequest, run: Run) -> Facts:
             "Priority": run.priority or None,
             "Input": value(run.input) if reads else visibility.WITHHELD,
             "Result": value(run.result) if reads and run.status == Status.SUCCEEDED else None,
-            "Traceback": run.traceback and code(run.traceback),
             "Started": run.created_at,
             "Finished": run.finished_at,
             "Compute time": span(timedelta(milliseconds=run.compute_ms)),

@@ -8,6 +8,7 @@ from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
 
+from recovery.api.attempts import AttemptOut
 from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, page
 from recovery.api.schema_names import Named
 from recovery.api.waiting import LongPoll
@@ -16,6 +17,7 @@ from recovery.auth.access import Caller
 from recovery.ids import parse_id
 from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
+from recovery.runs.attempt_logs.reading import call_traceback, latest_attempts, may_read, traceback_of
 from recovery.runs.causes import Reader
 from recovery.runs.handle import STOPPED
 from recovery.runs.labels import one_label
@@ -31,6 +33,8 @@ from recovery.values import shown
 router = Router(tags=["Runs"])
 
 RunStatus = Annotated[runs.Status, Named("RunStatus")]
+
+_MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS = 50, 200_000  # in a run's own answer; the room is in characters
 
 
 class StartIn(Body):
@@ -93,6 +97,9 @@ class RunOut(RunItem):
     result: Any
     reason: str
     causes: list[CauseOut] = Field(description="Why what it waits for has not come. `reason` has them too.")
+    traceback: str = Field(description="Where it failed. Empty otherwise, or if its values are withheld.")
+    attempts: list[AttemptOut] = Field(description="The latest that logged, printed or raised, oldest first.")
+    earlier_attempts: int = Field(description="How many more `GET /runs/{id}/attempts` has.")
     warnings: list[RunWarning]
     actions: list[str]
     waits: list[WaitOut]
@@ -112,6 +119,8 @@ def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) ->
     waits = [] if run.status in runs.FINISHED else list(open_waits)
     status.apply_time_limits(waits)
     rejected = run.rejected_signals.defer("payload").order_by(*LATEST_FIRST)[:20]
+    has_logs = not is_new and may_read(reader, run)
+    attempts, earlier = latest_attempts(run, _MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS) if has_logs else ([], 0)
     return RunOut(
         **dict(RunItem.model_validate(run)),
         input=shown(run.input),
@@ -120,6 +129,9 @@ def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) ->
         causes=[
             CauseOut.model_validate(vars(one) | {"url": next(iter(reader.urls(one)), None)}) for one in causes
         ],
+        traceback=traceback_of(run, reader),
+        attempts=[AttemptOut.model_validate(one) for one in attempts],
+        earlier_attempts=earlier,
         warnings=warnings_of(run),
         actions=status.allowed_actions(run),
         waits=[WaitOut.model_validate(wait) for wait in waits],
@@ -213,6 +225,7 @@ class CallOut(BaseModel, from_attributes=True):
     attempts: int
     queue: str  # empty, unless it was sent to a named one
     stop_reason: str
+    traceback: str = Field("", description="Of the error that it holds, if any.")
     created_at: datetime
     settled_at: datetime | None
 
@@ -220,8 +233,16 @@ class CallOut(BaseModel, from_attributes=True):
 @router.get("/runs/{id}/calls", response=Page[CallOut])
 def list_calls(request: HttpRequest, id: str, query: Query[Paging]) -> Page[CallOut]:
     """The run's history, newest first."""
-    run = caller(request).find(Run.objects.only("id"), id)
-    return page(run.calls.defer("result"), query, CallOut.model_validate)
+    who = caller(request)
+    run = who.find(Run.objects.defer("input", "result"), id)
+    reads = visibility.may_read_values(who.user, run)
+
+    def show(call: runs.Call) -> CallOut:
+        return CallOut.model_validate(call).model_copy(
+            update={"traceback": call_traceback(call) if reads else ""}
+        )
+
+    return page(run.calls.defer("result"), query, show)
 
 
 @router.post("/runs/{id}/cancel", response=RunOut, operation_id="cancel_run")

@@ -74,6 +74,8 @@ class CoreSettings(Settings):
     code_version: str = Field("", max_length=64)
     max_file: ByteSize = Field(ByteSize(5 * 1024**3), gt=0)
     strict: bool = False
+    step_logs: bool = False
+    print_tracebacks: bool = False
     allow_hosts: Names = []
     calls_per_worker: int = Field(32, ge=1)
     encryption_keys: Names = Field([], repr=False)

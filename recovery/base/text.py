@@ -1,10 +1,12 @@
-"""Checking text that is stored as it is."""
+"""Checking text that is stored as it is, and escaping text that goes to a terminal."""
 
+import re
 from typing import Any
 
 from recovery.errors import Invalid
 
 MAX_NAME = 255
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool = False) -> str:
@@ -18,3 +20,8 @@ def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool =
     if any(char == "\x00" or "\ud800" <= char <= "\udfff" for char in value):
         raise Invalid(field, "it cannot hold NUL or a lone surrogate")
     return value
+
+
+def printable(text: str) -> str:
+    """Spell out what could steer a terminal, or cannot be stored. Line breaks and tabs stay."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

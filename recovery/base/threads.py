@@ -1,10 +1,12 @@
 """A thread that its starter can stop waiting for. Python cannot stop a thread, so it is left to end."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from types import TracebackType
 from typing import Generic, TypeVar
 
 from django.db import connections
@@ -57,6 +59,13 @@ class AbandonableThread(threading.Thread, Generic[T]):
     def wait(self, seconds: float) -> bool:
         """Whether the work has ended within this time."""
         return any(wait([self.outcome], pause).done for pause in countdown(seconds))
+
+    def traceback(self) -> TracebackType | None:
+        """Where it stands now."""
+        frame, found = sys._current_frames().get(self.ident or 0), None
+        while frame:
+            found, frame = TracebackType(found, frame, frame.f_lasti, frame.f_lineno or 0), frame.f_back
+        return found
 
     def abandon(self) -> bool:
         """Stop waiting for the outcome. False if the work has ended already."""

@@ -1,6 +1,7 @@
 """The engine's tables."""
 
 from recovery.models.actions import ActionState, Evidence, RecoveryAction
+from recovery.models.attempt_logs import AttemptEnd, AttemptLog
 from recovery.models.attempts import Claimable
 from recovery.models.control import CatchUp, FlowControl, Overlap, Schedule, Slot
 from recovery.models.deadlines import JOB_KIND, Deadline, Pause, Queue

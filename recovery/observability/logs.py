@@ -7,6 +7,7 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from recovery.base.conf import Settings
+from recovery.base.text import printable
 from recovery.errors import frames, redact
 
 
@@ -18,7 +19,8 @@ def renderer() -> Processor:
     """The last structlog processor: lines for people, or one JSON object a line."""
     if LogSettings.read().log_format == "json":
         return structlog.processors.JSONRenderer(default=str)
-    return structlog.dev.ConsoleRenderer(colors=False)
+    lines = structlog.dev.ConsoleRenderer(colors=False)
+    return lambda logger, method, event: printable(lines(logger, method, event))
 
 
 def redact_exceptions(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:

@@ -8,6 +8,7 @@ from django.db import connection, transaction
 from recovery.base.transactions import bound_lock_waits, may_pass
 from recovery.errors import Misuse, redact
 from recovery.models import Call, CallState
+from recovery.runs.attempt_logs.recorder import Recorder
 from recovery.runs.attempts import AttemptResult, invoke
 from recovery.runs.branch import DUE, Branch, current_branch
 from recovery.runs.calls import call_result
@@ -38,9 +39,12 @@ class _Attempt:
     def __init__(self, branch: Branch, record: Record, step: Step, arguments: CallArguments) -> None:
         self._replay, self._record, self._step, self._arguments = branch.replay, record, step, arguments
         self._may_have_committed = False
+        self._recorder = Recorder(self._replay.lease, record, record.attempts, self._replay.test)
 
     def make(self) -> None:
-        if failed := self._replay.write(self._commit):
+        failed = self._replay.write(self._commit)
+        self._recorder.finish(failed.error if failed else None)  # only now, or a rollback would take its log
+        if failed:
             apply_outcome(self._record, failed, self._step.policy)
             self._replay.write(lambda: self._replay.save(self._record))
 
@@ -73,7 +77,9 @@ class _Attempt:
 
     def _call(self) -> AttemptResult:
         function = self._arguments.bind(self._step.function, self._record)
-        ended = invoke(self._record, function, self._step.result, None, in_place=True)
+        ended = invoke(
+            self._record, function, self._step.result, None, in_place=True, recorder=self._recorder
+        )
         if ended.error is None and transaction.get_rollback():
             said = f"The transaction {self._step.name} returned, but was marked to be rolled back."
             error = Misuse(f"{said} To catch a database error, put that query in `transaction.atomic()`.")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -21,7 +21,9 @@ from recovery.base.shutdown import is_interrupt
 from recovery.base.threads import AbandonableThread, countdown
 from recovery.base.transactions import persistently
 from recovery.errors import Cancelled, Misuse, TimedOut
+from recovery.models import CallState
 from recovery.runs import spans, stragglers
+from recovery.runs.attempt_logs.recorder import Recorder
 from recovery.runs.attempt_outputs import collecting
 from recovery.runs.branch import BRANCH
 from recovery.runs.connections import AbandonedConnections, LentConnections
@@ -31,6 +33,7 @@ from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.progress import ATTEMPT, Attempt
 from recovery.runs.side_connections import TestTransaction
+from recovery.runs.tracebacks import coroutine_traceback
 from recovery.runs.under_way import noted
 from recovery.values import Codec
 
@@ -47,6 +50,7 @@ class AttemptResult:
     non_retryable: bool = False  # another attempt would end the same way
     left_running: bool = False  # it overran, and its thread goes on
     warnings: Sequence[str] = ()  # how saving changed the result
+    secrets: Sequence[str] = field(default=(), repr=False)  # of its arguments, which its error may quote
 
 
 @unmonitored
@@ -58,16 +62,21 @@ def invoke(
     late: Callable[[AttemptResult], object] = lambda outcome: None,
     *,
     in_place: bool = False,
+    recorder: Recorder | None = None,
 ) -> AttemptResult:
     """Make one attempt, in a context of its own. `late` gets the outcome if it ends after its timeout.
 
     It runs on the flow's thread if nothing else needs that meanwhile, or if it must run `in_place`.
+    A caller that gives a `recorder` finishes it.
     """
     branch = BRANCH.get()
     assert branch
     replay, scheduler = branch.replay, branch.replay.scheduler
     attempt = Attempt(replay.lease, record, replay.test)
-    context, call = _context_of(attempt), partial(_call, attempt, function, codec, timeout)
+    # An effect's claim has counted this attempt in the database, and not yet in its record.
+    number = record.attempts + (record.kind != "step" and record.state != CallState.CHECKING)
+    log = recorder or Recorder(replay.lease, record, number, replay.test)
+    context, call = _context_of(attempt), partial(_call, attempt, log, function, codec, timeout)
     with noted(replay.lease, record):
         if in_place or not (timeout is not None or scheduler.current.has_turn or scheduler.threads):
             with replay.lease.activity, outside_event_loop():
@@ -87,7 +96,10 @@ def invoke(
             )
     for warning in conversion_warnings(record, outcome):
         replay.warnings.add(warning)
-    return _logged(record, outcome)
+    if recorder is None:
+        was_cancelled = outcome.left_running and scheduler.current.cancelled
+        log.finish(None if was_cancelled else outcome.error, abandoned=outcome.left_running)
+    return _logged(record, log, outcome)
 
 
 def invoke_apart(
@@ -100,10 +112,14 @@ def invoke_apart(
 ) -> AttemptResult:
     """As `invoke`, on a worker that is not replaying the flow."""
     attempt = Attempt(lease, record, TestTransaction() if connection.in_atomic_block else None)
-    context, call = _context_of(attempt), partial(_call, attempt, function, codec, timeout)
+    log = Recorder(lease, record, record.attempts, attempt.test)
+    context, call = _context_of(attempt), partial(_call, attempt, log, function, codec, timeout)
     if timeout is None:
-        return _logged(record, context.run(_lending_connections, record, call))
-    return _logged(record, _call_on_a_thread(attempt, context, call, timeout, late))
+        outcome = context.run(_lending_connections, record, call)
+    else:
+        outcome = _call_on_a_thread(attempt, context, call, timeout, late)
+    log.finish(outcome.error, abandoned=outcome.left_running)
+    return _logged(record, log, outcome)
 
 
 def conversion_warnings(record: Record, outcome: AttemptResult) -> list[RunWarning]:
@@ -117,10 +133,11 @@ def _context_of(attempt: Attempt) -> Context:
     return context
 
 
-def _logged(record: Record, outcome: AttemptResult) -> AttemptResult:
-    if outcome.error is not None and not isinstance(outcome.error, Cancelled):
-        spans.log_failed_attempt(record, outcome.error)
-    return outcome
+def _logged(record: Record, log: Recorder, outcome: AttemptResult) -> AttemptResult:
+    if outcome.error is None or isinstance(outcome.error, Cancelled):
+        return outcome
+    spans.log_failed_attempt(record, outcome.error)
+    return replace(outcome, secrets=log.secrets)
 
 
 def _call_on_a_thread(
@@ -158,10 +175,12 @@ def _call_on_a_thread(
         wait(thread, math.inf if timeout is None else timeout.total_seconds())
     finally:
         if is_abandoned := thread.abandon():
+            # Before it is cut off, and so moves on.
+            stood_at = coroutine_traceback(attempt.awaited) or attempt.expired_at or thread.traceback()
             _leave_running(attempt, thread.ended, own.result(), may_be_compensated())
     if not is_abandoned:
         return thread.outcome.result()
-    error = Cancelled() if timeout is None else _timeout_error(record, timeout)
+    error = Cancelled() if timeout is None else _timeout_error(record, timeout).with_traceback(stood_at)
     return AttemptResult(error=error, left_running=True)
 
 
@@ -194,13 +213,15 @@ def _lending_connections(record: Record, call: Callable[[], AttemptResult]) -> A
 
 
 def _call(
-    attempt: Attempt, function: Callable[[], Any], codec: Codec, timeout: timedelta | None
+    attempt: Attempt, log: Recorder, function: Callable[[], Any], codec: Codec, timeout: timedelta | None
 ) -> AttemptResult:
     raised = None
     try:
         with spans.call(attempt.record):
             with collecting(attempt) as outputs:
+                log.begin(function)
                 value, raised = _attempt(attempt, function, timeout)
+                log.stop_capturing()
                 if raised is None:
                     outputs.start_over()
             attempt.save_progress()
@@ -229,8 +250,8 @@ def _attempt(attempt: Attempt, function: Callable[[], Any], timeout: timedelta |
 
 async def _await(attempt: Attempt, pending: Awaitable[Any], timeout: timedelta | None) -> _ValueOrError:
     """Await within the timeout. An error is returned, not raised: a future takes a falsy one for success."""
-    limit = asyncio.timeout(None)
-    watchers = [asyncio.create_task(_expire(limit, timeout))] if timeout else []
+    limit, attempt.awaited = asyncio.timeout(None), pending
+    watchers = [asyncio.create_task(_expire(attempt, limit, timeout))] if timeout else []
     if attempt.record.kind == "step":
         watchers.append(asyncio.create_task(_cancel_when_unwanted(attempt, asyncio.current_task())))
     try:
@@ -238,16 +259,17 @@ async def _await(attempt: Attempt, pending: Awaitable[Any], timeout: timedelta |
             return await pending, None
     except BaseException as error:
         if timeout and limit.expired() and isinstance(error, TimeoutError):
-            return None, _timeout_error(attempt.record, timeout)
+            return None, _timeout_error(attempt.record, timeout).with_traceback(attempt.expired_at)
         return None, error
     finally:
         for watcher in watchers:
             watcher.cancel()
 
 
-async def _expire(limit: asyncio.Timeout, timeout: timedelta) -> None:
+async def _expire(attempt: Attempt, limit: asyncio.Timeout, timeout: timedelta) -> None:
     for pause in countdown(timeout.total_seconds()):
         await asyncio.sleep(pause)
+    attempt.expired_at = coroutine_traceback(attempt.awaited)
     limit.reschedule(0)
 
 

@@ -14,7 +14,7 @@ from recovery.base.durations import span
 from recovery.base.transactions import persistently, transition
 from recovery.deadlines import pubsub
 from recovery.deadlines.arm import NewDeadline
-from recovery.errors import describe, frames
+from recovery.errors import describe
 from recovery.models import LATEST_NUMBER, Call, CallState, Closure, Status
 from recovery.runs import halts, queries, spans, stragglers, warm
 from recovery.runs.blocks import announce_block, block_diverged
@@ -27,10 +27,12 @@ from recovery.runs.passes import Pass
 from recovery.runs.replay import Replay
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.siblings import call_of, grouped, uncaught_calls
+from recovery.runs.tracebacks import CallTraceback, format_error, print_traceback
 from recovery.runs.under_way import named, reported
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
 from recovery.runs.waits import TIMEOUT, TIMER, WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
+from recovery.values.secrets import mask_text, secret_texts
 
 log = structlog.get_logger(__name__)
 
@@ -113,7 +115,7 @@ def _finish(current: Pass) -> bool:
     if error is None:
         replay.write(lambda: _succeed(replay, result))
     else:
-        _fail_on(replay, error)
+        _fail_on(replay, error, secret_texts(current.arguments))
     return False
 
 
@@ -202,21 +204,36 @@ def _succeed(replay: Replay, result: str) -> None:
     pubsub.publish(lease.run_id)
 
 
-def _fail_on(replay: Replay, error: BaseException) -> None:
-    uncaught = uncaught_calls(replay, error)
+def _fail_on(replay: Replay, error: BaseException, secrets: list[str]) -> None:
+    uncaught, traceback = uncaught_calls(replay, error), mask_text(_traceback(replay, error), secrets)
     while tasks := grouped(error):
         error = tasks[0]
     call_id = call_of(error) or call_of(error.__cause__)
     call = next((record for record in replay.calls.records.values() if record.id == call_id), None)
-    reason, traceback = describe(error), frames(error)
+    reason = describe(error)
     if call and call_of(error) and not was_refused(call):
         failure = Failure.read(call.error)
         reason = f"The {call.kind} {call} failed. {call.stop_reason or failure}"
-        traceback = failure.traceback or traceback
     elif type(error) is TimeoutError and isinstance(error.__cause__, asyncio.CancelledError):
         reason += replay.query(lambda: _given_up(replay.lease))
+    reason = mask_text(reason, secrets)
     failed = {"failed_call_id": call_id, "failed_siblings": [one for one in uncaught if one != call_id]}
     replay.write(lambda: _fail(replay.lease, reason, traceback=traceback, retryable=True, **failed))
+    print_traceback(f"The run {replay.lease.run_id} of {replay.lease.flow} failed:", traceback)
+
+
+def _traceback(replay: Replay, error: BaseException) -> str:
+    """The flow's traceback, which goes on into each step that raised a part of the error."""
+    records = {record.id: record for record in replay.calls.records.values()}
+
+    def saved(one: BaseException) -> CallTraceback | None:
+        record = records.get(call_id) if (call_id := call_of(one)) else None
+        if record is None or not record.error:
+            return None
+        failure = Failure.read(record.error)
+        return CallTraceback(record.id, failure.type_name, failure.shown_traceback)
+
+    return format_error(error, saved)
 
 
 def _given_up(lease: Lease) -> str:

@@ -4,17 +4,20 @@ import base64
 import json
 import sys
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
 import structlog
 
 from recovery.encryption import decrypt, encrypt
-from recovery.errors import StepFailed, frames, message, redact, type_name
+from recovery.errors import StepFailed, message, redact, type_name
 from recovery.runs.saved_errors.classes import ClassLookups, is_stand_in, name_of, short_name
 from recovery.runs.saved_errors.snapshots import Snapshot, snapshot_of
 from recovery.runs.saved_errors.stand_ins import rebuild
+from recovery.runs.tracebacks import format_error, upgraded
+from recovery.values.secrets import mask_text
 
 log = structlog.get_logger(__name__)
 
@@ -43,7 +46,12 @@ class Failure:
             sealed = _seal(snapshot_of(error))
         except BaseException as problem:
             log.warning("an error was saved without its attributes", error=redact(problem))
-        return cls(names, message(error), frames(error), sealed)
+        return cls(names, message(error), format_error(error), sealed)
+
+    def masking(self, secrets: Sequence[str]) -> "Failure":
+        """Hide these values from people. The flow gets its message from the snapshot, if there is one."""
+        shown = mask_text(self.message, secrets) if self.sealed else self.message
+        return replace(self, message=shown, traceback=mask_text(self.traceback, secrets))
 
     @classmethod
     def read(cls, text: str) -> "Failure":
@@ -60,6 +68,10 @@ class Failure:
     @property
     def type_name(self) -> str:
         return short_name(self.types[0])
+
+    @property
+    def shown_traceback(self) -> str:
+        return upgraded(self.traceback, str(self))
 
     def __str__(self) -> str:
         return f"{self.type_name}: {self.message}".removesuffix(": ")

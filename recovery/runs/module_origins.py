@@ -8,7 +8,8 @@ from pathlib import Path
 from recovery.runs.definitions import FLOWS
 
 _ROOT = Path(__file__).parents[2]
-_OWN = tuple(f"{_ROOT / name}/" for name in ("bide", "engagement", "humantasks", "recovery", "sync"))
+OWN_PACKAGES = ("bide", "engagement", "humantasks", "recovery", "sync")
+_OWN = tuple(f"{_ROOT / name}/" for name in OWN_PACKAGES)
 SITE_FOLDERS = (*site.getsitepackages(), site.getusersitepackages())
 _INSTALLED = ("<frozen ", *(f"{folder}/" for folder in (sysconfig.get_path("stdlib"), *SITE_FOLDERS)))
 

@@ -25,6 +25,7 @@ class Pass:
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self.ending: Ending | None = None  # the flow's result as JSON text, or its error
+        self.arguments: dict[str, Any] = {}
         self._has_begun = False
 
     def advance(self) -> None:
@@ -64,6 +65,7 @@ class Pass:
             raise halts.WorkerError(str(missing)) from None
         except (Invalid, Misuse) as refusal:
             raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
+        self.arguments = arguments
 
         @unmonitored
         def encoded(value: Any) -> str:

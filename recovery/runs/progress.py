@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any, Protocol
 
 from django.utils import timezone
@@ -43,6 +44,8 @@ class Attempt:
     test: TestTransaction | None
     unwanted: Future[None] = field(default_factory=Future)  # done once its outcome can no longer be used
     outputs: Outputs = field(init=False)
+    awaited: object = None  # the coroutine of an async function
+    expired_at: TracebackType | None = None  # where that stood at its timeout
     _latest: tuple[str, int] | None = None  # the progress, and how many items had been streamed by then
     _unsaved: bool = False
     _saving: Future[None] | None = None

@@ -11,6 +11,7 @@ from structlog.contextvars import bound_contextvars
 
 from recovery.base.conf import Settings
 from recovery.errors import redact
+from recovery.runs.tracebacks import place_of
 
 if TYPE_CHECKING:
     from recovery.runs.history import Lease, Record
@@ -59,4 +60,4 @@ def call(record: "Record") -> Iterator[None]:
 
 
 def log_failed_attempt(record: "Record", error: BaseException) -> None:
-    log.warning("attempt failed", call=record.name, error=redact(error))
+    log.warning("attempt failed", call=record.name, error=redact(error), file=place_of(error))

@@ -86,7 +86,7 @@ def apply_outcome(call: Record | Call, ended: AttemptResult, policy: Policy) -> 
     if ended.error is None:
         call.state, call.error = CallState.SUCCEEDED, ""
         return
-    failure = Failure.of(ended.error)
+    failure = Failure.of(ended.error).masking(ended.secrets)
     call.error = failure.text
     retry = policy.retry if policy.may_retry(ended.error) and not ended.non_retryable else ONCE.retry
     call.due_at = retry.after_failure(call, str(failure))

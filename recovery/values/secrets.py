@@ -1,5 +1,7 @@
 """pydantic's secret types inside a value: finding, masking and revealing them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import SecretBytes, SecretStr
@@ -7,6 +9,7 @@ from pydantic import SecretBytes, SecretStr
 from recovery.values.parts import SECRETS, replaced, walk
 
 MASK = "**********"
+_SHORTEST_SOUGHT = 4  # masking a shorter one would shred the text round it
 
 
 def holds_secret(value: Any) -> bool:
@@ -39,3 +42,20 @@ def with_secrets(data: Any, source: Any) -> Any:
     if isinstance(data, list) and isinstance(source, list | tuple) and len(data) == len(source):
         return [with_secrets(*pair) for pair in zip(data, source, strict=True)]
     return data
+
+
+def secret_texts(value: Any) -> list[str]:
+    """The secrets in a value, whole, line by line and as `repr` quotes them, longest first."""
+    texts: set[str] = set()
+    with suppress(Exception):  # users' code has had the value, and may still be changing it
+        for held in (item.get_secret_value() for item in walk(value) if isinstance(item, SECRETS)):
+            text = held.decode(errors="replace") if isinstance(held, bytes) else str(held)
+            quoted = repr(held if isinstance(held, bytes) else text).removeprefix("b")[1:-1]
+            texts |= {text, quoted, *map(str.strip, text.splitlines())}
+    return sorted((text for text in texts if len(text) >= _SHORTEST_SOUGHT), key=len, reverse=True)
+
+
+def mask_text(text: str, secrets: Sequence[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return text

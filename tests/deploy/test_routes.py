@@ -25,6 +25,7 @@ GET    /runs                          401 200 200 200 200
 POST   /runs                          401 403 201 201 201 {"flow": "<flow>"}
 GET    /runs/<run>                    401 200 200 200 404
 GET    /runs/<run>/calls              401 200 200 200 404
+GET    /runs/<run>/attempts           401 200 200 200 404
 GET    /runs/<run>/state              401 200 200 200 404
 GET    /runs/<failed>/streams/<flow>  401 200 200 200 404
 POST   /runs/<run>/cancel             401 403 200 200 404

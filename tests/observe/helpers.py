@@ -1,6 +1,8 @@
 import html
+import io
 import re
 
+from django.core.management import call_command
 from django.utils.html import strip_tags
 
 import bide
@@ -41,3 +43,9 @@ def define_outcomes():
         return status
 
     return outcome
+
+
+def command(*arguments):
+    """What `bide runs` prints."""
+    call_command("runs", *map(str, arguments), stdout=(out := io.StringIO()))
+    return out.getvalue()

@@ -2,11 +2,13 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
+from recovery.api.attempts import AttemptFilter, page_of_attempts
 from recovery.api.base import Paging
 from recovery.api.runs import page_of_runs, show_run
 from recovery.base.durations import parse_duration, span
 from recovery.control.erasure import erase_run
 from recovery.errors import Invalid, NotFound
+from recovery.management.attempts_text import attempts_text, logs_and_traceback
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status, Workspace
 from recovery.runs.handle import RunHandle, await_stop
@@ -43,6 +45,12 @@ class Command(VerbCommand):
 
         show = self.verb("show", "Show a run, its history, and why it stands where it does.")
         cancel = self.verb("cancel", "Cancel a run and its children.")
+
+        logs = self.verb("logs", "Show what a run's attempts logged, printed and raised.")
+        logs.add_argument("run", help="its id or its key")
+        logs.add_argument("--name", help="only of the step or effect of this name")
+        logs.add_argument("--workspace", help="all, unless named")
+        add_paging(logs)
 
         erase = self.verb("erase", "Erase a finished run's data for good. Its key stays used.")
         erase.add_argument("--yes", action="store_true", help="needed, since this cannot be undone")
@@ -83,6 +91,12 @@ class Command(VerbCommand):
 
     def do_show(self, run: str, workspace: str | None, wait: str | None, **_: Any) -> tuple[Any, str]:
         return self._show(_find(run, workspace), _seconds(wait))
+
+    def do_logs(self, run: str, workspace: str | None, **given: Any) -> tuple[Any, str]:
+        query = AttemptFilter.model_validate({name: given[name] for name in ("name", "limit", "cursor")})
+        found = page_of_attempts(_find(run, workspace), query)
+        more = f"\n\nThere are earlier ones: add --cursor {found.next}" if found.next else ""
+        return found, attempts_text(found.items[::-1]) + more or "None found."
 
     def do_cancel(self, run: str, workspace: str | None, json: bool, **_: Any) -> tuple[Any, str]:
         found = _find(run, workspace)
@@ -146,7 +160,7 @@ class Command(VerbCommand):
             for call in with_attempts_under_way(run, calls)
         ]
         history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])
-        return shown, f"{text}\n\n{history}" if rows else text
+        return shown, (f"{text}\n\n{history}" if rows else text) + logs_and_traceback(shown)
 
 
 def _action_text(action: str) -> str:
