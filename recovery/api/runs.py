@@ -17,7 +17,7 @@ from recovery.auth.access import Caller
 from recovery.ids import parse_id
 from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
-from recovery.runs.attempt_logs.reading import call_traceback, latest_attempts, may_read, traceback_of
+from recovery.runs.attempt_logs import reading
 from recovery.runs.causes import Reader
 from recovery.runs.handle import STOPPED
 from recovery.runs.labels import one_label
@@ -119,8 +119,10 @@ def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) ->
     waits = [] if run.status in runs.FINISHED else list(open_waits)
     status.apply_time_limits(waits)
     rejected = run.rejected_signals.defer("payload").order_by(*LATEST_FIRST)[:20]
-    has_logs = not is_new and may_read(reader, run)
-    attempts, earlier = latest_attempts(run, _MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS) if has_logs else ([], 0)
+    has_logs = not is_new and reading.may_have_logs(run) and reading.may_read(reader, run)
+    attempts, earlier = (
+        reading.latest_attempts(run, _MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS) if has_logs else ([], 0)
+    )
     return RunOut(
         **dict(RunItem.model_validate(run)),
         input=shown(run.input),
@@ -129,7 +131,7 @@ def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) ->
         causes=[
             CauseOut.model_validate(vars(one) | {"url": next(iter(reader.urls(one)), None)}) for one in causes
         ],
-        traceback=traceback_of(run, reader),
+        traceback=reading.traceback_of(run, reader) if has_logs else "",
         attempts=[AttemptOut.model_validate(one) for one in attempts],
         earlier_attempts=earlier,
         warnings=warnings_of(run),
@@ -204,13 +206,13 @@ def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le
     That follows a run that has started over, and answers with its latest successor.
     """
     who, poll = caller(request), LongPoll.of(request)
-    run = who.find(Run.objects.all(), id)
+    run = who.find(reading.with_log_hint(Run.objects.all()), id)
 
     def once_stopped(id: UUID) -> Run:
         if id == run.id and run.status in STOPPED:
             return run
         poll.wait(wait, _not_stopped, id)
-        return who.find(Run.objects.all(), id)
+        return who.find(reading.with_log_hint(Run.objects.all()), id)
 
     return show_run_to(who, follow_continuations(run.id, once_stopped) if wait else run)
 
@@ -239,7 +241,7 @@ def list_calls(request: HttpRequest, id: str, query: Query[Paging]) -> Page[Call
 
     def show(call: runs.Call) -> CallOut:
         return CallOut.model_validate(call).model_copy(
-            update={"traceback": call_traceback(call) if reads else ""}
+            update={"traceback": reading.call_traceback(call) if reads else ""}
         )
 
     return page(run.calls.defer("result"), query, show)

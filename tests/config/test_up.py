@@ -135,6 +135,29 @@ def test_the_readme_refund_survives_the_death_of_every_process(newcomer, cluster
     eventually(lambda: not newcomer.survivors(), 10)
 
 
+FAILING = """
+import bide
+
+@bide.step(retries=0)
+def quote(order: str) -> int:
+    print("looking up", order)
+    return {}[order]
+
+@bide.flow
+def refund(order: str) -> int:
+    return quote(order)
+"""
+
+
+def test_a_failing_step_shows_its_output_and_traceback_in_the_terminal(newcomer, cluster):
+    (newcomer.folder / "shop.py").write_text(FAILING)
+    newcomer.up(DATABASE_URL=cluster.database_url, REDIS_URL=cluster.redis.url)
+    shown = newcomer.run(BIDE, "runs", "start", "refund", '{"order": "A-17"}', "--wait", "90s").stdout
+    for text in (shown, (newcomer.folder / "up.log").read_text()):
+        for part in ("looking up A-17", 'shop.py", line 7, in quote', "return {}[order]", "KeyError: 'A-17'"):
+            assert part in text
+
+
 def test_a_module_that_is_not_there_is_named(newcomer, cluster):
     newcomer.environment |= {"DATABASE_URL": cluster.database_url, "REDIS_URL": cluster.redis.url}
     refused = newcomer.run(BIDE, "up", "--flows", "shpo", "--port", str(newcomer.port))

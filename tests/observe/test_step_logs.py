@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 
+import psycopg
 import pytest
 import structlog
 from celery.utils.log import LoggingProxy
@@ -14,6 +15,7 @@ from hypothesis import given, strategies as st
 from pydantic import SecretStr
 
 import bide
+from engagement.models import Retention
 from recovery.admin.pages import page_url
 from recovery.control.erasure import erase_run
 from recovery.models import AttemptLog, Run, Workspace
@@ -234,6 +236,13 @@ def test_a_log_that_cannot_be_saved_changes_no_outcome(flows, caplog):
     assert "an attempt's log was not saved" in caplog.text
 
 
+@pytest.mark.django_db(transaction=True)
+def test_a_locked_table_of_logs_holds_up_no_run(flows):
+    with psycopg.connect(**connection.get_connection_params()) as other:
+        other.execute("LOCK bide_attempt_log")
+        assert run_step(flows, lambda: print("hello") or "done").result == "done"
+
+
 def test_logs_go_with_erasure_and_a_late_save_brings_nothing_back(flows):
     run = run_step(flows, lambda: print("Ann"))
     late = AttemptLog.objects.values().get()
@@ -242,8 +251,9 @@ def test_logs_go_with_erasure_and_a_late_save_brings_nothing_back(flows):
     assert not AttemptLog.objects.exists()
 
 
-def test_logs_go_with_retention(flows, settings):
-    settings.BIDE_KEEP_RUNS = "30d"
+def test_logs_go_with_retention(flows):
+    Retention.current()
+    Retention.objects.update(finished_runs_retain_days=30)
     assert run_step(flows, lambda: print("Ann")).logs()
     flows.jump("40d")
     call_command("prune")

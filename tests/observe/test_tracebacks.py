@@ -36,8 +36,14 @@ def once(function, **options):
     return bide.step(retries=0, **options)(function)
 
 
-as_a_job = once(look_up, name="tracebacks_job", queue="gpu")
-as_an_effects_job = bide.effect(name="tracebacks_effect", queue="gpu")(look_up)
+JOBS = {}
+
+
+@pytest.fixture(autouse=True)
+def _jobs():
+    """They must be defined outside the flow, and other tests must not see them."""
+    JOBS["step"] = once(look_up, name="step_job", queue="gpu")
+    JOBS["effect"] = bide.effect(name="effect_job", queue="gpu")(look_up)
 
 
 async def in_a_group():
@@ -67,8 +73,8 @@ WAYS = {
     "effect": lambda: bide.effect(look_up)("A-17"),
     "effect not applied": lambda: bide.effect(not_applied=(KeyError,), retries=0)(look_up)("A-17"),
     "transaction": lambda: bide.transaction(look_up)("A-17"),
-    "job": lambda: as_a_job("A-17"),
-    "effect's job": lambda: as_an_effects_job("A-17"),
+    "job": lambda: JOBS["step"]("A-17"),
+    "effect's job": lambda: JOBS["effect"]("A-17"),
     "parallel": lambda: bide.map(once(look_up), ["known", "A-17"], concurrency=2),
     "async": awaited,
     "task group": in_a_group,
@@ -227,7 +233,7 @@ def test_only_those_who_may_read_a_runs_values_get_them(flows, api, monkeypatch)
 def test_what_an_earlier_release_stored_shows_without_its_engine_frames(flows, root, api):
     run = flows.start(as_flow(WAYS["step"]))
     old = (
-        '  File "/old/recovery/runs/attempts.py", line 9, in _call\n    value = function()\n            ^^^^\n'
+        '  File "/old/recovery/runs/attempts.py", line 9, in _call\n    value = function()\n    ^^^^\n'
         f'  File "/shop/flows.py", line 78, in inner\n    {LINE}\n'
     )
     AttemptLog.objects.all().delete()

@@ -1,6 +1,6 @@
 """A run's tracebacks and its attempts' output, for a reader who may see them."""
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef, QuerySet
 from django.db.models.functions import Length
 
 from recovery.auth import visibility
@@ -15,6 +15,20 @@ _MOST_GENERATIONS = 5
 def may_read(reader: Reader, run: Run) -> bool:
     """Messages and output may quote the run's values."""
     return reader.user is None or visibility.may_read_values(reader.user, run)
+
+
+def with_log_hint(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """Have the runs' own query say whether there is anything to read, so that polling costs no others."""
+    run = OuterRef("pk")
+    return runs.annotate(
+        has_logs=Exists(AttemptLog.objects.filter(run=run))
+        | Exists(Call.objects.filter(run=run).exclude(error=""))
+        | Exists(Run.objects.filter(source_id=run, origin=Origin.COMPENSATION))
+    )
+
+
+def may_have_logs(run: Run) -> bool:
+    return run.status == Status.FAILED or bool(getattr(run, "has_logs", True))
 
 
 def traceback_of(run: Run, reader: Reader) -> str:
