@@ -1,15 +1,16 @@
 from typing import Any
 
-from django.conf import settings
 from django.core.checks import Warning
 from django.utils.module_loading import import_string
+
+from engagement.mailbox import backend_path
 
 
 def check_mail_backend(**_: Any) -> list[Warning]:
     """A warning, since mail waits in the outbox meanwhile and everything else works."""
     try:
-        if "amazon_ses" in settings.EMAIL_BACKEND:
-            import_string(settings.EMAIL_BACKEND)
+        if "amazon_ses" in backend_path():
+            import_string(backend_path())
     except ImportError as error:
         from engagement.channels.providers import missing_package
 

@@ -1,9 +1,9 @@
-"""E-mail, through whatever Django's EMAIL_BACKEND is: SMTP, a provider of django-anymail, or another."""
+"""E-mail, through whatever Django's mail backend is: SMTP, a provider of django-anymail, or another."""
 
 from email.utils import formataddr
 
 from django.conf import settings
-from django.core.mail import EmailMultiAlternatives, get_connection
+from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend as SmtpBackend
 
 from engagement import mailbox
@@ -56,7 +56,7 @@ class EmailChannel(Channel):
         if mailbox.in_use():
             return Sent(mailbox.RECEIPT)
         try:
-            mail, backend = compose(message), get_connection()
+            mail, backend = compose(message), mailbox.new_backend()
         except Exception as error:
             if advice := providers.missing_package(error):
                 return NotSent(advice)

@@ -4,9 +4,11 @@ import re
 import smtplib
 import threading
 from contextlib import suppress
+from email import policy
 from functools import lru_cache
 from typing import Any, Literal
 
+import django
 from django.core.mail import EmailMessage
 from django.core.mail.message import sanitize_address
 
@@ -44,8 +46,8 @@ def send(backend: Any, mail: EmailMessage) -> Result:
     that: giving up on it early would make the outcome unknown.
     """
     try:
-        sender, recipient = _sender(mail.from_email), mail.to[0]  # the recipient is bare ASCII already
-        data = re.sub(rb"(?m)^\.", b"..", mail.message().as_bytes(linesep="\r\n"))
+        sender, recipient = _sender(backend, mail.from_email), mail.to[0]  # which is bare ASCII already
+        data = re.sub(rb"(?m)^\.", b"..", _as_bytes(mail))
     except ValueError as error:
         return NotSent(f"The mail could not be put together ({type(error).__name__}). Check BIDE_EMAIL_FROM.")
     data = data.removesuffix(b"\r\n") + b"\r\n.\r\n"
@@ -59,9 +61,24 @@ def send(backend: Any, mail: EmailMessage) -> Result:
     return result
 
 
+def _sender(backend: Any, text: str) -> str:
+    return _sanitized(text) if django.VERSION < (6,) else str(backend.prep_address(text))
+
+
 @lru_cache(maxsize=1)
-def _sender(text: str) -> str:
+def _sanitized(text: str) -> str:
     return sanitize_address(text, "utf-8")
+
+
+def _as_bytes(mail: Any) -> bytes:
+    if django.VERSION < (6,):
+        return bytes(mail.message().as_bytes(linesep="\r\n"))
+    message = mail.message(policy=policy.SMTP.clone(refold_source="none"))
+    # Python folds a long address into encoded words, in which no mail program finds the link.
+    if link := mail.extra_headers.get("List-Unsubscribe"):
+        del message["List-Unsubscribe"]
+        message.set_raw("List-Unsubscribe", link)
+    return bytes(message.as_bytes())
 
 
 def _transact(backend: Any, sender: str, recipient: str, data: bytes) -> Result:
