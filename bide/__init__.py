@@ -16,6 +16,7 @@ _packages.refuse_hidden_packages()
 
 # Each is imported at its first use. A module named `flows` needs Django's models, and exports only functions.
 _EXPORTS = {
+    "bide._asgi": "wrap_asgi",
     "engagement.flows": "emit notify",
     "humantasks.agents.decorator": "tool",
     "humantasks.agents.flows": "run_agent",
@@ -45,6 +46,7 @@ _EXPORTS = {
     "recovery.transfers.flows": "send_file",
     "recovery.transfers.results": "FileDelivery",
     "recovery.worker.celery_app": "install",
+    "recovery.worker.second_app": "celery_app",
     "sync.flows": "indexed search",
     "sync.hits": "Hit",
 }

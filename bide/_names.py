@@ -1,5 +1,6 @@
 """The names of `bide._EXPORTS`, for type checkers and editors. A test keeps the two alike."""
 
+from bide._asgi import wrap_asgi as wrap_asgi
 from engagement.flows import emit as emit, notify as notify
 from humantasks.agents.decorator import tool as tool
 from humantasks.agents.flows import run_agent as run_agent
@@ -65,5 +66,6 @@ from recovery.runs.stream_restart import StreamRestart as StreamRestart
 from recovery.transfers.flows import send_file as send_file
 from recovery.transfers.results import FileDelivery as FileDelivery
 from recovery.worker.celery_app import install as install
+from recovery.worker.second_app import celery_app as celery_app
 from sync.flows import indexed as indexed, search as search
 from sync.hits import Hit as Hit

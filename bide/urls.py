@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from django.http import HttpRequest, HttpResponse
-from django.urls import path, re_path
+from django.urls import path, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
@@ -25,7 +25,9 @@ for part in _PARTS:
 
 @csrf_exempt
 def no_such_route(request: HttpRequest) -> HttpResponse:
-    return problem(404, "not_found", "There is no such route. They are listed at /api/docs.")
+    return problem(
+        404, "not_found", f"There is no such route. They are listed at {reverse('bide-api:openapi-view')}."
+    )
 
 
 # Django reads these only from the root URLconf.

@@ -9,6 +9,7 @@ from django.conf import settings
 import bide
 from config.environment import ServiceSettings
 from config.redis_url import broker_settings
+from recovery.worker.second_app import SETTINGS
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 # Celery would import every route to run Django's checks, and ignore the result. Bide runs those that matter.
@@ -19,25 +20,11 @@ os.environ.setdefault("CELERY_WORKER_WITHOUT_MINGLE", "1")
 app = Celery("bide")
 app.conf.update(
     **broker_settings(settings.REDIS_URL, ServiceSettings.get().redis_options),
-    broker_connection_retry_on_startup=True,
-    broker_connection_max_retries=None,
-    task_default_queue="timers",
-    # PostgreSQL has the results. A result backend would also make publishing wait on a frozen Redis.
-    task_ignore_result=True,
-    result_expires=None,
-    worker_pool="threads",
-    worker_concurrency=8,
-    # Prefetched work would wait behind a slow step, beside an idle worker.
-    worker_prefetch_multiplier=1,
-    worker_enable_remote_control=False,
-    worker_cancel_long_running_tasks_on_connection_loss=False,
-    beat_max_loop_interval=60,
+    **SETTINGS,
     timezone=settings.TIME_ZONE,
 )
 if "django_celery_beat" in settings.INSTALLED_APPS:
     app.conf.beat_scheduler = "django_celery_beat.schedulers:DatabaseScheduler"
-else:
-    app.conf.beat_scheduler = "celery.beat:Scheduler"  # the default one would write a file
 bide.install(app)
 
 # A full collection walks every module: a pause of 50 ms while working, and a second on the way out.

@@ -88,7 +88,7 @@ MIDDLEWARE = [
     "allauth.account.middleware.AccountMiddleware",
     "config.middleware.one_thread",
 ]
-ROOT_URLCONF = "config.urls"
+ROOT_URLCONF = BIDE_SERVICE_URLCONF = "config.urls"  # see recovery.base.links
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",

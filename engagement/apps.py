@@ -23,7 +23,10 @@ class EngagementConfig(OwnAppConfig):
         import engagement.retention.erasure
         import engagement.retention.pruner  # noqa: F401
         from engagement.checks import check_mail_backend
+        from engagement.retention import nightly
+        from recovery.worker.celery_app import beat_started
 
+        beat_started.connect(nightly.add_to_scheduler)
         register(check_mail_backend, "bide")
         post_migrate.connect(_after_migrate, sender=self)
 

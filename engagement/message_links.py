@@ -3,7 +3,7 @@
 from django.core import signing
 
 from engagement.models import HashKey, Message
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.errors import NotFound
 
 LABEL = "Read the whole message"

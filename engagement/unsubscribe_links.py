@@ -4,7 +4,7 @@ from django.core import signing
 
 from engagement.addresses import mask_address
 from engagement.models import HashKey, Message
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.errors import NotFound
 
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from humantasks.outcomes import APPROVED, MAX_NAME, REJECTED, Choice, label_of
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.encryption import EncryptedField
 from recovery.ids import new_id
 from recovery.models import Call, InWorkspace, Run
@@ -163,7 +163,7 @@ class Task(Question):
 
     @property
     def url(self) -> str:
-        return public_url(f"/inbox/{self.id}/")  # not `reverse`, which would make a worker import every view
+        return public_url(f"/inbox/{self.id}/")
 
     @property
     def is_open(self) -> bool:

@@ -26,6 +26,7 @@ class RecoveryConfig(OwnAppConfig):
         import recovery.deadlines.form_submissions
         import recovery.files.store
         import recovery.flows
+        import recovery.observability.link_checks
         import recovery.observability.metrics
         import recovery.observability.name_clashes
         import recovery.observability.route_clashes
@@ -40,7 +41,8 @@ class RecoveryConfig(OwnAppConfig):
         import recovery.transfers.erasure
         import recovery.transfers.flows
         import recovery.transfers.lost_deadlines
-        import recovery.transfers.visibility  # noqa: F401
+        import recovery.transfers.visibility
+        import recovery.worker.system_checks  # noqa: F401
         from recovery.auth import hidden_runs
         from recovery.deadlines.registry import Handler, register
         from recovery.runners.claims import RECONCILE

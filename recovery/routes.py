@@ -30,7 +30,7 @@ routers = [
 ]
 urlpatterns = [
     path("metrics", metrics.metrics),
-    path("healthz", health.healthz),
+    path("healthz", health.healthz, name="bide-healthz"),
     path("readyz", health.readyz),
     path("teams/messages", teams_bot.messages, name="bide-teams-messages"),
 ]

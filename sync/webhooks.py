@@ -12,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from recovery.api.problems import problem
-from recovery.base.conf import public_url
+from recovery.base.links import public_url_of
 from recovery.errors import BideError, NotFound
 from sync.models import Repository
 from sync.repositories import pushed
@@ -24,7 +24,7 @@ _EVENTS = [f"X-{host}-Event" for host in ("GitHub", "Gitlab", *_HOSTS)]
 
 
 def webhook_url(repository: Repository) -> str:
-    return public_url(reverse("bide-push", args=[repository.id]))
+    return public_url_of(reverse("bide-push", args=[repository.id]))
 
 
 @csrf_exempt

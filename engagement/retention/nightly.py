@@ -1,18 +1,32 @@
-"""The Celery beat entry for the nightly prune. Its django-celery-beat row alone stores the time."""
+"""The Celery beat entry for the nightly prune. With django-celery-beat, its row stores the time."""
 
 from datetime import time
 from typing import Any
 
+from celery.schedules import crontab
 from django.apps import apps
 from django.conf import settings
 
+from recovery.base.redis_client import redis_state
 from recovery.worker.celery_app import PRUNE_TASK
 
 DEFAULT_TIME = time(3, 30)
 
 
 def has_beat() -> bool:
-    return apps.is_installed("django_celery_beat")
+    """Beside a second app those rows are the project's, whose beat would send the prune to its own broker."""
+    return apps.is_installed("django_celery_beat") and not redis_state.is_second_app
+
+
+def add_to_scheduler(scheduler: Any, **_: Any) -> None:
+    """Give the entry to a scheduler that does not read django-celery-beat's rows."""
+    reads_rows = any(base.__module__.startswith("django_celery_beat.") for base in type(scheduler).__mro__)
+    if has_beat() and (reads_rows or not entry().enabled):
+        return
+    at = prune_time() if has_beat() else DEFAULT_TIME
+    schedule = crontab(minute=at.minute, hour=at.hour, app=scheduler.app)
+    fields = {"task": PRUNE_TASK, "schedule": schedule, "options": {"queue": "timers"}}
+    scheduler.update_from_dict({PRUNE_TASK: fields})
 
 
 def _crontab(at: time) -> Any:

@@ -11,7 +11,7 @@ from django.urls import NoReverseMatch
 from engagement.models import Event, Rule, Send
 from engagement.rules.evaluation import fire
 from recovery.admin.pages import page_url
-from recovery.base.conf import public_url
+from recovery.base.links import public_url_of
 from recovery.base.transactions import transition
 from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
@@ -86,7 +86,7 @@ def APPLY_RULES(key: str) -> None:
 @receiver(run_stopped)
 def _announce_stop(run: Run, **_: Any) -> None:
     try:
-        url = public_url(page_url(run))
+        url = public_url_of(page_url(run))
     except NoReverseMatch:  # a host project with no admin
         url = ""
     data = {"run": run.id, "flow": run.flow, "key": run.key, "reason": run.stop_reason, "url": url}

@@ -14,7 +14,7 @@ from humantasks.access.assignees import outsiders
 from humantasks.access.permissions import Person, address_key
 from humantasks.kinds import kind_of
 from humantasks.models import ResumeLink, Task
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.errors import Forbidden, Gone, NotFound
 from recovery.values import digest
 

@@ -18,7 +18,7 @@ from humantasks.tasks.lifecycle import ending_of
 from humantasks.tasks.standalone import TaskIn as TaskIn
 from recovery.api.base import Page, Paging, Text, page
 from recovery.auth.access import Caller, User
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.values import shown
 
 

@@ -13,7 +13,7 @@ from humantasks.access.names import full_name
 from humantasks.languages import language_of
 from humantasks.models import Absence
 from recovery.auth.access import User
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.base.transactions import transition
 from recovery.errors import Invalid
 

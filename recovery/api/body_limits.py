@@ -8,13 +8,12 @@ from typing import Any
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
-from django.urls import Resolver404, resolve
 from django.utils import translation
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from pydantic import ByteSize
 
-from recovery.api.long_polls import App
+from recovery.api.long_polls import App, api_route_name
 from recovery.api.problems import problem, send_response
 from recovery.base.conf import conf
 from recovery.files.limits import max_upload, max_uploads_at_once
@@ -78,11 +77,7 @@ class BodyLimits:
 
 
 def _is_api_upload(scope: Any) -> bool:
-    try:
-        route = resolve(scope["path"].removeprefix(scope.get("root_path", "")))
-    except Resolver404:
-        return False
-    return "bide-api" in route.namespaces and route.url_name == "upload_file"
+    return api_route_name(scope) == "upload_file"
 
 
 def _refusal(scope: Any) -> HttpResponse:

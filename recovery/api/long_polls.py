@@ -11,7 +11,8 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from django.urls import Resolver404, resolve
+from django.conf import settings
+from django.urls import Resolver404, ResolverMatch, resolve
 
 from recovery.api.event_streams import EventStream
 from recovery.api.problems import send_problem
@@ -155,11 +156,7 @@ def _question(scope: Any) -> _Question:
 def _is_event_stream(scope: Any) -> bool:
     if scope["type"] != "http" or scope["method"] != "GET" or "/streams/" not in scope["path"]:
         return False
-    try:
-        route = resolve(scope["path"].removeprefix(scope.get("root_path", "")))
-    except Resolver404:
-        return False
-    return "bide-api" in route.namespaces and route.url_name == "stream"
+    return api_route_name(scope) == "stream"
 
 
 def _is_long_poll(scope: Any) -> bool:
@@ -167,7 +164,20 @@ def _is_long_poll(scope: Any) -> bool:
         return False
     try:
         seconds = float(parse_qs(scope["query_string"].decode("latin-1"))["wait"][-1])
-        route = resolve(scope["path"].removeprefix(scope.get("root_path", "")))
-    except (KeyError, ValueError, Resolver404):
+    except (KeyError, ValueError):
         return False
-    return seconds > 0 and "bide-api" in route.namespaces
+    return seconds > 0 and api_route_name(scope) is not None
+
+
+def route_of(scope: Any) -> ResolverMatch | None:
+    """The route that Django will choose for this request. The setting comes before the server's root path."""
+    root = settings.FORCE_SCRIPT_NAME or scope.get("root_path") or ""
+    try:
+        return resolve(scope["path"].removeprefix(root))
+    except Resolver404:
+        return None
+
+
+def api_route_name(scope: Any) -> str | None:
+    route = route_of(scope)
+    return route.url_name if route and "bide-api" in route.namespaces else None

@@ -5,22 +5,25 @@
 
 import asyncio
 import copy
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
+from functools import partial
 from queue import Empty
 from typing import Any
 
 import kombu
 import psycopg
 import redis
-from celery import Celery
+from celery import Celery, _state  # type: ignore[attr-defined]
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from kombu.transport import redis as base
 
 # Celery's own start-up steps, which Bide's must follow.
 POOL_STEP = "celery.worker.components:Pool"
 CONSUMER_STEP = "celery.worker.consumer.tasks:Tasks"
+_TASK_IS_THREADS = sys.version_info >= (3, 14)
 
 
 class QoS(base.QoS):
@@ -130,6 +133,67 @@ def add_queue(app: "Celery[Any]", name: str) -> None:
     """Have a worker serve this queue, unless `-Q` then names others."""
     if name not in app.amqp.queues:
         app.amqp.queues.select_add(kombu.Queue(name, kombu.Exchange(name), name))
+
+
+def lift_time_limit(pool: Any, limit: int) -> None:
+    """Have a prefork pool set no timer for a task with this limit. It keeps a cancelled one until due."""
+    apply_async = pool.apply_async
+
+    def apply_untimed(*args: Any, **options: Any) -> Any:
+        job = apply_async(*args, **options)
+        if options.get("timeout") == limit and hasattr(job, "_soft_timeout"):
+            job._timeout = job._soft_timeout = 0  # they are read later, when a child accepts the job
+        return job
+
+    pool.apply_async = apply_untimed
+
+
+def keep_connections_for(app: Any, kind: type) -> None:
+    """Stop Celery's Django support from reconnecting around tasks of this class. For others it still does."""
+    for fixup in app._fixups:
+        if worker_fixup := getattr(fixup, "worker_fixup", None):
+            worker_fixup.close_database = partial(_unless_in_task, kind, worker_fixup.close_database)
+
+
+def _unless_in_task(kind: type, call: Callable[[], None], **_: Any) -> None:
+    if not isinstance(_state.get_current_task(), kind):
+        call()
+
+
+@contextmanager
+def default_app_kept() -> Iterator[None]:
+    """The first app that is made becomes the one that other threads see, whatever `set_as_current` says."""
+    before = _state.default_app
+    try:
+        yield
+    finally:
+        _state.set_default_app(before)
+
+
+def _project_apps(app: Any) -> list[Any]:
+    return [other for other in _state._get_active_apps() if other is not app and other.set_as_current]
+
+
+def stay_in_background(app: Any) -> None:
+    """A worker makes its app the current one. Have it leave the project's there, for the tasks steps send."""
+
+    def unless_taken(take: Callable[[], None]) -> None:
+        others = _project_apps(app)
+        if not others:
+            return take()
+        if _state.default_app not in others:
+            _state.set_default_app(
+                _state._tls.current_app if _state._tls.current_app in others else others[0]
+            )
+
+    app.set_current = partial(unless_taken, app.set_current)
+    app.set_default = partial(unless_taken, app.set_default)
+
+
+def displaced_app(app: "Celery[Any]") -> "Celery[Any] | None":
+    """The app that was made first, if this one has since become the current app."""
+    first: Celery[Any] = _state.default_app
+    return first if _state._tls.current_app is app and first in _project_apps(app) else None
 
 
 def served_queues(app: "Celery[Any]") -> list[str]:
@@ -244,12 +308,24 @@ def view_of_connection(database: Any) -> Any:
 
 @contextmanager
 def as_running_loop(loop: Any) -> Iterator[None]:
-    outer = asyncio._get_running_loop()
+    outer, task = asyncio._get_running_loop(), _leave_threads_task()
     asyncio._set_running_loop(loop)
     try:
         yield
     finally:
+        _leave_threads_task()  # one that was abandoned in the middle of a step
         asyncio._set_running_loop(outer)
+        if task:
+            asyncio._enter_task(outer, task)
+
+
+def _leave_threads_task() -> asyncio.Task[Any] | None:
+    """From Python 3.14 the current task is the thread's, not the loop's, so it must change with the loop."""
+    loop = asyncio._get_running_loop()
+    if _TASK_IS_THREADS and loop and (task := asyncio.current_task(loop)):
+        asyncio._leave_task(loop, task)
+        return task
+    return None
 
 
 def running_loop() -> Any:

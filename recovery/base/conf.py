@@ -84,7 +84,3 @@ class CoreSettings(Settings):
 
 def conf() -> CoreSettings:
     return CoreSettings.get()
-
-
-def public_url(path: str) -> str:
-    return str(conf().url).rstrip("/") + path

@@ -29,6 +29,7 @@ _MAX_CONNECTIONS = 10_000
 
 class _RedisState:
     app: "celery.Celery[Any] | None" = None  # the one given to `bide.install`
+    is_second_app = False  # it is Bide's alone, beside the project's
     unavailable_until = 0.0
     muted = False  # bide.testing fires deadlines itself
 

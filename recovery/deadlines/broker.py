@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from celery import Celery
 from django.utils import timezone
 
 from recovery.base import compat
@@ -37,8 +38,17 @@ class FireMessage(NamedTuple):
 
 
 def _publish(task: str, arguments: list[Any], queue: str, eta: datetime | None = None) -> None:
-    message = compat.task_message(celery_app(), task, arguments, eta)
-    producer().publish(routing_key=queue, serializer="json", retry=False, **message)
+    app = celery_app()
+    message = compat.task_message(app, task, arguments, eta)
+    producer().publish(routing_key=queue, serializer=serializer(app), retry=False, **message)
+
+
+def serializer(app: "Celery[Any]") -> str:
+    """JSON, unless the project's workers refuse it. Any will do, since the arguments are all strings."""
+    accepted = app.conf.accept_content
+    if accepted is None or "json" in accepted or "application/json" in accepted:
+        return "json"
+    return str(app.conf.task_serializer)
 
 
 def _send_now(message: FireMessage) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.base.transactions import transition
 from recovery.claims.claim import Claim
 from recovery.runners import leases

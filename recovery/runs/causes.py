@@ -18,8 +18,8 @@ from django.utils.functional import cached_property
 from recovery.auth.access import User
 from recovery.auth.hidden_runs import Hidden, hidden_from
 from recovery.base.admin_sites import model_url, site_of
-from recovery.base.conf import public_url
 from recovery.base.durations import format_moment
+from recovery.base.links import public_url_of
 from recovery.deadlines import queues
 from recovery.models import ActionState, Deadline, Pause, RecoveryAction, Run
 
@@ -101,7 +101,7 @@ class Reader:
         return {path: link.label for link in links if (path := self.path(link))}
 
     def urls(self, cause: Cause) -> list[str]:
-        return [public_url(path) for path in self.paths(cause)]
+        return [public_url_of(path) for path in self.paths(cause)]
 
     @cached_property
     def queues(self) -> dict[str, queues.QueueHealth]:

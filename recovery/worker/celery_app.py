@@ -14,8 +14,6 @@ from django.utils import timezone
 
 from recovery.base import compat
 from recovery.base.conf import MAX_SKEW_SECONDS
-from recovery.base.hung_connections import guard_djangos_connections
-from recovery.base.queue_names import DECLARED
 from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import set_draining
 from recovery.deadlines import broker
@@ -23,11 +21,15 @@ from recovery.observability import health
 from recovery.worker import io_signals
 from recovery.worker.companions_bootstep import CompanionsStep
 from recovery.worker.liveness_bootstep import LivenessStep
+from recovery.worker.own_queues import own_queues, serves_bide
+from recovery.worker.task_base import NO_TIME_LIMIT, BideTask
 
 PRUNE_TASK = "bide.prune"
 
 # Sent when Celery beat starts the nightly prune.
 prune_due = Signal()
+# Sent with its `scheduler` when Celery beat starts.
+beat_started = Signal()
 
 
 def install(app: "Celery[Any]") -> None:
@@ -36,30 +38,38 @@ def install(app: "Celery[Any]") -> None:
     Call it after the app has its own configuration. What that sets is left as it is.
     """
     redis_state.app = app
-    # Without it, Celery's Django support reconnects for every task.
-    app.add_defaults(lambda: {"CELERY_DB_REUSE_MAX": 10**12})
-    app.task(name=broker.FIRE, **_TASK)(_fire)
-    app.task(name=broker.FORWARD, **_TASK)(_forward)
-    app.task(name=broker.REARM, **_TASK)(_rearm)
-    app.task(name=broker.CROWDED, **_TASK)(_crowded)
-    app.task(name=PRUNE_TASK, **_TASK)(_prune)
+    if not app.set_as_current:  # type: ignore[attr-defined]
+        compat.stay_in_background(app)
+    for name, work in {
+        broker.FIRE: _fire,
+        broker.FORWARD: _forward,
+        broker.REARM: _rearm,
+        broker.CROWDED: _crowded,
+        PRUNE_TASK: _prune,
+    }.items():
+        app.task(name=name, base=BideTask, shared=False)(work)  # type: ignore[call-overload]
     app.steps["worker"].update([_WatcherStep, CompanionsStep])
     app.steps["consumer"].add(LivenessStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")
+    signals.beat_init.connect(_configure_beat, weak=False, dispatch_uid="bide")
     signals.worker_shutting_down.connect(_drain, weak=False, dispatch_uid="bide")
     io_signals.connect()
 
 
-# Acknowledged late, so that a worker holds no more messages than it has slots.
-_TASK: dict[str, Any] = {"acks_late": True, "ignore_result": True, "shared": False, "typing": False}
-
-
 def _configure(instance: Any, **_: Any) -> None:
     app = instance.app
-    guard_djangos_connections()
+    if PRUNE_TASK not in app.tasks:  # the signal is sent for a worker of any app
+        return
     for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
         compat.add_queue(app, name)
     compat.use_own_transports(app)
+
+
+def _configure_beat(sender: Any, **_: Any) -> None:
+    if PRUNE_TASK in sender.app.tasks:
+        compat.add_queue(sender.app, "timers")  # the project may forbid Celery to create missing queues
+        sender.app.tasks[PRUNE_TASK].serializer = broker.serializer(sender.app)
+        beat_started.send(None, scheduler=sender.scheduler)
 
 
 def _drain(**_: Any) -> None:
@@ -119,31 +129,34 @@ def _notifications_arrive() -> bool:
         return bool(list(listener.notifies(timeout=5, stop_after=1)))
 
 
-def _own_queues(worker: Any) -> set[str]:
-    """The worker's queues, less those that only the project's other Celery tasks use."""
-    return set(compat.served_queues(worker.app)) & {*broker.QUEUES, *DECLARED}
-
-
 class _WatcherStep(bootsteps.StartStopStep):
     # After the pool, so that no child is forked from a process with this thread running.
     requires = (compat.POOL_STEP, CompanionsStep)
     _watcher: Any = None
+
+    def include_if(self, worker: Any) -> bool:
+        return serves_bide(worker)
 
     def create(self, worker: Any) -> None:
         from recovery.auth import hidden_runs
         from recovery.deadlines.watcher import MOST_SERVED
         from recovery.observability.key_check import missing_key, register_key
         from recovery.runs.jobs import follow_changed_queues
+        from recovery.worker.system_checks import SECOND_APP, other_broker
 
-        if len(",".join(_own_queues(worker))) > MOST_SERVED:
+        if len(",".join(own_queues(worker))) > MOST_SERVED:
             raise SystemExit(
                 f"The names of this worker's queues come to more than {MOST_SERVED} characters, with their "
                 "commas. Share them among several workers."
             )
+        compat.keep_connections_for(worker.app, BideTask)
+        compat.lift_time_limit(worker.pool, NO_TIME_LIMIT)
         try:
             call_command("check", tags=["bide", "models"], stdout=io.StringIO())  # a worker serves no URL
-            if worker.app.connection_for_read().transport.driver_type != "redis":
-                raise SystemExit("Bide needs Redis as Celery's broker: redis://, rediss:// or sentinel://")
+            if other_broker(worker.app):
+                raise SystemExit(
+                    f"Bide needs Redis as Celery's broker: redis://, rediss:// or sentinel://. {SECOND_APP}"
+                )
             if not health.is_migrated():
                 raise SystemExit(health.BEHIND)
             if not _notifications_arrive():
@@ -169,7 +182,7 @@ class _WatcherStep(bootsteps.StartStopStep):
     def start(self, worker: Any) -> None:
         from recovery.deadlines.watcher import Watcher
 
-        self._watcher = Watcher(_own_queues(worker))
+        self._watcher = Watcher(own_queues(worker))
         self._watcher.start()
 
     def stop(self, worker: Any) -> None:

@@ -7,8 +7,10 @@ from celery import bootsteps
 from django.db import connections
 
 from recovery.base import compat
+from recovery.base.hung_connections import guard_djangos_connections
 from recovery.base.this_worker import this_worker
 from recovery.worker import companions
+from recovery.worker.own_queues import serves_bide
 
 
 class CompanionsStep(bootsteps.Step):
@@ -16,11 +18,15 @@ class CompanionsStep(bootsteps.Step):
 
     requires = (compat.POOL_STEP,)
 
+    def include_if(self, worker: Any) -> bool:
+        return serves_bide(worker)
+
     def create(self, worker: Any) -> None:
         from recovery.runs.queries import WAKE
         from recovery.worker.run_loop import activate_here
         from recovery.worker.suspects import start_fork_server
 
+        guard_djangos_connections()  # before the forks, which inherit it
         this_worker.pid, this_worker.threads = os.getpid(), worker.max_concurrency or worker.concurrency
         for database in connections.all(initialized_only=True):
             database.close()

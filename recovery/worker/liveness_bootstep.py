@@ -20,6 +20,9 @@ class LivenessStep(bootsteps.StartStopStep):
     _timer: Any = None
     _warned = False
 
+    def include_if(self, consumer: Any) -> bool:
+        return bool(consumer.app.connection_for_read().transport.driver_type == "redis")
+
     def start(self, consumer: Any) -> None:
         self.stop(consumer)
         liveness, tasks = WorkerLiveness(consumer.hostname), consumer.task_consumer

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from tests.deploy.estate import Estate
+from tests.deploy.shop import migrated_shop, shop  # noqa: F401
 from tests.recovery.transfers.conftest import _servers, configure, teams  # noqa: F401
 from tests.support.managed_redis import managed_redis
 from tests.support.teams import loopback_only

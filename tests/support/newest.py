@@ -20,7 +20,10 @@ UV = ROOT / "build" / "uv" / "bin" / "uv"
 VERSIONS = ("3.15", "3.14", "3.13", "3.12")
 # What the project has before Bide comes.
 THE_PROJECTS = ("django", "django-unfold")
-TOOLS = "aiosmtpd hatchling httpx hypothesis pip playwright pytest-django pytest-timeout pytest-xdist trustme"
+TOOLS = (
+    "aiosmtpd botbuilder-schema hatchling httpx hypothesis pip playwright pytest-django pytest-timeout "
+    "pytest-xdist slack-sdk trustme"
+)
 # Without a wheel these would be compiled, so a Python that is too new for them is passed over.
 COMPILED = "cryptography greenlet hiredis nh3 psycopg-binary pydantic-core rpds-py watchfiles"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.management.base import BideCommand
 from recovery.transfers.teams.manifest import write_package
 from recovery.values import checked_text

@@ -5,7 +5,7 @@ import zipfile
 from importlib.resources import files
 from typing import IO, Any
 
-from recovery.base.conf import public_url
+from recovery.base.links import public_url
 from recovery.transfers.conf import require_bot, teams_conf
 
 _ICONS = {"color": "color.png", "outline": "outline.png"}

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
-import jwt
 from django.utils import timezone
 
 from recovery.errors import BideError, Forbidden
@@ -80,6 +79,8 @@ class Signature:
 
 def read_signature(authorization: str) -> Signature:
     """Verify the bearer token alone, so that an unauthenticated body is never parsed."""
+    import jwt  # only a project that uses Teams needs it
+
     conf = teams_conf()
     scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer":

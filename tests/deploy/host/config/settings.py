@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+from importlib.util import find_spec
 
 import dj_database_url
 
@@ -28,7 +29,7 @@ INSTALLED_APPS = [
     "django.contrib.postgres",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "django_celery_beat",
+    *(["django_celery_beat"] if find_spec("django_celery_beat") else []),  # it does not allow Django 6.1
     "ninja",
     "recovery",
     "engagement",
