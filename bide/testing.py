@@ -8,6 +8,7 @@
 `flows` is a pytest fixture. Elsewhere, enter a `Harness` yourself, on a test database.
 """
 
+import os
 import signal
 import threading
 import warnings
@@ -15,6 +16,7 @@ from asyncio import CancelledError
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 from uuid import UUID
 
@@ -24,6 +26,7 @@ import bide
 from recovery.base.durations import Duration, parse_duration
 from recovery.base.redis_client import redis_state
 from recovery.base.shutdown import INTERRUPTS, set_draining
+from recovery.control.replays.outcome import Replayed as Replayed, ReplayError as ReplayError
 from recovery.runs.context import CURRENT_CALL
 from recovery.runs.outside_reads import FlowWarning, RunWarning
 
@@ -124,6 +127,22 @@ class Started:
         if len(tasks) != 1:
             raise AssertionError(f"The run has {len(tasks)} open tasks. It is {self.status}. {self.reason}")
         return tasks[0]
+
+
+def replay(path: str | os.PathLike[str]) -> Replayed:
+    """Replay a file from `bide runs export` against the flows that are loaded. It needs no database.
+
+    Raises `ReplayError` if the code diverges, gives another result or fails in a new way, or if the replay
+    cannot tell. A run that fails as it did is returned, with the verdict "same_failure".
+    """
+    bide._set_up()
+    from recovery.control.replays.history_file import read_history
+    from recovery.control.replays.verdicts import replay_history
+
+    outcome = replay_history(read_history(Path(path))).outcome
+    if outcome.verdict in ("diverged", "different_result", "new_failure", "unsure"):
+        raise ReplayError(outcome)
+    return outcome
 
 
 def _interrupt(*_: object) -> None:

@@ -1,6 +1,9 @@
 """Secrets that must be read back. The first key encrypts, and every key decrypts."""
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
@@ -21,6 +24,9 @@ class WrongKey(BideError):
 # Sent with `error`, just before a WrongKey is raised.
 key_missing = Signal()
 
+UNSEALED = "unsealed:"
+_has_no_keys = ContextVar("bide_has_no_keys", default=False)
+
 
 def _keys() -> list[Fernet]:
     secrets = [*conf().encryption_keys, settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
@@ -28,11 +34,25 @@ def _keys() -> list[Fernet]:
     return [Fernet(base64.urlsafe_b64encode(key)) for key in derived]
 
 
+@contextmanager
+def without_keys() -> Iterator[None]:
+    """For the replay of an exported history, which saves nothing: what was encrypted is marked `UNSEALED`."""
+    token = _has_no_keys.set(True)
+    try:
+        yield
+    finally:
+        _has_no_keys.reset(token)
+
+
 def encrypt(text: str) -> str:
+    if _has_no_keys.get():
+        return UNSEALED + text
     return _keys()[0].encrypt(text.encode()).decode()
 
 
 def decrypt(token: str) -> str:
+    if _has_no_keys.get():
+        return token.removeprefix(UNSEALED)
     try:
         return MultiFernet(_keys()).decrypt(token).decode()
     except InvalidToken:

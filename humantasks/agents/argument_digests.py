@@ -21,5 +21,7 @@ def keyed_if_secret(
 
 def _key(flow: FlowPass) -> str:
     keys, fresh = DigestKey.objects, {"key": secrets.token_urlsafe(32)}
-    row: DigestKey = flow.query(keys.first) or flow.write(lambda: keys.get_or_create(fresh, id=1)[0])
+    # The key is never exported, so an exported history cannot match a keyed digest.
+    found = flow.query_or(keys.first, DigestKey(key=""))
+    row: DigestKey = found or flow.write(lambda: keys.get_or_create(fresh, id=1)[0])
     return str(row.key)

@@ -59,6 +59,8 @@ class _ToolCall:
         self.flow, self.tool, self.given = FlowPass(f"The tool {tool.name}"), tool, given
         text = canonical(given, f"the arguments of {tool.name}")
         secret = bool(given.secret if isinstance(given, Arguments) else tool.secret.intersection(given))
+        if not isinstance(given, Arguments):
+            self.flow.keep_out_of_exports(given[name] for name in tool.secret.intersection(given))
         self.effect = GatedEffect(
             tool.name,
             lambda effect, round: keyed_if_secret(self.flow, text, effect, round, secret),

@@ -13,7 +13,7 @@ def requester() -> str:
     """Whoever started the process, as an assignee such as "user:ana". A child run gets the same person."""
     this = FlowPass("bide.requester()")
     # Read outside the step, so that an outage ends the pass and is not recorded as the step's failure.
-    current = this.query(lambda: _first_starter(Run.objects.get(id=this.lease.run_id)))
+    current = this.query_or(lambda: _first_starter(Run.objects.get(id=this.lease.run_id)), None)
 
     @own_step("requester")
     def recorded() -> str | None:

@@ -60,7 +60,7 @@ def check_wording(now: Wording, wait: Record) -> None:
     if wait.shown == _ANY:
         return
     flow = FlowPass("A task")
-    asked = flow.query(lambda: _question(flow.lease.run_id, wait))
+    asked = flow.query_or(lambda: _question(flow.lease.run_id, wait), None)
     # With no task left to compare with, only the digest tells. Release 0.1 kept none.
     then = _shown_by(asked) if asked else dict.fromkeys(now if wait.shown else (), "(no longer stored)")
     changed = [part for part, text in then.items() if text != now[part]]
@@ -73,7 +73,7 @@ def check_wording(now: Wording, wait: Record) -> None:
     }
     if changed and (cause := flow.drift(wait)):
         earlier = RecoveryAction.objects.filter(run_id=flow.lease.run_id, kind=CHANGED_QUESTION.name)
-        offered = [*_ALWAYS_OFFERED, *(["ignore_changes"] if flow.query(earlier.exists) else [])]
+        offered = [*_ALWAYS_OFFERED, *(["ignore_changes"] if flow.query_or(earlier.exists, False) else [])]
         reason = f"On replay, the {names} of the {wait.kind} {wait} differed from what its task showed."
         flow.block(Diverged(f"{reason} {cause}", CHANGED_QUESTION, wait.id, both, offered))
 

@@ -6,6 +6,8 @@ of their source, so during a rolling deploy each release calls its own. `migrate
 
 import hashlib
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,9 @@ from django.db import connection, transaction
 
 from recovery.base.compat import raw_cursor
 from recovery.base.transactions import lock_timeout
+
+# These calls bypass Django's execute wrappers. While a replay refuses writes, its guard is the last here.
+guards: list[Callable[[Any], AbstractContextManager[None]]] = []
 
 # A plan made while a table was nearly empty must not scan it once a burst has filled it.
 _OPTIONS = "LANGUAGE plpgsql SET enable_seqscan = off SET jit = off"
@@ -72,7 +77,7 @@ def installed() -> bool:
 def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
     """Call one of the functions, in the current transaction and under its lock timeout if there is one."""
     statement = _select(name, len(arguments), None if connection.in_atomic_block else lock_timeout())
-    with raw_cursor() as cursor:
+    with raw_cursor() as cursor, guards[-1](cursor.connection) if guards else nullcontext():
         return cursor.execute(statement, arguments).fetchall()
 
 

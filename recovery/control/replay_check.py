@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, NoReturn, TypeVar
+from uuid import UUID
 
 from django.db import connection, transaction
 
@@ -28,7 +29,7 @@ class ReplayProblem:
     reason: str
 
 
-class _ReadOnlyReplay(Replay):
+class ReadOnlyReplay(Replay):
     """A replay whose branches stop wherever a real pass would do work or write."""
 
     def before_work(self) -> NoReturn:
@@ -47,6 +48,11 @@ class _ReadOnlyReplay(Replay):
         self.calls.is_behind = False
 
 
+def unheld_lease(run_id: UUID, workspace: str, flow: str, input: str) -> Lease:
+    """A lease that no worker holds, under which nothing can be saved."""
+    return Lease(Claim(run_id, run_id, workspace, timedelta(0)), flow, input, None, 0, False)
+
+
 def check_replay(
     run: Run, warn: Callable[[list[RunWarning]], object] = lambda found: None
 ) -> ReplayProblem | None:
@@ -54,23 +60,21 @@ def check_replay(
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL transaction_read_only = on")
-        lease = Lease(
-            Claim(run.id, run.id, run.workspace_id, timedelta(0)), run.flow, run.input, None, 0, False
-        )
+        lease = unheld_lease(run.id, run.workspace_id, run.flow, run.input)
         lookups = ClassLookups()
         try:
             while True:
                 snapshot = load_history(run.id) or Snapshot(run.revision, None, [])
-                replay = _ReadOnlyReplay(lease, snapshot, lookups)
+                replay = ReadOnlyReplay(lease, snapshot, lookups)
                 with suppress(LateClass):
-                    problem = _judge(Pass(replay), snapshot.calls)
+                    problem = judge_pass(Pass(replay), snapshot.calls)
                     warn(replay.warnings.take_new())
                     return problem
         finally:
             transaction.set_rollback(True)
 
 
-def _judge(current: Pass, saved: list[Record]) -> ReplayProblem | None:
+def judge_pass(current: Pass, saved: list[Record]) -> ReplayProblem | None:
     replay = current.replay
     try:
         try:

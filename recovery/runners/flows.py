@@ -12,7 +12,7 @@ from recovery.runners.models import Launch
 from recovery.runners.public import GitRevision, LaunchResult
 from recovery.runners.records import LaunchRequest
 from recovery.runners.sandboxes import find_sandbox
-from recovery.runs.extension import Lease, Record, awaitable, wait_for
+from recovery.runs.extension import FlowPass, Lease, Record, awaitable, wait_for
 from recovery.values import checked_text
 
 Word = str | os.PathLike[str]
@@ -40,6 +40,8 @@ def launch(
     if request.timeout is not None and not request.timeout:
         raise Invalid("timeout", "it must be above zero, or None for no limit")
     shown = str(request.source or "")
+    # The command may print them. A short one, as in DEBUG=1, would make a secret of every 1.
+    FlowPass("bide.launch()").keep_out_of_exports(value for value in request.env.values() if len(value) >= 8)
 
     def opened(lease: Lease, wait: Record) -> None:
         find_sandbox(sandbox)

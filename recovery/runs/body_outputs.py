@@ -32,7 +32,7 @@ class _Marks:
         if self._lease != replay.lease.id:
             writers = Writer.objects.filter(run_id=replay.lease.run_id, attempt=None)
             latest = writers.filter(undone=False).order_by("source", "-id").distinct("source")
-            rows = replay.query(lambda: list(latest.values_list("source", "count", "after")))
+            rows = replay.query_or(lambda: list(latest.values_list("source", "count", "after")), [])
             self._lease, self._by_source = replay.lease.id, {row[0]: _Mark(*row[1:]) for row in rows}
         return self._by_source
 

@@ -78,11 +78,14 @@ class Branch:
             record = Record(new_id(), *identity, kind, fingerprint, inline=True)
             record.races, record.checksums = list(self.races), checksums(arguments, parameters)
             calls.add(record)
-        elif record.kind != kind:
+        replay.observe_call(record, kind, arguments, parameters)
+        if record.kind != kind:
             replay.mismatch(f"{record} was recorded with the kind {record.kind}, and is now {kind}.")
         elif record.digest != fingerprint:
             saved = Call.objects.filter(id=record.id).values_list("checksums", flat=True)
-            which = differences(replay.query(saved.first), checksums(arguments, parameters))
+            which = differences(
+                replay.query_or(saved.first, record.checksums), checksums(arguments, parameters)
+            )
             said = f"{record} is now called with other arguments than it was recorded with"
             replay.mismatch(f"{said}{which and ': '}{which}. {replay.warnings.where_it_read}".strip())
         record.created_at = record.created_at or timezone.now()
@@ -111,7 +114,7 @@ class Branch:
             return record.state
         if fiber.cancelled and record.cancelled:
             raise CancelledError
-        replay.mismatch(f"{record} was withdrawn, yet the code has reached it again.")
+        replay.reached_withdrawn(record)
 
     @contextmanager
     def turn(self, record: Record, *, in_place: bool = False) -> Iterator[bool]:

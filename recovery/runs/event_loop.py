@@ -186,7 +186,7 @@ class FlowLoop:
     def twin(self, call: Callable[[], T], name: str) -> Coroutine[Any, Any, T]:
         key, (file, line) = object(), project_line(sys._getframe())
         said = f"The flow never awaited {name}.aio(…), so that call was not made. Put `await` before it."
-        coroutine = self._await_call(key, call)
+        coroutine = self._await_call(key, self._replay.traced(call))
         self._not_awaited[key] = coroutine, RunWarning("not_awaited", said, file, line)
         return coroutine
 

@@ -205,7 +205,7 @@ def _succeed(replay: Replay, result: str) -> None:
 
 
 def _fail_on(replay: Replay, error: BaseException, secrets: list[str]) -> None:
-    uncaught, traceback = uncaught_calls(replay, error), mask_text(_traceback(replay, error), secrets)
+    uncaught, traceback = uncaught_calls(replay, error), mask_text(flow_traceback(replay, error), secrets)
     while tasks := grouped(error):
         error = tasks[0]
     call_id = call_of(error) or call_of(error.__cause__)
@@ -222,7 +222,7 @@ def _fail_on(replay: Replay, error: BaseException, secrets: list[str]) -> None:
     print_traceback(f"The run {replay.lease.run_id} of {replay.lease.flow} failed:", traceback)
 
 
-def _traceback(replay: Replay, error: BaseException) -> str:
+def flow_traceback(replay: Replay, error: BaseException) -> str:
     """The flow's traceback, which goes on into each step that raised a part of the error."""
     records = {record.id: record for record in replay.calls.records.values()}
 

@@ -66,6 +66,13 @@ class Failure:
         return json.dumps({"types": types, "message": self.message, "traceback": self.traceback})
 
     @property
+    def snapshot(self) -> Snapshot | None:
+        return _unseal(self.sealed) if self.sealed else None
+
+    def with_snapshot(self, snapshot: Snapshot | None) -> "Failure":
+        return Failure(self.types, self.message, self.traceback, _seal(snapshot) if snapshot else "")
+
+    @property
     def type_name(self) -> str:
         return short_name(self.types[0])
 

@@ -1,6 +1,6 @@
 """What an extension may do to the pass of the flow that is calling it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NoReturn, TypeVar
 
 from recovery.models import Call, Run
@@ -27,6 +27,10 @@ class FlowPass:
         """Read the database. If PostgreSQL is unavailable the pass ends, and the flow sees no error."""
         return self._replay.query(read)
 
+    def query_or(self, read: Callable[[], T], exported: T) -> T:
+        """As `query`. The replay of an exported history has no database, and gets `exported` instead."""
+        return self._replay.query_or(read, exported)
+
     def write(self, write: Callable[[], T]) -> T:
         """As `query`, for something that a replay check must not do. It stops the check here."""
         return self._replay.write(write)
@@ -34,6 +38,9 @@ class FlowPass:
     def cached(self, key: str, compute: Callable[[], T]) -> T:
         """Compute once in this pass."""
         return self._replay.cached(key, compute)
+
+    def keep_out_of_exports(self, secrets: Iterable[object]) -> None:
+        self._replay.observe_secrets(secrets)
 
     def warn(self, kind: str, message: str) -> None:
         self._replay.warnings.add(RunWarning(kind, message))

@@ -1,9 +1,9 @@
 """One pass of a flow over its history: driving its fibers, reading and writing its calls, and halting."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -21,7 +21,7 @@ from recovery.runs import halts, queries
 from recovery.runs.call_index import CallIndex
 from recovery.runs.code_manifest import code_has_changed
 from recovery.runs.connections import in_raw_transaction
-from recovery.runs.definitions import FLOWS
+from recovery.runs.definitions import FLOWS, Step
 from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
@@ -182,7 +182,8 @@ class Replay:
             return self.warnings.where_it_read
         if record.read_outside:
             return "The flow had read outside a step: see the run's warnings."
-        if self.cached(f"code {record.code}", lambda: self.query(lambda: code_has_changed(record.code))):
+        has_changed = partial(code_has_changed, record.code)
+        if self.cached(f"code {record.code}", lambda: self.query_or(has_changed, True)):
             return ""
         return "Its code has not changed, so it depends on something outside its steps, such as a global."
 
@@ -209,7 +210,29 @@ class Replay:
         if draining():
             self.abort(halts.Drain())
 
+    def reached_withdrawn(self, record: Record) -> NoReturn:
+        self.mismatch(f"{record} was withdrawn, yet the code has reached it again.")
+
+    # What `bide replay` overrides, to say where a pass went
+
+    def observe_call(self, record: Record, kind: str, arguments: str, parameters: Sequence[str]) -> None:
+        """The flow makes a call, which has yet to be compared with its record."""
+
+    def observe_arguments(self, record: Record, step: Step, args: Any, kwargs: Any) -> None:
+        """The objects with which the flow calls a step, an effect or a transaction."""
+
+    def observe_secrets(self, secrets: Iterable[object]) -> None:
+        """Values that an export must leave out, although nothing in the history marks them as secret."""
+
+    def traced(self, call: Callable[[], T]) -> Callable[[], T]:
+        """A call that the flow will await, and that will run on another fiber."""
+        return call
+
     # The database
+
+    def query_or(self, read: Callable[[], T], exported: T) -> T:
+        """As `query`. The replay of an exported history has no database, and gets `exported` instead."""
+        return self.query(read)
 
     def query(self, read: Callable[[], T]) -> T:
         """Use the database. A `BideError` reaches the flow, and any other error ends the pass."""

@@ -31,6 +31,7 @@ class CallArguments:
         self.text = step.arguments(args, kwargs)
 
     def keep_for(self, branch: Branch, record: Record) -> None:
+        branch.replay.observe_arguments(record, self._step, *self._given)
         if record.state not in ENDED and not self._are_scalars and len(branch.replay.scheduler.fibers) > 1:
             with suppress(Exception):  # they hold what cannot be copied, such as a lock
                 self._kept = self._step.copy(*self._given)

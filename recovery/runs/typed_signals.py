@@ -28,7 +28,7 @@ def judge_payloads(codec: Codec, branch: Branch, record: Record) -> None:
     while branch.wait(record) == CallState.SUCCEEDED and record.shown == UNJUDGED:
         verdict = _verdict(replay, record, codec)
         if isinstance(verdict, str) and codec is not JSON:
-            verdict = replay.query(partial(_with_real_files, verdict, replay.lease.workspace))
+            verdict = replay.query_or(partial(_with_real_files, verdict, replay.lease.workspace), verdict)
         if isinstance(verdict, str):
             replay.checkpoint(partial(_accept, replay, record, verdict))
             record.result, record.shown = verdict, ""

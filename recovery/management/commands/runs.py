@@ -7,14 +7,16 @@ from recovery.api.base import Paging
 from recovery.api.runs import page_of_runs, show_run
 from recovery.base.durations import parse_duration, span
 from recovery.control.erasure import erase_run
-from recovery.errors import Invalid, NotFound
+from recovery.control.retries import retry_or_unblock
+from recovery.errors import Invalid
 from recovery.management.attempts_text import attempts_text, logs_and_traceback
+from recovery.management.named_runs import find_run, searched_workspaces
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
-from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status, Workspace
+from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status
 from recovery.runs.handle import RunHandle, await_stop
 from recovery.runs.labels import parse_labels
 from recovery.runs.lifecycle import cancel_run
-from recovery.runs.search import RunSearch, named
+from recovery.runs.search import RunSearch
 from recovery.runs.signals import accept_signal, checked_correlation
 from recovery.runs.start import start_run
 from recovery.runs.status import progress_note
@@ -28,7 +30,7 @@ _NOT_SUCCEEDED = 3
 
 
 class Command(VerbCommand):
-    help = "Start, list, show, cancel, signal and erase runs."
+    help = "Start, list, show, cancel, retry, export, signal and erase runs."
 
     def add_verbs(self) -> None:
         start = self.verb("start", "Start a run. A key that already has one gives that run.")
@@ -45,6 +47,10 @@ class Command(VerbCommand):
 
         show = self.verb("show", "Show a run, its history, and why it stands where it does.")
         cancel = self.verb("cancel", "Cancel a run and its children.")
+        retry = self.verb("retry", "Carry on a run that has failed, or is blocked until its code is mended.")
+
+        export = self.verb("export", "Write a run's history without its secrets, for a test to replay.")
+        export.add_argument("--output", "-o", metavar="FILE", help="standard output, unless named")
 
         logs = self.verb("logs", "Show what a run's attempts logged, printed and raised.")
         logs.add_argument("run", help="its id or its key")
@@ -60,15 +66,15 @@ class Command(VerbCommand):
         signal.add_argument("payload", nargs="?", help="JSON, or - to read it")
         signal.add_argument("--idempotency-key")
 
-        for parser in (show, cancel, erase):
+        for parser in (show, cancel, retry, export, erase):
             parser.add_argument("run", help="its id or its key")
         for parser in (start, find):
             parser.add_argument("--label", action="append", default=[], metavar="NAME=VALUE")
-        for parser in (start, show):
+        for parser in (start, show, retry):
             parser.add_argument("--wait", metavar="DURATION", help="for its end; exit 3 unless it succeeds")
         for parser in (start, signal):
             parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
-        for parser in (find, show, cancel, erase):
+        for parser in (find, show, cancel, retry, export, erase):
             parser.add_argument("--workspace", help="all, unless named")
 
     def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
@@ -85,27 +91,37 @@ class Command(VerbCommand):
     def do_list(self, limit: int, cursor: str | None, **given: Any) -> tuple[Any, str]:
         criteria = {name: given[name] for name in ("flow", "key", "status", "label", "since", "before")}
         paging = Paging.model_validate({"limit": limit, "cursor": cursor})
-        found = page_of_runs(RunSearch.typed(**criteria), _workspaces(given["workspace"]), paging)
+        found = page_of_runs(RunSearch.typed(**criteria), searched_workspaces(given["workspace"]), paging)
         rows = [[run.id, run.flow, run.status, run.created_at, run.key] for run in found.items]
         return found, listing(["ID", "FLOW", "STATUS", "STARTED", "KEY"], rows, found.next)
 
     def do_show(self, run: str, workspace: str | None, wait: str | None, **_: Any) -> tuple[Any, str]:
-        return self._show(_find(run, workspace), _seconds(wait))
+        return self._show(find_run(run, workspace), _seconds(wait))
 
     def do_logs(self, run: str, workspace: str | None, **given: Any) -> tuple[Any, str]:
         query = AttemptFilter.model_validate({name: given[name] for name in ("name", "limit", "cursor")})
-        found = page_of_attempts(_find(run, workspace), query)
+        found = page_of_attempts(find_run(run, workspace), query)
         more = f"\n\nThere are earlier ones: add --cursor {found.next}" if found.next else ""
         return found, attempts_text(found.items[::-1]) + more or "None found."
 
     def do_cancel(self, run: str, workspace: str | None, json: bool, **_: Any) -> tuple[Any, str]:
-        found = _find(run, workspace)
+        found = find_run(run, workspace)
         if not cancel_run(found.id, by=_SENDER):
             self._note("Nothing was changed: it had already been cancelled.", json)
         return self._show(Run.objects.get(id=found.latest_id))
 
+    def do_retry(self, run: str, workspace: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
+        found, timeout = find_run(run, workspace), _seconds(wait)
+        self._note(retry_or_unblock(found.id, by=_SENDER), given["json"])
+        return self._show(Run.objects.get(id=found.id), timeout)
+
+    def do_export(self, run: str, workspace: str | None, output: str | None, **_: Any) -> tuple[Any, str]:
+        from recovery.management.run_exports import export_run  # it loads the whole engine
+
+        return export_run(find_run(run, workspace), output, lambda note: self.stderr.write(plain(note)))
+
     def do_erase(self, run: str, workspace: str | None, yes: bool, json: bool, **_: Any) -> tuple[Any, str]:
-        found = _find(run, workspace)
+        found = find_run(run, workspace)
         if not yes:
             raise Invalid("yes", f"erasing {found} cannot be undone: add --yes to go on")
         erase_run(found.id, by=_SENDER)
@@ -164,22 +180,8 @@ class Command(VerbCommand):
 
 
 def _action_text(action: str) -> str:
-    return action if action == "cancel" else f"{action} (in the admin)"
+    return action if action in ("cancel", "retry") else f"{action} (in the admin)"
 
 
 def _seconds(wait: str | None) -> float | None:
     return None if wait is None else parse_duration(wait, "wait").total_seconds()
-
-
-def _workspaces(workspace: str | None) -> list[str]:
-    """The workspaces to search. All are named if none is given, since the indexes begin with one."""
-    return [workspace] if workspace else Workspace.names()
-
-
-def _find(id_or_key: str, workspace: str | None) -> Run:
-    found = list(Run.objects.filter(named(id_or_key), workspace__in=_workspaces(workspace))[:2])
-    if not found:
-        raise NotFound(f"No run has the id or key {id_or_key!r}.")
-    if found[1:]:
-        raise Invalid("run", "several runs have this key: add --workspace, or give the id")
-    return found[0]
