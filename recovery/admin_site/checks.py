@@ -7,7 +7,8 @@ from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.urls import NoReverseMatch, reverse
 
 from recovery.admin_site.host_sign_in import host_admin
-from recovery.base.admin_sites import NAMESPACE, shares_site
+from recovery.base.admin_sites import NAMESPACE, projects_site, shares_site
+from recovery.base.own_apps import own_apps
 from recovery.base.routing import routes
 
 _LINE = 'path("bide/admin/", include("bide.admin.urls"))'
@@ -37,7 +38,28 @@ def check_admin_address(**_: Any) -> list[CheckMessage]:
     if hosts and reverse("admin:index") == home:
         message = 'No site is named "admin", so Django takes the last one for `admin:`, and that is Bide\'s.'
         return [Error(message, hint="Route Bide's admin before your own.", id="bide.E043")]
+    if not any(route.is_from("bide.urls") for route in routes()):
+        message = "Bide's admin links to the inbox, which has no address."
+        return [
+            Error(message, hint='Add path("", include("bide.urls")) to your urlpatterns.', id="bide.E046")
+        ]
     return _sign_in_warnings()
+
+
+@register(Tags.admin)
+def check_other_sites(**_: Any) -> list[CheckMessage]:
+    """A project that registers every model in a loop would put Bide's on its site, with no roles applied."""
+    found = None if shares_site() else projects_site()
+    models = [
+        model for app in own_apps() for model in app.get_models() if found and found[0].is_registered(model)
+    ]
+    if not models:
+        return []
+    message = (
+        f"Your admin has a screen for {models[0]._meta.label}. There it ignores workspaces and roles, "
+        "and an edit can corrupt a run."
+    )
+    return [Warning(message, hint="Leave the models of Bide's apps off your site.", id="bide.W047")]
 
 
 def _sign_in_warnings() -> list[CheckMessage]:

@@ -185,6 +185,8 @@ def test_the_check_names_each_clash(project):
         ({}, {"admin": "theme", "bide": "shared"}, "bide.E041"),
         ({URLS: "urlpatterns[0] = path('x/', include(([urlpatterns[0]], 'x')))"}, {}, "bide.E042"),
         ({URLS: "urlpatterns.reverse()"}, {"admin": "custom"}, "bide.E043"),
+        ({URLS: "del urlpatterns[-1]"}, {}, "bide.E046"),
+        ({"desk/admin.py": "from recovery.models import Run\nsite.register(Run)"}, {}, "bide.W047"),
         ({"desk/admin.py": "site.login_form = CodeForm"}, {}, "bide.W044"),
         ({"django_otp/__init__.py": "", SETTINGS: "INSTALLED_APPS += ['django_otp']"}, {}, "bide.W045"),
     ],
