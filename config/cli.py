@@ -27,9 +27,17 @@ def main() -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # last, so that a user's own `config` does not hide this one
     try:
-        django.setup()
+        _set_up()
         # Django's own commands need the explanation too, but the user's code keeps its tracebacks.
         with explain_database_errors() if sys.argv[1:2] in _DJANGO_COMMANDS else nullcontext():
             execute_from_command_line(sys.argv)
     except (ImproperlyConfigured, Unavailable) as error:
         sys.exit(str(error))
+
+
+def _set_up() -> None:
+    """`bide up` leaves the flows to the processes that it starts, so that it outlives an error in them."""
+    flows = os.environ.pop("BIDE_FLOWS", None) if sys.argv[1:2] == ["up"] else None
+    django.setup()
+    if flows is not None:
+        os.environ["BIDE_FLOWS"] = flows

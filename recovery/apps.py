@@ -88,6 +88,9 @@ def load_flows() -> None:
 
     if conf().flows and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # last, so that a user's `config` or `email.py` shadows nothing
+    sys.path += [
+        folder for folder in conf().flows_path.split(os.pathsep) if folder and folder not in sys.path
+    ]
     for module in conf().flows:
         try:
             importlib.import_module(module)

@@ -73,9 +73,7 @@ class Process:
                 start_new_session=True,
                 **self._options,
             )
-        self._record.write_text(
-            f"{self.pid} {psutil.Process(self.pid).create_time()} {int(self._stop_signal)}"
-        )
+        write_record(self._record, self.pid, self._stop_signal)
         if ready:
             self.wait_until(ready)
 
@@ -115,6 +113,11 @@ class Process:
         self._record.unlink(missing_ok=True)
 
 
+def write_record(record: Path, pid: int, stop_signal: int) -> None:
+    """Save what `end_leftover` needs."""
+    record.write_text(f"{pid} {psutil.Process(pid).create_time()} {int(stop_signal)}")
+
+
 def end_leftover(record: Path) -> None:
     """End the process that a killed starter left running. Its start time tells it from a reused PID."""
     with suppress(FileNotFoundError, ValueError, psutil.Error):
@@ -124,9 +127,9 @@ def end_leftover(record: Path) -> None:
             family = [process, *process.children(recursive=True)]
             process.send_signal(int(stop_signal))
             give_up = time.monotonic() + 10
-            while _alive(process) and time.monotonic() < give_up:
+            while is_alive(process) and time.monotonic() < give_up:
                 time.sleep(0.05)
-            if _alive(process):
+            if is_alive(process):
                 kill_all(family)
     record.unlink(missing_ok=True)
 
@@ -136,11 +139,11 @@ def kill_all(processes: Sequence[psutil.Process]) -> None:
         with suppress(psutil.Error):
             process.kill()
     give_up = time.monotonic() + 10
-    while any(map(_alive, processes)) and time.monotonic() < give_up:
+    while any(map(is_alive, processes)) and time.monotonic() < give_up:
         time.sleep(0.02)
 
 
-def _alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     """A container's first process may never reap, so a zombie counts as gone."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

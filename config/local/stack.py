@@ -3,9 +3,10 @@
 import fcntl
 import os
 import secrets
+import shutil
 import sys
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from bide._local.programs import SetUpError, home
 from bide._local.services import Postgres, Redis, postgres_can_reach
 from config import redis_url
 from config.environment import ServiceSettings
+from config.local.sources import RECORD, Sources
 from recovery.auth.access import new_key
 from recovery.base.redis_client import cause_of, open_broker
 from recovery.deadlines.watcher import APPLICATION
@@ -34,6 +36,8 @@ class Stack:
         self.services: list[Process] = []
         self.processes: list[Process] = []
         self.saved: dict[str, str] = {}
+        self.records = self.data / "imports"  # what each process has imported
+        self._sources: dict[Process, Sources] = {}
 
     def claim_folder(self) -> None:
         if not self.data.exists():
@@ -50,6 +54,7 @@ class Stack:
         # Left by an `up` that was killed. Workers go first, while their database is still there.
         for record in sorted(self.data.glob("*.pid"), key=lambda path: path.stem in ("postgres", "redis")):
             end_leftover(record)
+        shutil.rmtree(self.records, ignore_errors=True)
         if free_port(self.port) != self.port:
             raise SetUpError(f"Port {self.port} is in use. Choose another with --port.")
         self.saved = {name: value or "" for name, value in dotenv_values(self.data / "secrets").items()}
@@ -126,18 +131,23 @@ class Stack:
         print("Starting the workers.", flush=True)
         celery = ("celery", "-A", "config", "--quiet")
         workers = {
-            queue: self._spawn(queue, *celery, "worker", "-Q", queue, "-c", str(threads), "-n", f"{queue}@%h")
+            queue: self.spawn(queue, *celery, "worker", "-Q", queue, "-c", str(threads), "-n", f"{queue}@%h")
             for queue, threads in WORKERS.items()
         }
-        self._spawn("beat", *celery, "beat")
+        self.spawn("beat", *celery, "beat")
         print("Starting the web server.", flush=True)
         options = ("--port", str(self.port), "--log-level", "warning", "--timeout-graceful-shutdown", "5")
-        self._spawn("web", "uvicorn", "config.asgi:application", *options).wait_until(self._web_answers)
+        self.spawn("web", "uvicorn", "config.asgi:application", *options).wait_until(self._web_answers)
         for queue, worker in workers.items():
             worker.wait_until(partial(self._is_watching, queue))
 
-    def _spawn(self, name: str, *command: str) -> Process:
-        process = Process(name, self.data, self.python(*command), to_terminal=True, env=self.environment)
+    def spawn(self, name: str, *command: str, flows: bool = True, **options: Any) -> Process:
+        sources = Sources(self.records / name)
+        environment = self.environment | {RECORD: str(sources.record)} | ({} if flows else {"BIDE_FLOWS": ""})
+        process = Process(
+            name, self.data, self.python(*command), to_terminal=True, env=environment, **options
+        )
+        self._sources[process] = sources
         self.processes.append(process)
         process.start()
         return process
@@ -155,12 +165,22 @@ class Stack:
             )
             return database.execute(watches, [APPLICATION + queue]).fetchone() is not None
 
-    def revive(self) -> None:
-        for process in (*self.services, *self.processes):
+    def changed(self, but: Collection[Process] = ()) -> dict[str, str]:
+        """The user's files that have changed since a process imported them, with their fingerprints."""
+        records = [sources for process, sources in self._sources.items() if process not in but]
+        return {path: now for sources in records for path, now in sources.changed().items()}
+
+    def revive(self, among: Iterable[Process] | None = None) -> None:
+        for process in (*self.services, *self.processes) if among is None else among:
             if not process.running:
                 print(f"The {process.name} process stopped. Starting it again.", file=sys.stderr)
-                process.kill()
-                process.start()
+                self.restart(process)
+
+    def restart(self, process: Process) -> None:
+        process.kill()
+        if process in self._sources:
+            self._sources[process].clear()
+        process.start()
 
     def stop(self, patience: float) -> None:
         """Workers get `patience` seconds to finish the steps in hand."""
@@ -169,6 +189,10 @@ class Stack:
                 process.ask_to_stop()
             for process in group:
                 process.wait(seconds)
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
 
 
 def _write(path: Path, values: Mapping[str, str]) -> None:

@@ -62,6 +62,7 @@ def _clear_cache(**_: Any) -> None:
 class CoreSettings(Settings):
     url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
     flows: Names = []
+    flows_path: str = ""
     long_polls: int = Field(10_000, ge=1)
     lease: Span = Field(timedelta(seconds=15), ge=timedelta(seconds=1))
     stall_timeout: Span = Field(timedelta(minutes=30), ge=timedelta(seconds=1))

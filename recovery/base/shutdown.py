@@ -26,3 +26,9 @@ def is_interrupt(error: BaseException) -> bool:
 
 def set_draining(value: bool = True) -> None:
     _flag[0] = value
+
+
+def unshare_draining() -> None:
+    """Give this process a flag of its own. For a fork that is to be a worker, not a part of one."""
+    global _flag
+    _flag = mmap.mmap(-1, 1)

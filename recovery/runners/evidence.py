@@ -8,6 +8,7 @@ from django.db.models import Count
 from django.utils import timezone
 
 from recovery.base import metrics
+from recovery.base.this_worker import this_worker
 from recovery.claims.claim import Claim
 from recovery.claims.recovery_actions import add_evidence
 from recovery.errors import storable
@@ -97,7 +98,7 @@ def _record_verdict(
     launch.verdict = verdict
     VERDICTS.add(verdict)
     identities = {"recorded": launch.identity, "found": found.identity and found.identity.model_dump()}
-    data = {"why": why, "worker": leases.WORKER, **dataclasses.asdict(facts), "identities": identities}
+    data = {"why": why, "worker": this_worker.name, **dataclasses.asdict(facts), "identities": identities}
     add_evidence(launch.wait_id, verdict, data, workspace=launch.workspace_id)
     # A runner that cannot reach Bide is reattached once in each lease.
     routine = Evidence.objects.filter(subject=str(launch.wait_id), kind=Verdict.REATTACH).order_by("-id")

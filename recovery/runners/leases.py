@@ -1,7 +1,5 @@
 """A launch's lease: a worker acquires it, the runner's reports renew it, and a shutdown suspends it."""
 
-import os
-import socket
 from typing import Any
 
 import structlog
@@ -11,6 +9,7 @@ from django.utils import timezone
 
 from recovery.base import retry
 from recovery.base.conf import conf
+from recovery.base.this_worker import this_worker
 from recovery.base.transactions import transition
 from recovery.claims.claim import Claim
 from recovery.deadlines.arm import arm
@@ -21,11 +20,10 @@ from recovery.runners.models import ACTIVE, Launch
 log = structlog.get_logger(__name__)
 
 # Read before a pool forks, so that its children name the process that gets the shutdown signal.
-WORKER = f"{socket.gethostname()[:200]}:{os.getpid()}"
 
 
 def acquire(launch: Launch, claim: Claim) -> None:
-    launch.controller, launch.lease_owner = WORKER, claim.attempt_id
+    launch.controller, launch.lease_owner = this_worker.name, claim.attempt_id
     launch.lease_expires_at = timezone.now() + conf().lease
     launch.generation += 1
 
@@ -61,7 +59,7 @@ def suspend(launch: Launch) -> None:
 @transition
 def _suspend_own_launches() -> None:
     """Suspend them in one commit: the next worker may not start until this one exits. No run is changed."""
-    ours = Launch.objects.filter(controller=WORKER, state__in=ACTIVE).select_for_update(no_key=True)
+    ours = Launch.objects.filter(controller=this_worker.name, state__in=ACTIVE).select_for_update(no_key=True)
     launches, now = list(ours.order_by("id").values_list("id", "workspace_id")), timezone.now()
     ours.filter(id__in=dict(launches)).update(attempts=0, stop_reason="", lease_expires_at=now)
     for key, workspace in launches:

@@ -44,6 +44,9 @@ _last = threading.local()  # the workspace that this thread served last
 
 def run_due_runs() -> bool:
     """Activate due runs until there are none, or other work needs the thread. False if none was due."""
+    if draining():  # a message that came as the worker was told to stop. Its successor may have newer code.
+        wake_another_thread()
+        return True
     compat.skip_health_check()  # if the claim fails, it is made again on a new connection
     until = time.monotonic() + MAX_LOOP_SECONDS
     for turn in itertools.count():
@@ -55,13 +58,13 @@ def run_due_runs() -> bool:
                 return bool(turn or barred)
             threads.serve(due.workspace)
             if due.more and not turn:
-                _wake_another_thread()
+                wake_another_thread()
             if due.lease:
                 _activate(due.lease)
         if not (due.more or dequeued or threads.turned_away):
             break
         if time.monotonic() > until or draining() or _other_work_waits():
-            _wake_another_thread()
+            wake_another_thread()
             break
         if compat.connection_had_errors():
             close_old_connections()
@@ -102,14 +105,14 @@ def activate_here(lease: Lease) -> None:
         activate(lease)
 
 
-def _wake_another_thread() -> None:
+def wake_another_thread() -> None:
     broker.enqueue(broker.FireMessage(WAKE.name, broker.NO_ROW, broker.NO_ROW, WAKE.queue, timezone.now()))
 
 
 @lru_cache(maxsize=1)
 def _pass_wake_on(moment: int) -> None:
     """Once in each moment, so that it ends when it comes back."""
-    _wake_another_thread()
+    wake_another_thread()
 
 
 def _other_work_waits() -> bool:

@@ -2,7 +2,6 @@ import os
 import shlex
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,13 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from bide._local.programs import SetUpError
 from config.environment import DATA
 from config.local.first_start import KEY_IS_DEAD
+from config.local.flow_names import modules_and_folders
+from config.local.reloader import Reloader
 from config.local.stack import Stack
+from config.local.supervisor import Supervisor
 
 DEMO = "config.demo"
+_PATIENCE = 20  # seconds for the workers to finish the steps in hand
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -23,38 +26,40 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "--flows", action="append", help="your modules, or files below this folder, comma-separated"
-        )
+        parser.add_argument("--flows", action="append", help="your modules or files, comma-separated")
+        parser.add_argument("--reload", action="store_true", help="load your code again whenever you save it")
         parser.add_argument("--port", type=int, default=8000)
         parser.add_argument("--data", type=Path, default=DATA, help="where data and secrets are kept")
 
-    def handle(self, flows: list[str] | None, port: int, data: Path, **_: Any) -> None:
+    def handle(self, flows: list[str] | None, port: int, data: Path, reload: bool = False, **_: Any) -> None:
         if not 0 < port < 65_536:
             raise CommandError("--port must be between 1 and 65535.")
         named = ",".join(flows or [os.environ.get("BIDE_FLOWS", "")])
-        modules = [_module(name.strip()) for name in named.split(",") if name.strip()] or [DEMO]
-        stack = Stack(data, port, {**os.environ, "BIDE_FLOWS": ",".join(modules)})
+        modules, folders = modules_and_folders(
+            [name.strip() for name in named.split(",") if name.strip()] or [DEMO],
+            list(filter(None, os.environ.get("BIDE_FLOWS_PATH", "").split(os.pathsep))),
+        )
+        code = {"BIDE_FLOWS": ",".join(modules), "BIDE_FLOWS_PATH": os.pathsep.join(folders)}
+        stack = Stack(data, port, {**os.environ, **code})
+        supervisor = Reloader(stack) if reload else Supervisor(stack)
         _on_stop(_interrupt_once)
         try:
             stack.claim_folder()
             stack.start_services()
             print("Migrating the database. The first time takes longest.", flush=True)
-            key = self._prepare(stack)
-            stack.start_processes()
+            key = self._prepare(stack, reload)
+            supervisor.start()
             self._welcome(stack, key, demo=DEMO in modules)
-            while True:
-                time.sleep(2)
-                stack.revive()
+            supervisor.supervise()
         except (SetUpError, OSError) as error:
             raise CommandError(str(error)) from None
         except KeyboardInterrupt:
             with suppress(OSError):  # after a hang-up, the terminal is gone
                 print("\nStopping.", flush=True)
         finally:
-            _stop(stack)
+            _stop(stack, supervisor)
 
-    def _prepare(self, stack: Stack) -> str | None:
+    def _prepare(self, stack: Stack, reload: bool = False) -> str | None:
         """Migrate, and return the saved key if it still works.
 
         In a process of its own, since this one read its settings before the database existed.
@@ -62,9 +67,13 @@ class Command(BaseCommand):
         secrets = {
             name: stack.saved.get(name, "") for name in ("ADMIN_PASSWORD", "API_KEY", "API_KEY_ISSUED")
         }
+        environment = stack.environment | secrets
+        if reload:  # the user's code need not load yet. Migrating without the demo would delete its schedule.
+            modules = environment["BIDE_FLOWS"].split(",")
+            environment["BIDE_FLOWS"] = ",".join(name for name in modules if name.startswith(DEMO))
         command = stack.python("config.local.first_start")
         # Its own session keeps Ctrl-C, and so a traceback, from it. `run` kills it on the way out.
-        status = subprocess.run(command, env=stack.environment | secrets, start_new_session=True).returncode
+        status = subprocess.run(command, env=environment, start_new_session=True).returncode
         if status not in (0, KEY_IS_DEAD):
             raise SetUpError("Bide could not start. The cause is above.")
         stack.remember("API_KEY_ISSUED", "yes")
@@ -94,16 +103,6 @@ class Command(BaseCommand):
         self.stdout.flush()
 
 
-def _module(name: str) -> str:
-    """Accept a file's path too, as the shell completes it."""
-    if not name.endswith(".py") and os.sep not in name:
-        return name
-    path = Path(name).absolute()
-    if not path.exists() or not path.resolve().is_relative_to(Path.cwd().resolve()):
-        raise CommandError(f"--flows: {name} must be a file in this folder or below it.")
-    return ".".join(path.resolve().relative_to(Path.cwd().resolve()).with_suffix("").parts)
-
-
 def _on_stop(handler: Any) -> None:
     for number in _STOPS:
         signal.signal(number, handler)
@@ -115,6 +114,10 @@ def _interrupt_once(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _stop(stack: Stack) -> None:
+def _stop(stack: Stack, supervisor: Reloader | Supervisor) -> None:
     _on_stop(signal.SIG_IGN)
-    stack.stop(patience=20)
+    try:
+        if isinstance(supervisor, Reloader):
+            supervisor.stop(_PATIENCE)
+    finally:
+        stack.stop(_PATIENCE)
