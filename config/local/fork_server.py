@@ -29,8 +29,7 @@ def main(role: str, requests: str, *inherited: str) -> None:
     if role == "web":
         os.environ["BIDE_PROCESS"] = "web"
     django.setup()
-    for module in roles.IMPORTS[role]:
-        importlib.import_module(module)
+    roles.warm_up(role)
     gc.freeze()
     channel = _fork_on_request(socket.socket(fileno=int(requests)))
     for descriptor in inherited:
@@ -86,7 +85,8 @@ def _load(channel: Connection, role: str, preloaded: list[str], flows: str, reco
     error = None
     try:
         load_flows()
-        call_command("check", tags=None if role == "web" else ["bide", "models"], stdout=io.StringIO())
+        if role == "worker":  # what would stop it from starting, while the old one can still be kept
+            call_command("check", tags=["bide"], stdout=io.StringIO())
     except BaseException as raised:
         error = describe(raised)
     # A library may read the environment as it is imported, so code that sets it must be the one to import.

@@ -4,6 +4,7 @@ Each save renames the flow and changes its result. The clock runs from the save 
 run of the new name, and has returned that run's new result. So it covers the web server and the worker.
 """
 
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -35,11 +36,11 @@ def save_to_result(up, number):
 
 
 with rig() as cluster, tempfile.TemporaryDirectory() as folder, Up(Path(folder), cluster) as up:
+    logging.getLogger("httpx").setLevel(logging.WARNING)
     up.save("shop.py", SOURCE.format(0))
     up.start("--flows", "shop", "--reload")
     times = []
     for number in range(1, SAVES + 1):
         time.sleep(number % 3)
         times.append(save_to_result(up, number))
-    print(up.output, times)
     report("From a save to the new code's result, s", spread(times, 1), "3 s", max(times) <= 3)
