@@ -1,7 +1,9 @@
-"""An error from importing the user's code, as the terminal shows it."""
+"""An error from importing the user's code, as the terminal shows it. Run alone, this tries the import."""
 
+import sys
 import traceback
 
+import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import SystemCheckError
 
@@ -19,3 +21,10 @@ def describe(error: BaseException) -> str:
     if first is not None or isinstance(error, SyntaxError):
         report.stack = traceback.StackSummary.from_list([] if first is None else frames[first:])
     return "".join(report.format()).rstrip()
+
+
+if __name__ == "__main__":
+    try:
+        django.setup()
+    except BaseException as raised:
+        sys.exit(describe(raised))

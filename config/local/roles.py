@@ -64,7 +64,10 @@ def serve_queues(ready: Callable[[], None]) -> None:
 
     signals.worker_ready.connect(on_ready, weak=False)  # the last, so schedules have been saved
     threads = str(sum(WORKERS.values()))
-    app.start(["--quiet", "worker", "-Q", ",".join(WORKERS), "-c", threads, "-n", "worker@%h"])
+    options = ["-Q", ",".join(WORKERS), "-c", threads, "-n", "worker@%h"]
+    app.start(
+        ["--quiet", "worker", "--without-mingle", *options]
+    )  # `start` reads no option from the environment
 
 
 def serve_web(listener: int, ready: Callable[[], None]) -> None:

@@ -60,7 +60,7 @@ class Supervisor:
         if self._broken and not self._broken.changed():
             return False
         stack, sources = self._stack, Sources(self._stack.records / "trial")
-        command = stack.python("django", "check", "--tag", "bide")
+        command = stack.python("config.local.load_errors")
         environment = stack.environment | {RECORD: str(sources.record)}
         trial = subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True)
         self._broken = sources if trial.returncode else None

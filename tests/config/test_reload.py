@@ -52,18 +52,18 @@ def version():
     return "VERSION"
 
 @bide.step
-def FIRST():
-    return 1
+def first(argument):
+    return argument
 
 @bide.flow
 def parked():
-    FIRST()
+    first(ARGUMENT)
     return bide.receive("go")
 """
 
 
-def paying(version, first="first"):
-    return PAYING.replace("VERSION", version).replace("FIRST", first)
+def paying(version, argument="1"):
+    return PAYING.replace("VERSION", version).replace("ARGUMENT", argument)
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ def test_work_in_hand_outlives_reloads(up, ledger):
     ledger.wait_for("paying")
     up.reaches(parked, "waiting")
 
-    up.save("../elsewhere/shop.py", paying("v2", first="renamed"))
+    up.save("../elsewhere/shop.py", paying("v2", argument="2"))
     up.says("Reloaded")
     assert {up.result("version") for _ in range(10)} == {"v2"}
     assert up.api.post(
