@@ -55,10 +55,6 @@ class Reloader:
             server.process.wait_until(lambda: bool(self._spares[role].said("pid")))  # noqa: B023
         self._sources = self._new_sources()
         self._first_error = self._replace()
-        if self._first_error:
-            # The pages work without the flows. A worker without them would block every run that it took.
-            self._load("", Sources(self._stack.records / "no-flows"), roles=("web",))
-            self._take_over()
 
     def supervise(self) -> None:
         say("Watching your code. Each save reloads it.")
@@ -120,6 +116,10 @@ class Reloader:
         self._sources.touched()
         if error := next((report.error for report in reports if report.error), None):
             self._discard(self._loading)
+            if "web" not in self._serving:
+                # The pages work without the flows. A worker without them would block each run that it took.
+                self._load("", Sources(self._stack.records / "no-flows"), roles=("web",))
+                self._take_over()
         else:
             self._libraries = reports[0].libraries
             self._take_over()
@@ -152,11 +152,12 @@ class Reloader:
         return [fork.said("loaded") or died for fork in forks]
 
     def _take_over(self) -> None:
-        for fork in self._serving.values():
-            fork.ask_to_stop()
-            self._retired.append(_Retired(fork, time.monotonic()))
-        self._serving, self._loading = self._loading, {}
-        for fork in self._serving.values():
+        for role in self._loading.keys() & self._serving.keys():
+            self._serving[role].ask_to_stop()
+            self._retired.append(_Retired(self._serving.pop(role), time.monotonic()))
+        while self._loading:
+            role, fork = self._loading.popitem()
+            self._serving[role] = fork
             fork.tell("serve")
         self._wait(lambda: all(fork.said("ready") or not fork.running for fork in self._serving.values()))
         self._began = time.monotonic()

@@ -74,6 +74,8 @@ def up(cluster, tmp_path):
 
 def test_saves_are_loaded_and_errors_are_survived(up):
     up.environment["BIDE_FLOWS"] = "shop"
+    up.environment["PYTHONPATH"] += f":{up.folder}/site-packages"
+    up.save("site-packages/other.py", "")
     up.save("shop.py", SHOP)
     up.start("--reload")
     assert 'shop.py", line 4' in up.says("No flow is running")
@@ -115,6 +117,14 @@ def test_saves_are_loaded_and_errors_are_survived(up):
     up.save("late.py", "PRICE = 11")
     eventually(lambda: up.result("quote") == 11)
 
+    # A library is imported ahead of a save, but not if the code must first set what it reads.
+    up.save("site-packages/library.py", "import os\nPRICE = int(os.environ.get('PRICE', 12))")
+    up.save("shop.py", SHOP)
+    up.save("lib/prices.py", "from library import PRICE")
+    eventually(lambda: up.result("quote") == 12)
+    up.save("lib/prices.py", "import os\nos.environ['PRICE'] = '13'\nfrom library import PRICE")
+    eventually(lambda: up.result("quote") == 13)
+
     up.process.send_signal(signal.SIGINT)
     up.says("Stopping")
     assert up.process.wait(90) == 0
@@ -142,7 +152,7 @@ def test_work_in_hand_outlives_reloads(up, ledger):
     assert Schedule.objects.filter(flow="version").exists()
     assert up.reaches(parked, "succeeded")["result"] == "on"
 
-    up.says("is still finishing its steps")
+    eventually(lambda: "is still finishing its steps" in up.output)
     ledger.release("paying")
     assert up.reaches(order, "succeeded")["result"] == ["paid by v1", "receipt by v3"]
     assert ledger.count("paying") == 1

@@ -25,7 +25,7 @@ TOOLS = (
     "pytest-xdist slack-sdk trustme"
 )
 # Without a wheel these would be compiled, so a Python that is too new for them is passed over.
-COMPILED = "cryptography greenlet hiredis nh3 psycopg-binary pydantic-core rpds-py watchfiles"
+COMPILED = "cryptography greenlet hiredis nh3 psycopg-binary pydantic-core rpds-py"
 
 
 class Python(Program):
