@@ -55,7 +55,7 @@ def serve_queues(ready: Callable[[], None]) -> None:
 
     def on_ready(sender: Any, **_: Any) -> None:
         # Stopping is routine here, and so is handing back a message that arrives meanwhile.
-        worker.install_worker_term_handler(sender.controller, verbose=False)
+        worker.install_worker_term_handler(sender.controller, verbose=False)  # type: ignore[attr-defined]
         logging.getLogger("kombu.transport.virtual.base").setLevel(logging.ERROR)
         # The old worker's last request to Redis may still be open. It gets this message, not a run's.
         wake_another_thread()
