@@ -107,8 +107,11 @@ def test_steps_at_once_keep_their_output_apart(flows):
     assert by_branch == [f"{line}\n" * 20 for line in ("a", "b", "WARNING shop: c", "WARNING shop: d")]
 
 
-def test_what_a_step_leaves_behind_is_no_longer_captured(flows):
-    left = []
+def test_what_a_step_leaves_behind_is_no_longer_captured(flows, monkeypatch):
+    left, recorders, begin = [], [], recorder.Recorder.begin
+    monkeypatch.setattr(
+        recorder.Recorder, "begin", lambda *given: recorders.append(given[0]) or begin(*given)
+    )
 
     @bide.step
     def first() -> None:
@@ -117,6 +120,7 @@ def test_what_a_step_leaves_behind_is_no_longer_captured(flows):
 
     second = bide.step(name="second")(lambda: left[0].run(print, "for the second"))
     run = flows.start(as_flow(lambda: [first(), second()]))
+    recorders[0].finish(None)  # saves again, as a worker's timer would
     assert outputs(run) == [("first", 1, "first\n")]
 
 
