@@ -16,7 +16,7 @@ from typing import Any
 import kombu
 import psycopg
 import redis
-from celery import Celery, _state  # type: ignore[attr-defined]
+from celery import Celery, _state, signals  # type: ignore[attr-defined]
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from kombu.transport import redis as base
 
@@ -188,12 +188,21 @@ def stay_in_background(app: Any) -> None:
 
     app.set_current = partial(unless_taken, app.set_current)
     app.set_default = partial(unless_taken, app.set_default)
+    # A prefork child sets the default, which is what its other threads see, without that method.
+    signals.worker_process_init.connect(lambda **_: unless_taken(lambda: None), weak=False)
 
 
 def displaced_app(app: "Celery[Any]") -> "Celery[Any] | None":
     """The app that was made first, if this one has since become the current app."""
     first: Celery[Any] = _state.default_app
     return first if _state._tls.current_app is app and first in _project_apps(app) else None
+
+
+def is_green(pool: Any) -> bool:
+    """Whether a pool, given by name or as a class, is one of greenlets."""
+    from celery.concurrency import get_implementation
+
+    return bool(getattr(get_implementation(pool), "is_green", False))
 
 
 def served_queues(app: "Celery[Any]") -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+import structlog
 from celery import Celery, bootsteps, signals
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
@@ -21,8 +22,10 @@ from recovery.observability import health
 from recovery.worker import io_signals
 from recovery.worker.companions_bootstep import CompanionsStep
 from recovery.worker.liveness_bootstep import LivenessStep
-from recovery.worker.own_queues import own_queues, serves_bide
+from recovery.worker.own_queues import GREEN_POOL, own_queues, serves_bide
 from recovery.worker.task_base import NO_TIME_LIMIT, BideTask
+
+log = structlog.get_logger(__name__)
 
 PRUNE_TASK = "bide.prune"
 
@@ -56,12 +59,16 @@ def install(app: "Celery[Any]") -> None:
     io_signals.connect()
 
 
-def _configure(instance: Any, **_: Any) -> None:
+def _configure(instance: Any, options: dict[str, Any], **_: Any) -> None:
     app = instance.app
     if PRUNE_TASK not in app.tasks:  # the signal is sent for a worker of any app
         return
-    for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
-        compat.add_queue(app, name)
+    if compat.is_green(options.get("pool_cls") or app.conf.worker_pool):
+        if not options.get("queues"):
+            log.warning(f"This worker leaves Bide's queues to another. {GREEN_POOL}")
+    else:
+        for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
+            compat.add_queue(app, name)
     compat.use_own_transports(app)
 
 

@@ -10,7 +10,7 @@ from recovery.base import compat
 from recovery.base.hung_connections import guard_djangos_connections
 from recovery.base.this_worker import this_worker
 from recovery.worker import companions
-from recovery.worker.own_queues import serves_bide
+from recovery.worker.own_queues import GREEN_POOL, serves_bide
 
 
 class CompanionsStep(bootsteps.Step):
@@ -26,6 +26,8 @@ class CompanionsStep(bootsteps.Step):
         from recovery.worker.run_loop import activate_here
         from recovery.worker.suspects import start_fork_server
 
+        if compat.is_green(worker.pool_cls):
+            raise SystemExit(GREEN_POOL)
         guard_djangos_connections()  # before the forks, which inherit it
         this_worker.pid, this_worker.threads = os.getpid(), worker.max_concurrency or worker.concurrency
         for database in connections.all(initialized_only=True):

@@ -6,6 +6,10 @@ from recovery.base import compat
 from recovery.base.queue_names import DECLARED
 from recovery.deadlines import broker
 
+GREEN_POOL = (
+    "Bide does not run in a gevent or eventlet pool. Run a worker with `-P threads -Q timers,runs,io`."
+)
+
 
 def own_queues(worker: Any) -> set[str]:
     """The worker's queues, less those that only the project's other Celery tasks use."""

@@ -35,5 +35,5 @@ class BideTask(_Task):
         """Ignore `task_annotations`, whose "*" would replace the options above."""
 
     @cached_property
-    def backend(self) -> Any:  # type: ignore[override]
+    def backend(self) -> Any:
         return DisabledBackend(self.app)

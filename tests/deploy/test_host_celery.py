@@ -79,10 +79,22 @@ def test_no_other_setting_reaches_bides_tasks(shop, pool):
 
 @pytest.mark.slow
 def test_a_worker_for_the_projects_queues_alone_starts_whatever_bide_lacks(shop):
-    shop.configure("BIDE_LEASE = 'no duration'")
+    shop.query("DELETE FROM django_migrations WHERE app = 'humantasks' RETURNING id")
     shop.worker("-c1", "-Q", "celery")
     shop.run("payments.note_app.delay()")
     shop.wait_for(lambda: shop.notes("run by shop"))
+
+
+@pytest.mark.slow
+def test_a_pool_of_greenlets_keeps_to_the_projects_queues(shop):
+    shop.add("green.py", "from celery.concurrency import solo\nclass Pool(solo.TaskPool): is_green = True")
+    shop.configure("CELERY_WORKER_POOL = 'green:Pool'")
+    shop.worker()
+    refused = shop.attempt("-m", "celery", "-A", "config", "worker", "-Q", "runs")
+    assert refused.returncode and "gevent or eventlet" in refused.stdout
+    shop.run("payments.note_app.delay()")
+    shop.wait_for(lambda: shop.notes("run by shop"))
+    assert "exchange=timers" not in shop.logs()
 
 
 @pytest.mark.slow

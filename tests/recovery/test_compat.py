@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 import redis
+from billiard.pool import ApplyResult
 from celery import Celery, bootsteps
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
@@ -104,6 +105,20 @@ def test_polls_and_free_slots_can_be_seen(broker):
     message = queue.get(timeout=60)
     assert polls and not compat.has_free_slot(consumer)
     message.ack()
+
+
+def test_a_prefork_pool_sets_no_timer_for_a_lifted_limit():
+    def apply_async(timeout, soft_timeout):
+        return ApplyResult({}, None, timeout=timeout, soft_timeout=soft_timeout, on_timeout_set=note)
+
+    def note(job, soft, hard):
+        timers.append((soft, hard))
+
+    timers, pool = [], SimpleNamespace(apply_async=apply_async)
+    compat.lift_time_limit(pool, 99)
+    for limit in (99, 5):
+        pool.apply_async(timeout=limit, soft_timeout=limit)._ack(None, 1.0, 1, None)
+    assert timers == [(0, 0), (5, 5)]
 
 
 def test_a_task_message_is_what_celery_would_send(app):

@@ -1,6 +1,7 @@
 """What test_host_celery.py and test_host_guest.py have the shop do."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from celery import shared_task
 from celery.exceptions import SoftTimeLimitExceeded
@@ -45,7 +46,8 @@ def note_app(self):
 
 @bide.step
 def send_task() -> None:
-    note_app.delay()
+    with ThreadPoolExecutor() as threads:  # a new thread has no current app, only the default one
+        threads.submit(lambda: note_app.delay()).result()
 
 
 @bide.flow
