@@ -63,7 +63,7 @@ def _configure(instance: Any, options: dict[str, Any], **_: Any) -> None:
     app = instance.app
     if PRUNE_TASK not in app.tasks:  # the signal is sent for a worker of any app
         return
-    if compat.is_green(options.get("pool_cls") or app.conf.worker_pool):
+    if compat.is_green(options.get("pool") or options.get("pool_cls") or app.conf.worker_pool):
         if not options.get("queues"):
             log.warning(f"This worker leaves Bide's queues to another. {GREEN_POOL}")
     else:
