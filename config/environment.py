@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from dotenv import load_dotenv
+from dotenv import dotenv_values, load_dotenv
 from pydantic import Field, field_validator
 
 from recovery.base.conf import Settings
@@ -18,7 +18,14 @@ DATA = Path(os.environ.get("BIDE_DATA", ".bide"))
 def load_saved() -> None:
     """With no database named, use the one that `bide up` made, so that other commands find it too."""
     writes_them = sys.argv[1:2] == ["up"]
-    if not writes_them and not os.environ.get("DATABASE_URL") and os.access(DATA / "env", os.R_OK):
+    if writes_them or not os.access(DATA / "env", os.R_OK):
+        return
+    # A replay needs the flows of `bide up`, also where both were given a database of the user's own.
+    is_replay = sys.argv[1:2] == ["replay"] or sys.argv[1:3] == ["runs", "export"]
+    named = os.environ.get("DATABASE_URL")
+    if not named or (
+        is_replay and named == dotenv_values(DATA / "env", interpolate=False).get("DATABASE_URL")
+    ):
         load_dotenv(DATA / "env", interpolate=False)
 
 

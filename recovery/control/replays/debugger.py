@@ -13,6 +13,7 @@ from recovery.control.replays.verdicts import Finding
 from recovery.errors import Misuse
 from recovery.runs.context import CURRENT_CALL, CURRENT_RUN, isolated_context
 from recovery.runs.fibers import Ending
+from recovery.runs.module_origins import is_bides
 
 ARGUMENTS = "bide_args"  # the name of the failed call's arguments at the prompt
 
@@ -43,7 +44,7 @@ def run_failed_step(finding: Finding) -> Ending:
     if failed is None or failed.given is None:
         raise Misuse("--run-step has nothing to run: this replay did not end at a failed step.")
     step, args, kwargs = failed.given
-    if failed.kind != "step" or step.in_place:
+    if failed.kind != "step" or is_bides(getattr(inspect.getmodule(step.function), "__file__", None) or ""):
         raise Misuse(f"--run-step runs only your own steps, never the {failed.kind} {failed.record}.")
 
     def call() -> Ending:

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -110,7 +111,8 @@ def _replaced_call(call: Record, stand_ins: StandIns) -> Record:
     if call.error:
         failure = Failure.read(call.error)
         snapshot = stand_ins.snapshot(failure.snapshot) if failure.snapshot else None
-        message, traceback = stand_ins.message(failure.message), stand_ins.text(failure.traceback)
+        relative = failure.traceback.replace(f'File "{Path.cwd()}/', 'File "')
+        message, traceback = stand_ins.message(failure.message), stand_ins.text(relative)
         with without_keys():
             new.error = Failure(failure.types, message, traceback).with_snapshot(snapshot).text
     return new

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from django.db import connection, transaction
+from django.db.models import Q
 
 from recovery.errors import Gone, NotFound
 from recovery.models import IN_ORDER, Origin, Run, Status
@@ -71,5 +72,7 @@ def history_of(run_id: UUID) -> History:
 
 
 def _next_input(run: Run) -> str | None:
-    later = Run.objects.filter(source_id=run.first_id, origin=Origin.CONTINUATION, number__gt=run.number or 0)
+    # The runs of release 0.1 have no number, and come before any that has one.
+    after = Q(number__gt=run.number) if run.number else Q(number__isnull=False) | Q(id__gt=run.id)
+    later = Run.objects.filter(after, source_id=run.first_id, origin=Origin.CONTINUATION)
     return later.order_by(*IN_ORDER).values_list("input", flat=True).first()

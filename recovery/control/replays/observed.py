@@ -65,8 +65,18 @@ class ObservedReplay(ReadOnlyReplay):
         self.last: MadeCall | None = None
         self.work: list[MadeCall] = []  # where a worker would have gone on
         self.withdrawn: list[MadeCall] = []  # the waits that the run's end withdrew
+        self.waits: list[MadeCall] = []  # the open ones at which it came to rest
         self.halted_at: tuple[MadeCall | None, Stack] = (None, ())
         self._latest: dict[object, MadeCall] = {}  # by fiber
+
+    def advance(self, until: Callable[[], bool]) -> None:
+        super().advance(until)
+        # A tool's approval is no call of its own, so it takes the place of its effect.
+        self.waits = [
+            replace(self._latest[pause.fiber], record=record, kind=record.kind)
+            for record, pause in self.scheduler.waiting.items()
+            if pause.fiber in self._latest and not pause.fiber.has_lost
+        ]
 
     def observe_call(self, record: Record, kind: str, arguments: str, parameters: Sequence[str]) -> None:
         made = MadeCall(record, kind, arguments, parameters, current_stack())

@@ -174,11 +174,7 @@ class _Judge:
     def _stopped(self) -> Finding:
         replay, problem = self.replay, self.seen.problem
         new = [made for made in replay.work if made.record.state is None]
-        waits = replay.withdrawn + [
-            made
-            for call, made in replay.unsuccessful.items()
-            if call.state in (CallState.WAITING, CallState.RUNNING, CallState.UNKNOWN) and not call.lost
-        ]
+        waits = sorted(replay.withdrawn + replay.waits, key=lambda made: position(made.record))
         if new and (self.status == Status.SUCCEEDED or (problem and problem.verdict == "blocks")):
             said = f"It makes the {new[0].kind} {new[0].record}, which the run never made."
             return self._diverged(said, new[0], new[0].stack)

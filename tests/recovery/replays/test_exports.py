@@ -3,6 +3,7 @@
 import base64
 import json
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr
@@ -11,7 +12,7 @@ import bide
 from bide.testing import ReplayError, replay
 from recovery.values import canonical, digest
 from tests.recovery.replays import sample_flows
-from tests.recovery.replays.support import command, deploy, exported
+from tests.recovery.replays.support import command, deploy, exported, replayed
 
 FIXTURE = Path(__file__).with_name("history_v1.json")
 TOKEN = 'hunter2-"sëcret"-value'
@@ -84,6 +85,28 @@ def test_a_launchs_environment_is_left_out(flows, tmp_path):
     run = flows.start(deploy(body), {"token": "hunter2-launch"})
     assert_no_secret(path := exported(run, tmp_path))
     assert replay(path).calls == ["launch"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("secret", [[], ["order"]])
+def test_an_agents_turns_replay_unless_its_tool_has_a_secret_argument(flows, tmp_path, secret):
+    from pydantic_ai import Agent
+
+    @bide.tool(approvers="group:finance", secret=secret)
+    def refund(order: Literal["hunter2-order"]) -> str:
+        """Refund an order."""
+        return "refunded"
+
+    run = flows.start(deploy(lambda: bide.run_agent(Agent("test", tools=[refund]), "Refund it")))
+    for verdict in ("waits", "same_result"):
+        path = exported(run, tmp_path)
+        assert (replayed(run)["verdict"], replayed(path)["verdict"]) == (
+            verdict,
+            "unsure" if secret else verdict,
+        )
+        assert ("hunter2" in path.read_text()) is not bool(secret)
+        for task in run.tasks:
+            flows.approve(task)
 
 
 def encodes(token: SecretStr):

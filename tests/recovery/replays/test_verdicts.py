@@ -203,14 +203,19 @@ def test_children_files_streams_typed_signals_and_starting_over(flows, both):
 @pytest.mark.slow
 def test_a_generated_flow_fits_at_every_wait_and_at_its_end(flows, both, monkeypatch, seed, is_async):
     monkeypatch.setattr(programs, "world", programs.World())
-    input = {"program": programs.Generator(seed, is_async=is_async).node(3), "shares_state": True}
+    generator = programs.Generator(seed, is_async=is_async, shares_state=True)
+    input = {"program": generator.node(3), "shares_state": True}
     run, cancelled = (flows.start(programs.define()[is_async], input) for _ in range(2))
     flows.cancel(cancelled)
     assert both(cancelled)["verdict"] in ("waits", "same_result")
-    while run.status == "waiting":
-        assert both(run)["verdict"] == "waits"
+    for kind, number in generator.events():
+        if kind == "receive":
+            flows.signal(f"{run.id} {number}", number)
+    for _ in range(6):
+        assert both(run)["verdict"] == ("waits" if run.status == "waiting" else "same_result")
+        if run.status != "waiting":
+            break
         flows.approve(run.tasks[0]) if run.tasks else flows.advance("400 days")
-    assert both(run)["verdict"] == "same_result"
 
 
 def test_runs_that_cannot_be_replayed_get_the_reason(flows):
