@@ -15,7 +15,7 @@ def test_every_parked_run_resumes_and_does_the_same_work(release, postgres, redi
         connection.execute(f"CREATE DATABASE {release} TEMPLATE template0")
     report = upgrade(release, tmp_path, f"{postgres.url.rpartition('/')[0]}/{release}", redis_server.url)
 
-    assert set(report["errors"]) == {"check-flows", *checks_of(release), "doctor"}
+    assert set(report["errors"]) == {"check-flows", "replay", *checks_of(release), "doctor"}
     if failed := [f"{name}: {error}" for name, error in report["errors"].items() if error]:
         pytest.fail("\n".join(failed), pytrace=False)
     # No step or effect is repeated or left out, and each effect has the key that the release would give it.

@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import tarfile
+import tempfile
 import traceback
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,6 +58,17 @@ def _check_flows():
     assert re.fullmatch(r"Of \d+ unfinished runs.*\n", printed.getvalue()), printed.getvalue()
 
 
+def _replay_each():
+    """From the database, and from its export."""
+    models = importlib.import_module("recovery.models")
+    support = importlib.import_module("tests.recovery.replays.support")
+    with tempfile.TemporaryDirectory() as folder:
+        for run in models.Run.objects.all():
+            live, from_file = support.replayed(run), support.replayed(support.exported(run, Path(folder)))
+            assert live["verdict"] in ("same_result", "same_failure", "waits", "goes_on"), live
+            assert from_file["verdict"] == live["verdict"] or "secret" in from_file["message"], from_file
+
+
 def _resume(release, world):
     errors, unfinished = {}, {}
 
@@ -70,6 +82,8 @@ def _resume(release, world):
 
     with attempt("check-flows"):
         _check_flows()
+    with attempt("replay"):
+        _replay_each()
     for name, check in checks_of(release).items():
         with attempt(name):
             if inspect.isgenerator(rest := check(world)):
@@ -79,6 +93,8 @@ def _resume(release, world):
     for name, rest in unfinished.items():
         with attempt(name):
             next(rest, None)
+    with attempt("replay"):
+        _replay_each()
     with attempt("doctor"):
         invariants = importlib.import_module("recovery.base.invariants").INVARIANTS
         breaches = [each.breach for each in invariants if each.rows().exists()]
