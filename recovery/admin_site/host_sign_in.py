@@ -23,7 +23,7 @@ class AdminSettings(Settings):
     admin_follows_host: bool = True
 
 
-class _Privileged(SimpleLazyObject):  # type: ignore[type-arg]
+class _Privileged(SimpleLazyObject):
     """A user who reads as a superuser. A stand-in and not a copy, so that saving it grants nothing."""
 
     is_staff = is_superuser = True

@@ -81,7 +81,7 @@ class GuestSite(RoleSite):
     def search(self, request: HttpRequest, extra_context: Any = None) -> Any:
         """Unfold caches results by user and term alone, so a project's Unfold would be given Bide's."""
         query = request.GET.copy()
-        query["s"] = query.get("s", "") and _SEARCH_MARK + query["s"]
+        query["s"] = _SEARCH_MARK + term if (term := request.GET.get("s")) else ""
         vars(request)["GET"] = query
         return super().search(request, extra_context)
 

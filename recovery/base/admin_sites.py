@@ -20,7 +20,7 @@ from recovery.base.own_apps import own_apps
 from recovery.base.routing import routes
 
 NAMESPACE = "bide-admin"
-Screen = TypeVar("Screen", bound=type[Any])
+Screen = TypeVar("Screen", bound="admin.ModelAdmin[Any]")
 
 
 @cache
@@ -44,7 +44,7 @@ def bide_site() -> admin.AdminSite:
     return site
 
 
-def register(model: type[Model]) -> Callable[[Screen], Screen]:
+def register(model: type[Model]) -> Callable[[type[Screen]], type[Screen]]:
     """As `admin.register`, on the site that holds Bide's screens."""
     return admin.register(model, site=bide_site())
 

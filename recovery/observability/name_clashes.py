@@ -106,7 +106,8 @@ def check_tables(**_: Any) -> list[CheckMessage]:
 @register("bide")
 def check_user_accessors(**_: Any) -> list[CheckMessage]:
     user = get_user_model()
-    own, taken = set(), {name for base in user.__mro__[1:] for name in vars(base)}
+    own: set[str] = set()
+    taken = {name for base in user.__mro__[1:] for name in vars(base)}
     taken |= {field.name for field in (*user._meta.fields, *user._meta.many_to_many)}
     for relation in user._meta.related_objects:
         is_own = relation.field.model._meta.app_config in own_apps()

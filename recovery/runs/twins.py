@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 from asgiref.sync import sync_to_async
 from django.db import connection
 
+from recovery.base.own_apps import foreign_origin
 from recovery.runs.context import flow_loop, in_flow
 
 P = ParamSpec("P")
@@ -67,7 +68,8 @@ def method_with_twin(twin: Any) -> Callable[[Callable[Concatenate[Any, P], T]], 
 
 
 def _name(function: Callable[..., Any]) -> str:
-    is_bides = function.__module__.partition(".")[0] in ("recovery", "engagement", "humantasks", "sync")
+    package = function.__module__.partition(".")[0]
+    is_bides = package in ("recovery", "engagement", "humantasks", "sync") and not foreign_origin(package)
     return f"bide.{function.__name__}" if is_bides and not inspect.ismethod(function) else function.__name__
 
 

@@ -103,4 +103,10 @@ if settings.BIDE:
             signed_in(root).get(f"{home}search/?s=runs&extended=1").text for home in (HOME, "/admin/")
         ]
         report["searches"] = [f"{HOME}recovery/run/" in found for found in searches]
-print(json.dumps(report | {"after": host_pages()}))
+report["after"] = host_pages()
+if settings.BIDE:  # last, since the project's first page lists recent actions
+    saved = signed_in(root).post(f"{HOME}recovery/workspace/add/", {"name": "shop"}, follow=True)
+    assert saved.redirect_chain == [(f"{HOME}recovery/workspace/", 302)]
+    assert "added successfully" in saved.text
+    assert f'href="{HOME}recovery/workspace/shop/change/"' in saved.text
+print(json.dumps(report))
