@@ -88,8 +88,8 @@ def test_a_worker_for_the_projects_queues_alone_starts_whatever_bide_lacks(shop)
 @pytest.mark.slow
 def test_a_pool_of_greenlets_keeps_to_the_projects_queues(shop):
     shop.add("green.py", "from celery.concurrency import solo\nclass Pool(solo.TaskPool): is_green = True")
-    shop.configure("CELERY_WORKER_POOL = 'green:Pool'")
-    shop.worker()
+    shop.configure("CELERY_WORKER_POOL, CELERY_WORKER_ENABLE_REMOTE_CONTROL = 'green:Pool', False")
+    shop.worker("--without-gossip", "--without-heartbeat")
     refused = shop.attempt("-m", "celery", "-A", "config", "worker", "-Q", "runs")
     assert refused.returncode and "gevent or eventlet" in refused.stdout
     shop.run("payments.note_app.delay()")
