@@ -1,10 +1,10 @@
 from typing import Any
 
-from celery.signals import worker_ready
 from django.db import connection, connections
 from django.db.models.signals import post_migrate
 
 from recovery.base.own_apps import OwnAppConfig
+from recovery.base.worker_start import at_worker_start
 
 
 class SyncConfig(OwnAppConfig):
@@ -25,7 +25,7 @@ class SyncConfig(OwnAppConfig):
 
         register(Handler(DUE, begin_sync))
         post_migrate.connect(_after_migrate, sender=self)
-        worker_ready.connect(_on_worker_ready)
+        at_worker_start(_catch_up)
 
 
 def _after_migrate(using: str, **_: Any) -> None:
@@ -38,13 +38,6 @@ def _after_migrate(using: str, **_: Any) -> None:
         executor = MigrationExecutor(connection)
         if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
             _catch_up()
-
-
-def _on_worker_ready(**_: Any) -> None:
-    try:
-        _catch_up()
-    finally:
-        connection.close()
 
 
 def _catch_up() -> None:

@@ -1,12 +1,9 @@
 """Giving back, when a worker starts, each deadline that a row needs and lacks."""
 
-from typing import Any
-
 import structlog
-from celery import signals
-from django.db import connection
 from django.db.models import Q
 
+from recovery.base.worker_start import at_worker_start
 from recovery.deadlines.arm import arm, has_deadline
 from recovery.transfers.card_updates import REPLACE, UPDATES
 from recovery.transfers.consent import EXPIRY
@@ -38,9 +35,4 @@ def restore_deadlines() -> None:
             log.warning("restored a lost deadline", kind=kind.name, key=str(key))
 
 
-@signals.worker_ready.connect
-def _on_worker_ready(**_: Any) -> None:
-    try:
-        restore_deadlines()
-    finally:
-        connection.close()
+at_worker_start(restore_deadlines)

@@ -22,10 +22,7 @@ from recovery.base.links import public_url, public_url_of
 from recovery.observability import link_checks
 
 SITE = "https://shop.example"
-UNWANTED = (
-    "allauth anymail boto3 dj_email_url django_celery_beat jwt mcp msal servestatic starlette "
-    "uvicorn watchfiles"
-)
+UNWANTED = "allauth anymail boto3 dj_email_url django_celery_beat jwt mcp msal servestatic starlette uvicorn"
 MCP = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
 

@@ -5,14 +5,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid5
 
-from celery import signals
-from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from recovery.base.durations import format_moment, span
 from recovery.base.invariants import invariant
 from recovery.base.transactions import lock_name, transition
+from recovery.base.worker_start import at_worker_start
 from recovery.control.schedules.declarations import DECLARED, SCHEDULED_AT, stored_fields
 from recovery.control.schedules.timetable import Timetable
 from recovery.deadlines.arm import arm, disarm, has_deadline
@@ -69,12 +68,7 @@ def save_declared() -> None:
             delete_schedule(schedule)
 
 
-@signals.worker_ready.connect
-def _on_worker_ready(**_: Any) -> None:
-    try:
-        save_declared()
-    finally:
-        connection.close()
+at_worker_start(save_declared)
 
 
 @deadline("schedule.fire")
