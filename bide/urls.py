@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.urls import path, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
@@ -11,6 +12,7 @@ from humantasks.pages import outage
 from recovery.api.base import make_api, urls_of
 from recovery.api.problems import problem
 from recovery.base.own_apps import own_apps
+from recovery.base.routing import flatten
 
 # In this order, whatever that of INSTALLED_APPS, since the first route to match wins.
 _ORDER = ("bide", "recovery", "humantasks", "engagement", "sync")
@@ -40,3 +42,9 @@ urlpatterns = [
     path("api/v1/openapi.json", RedirectView.as_view(pattern_name="bide-api:openapi-json")),
     re_path("^api/v1/", no_such_route),
 ]
+
+# Under Django's LoginRequiredMiddleware, the inbox keeps to the project's sign-in. The other routes are
+# opened by a key, a signature or a link's secret, which each checks for itself.
+for route in flatten(urlpatterns):
+    if not route.regex.startswith("inbox/"):
+        login_not_required(route.view)

@@ -31,10 +31,15 @@ def site_root(stated: str, script_name: str, mount: str) -> str:
     return stated if stated == script_name else stated.removesuffix(mount) or script_name
 
 
+def is_own_service() -> bool:
+    """Whether this is Bide's own service, and not a project that has Bide's apps."""
+    return bool(getattr(settings, "ROOT_URLCONF", "") == getattr(settings, "BIDE_SERVICE_URLCONF", None))
+
+
 def routes_prefix() -> str | None:
     """Where the URLconf includes `bide.urls`, or None if it does not."""
     urlconf = getattr(settings, "ROOT_URLCONF", None)
-    if not urlconf or urlconf == getattr(settings, "BIDE_SERVICE_URLCONF", None):
+    if not urlconf or is_own_service():
         return ""  # known without `reverse`, which would make a worker import every view
     language = translation.get_language() or settings.LANGUAGE_CODE
     with suppress(LookupError):  # under i18n_patterns, the default "en-us" is served at /en/

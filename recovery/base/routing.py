@@ -38,12 +38,12 @@ def routes() -> Sequence[Route]:
 
 @lru_cache(maxsize=8)
 def _flattened(root: URLResolver) -> Sequence[Route]:
-    return list(_walk(root, ()))
+    return list(flatten(root.url_patterns))
 
 
-def _walk(resolver: URLResolver, parents: tuple[URLResolver, ...]) -> Iterator[Route]:
-    for entry in resolver.url_patterns:
+def flatten(patterns: Sequence[Any], parents: tuple[URLResolver, ...] = ()) -> Iterator[Route]:
+    for entry in patterns:
         if isinstance(entry, URLResolver):
-            yield from _walk(entry, (*parents, entry))
+            yield from flatten(entry.url_patterns, (*parents, entry))
         else:
             yield Route(entry, parents)

@@ -4,13 +4,15 @@ from functools import lru_cache
 from typing import Any
 
 import structlog
+from django.conf import settings
 from django.core.checks import Warning, register
 from django.core.signals import request_started
 from django.dispatch import receiver
 from django.urls import get_script_prefix
 from django.utils.encoding import iri_to_uri
 
-from recovery.base.links import known_root, routes_prefix
+from recovery.base.conf import conf
+from recovery.base.links import is_own_service, known_root, routes_prefix
 
 log = structlog.get_logger(__name__)
 
@@ -24,6 +26,15 @@ def check_routes(**_: Any) -> list[Warning]:
     return [
         Warning(text, hint='Add `path("bide/", include("bide.urls"))`, with no namespace.', id="bide.W036")
     ]
+
+
+@register("bide")
+def check_address(**_: Any) -> list[Warning]:
+    """The default address is that of `runserver` and `bide up`, so it is right only in development."""
+    if "url" in conf().model_fields_set or settings.DEBUG or is_own_service():
+        return []
+    text = f"BIDE_URL is not set, so the links in Bide's mail and cards lead to {conf().url}."
+    return [Warning(text, hint='Set it to your site, as in "https://shop.example.com".', id="bide.W037")]
 
 
 @receiver(request_started)

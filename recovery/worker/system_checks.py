@@ -7,7 +7,9 @@ from django.core.checks import CheckMessage, Error, Warning, register
 
 from recovery.base import compat
 from recovery.base.conf import conf
+from recovery.base.links import is_own_service
 from recovery.base.redis_client import redis_state
+from recovery.runs.definitions import startable
 
 SECOND_APP = (
     "Give Bide a Celery app of its own on Redis: in place of `bide.install(app)`, write "
@@ -29,6 +31,14 @@ def check_celery(**_: Any) -> list[CheckMessage]:
             )
         ]
     return [*_broker(app), *_settings(app), *_captured_tasks(app)]
+
+
+@register("bide")
+def check_flows_are_loaded(**_: Any) -> list[CheckMessage]:
+    if conf().flows or startable() or is_own_service():
+        return []
+    text = "BIDE_FLOWS is not set, so workers know no flow, and a run that you start will block."
+    return [Warning(text, hint='List the modules that define flows, as in ["shop.flows"].', id="bide.W038")]
 
 
 def other_broker(app: "Celery[Any]") -> str:

@@ -20,6 +20,7 @@ import bide
 from bide._local.processes import free_port
 from recovery.base.links import public_url, public_url_of
 from recovery.observability import link_checks
+from recovery.runs.definitions import FLOWS
 
 SITE = "https://shop.example"
 UNWANTED = "allauth anymail boto3 dj_email_url django_celery_beat jwt mcp msal servestatic starlette uvicorn"
@@ -73,9 +74,33 @@ def test_a_language_prefix_is_one_that_is_served(settings, urls):
     assert public_url("/inbox/") == f"{SITE}/en/bide/inbox/"
 
 
-def test_check_explains_missing_routes(urls):
-    urls()
-    assert [message.id for message in run_checks(tags=["bide"])] == ["bide.W036"]
+@pytest.mark.parametrize("forgotten", ["bide.W036", "bide.W037", "bide.W038"])
+def test_check_explains_a_forgotten_line(urls, settings, flows, forgotten):
+    for name in [name for name in FLOWS if not name.startswith("bide.")]:
+        del FLOWS[name]
+    urls(*([] if forgotten == "bide.W036" else [path("", include("bide.urls"))]))
+    if forgotten != "bide.W037":
+        settings.BIDE_URL = SITE
+    if forgotten != "bide.W038":
+        settings.BIDE_FLOWS = ["shop.flows"]
+    said = {message.id for message in run_checks(tags=["bide"])}
+    assert said & {"bide.W036", "bide.W037", "bide.W038"} == {forgotten}
+
+
+def test_a_project_that_requires_login_keeps_only_the_inbox_behind_it(db, client, settings, urls):
+    urls(path("bide/", include("bide.urls")))
+    places = ["api/v1/runs", "api/v1/nowhere", "api/docs", "healthz", "metrics", "mailbox/", "answer/x"]
+    places += ["callback/x", "slack/actions", "teams/messages", "unsubscribe/x/", "messages/x/"]
+
+    def answers():
+        replies = {place: client_of().get(f"/bide/{place}") for place in places}
+        return {place: (reply.status_code, reply.get("Location")) for place, reply in replies.items()}
+
+    client_of, settings.LOGIN_URL = type(client), "/accounts/login/"
+    before = answers()
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
+    assert answers() == before and before["api/v1/runs"][0] == 401
+    assert client_of().get("/bide/inbox/login/")["Location"].startswith("/accounts/login/")
 
 
 @pytest.mark.parametrize(("stated", "warnings"), [("", 1), ("/app", 0)])
