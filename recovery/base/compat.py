@@ -10,19 +10,21 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from queue import Empty
 from typing import Any
 
 import kombu
 import psycopg
 import redis
-from celery import Celery, _state, signals  # type: ignore[attr-defined]
+from celery import Celery, signals
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from kombu.transport import redis as base
 
 # Celery's own start-up steps, which Bide's must follow.
 POOL_STEP = "celery.worker.components:Pool"
 CONSUMER_STEP = "celery.worker.consumer.tasks:Tasks"
+_state: Any = import_module("celery._state")
 _TASK_IS_THREADS = sys.version_info >= (3, 14)
 
 
@@ -324,7 +326,7 @@ def as_running_loop(loop: Any) -> Iterator[None]:
     finally:
         _leave_threads_task()  # one that was abandoned in the middle of a step
         asyncio._set_running_loop(outer)
-        if task:
+        if task and outer:
             asyncio._enter_task(outer, task)
 
 

@@ -1,7 +1,7 @@
 """What an extension may do to the pass of the flow that is calling it."""
 
 from collections.abc import Callable, Iterable
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from recovery.models import Call, Run
 from recovery.runs.branch import current_branch
@@ -27,7 +27,7 @@ class FlowPass:
         """Read the database. If PostgreSQL is unavailable the pass ends, and the flow sees no error."""
         return self._replay.query(read)
 
-    def query_or(self, read: Callable[[], T], exported: T) -> T:
+    def query_or(self, read: Callable[[], T], exported: Any) -> T:
         """As `query`. The replay of an exported history has no database, and gets `exported` instead."""
         return self._replay.query_or(read, exported)
 

@@ -230,7 +230,7 @@ class Replay:
 
     # The database
 
-    def query_or(self, read: Callable[[], T], exported: T) -> T:
+    def query_or(self, read: Callable[[], T], exported: Any) -> T:
         """As `query`. The replay of an exported history has no database, and gets `exported` instead."""
         return self.query(read)
 

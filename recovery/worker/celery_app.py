@@ -43,14 +43,15 @@ def install(app: "Celery[Any]") -> None:
     redis_state.app = app
     if not app.set_as_current:  # type: ignore[attr-defined]
         compat.stay_in_background(app)
-    for name, work in {
+    tasks: dict[str, Callable[..., None]] = {
         broker.FIRE: _fire,
         broker.FORWARD: _forward,
         broker.REARM: _rearm,
         broker.CROWDED: _crowded,
         PRUNE_TASK: _prune,
-    }.items():
-        app.task(name=name, base=BideTask, shared=False)(work)  # type: ignore[call-overload]
+    }
+    for name, work in tasks.items():
+        app.task(name=name, base=BideTask, shared=False)(work)
     app.steps["worker"].update([_WatcherStep, CompanionsStep])
     app.steps["consumer"].add(LivenessStep)
     signals.celeryd_init.connect(_configure, weak=False, dispatch_uid="bide")

@@ -49,7 +49,7 @@ def history_of(run_id: UUID) -> History:
             raise NotFound("There is no such run. It may have been pruned.")
         if run.erased_at:
             raise Gone(f"The run {run} was erased, so it has no history left to replay or export.")
-        details = {id: rest for id, *rest in run.calls.values_list("id", "checksums", "summary")}
+        details = {row[0]: row[1:] for row in run.calls.values_list("id", "checksums", "summary")}
         for call in snapshot.calls:
             call.checksums, call.summary = details[call.id]
         return History(

@@ -133,8 +133,9 @@ class ObservedReplay(ReadOnlyReplay):
             self.abort(CannotReplay("The flow needs the run's database here. Replay the run by its id."))
         return super().query(read)
 
-    def query_or(self, read: Callable[[], T], exported: T) -> T:
-        return exported if self.history.is_exported else self.query(read)
+    def query_or(self, read: Callable[[], T], exported: Any) -> T:
+        found: T = exported if self.history.is_exported else self.query(read)
+        return found
 
     def report_outside_read(self, read: OutsideRead, file: str, line: int, instruction: int) -> None:
         super().report_outside_read(read, file, line, instruction)

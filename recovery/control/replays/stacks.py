@@ -43,9 +43,9 @@ def current_stack() -> Stack:
     fiber = getcurrent()
     if not isinstance(fiber, Fiber):
         return ()
-    stack = _places(sys._getframe())
-    while (fiber := fiber.starter) is not None:
-        stack = _places(fiber.gr_frame) + stack
+    stack, starter = _places(sys._getframe()), fiber.starter
+    while starter is not None:
+        stack, starter = _places(starter.gr_frame) + stack, starter.starter
     return AWAITED_AT.get() + stack
 
 
