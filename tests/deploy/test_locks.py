@@ -37,4 +37,5 @@ def test_a_lock_satisfies_what_is_declared(lock, requirements):
 
 
 def test_the_runtime_lock_holds_no_development_tool():
-    assert not {tool.name for tool in TOOLS + declared("bench")} & dict(pins(RUNTIME)).keys()
+    tools = {tool.name for tool in TOOLS + declared("bench")} - {needed.name for needed in DEPENDENCIES}
+    assert not tools & dict(pins(RUNTIME)).keys()

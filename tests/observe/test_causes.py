@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from datetime import timedelta
 from threading import Event, Thread
 from uuid import uuid4
@@ -106,7 +107,9 @@ def test_a_retried_step_gives_its_last_error_as_text(flows, root):
 
 
 def words_of(page):
-    return page[page.index('class="bide-page"') : page.index("Compute segments")]
+    """Less the tracebacks, which are shown as they are."""
+    words = page[page.index('class="bide-page"') : page.index("Compute segments")]
+    return re.sub(r"<pre.*?</pre>", "", words, flags=re.S)
 
 
 def test_a_slot_names_its_holder_only_to_those_who_see_it(flows, api):

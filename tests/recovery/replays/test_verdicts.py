@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from django.core.management import CommandError
@@ -35,7 +37,10 @@ def pay(amount: int) -> str:
 def both(tmp_path):
     def replay(run):
         live, from_file = replayed(run), replayed(exported(run, tmp_path))
-        assert from_file == live
+        # An export spells the saved traceback's paths from the working folder.
+        assert json.dumps(from_file).replace(f"{Path.cwd()}/", "") == json.dumps(live).replace(
+            f"{Path.cwd()}/", ""
+        )
         return live
 
     return replay
