@@ -10,10 +10,13 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+from config.local.load_errors import describe, in_one_line
+from recovery.apps import ON_LOAD_ERROR
 from recovery.management.base import explain_database_errors
 from recovery.observability.outages import Unavailable
 
 _DJANGO_COMMANDS = (["migrate"], ["createsuperuser"], ["changepassword"])
+_ONLY_READ = ("runs list", "runs show", "runs logs", "tasks list", "tasks show", "schedules list")
 
 
 def main() -> None:
@@ -38,6 +41,17 @@ def main() -> None:
 def _set_up() -> None:
     """`bide up` leaves the flows to the processes that it starts, so that it outlives an error in them."""
     flows = os.environ.pop("BIDE_FLOWS", None) if sys.argv[1:2] == ["up"] else None
-    django.setup()
+    if " ".join(sys.argv[1:3]) in _ONLY_READ:
+        ON_LOAD_ERROR.set(_go_on_without)
+    try:
+        django.setup()
+    except (ImproperlyConfigured, Unavailable):
+        raise
+    except Exception as error:
+        sys.exit(describe(error))
     if flows is not None:
         os.environ["BIDE_FLOWS"] = flows
+
+
+def _go_on_without(module: str, error: Exception) -> None:
+    print(f"Note: going on without {module}, which does not load. {in_one_line(error)}", file=sys.stderr)

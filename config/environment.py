@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -15,18 +16,37 @@ from recovery.base.durations import Span
 DATA = Path(os.environ.get("BIDE_DATA", ".bide"))
 
 
-def load_saved() -> None:
-    """With no database named, use the one that `bide up` made, so that other commands find it too."""
-    writes_them = sys.argv[1:2] == ["up"]
-    if writes_them or not os.access(DATA / "env", os.R_OK):
-        return
+def load_saved() -> Path:
+    """With no database named, use the one that `bide up` made. Returns the data folder that is in use."""
+    if sys.argv[1:2] == ["up"]:  # it writes them
+        return DATA
+    data = _data_above() or DATA
+    if not os.access(data / "env", os.R_OK):
+        return DATA
     # A replay needs the flows of `bide up`, also where both were given a database of the user's own.
     is_replay = sys.argv[1:2] == ["replay"] or sys.argv[1:3] == ["runs", "export"]
     named = os.environ.get("DATABASE_URL")
-    if not named or (
-        is_replay and named == dotenv_values(DATA / "env", interpolate=False).get("DATABASE_URL")
+    if named and not (
+        is_replay and named == dotenv_values(data / "env", interpolate=False).get("DATABASE_URL")
     ):
-        load_dotenv(DATA / "env", interpolate=False)
+        return DATA
+    load_dotenv(data / "env", interpolate=False)
+    if data != DATA:
+        # The flows are there. It is late on the path, yet before this folder, where a namesake may be.
+        sys.path.insert(len(sys.path) - (sys.path[-1] == os.getcwd()), str(data.parent))
+    return data
+
+
+def _data_above() -> Path | None:
+    """The nearest `.bide` in a parent folder. It names code to run, so it must be this user's own."""
+    if "BIDE_DATA" in os.environ or os.path.lexists(DATA):
+        return None
+    with suppress(OSError):
+        for data in (folder / DATA for folder in Path.cwd().parents):
+            if os.path.lexists(data):
+                owners = {path.lstat().st_uid for path in (data.parent, data, data / "env")}
+                return data if owners == {os.geteuid()} else None
+    return None
 
 
 class ServiceSettings(Settings):

@@ -10,13 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from bide.admin import UNFOLD  # noqa: F401
 from config import connection_pool, database_url
 from config.auth.security import security_settings
-from config.environment import DATA, ServiceSettings, load_saved
+from config.environment import ServiceSettings, load_saved
 from config.mail import mail_settings
-from recovery.base.conf import CoreSettings
+from recovery.base.conf import NO_DATABASE_HOST, CoreSettings
 from recovery.base.hung_connections import GuardedConnection
 from recovery.observability.logs import redact_exceptions, renderer
 
-load_saved()
+_data = load_saved()
 _service = ServiceSettings.read()
 _core = CoreSettings.read()
 _url = _core.url
@@ -31,7 +31,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 1024 * 1024
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a task's form may hold long lists
 
 # A socket that cannot exist. With no host, libpq would try whichever PostgreSQL this machine runs.
-_NO_DATABASE = "postgres://%2FDATABASE_URL-is-not-set/unset"
+_NO_DATABASE = f"postgres://%2F{NO_DATABASE_HOST}/unset"
 
 
 def _database() -> dict[str, Any]:
@@ -118,7 +118,7 @@ LOCALE_PATHS = [*filter(None, [_service.locale]), Path(__file__).parents[1] / "h
 FORMAT_MODULE_PATH = "config.formats"
 TIME_ZONE = _service.time_zone
 
-MEDIA_ROOT = _service.files or DATA.absolute() / "files"
+MEDIA_ROOT = _service.files or _data.absolute() / "files"
 if _service.files_bucket:  # boto3 reads the endpoint and the credentials from its own AWS_* variables
     try:
         from boto3.s3.transfer import TransferConfig

@@ -1,6 +1,8 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from django.apps import apps
@@ -9,6 +11,9 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 
 from recovery.base.own_apps import OwnAppConfig
+
+# A command that only reads sets this, to be told of a module of flows that fails to load, and go on.
+ON_LOAD_ERROR: ContextVar[Callable[[str, Exception], None] | None] = ContextVar("bide_load", default=None)
 
 
 class RecoveryConfig(OwnAppConfig):
@@ -93,12 +98,21 @@ def load_flows() -> None:
     ]
     for module in conf().flows:
         try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
+            _import_flows(module)
+        except Exception as error:
+            if (tell := ON_LOAD_ERROR.get()) is None:
                 raise
-            raise ImproperlyConfigured(
-                f"BIDE_FLOWS names {module}, but there is no such module in {os.getcwd()} or on the path."
-            ) from None
+            tell(module, error)
     versions.current()
     code_manifest.read_modules()
+
+
+def _import_flows(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise ImproperlyConfigured(
+            f"BIDE_FLOWS names {module}, but there is no such module in {os.getcwd()} or on the path."
+        ) from None

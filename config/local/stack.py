@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import sys
+import time
 import urllib.request
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -165,6 +166,15 @@ class Stack:
             )
             return database.execute(watches, [APPLICATION + queue]).fetchone() is not None
 
+    def running_runs(self) -> list[str]:
+        """The runs that workers have in hand, by flow and id. None if the database does not say at once."""
+        query = "SELECT flow, id FROM bide_run WHERE status = 'running' ORDER BY id"
+        if url := self.environment.get("DATABASE_URL"):
+            with suppress(psycopg.Error), psycopg.connect(url, connect_timeout=2) as database:
+                database.execute("SET LOCAL statement_timeout = '1s'")
+                return [f"{flow} {id}" for flow, id in database.execute(query)]
+        return []
+
     def changed(self, but: Collection[Process] = ()) -> dict[str, str]:
         """The user's files that have changed since a process imported them, with their fingerprints."""
         records = [sources for process, sources in self._sources.items() if process not in but]
@@ -187,8 +197,9 @@ class Stack:
         for group, seconds in ((self.processes, patience), (self.services, 30)):
             for process in group:
                 process.ask_to_stop()
+            give_up = time.monotonic() + seconds
             for process in group:
-                process.wait(seconds)
+                process.wait(max(give_up - time.monotonic(), 0))
 
 
 def say(text: str) -> None:

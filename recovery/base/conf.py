@@ -16,6 +16,8 @@ from recovery.errors import problems
 
 MAX_SKEW_SECONDS = 2  # how far a worker's clock may be from the database's
 
+NO_DATABASE_HOST = "DATABASE_URL-is-not-set"  # where the service connects when it has no database
+
 
 def _split(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value

@@ -8,11 +8,16 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import InternalError, OperationalError, ProgrammingError
 from psycopg import errors
 
+from recovery.base.conf import NO_DATABASE_HOST
 from recovery.errors import BideError, redact
 from recovery.observability.health import BEHIND
 from recovery.observability.outages import READ_ONLY, Unavailable
 
 _WHERE = "Check DATABASE_URL. If you use `bide up`, start it, and run this beside it or set BIDE_DATA."
+_NOT_SET = (
+    "DATABASE_URL is not set. Set it, or run this in the folder of `bide up` or below it. "
+    "If that has --data, set BIDE_DATA."
+)
 
 
 @contextmanager
@@ -24,6 +29,8 @@ def explain_database_errors() -> Iterator[None]:
             raise Unavailable(f"PostgreSQL is busy or shutting down: {redact(error)}") from None
         # With no SQLSTATE it is about the connection, and quotes no statement and no password.
         cause = str(error).partition("\n")[0]
+        if NO_DATABASE_HOST in cause:
+            raise Unavailable(_NOT_SET) from None
         raise Unavailable(f"PostgreSQL does not answer ({cause}). {_WHERE}") from None
     except InternalError as error:
         if isinstance(error.__cause__, errors.ReadOnlySqlTransaction):

@@ -18,6 +18,7 @@ from config.local.supervisor import Supervisor
 
 DEMO = "config.demo"
 _PATIENCE = 20  # seconds for the workers to finish the steps in hand
+_MOST_NAMED = 3
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -56,6 +57,8 @@ class Command(BaseCommand):
         except KeyboardInterrupt:
             with suppress(OSError):  # after a hang-up, the terminal is gone
                 print("\nStopping.", flush=True)
+                if runs := stack.running_runs():
+                    print(_waiting_for(runs), flush=True)
         finally:
             _stop(stack, supervisor)
 
@@ -101,6 +104,14 @@ class Command(BaseCommand):
             f"Ctrl-C stops everything. Data and secrets stay in {stack.data}.\n{elsewhere}"
         )
         self.stdout.flush()
+
+
+def _waiting_for(runs: list[str]) -> str:
+    more = f" and {len(runs) - _MOST_NAMED:,} more" if runs[_MOST_NAMED:] else ""
+    return (
+        f"Waiting up to {_PATIENCE} s for the steps under way in {', '.join(runs[:_MOST_NAMED])}{more}. "
+        "A step that is cut off runs again at the next start, and an effect's outcome becomes unknown."
+    )
 
 
 def _on_stop(handler: Any) -> None:
