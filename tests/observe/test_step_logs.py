@@ -9,7 +9,7 @@ import psycopg
 import pytest
 import structlog
 from celery.utils.log import LoggingProxy
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import connection
 from hypothesis import given, strategies as st
 from pydantic import SecretStr
@@ -295,3 +295,10 @@ def test_output_shows_while_a_step_runs_and_a_stale_attempt_keeps_to_its_own(clu
     ]
     assert pids[0] == [str(stale.pid)] * 2
     assert pids[1][0] == pids[1][1] != str(stale.pid)
+
+
+def test_a_name_that_the_run_has_no_call_of_is_refused(flows):
+    run = run_step(flows, lambda: print("hello"))
+    for name, hint in (("wrok", "Did you mean work"), ("zzz", "lists its calls")):
+        with pytest.raises(CommandError, match=f"no call named '{name}'.*{hint}"):
+            command("logs", run.id, "--name", name)

@@ -1,5 +1,6 @@
 from dataclasses import asdict
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import Any
 
 from recovery.api.attempts import AttemptFilter, page_of_attempts
@@ -100,7 +101,10 @@ class Command(VerbCommand):
 
     def do_logs(self, run: str, workspace: str | None, **given: Any) -> tuple[Any, str]:
         query = AttemptFilter.model_validate({name: given[name] for name in ("name", "limit", "cursor")})
-        found = page_of_attempts(find_run(run, workspace), query)
+        row = find_run(run, workspace)
+        found = page_of_attempts(row, query)
+        if query.name and not found.items:
+            _require_call(row, query.name)
         more = f"\n\nThere are earlier ones: add --cursor {found.next}" if found.next else ""
         return found, attempts_text(found.items[::-1]) + more or "None found."
 
@@ -177,6 +181,16 @@ class Command(VerbCommand):
         ]
         history = columns([["CALL", "KIND", "STATE", "ATTEMPTS", "STARTED"], *rows])
         return shown, (f"{text}\n\n{history}" if rows else text) + logs_and_traceback(shown)
+
+
+def _require_call(run: Run, name: str) -> None:
+    names = {call.name for call in with_attempts_under_way(run, [])}
+    for rows in (run.calls, run.attempt_logs):
+        names.update(rows.order_by().values_list("name", flat=True).distinct())
+    if name not in names:
+        near = get_close_matches(name, names, n=1)
+        hint = f"Did you mean {plain(near[0])}?" if near else "`runs show` lists its calls."
+        raise Invalid("name", f"the run has made no call named {name!r}. {hint}")
 
 
 def _action_text(action: str) -> str:
