@@ -20,7 +20,7 @@ from humantasks.outcomes import Choice
 from recovery.errors import Invalid, TooLarge, redact
 from recovery.values import JSON, Codec, Saved
 from recovery.values.differences import is_equivalent
-from recovery.values.secrets import holds_secret, revealed, with_secrets
+from recovery.values.secrets import holds_secret, note_secrets, revealed, with_secrets
 from recovery.values.sets import with_sorted_sets
 
 log = structlog.get_logger(__name__)
@@ -120,6 +120,10 @@ def _refusal(error: ValidationError) -> Invalid:
 
 def typed_values(form: Any, values: Any) -> Any:
     """Saved values as the flow gets them: an instance of its model, or a dict."""
+    return note_secrets(_typed(form, values))
+
+
+def _typed(form: Any, values: Any) -> Any:
     if isinstance(values, binary.WithBytes):
         data = values.opened()
         if not is_model(form):

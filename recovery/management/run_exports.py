@@ -30,6 +30,7 @@ def export_run(run: Run, output: str | None, note: Callable[[str], object]) -> t
     if output in (None, "-"):
         return data, text
     try:
+        Path(str(output)).parent.mkdir(parents=True, exist_ok=True)
         Path(str(output)).write_text(text + "\n")
     except OSError as error:
         raise Invalid("output", f"{output} cannot be written: {error.strerror}") from None

@@ -20,7 +20,7 @@ from recovery.base.compat import outside_event_loop
 from recovery.base.shutdown import is_interrupt
 from recovery.base.threads import AbandonableThread, countdown
 from recovery.base.transactions import persistently
-from recovery.errors import Cancelled, Misuse, TimedOut
+from recovery.errors import Cancelled, Misuse, TimedOut, describe
 from recovery.models import CallState
 from recovery.runs import spans, stragglers
 from recovery.runs.attempt_logs.recorder import Recorder
@@ -36,6 +36,7 @@ from recovery.runs.side_connections import TestTransaction
 from recovery.runs.tracebacks import coroutine_traceback
 from recovery.runs.under_way import noted
 from recovery.values import Codec
+from recovery.values.secrets import mask_text
 
 _ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
 
@@ -50,7 +51,12 @@ class AttemptResult:
     non_retryable: bool = False  # another attempt would end the same way
     left_running: bool = False  # it overran, and its thread goes on
     warnings: Sequence[str] = ()  # how saving changed the result
-    secrets: Sequence[str] = field(default=(), repr=False)  # of its arguments, which its error may quote
+    secrets: Sequence[str] = field(default=(), repr=False)  # which its error may quote
+
+    @property
+    def shown_error(self) -> str:
+        """The error's type and message, for people."""
+        return "" if self.error is None else mask_text(describe(self.error), self.secrets)
 
 
 @unmonitored

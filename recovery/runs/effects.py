@@ -13,7 +13,7 @@ from recovery.base.transactions import persistently, transition
 from recovery.claims.claim import Claim
 from recovery.claims.recovery_actions import add_evidence
 from recovery.deadlines.arm import arm
-from recovery.errors import Misuse, NotApplied, describe, storable
+from recovery.errors import Misuse, NotApplied, storable
 from recovery.ids import new_id
 from recovery.models import ENDED, FINISHED, Call, CallState, Evidence
 from recovery.runs import queries
@@ -150,11 +150,11 @@ def settle_effect(
         if ended.result != "null":
             returned = {"attempt": number, "result": shown(ended.result)}
             add_evidence(call.id, "returned", returned, workspace=call.workspace_id)
-        mark_unknown(call, "It returned, but its result could not be saved.", describe(ended.error))
+        mark_unknown(call, "It returned, but its result could not be saved.", ended.shown_error)
     else:
         if ended.left_running and call.has_check:
             add_evidence(call.id, "left_running", {"attempt": number}, workspace=call.workspace_id)
-        mark_unknown(call, f"It raised {type(ended.error).__name__}.", describe(ended.error))
+        mark_unknown(call, f"It raised {type(ended.error).__name__}.", ended.shown_error)
     if is_leased:
         return call
     queries.wake_run(call.run_id)  # another worker may have parked on this claim
@@ -184,7 +184,7 @@ def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult, policy: P
     if call is None:
         return
     happened = ended.error is None
-    data = {"result": shown(ended.result)} if ended.error is None else {"error": describe(ended.error)}
+    data = {"result": shown(ended.result)} if ended.error is None else {"error": ended.shown_error}
     kind = "late_result" if happened else "late_error"
     add_evidence(call.id, kind, {"attempt": number, **data}, workspace=call.workspace_id)
     undecided = call.state in (CallState.CHECKING, CallState.UNKNOWN) and call.attempts == number
@@ -214,8 +214,7 @@ def check_outcome(branch: Branch, record: Record, step: Effect, check: Callable[
         call = Call.objects.get(id=record.id)
         if call.state != CallState.CHECKING:
             raise HistoryChanged
-        error = ended.error
-        said = {"result": shown(ended.result)} if error is None else {"error": describe(error)}
+        said = {"result": shown(ended.result)} if ended.error is None else {"error": ended.shown_error}
         add_evidence(call.id, "check", said, workspace=call.workspace_id)
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])

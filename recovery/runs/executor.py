@@ -32,7 +32,7 @@ from recovery.runs.under_way import named, reported
 from recovery.runs.unknown_effects import UNKNOWN_EFFECT
 from recovery.runs.waits import TIMEOUT, TIMER, WAIT_KINDS, withdraw_waits
 from recovery.runs.warning_store import save_warnings
-from recovery.values.secrets import mask_text, secret_texts
+from recovery.values.secrets import mask_text
 
 log = structlog.get_logger(__name__)
 
@@ -115,7 +115,7 @@ def _finish(current: Pass) -> bool:
     if error is None:
         replay.write(lambda: _succeed(replay, result))
     else:
-        _fail_on(replay, error, secret_texts(current.arguments))
+        _fail_on(replay, error, current.secrets)
     return False
 
 

@@ -17,6 +17,7 @@ from recovery.runs.fibers import Ending, new_fiber
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
+from recovery.values.secrets import MET_SECRETS
 
 _NOT_AWAITABLE = re.compile(r"can't be used in 'await' expression|object can't be awaited")
 
@@ -27,6 +28,12 @@ class Pass:
         self.ending: Ending | None = None  # the flow's result as JSON text, or its error
         self.arguments: dict[str, Any] = {}
         self._has_begun = False
+
+    @property
+    def secrets(self) -> list[str]:
+        """What to mask in the flow's error. Release 0.1 may have saved its input's secrets as plain text."""
+        self.replay.met_secrets.add(self.arguments)
+        return self.replay.met_secrets.texts
 
     def advance(self) -> None:
         """Run the flow until it has ended, or every branch waits for the outside."""
@@ -59,6 +66,7 @@ class Pass:
         self._has_begun, flow = True, FLOWS.get(lease.flow)
         if flow is None:
             raise halts.CodeMismatch(f"No flow is named {lease.flow}. Is its module listed in BIDE_FLOWS?")
+        context.run(MET_SECRETS.set, replay.met_secrets)
         try:
             arguments, codec = context.run(flow.input.decode, lease.input, "input"), flow.result
         except WrongKey as missing:

@@ -33,6 +33,7 @@ from recovery.runs.skipped_answers import dropped_answer_warning, late_effect_ha
 from recovery.runs.stuck import swallows_halts
 from recovery.runs.waits import WAIT_DUE, expire_overdue
 from recovery.values import Codec
+from recovery.values.secrets import MetSecrets
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Replay:
         self.scheduler = Scheduler(conf().parallel_steps)
         self.lookups = lookups or ClassLookups()
         self.warnings = PassWarnings()
+        self.met_secrets = MetSecrets()
         self.aborted: halts.Halt | None = None
         self.deferred_effect: Record | None = None  # the one that the pass could not go on to
         # The effects that succeeded in spite of a cancel, by task, until the flow takes its result.

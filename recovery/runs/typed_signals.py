@@ -17,6 +17,7 @@ from recovery.runs.replay import Replay
 from recovery.runs.waits import WAIT_DUE
 from recovery.values import JSON, Codec, Saved, parse_json
 from recovery.values.numbers import with_plain_floats
+from recovery.values.secrets import note_secrets
 
 # A typed wait's `shown`, until a payload is accepted. Any other wait's payload is never judged.
 UNJUDGED = "unjudged"
@@ -62,7 +63,7 @@ def _validated(payload: str, codec: Codec) -> Any:
         payload = codec.encode(JSON.decode(payload, "payload"), "payload")
     elif with_plain_floats(data := parse_json(payload)) is not data:  # pydantic would lose its digits
         payload = codec.encode(data, "payload")
-    return codec.decode(payload, "payload")
+    return note_secrets(codec.decode(payload, "payload"))  # its sender may have given one as plain text
 
 
 def _with_real_files(result: str, workspace: str) -> str | Invalid:

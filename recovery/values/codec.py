@@ -23,6 +23,7 @@ from recovery.values.records import is_invalid, with_converted_fields
 from recovery.values.saved_text import SORTED, Saved
 from recovery.values.scalars import Unkeepable
 from recovery.values.schemas import Schema
+from recovery.values.secrets import note_secrets
 from recovery.values.sets import with_sorted_sets
 
 logger = logging.getLogger(__name__)
@@ -89,6 +90,8 @@ class Codec:
         try:
             if saved.corrections:
                 value = self._corrected(saved, field)
+                if '["secret",' in saved.corrections:
+                    note_secrets(value)
                 may_hold_sets = self._schema.may_hold_sets or '["parts"' in saved.corrections
                 return with_sorted_sets(value) if may_hold_sets else value
             value = self._schema.adapter.validate_json(f"[{saved.plain}]", by_name=True)[0]

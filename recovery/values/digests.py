@@ -13,6 +13,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from recovery.errors import Invalid
 from recovery.values.limits import MAX_DEPTH
+from recovery.values.parts import SECRETS
+from recovery.values.secrets import note_secrets
 
 
 def unwritable(error: Exception) -> str:
@@ -48,6 +50,8 @@ def _plain(value: Any) -> Any:
         return {part.name: _plain(getattr(value, part.name)) for part in dataclasses.fields(value)}
     if isinstance(value, Iterator):
         raise PydanticSerializationError("reading an iterator would use it up")
+    if isinstance(value, SECRETS):
+        note_secrets(value)
     try:
         return to_jsonable_python(value, bytes_mode="base64")
     except UnicodeDecodeError:  # a model inside it follows its own config, in which bytes must be text

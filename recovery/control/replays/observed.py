@@ -25,7 +25,6 @@ from recovery.runs.outside_reads import OutsideRead
 from recovery.runs.passes import Pass
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.scheduler import Fiber
-from recovery.values.secrets import secret_texts
 
 T = TypeVar("T")
 
@@ -162,7 +161,7 @@ class Observation:
     replay: ObservedReplay
     ending: Ending | None
     problem: ReplayProblem | None  # as `check-flows` judges it
-    secrets: list[str]  # in the flow's input
+    secrets: list[str]  # that the pass has met
 
 
 def observe(history: History, on_call: Callable[[MadeCall], None] = lambda made: None) -> Observation:
@@ -174,4 +173,4 @@ def observe(history: History, on_call: Callable[[MadeCall], None] = lambda made:
         keys = without_keys() if history.is_exported else nullcontext()
         with suppress(halts.LateClass), keys, read_only(replay.refuse_write):
             problem = judge_pass(current, replay.saved)
-            return Observation(replay, current.ending, problem, secret_texts(current.arguments))
+            return Observation(replay, current.ending, problem, current.secrets)

@@ -10,13 +10,12 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from recovery.encryption import UNSEALED, WrongKey, decrypt
 from recovery.runs.saved_errors.snapshots import Snapshot
 from recovery.values import Saved
 from recovery.values.parts import UNSET
-from recovery.values.secrets import MASK
+from recovery.values.secrets import MASK, spellings
 
 _STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
 _TOKEN = re.compile(r"gAAAAA[\w-]{60,}=*")
@@ -28,18 +27,10 @@ _CREDENTIALS = re.compile(
     r"|[?&][\w-]{0,40}(?:token|secret|password|api_?key|signature|sig)=(?P<parameter>[^&#\s\"']+)",
     re.IGNORECASE,
 )
+_FILLED_FORM = "humantasks.forms.values:Filled"  # an answer's values, which hold a saved value of their own
 _STAND_IN = "left-out-"
 _LONG = 8  # a shorter secret is replaced only as a whole word, and never in a key
 _BLANK_FORMS = {"Decimal": "0", "date": "1970-01-01", "float": "0", "complex": "0"}
-
-
-def _spellings(secret: str) -> set[str]:
-    """The secret as it is, and as it is quoted in a URL, in an error's message or in JSON within JSON."""
-    forms = {secret, repr(secret)[1:-1]}
-    for _ in range(2):
-        forms |= {json.dumps(one, ensure_ascii=only)[1:-1] for one in forms for only in (True, False)}
-    data = secret.encode(errors="backslashreplace")
-    return forms | {quote(data), quote(data, safe=""), quote_plus(data)}
 
 
 class StandIns:
@@ -62,7 +53,7 @@ class StandIns:
 
     def _compile(self) -> None:
         known = {*self._secrets, *(one for one in self._names if len(one) >= _LONG)} - {"", MASK}
-        self._spelt = {form: one for one in sorted(known) for form in _spellings(one)}
+        self._spelt = {form: one for one in sorted(known) for form in spellings(one)}
         patterns = [
             re.escape(one) if len(one) >= _LONG else rf"(?<![\w-]){re.escape(one)}(?![\w-])"
             for one in sorted(self._spelt, key=len, reverse=True)
@@ -140,15 +131,18 @@ class StandIns:
 
     def saved(self, text: str) -> str:
         """A saved value, with its corrections."""
-        saved = Saved.read(text)
+        plain, corrections = self._saved(Saved.read(text))
+        return f"{plain}\n{corrections}" if corrections else plain
+
+    def _saved(self, saved: Saved) -> tuple[str, str]:
         plain = self.json(saved.plain)
         if not saved.corrections:
-            return plain
+            return plain, ""
         notes, leaf = json.loads(saved.corrections), self._hidden if saved.confidential else self._shown
         if self._is_learning and saved.confidential:
             json.loads(saved.plain, parse_int=self._note(int), parse_float=self._note(float))
         notes |= {name: self._correction(notes[name], leaf) for name in ("value", "pin") if name in notes}
-        return f"{plain}\n{json.dumps(notes, separators=(',', ':'))}"
+        return plain, json.dumps(notes, separators=(",", ":"))
 
     def _note(self, read: Callable[[str], Any]) -> Callable[[str], None]:
         return lambda digits: self._public.add(read(digits))
@@ -176,6 +170,14 @@ class StandIns:
         match correction:
             case ["parts", name, [["secret", content]]] if "dict" not in str(name).lower():
                 return ["parts", name, [["secret", self._correction(content, self._secret)]]]
+            case ["parts", name, [*items, ["_saved", str(text)]]] if name == _FILLED_FORM:
+                plain, corrections = json.loads(text)
+                saved = json.dumps(self._saved(Saved(plain, corrections, confidential=True)))
+                return [
+                    "parts",
+                    name,
+                    [*(self._part(key, item, leaf) for key, item in items), ["_saved", saved]],
+                ]
             case [*head, list(items)] if head and head[0] in ("edit", "parts"):
                 return [*head, [self._part(key, item, leaf) for key, item in items]]
             case ["like", whole]:

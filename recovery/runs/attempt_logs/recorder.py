@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import structlog
@@ -24,7 +24,7 @@ from recovery.runs.attempt_logs.excerpt import Excerpt
 from recovery.runs.history import Lease, Record
 from recovery.runs.side_connections import TestTransaction, on_the_side
 from recovery.runs.tracebacks import format_error, print_traceback
-from recovery.values.secrets import mask_text, secret_texts
+from recovery.values.secrets import MET_SECRETS, MetSecrets, mask_text
 
 log = structlog.get_logger(__name__)
 
@@ -42,7 +42,8 @@ class Recorder:
     ) -> None:
         self._lease, self._record, self._number, self._test = lease, record, max(number, 1), test
         self._kind = "check" if record.state == CallState.CHECKING else record.kind
-        self._function: object = None
+        self._function: object = None  # until its arguments have been searched for secrets
+        self._met: MetSecrets | None = None
         self._row: AttemptLog | None = None  # made when there is something to keep
         self._output: Excerpt | None = None
         self._capturing_in: int | None = None  # a process id, since a step's fork must not save
@@ -51,7 +52,7 @@ class Recorder:
 
     def begin(self, function: Callable[[], Any]) -> None:
         """Call it in the attempt's own context."""
-        self._function = function
+        self._function, self._met = function, MET_SECRETS.get() or MetSecrets()
         if conf().step_logs:
             self._output, self._capturing_in = self._output or Excerpt(), os.getpid()
             capture_into(self._write)
@@ -60,11 +61,15 @@ class Recorder:
         """The function has ended. A task that it leaves behind may go on to work for other steps."""
         self._capturing_in = None
 
-    @cached_property
+    @property
     def secrets(self) -> list[str]:
-        """The values of the secrets among the call's arguments."""
-        call = self._function
-        return secret_texts([call.args, call.keywords]) if isinstance(call, partial) else []
+        """The secrets among the call's arguments, and those of the flow's pass if that is in this process."""
+        if self._met is None:
+            return []
+        if isinstance(call := self._function, partial):
+            self._met.add([call.args, call.keywords])
+            self._function = None
+        return self._met.texts
 
     def _write(self, text: str) -> None:
         if not (text and self._capturing_in == os.getpid() and self._output):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
@@ -175,3 +176,29 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, change, said):
     (path := tmp_path / "run.json").write_text(change(FIXTURE.read_text()))
     with pytest.raises(bide.BideError, match=said):
         replay(path)
+
+
+class Confirmation(BaseModel):
+    amount: Decimal
+    otp: SecretStr = Field(min_length=6, max_length=6)
+    pin: Secret[int]
+    times: int = 3
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_an_answer_with_a_secret_replays_without_it(flows, tmp_path, is_used):
+    @bide.effect
+    def confirm(otp: SecretStr, amount: Decimal, times: int) -> str:
+        return f"{amount} with {otp.get_secret_value()}"
+
+    def body():
+        values = bide.ask("Pay?", "group:finance", form=Confirmation).values
+        return confirm(values.otp, values.amount, values.times) if is_used else "done"
+
+    run = flows.start(deploy(body))
+    flows.approve(run.task, values={"amount": "10.50", "otp": "998877", "pin": 73519264})
+    path = exported(run, tmp_path / "new/folder")
+    assert "998877" not in assert_no_secret(path)
+    outcome = replay(path)
+    assert outcome.verdict == "same_result"
+    assert outcome.result.startswith("10.50 with left-out-" if is_used else "done")
