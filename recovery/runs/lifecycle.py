@@ -115,13 +115,15 @@ def retry_run(run_id: UUID | str) -> list[Call]:
     if not run.can_be_retried:
         has_failed = run.status == Status.FAILED
         why = "was failed on purpose, compensated or forked" if has_failed else f"is {run.status}"
-        refusal = f"Only a run that failed on an error can be retried, and this one {why}."
         for action in open_actions().filter(run=run)[:1] if run.status == Status.BLOCKED else ():
             choices = ", ".join(action.resolutions)
             where = f"POST /api/v1/recovery-actions/{action.id}/resolve"
-            way_out = f"Resolve its recovery action with one of {choices}: in the admin, or at {where}."
-            raise Conflict(f"{refusal} {way_out}", recovery_action_id=action.id)
-        raise Conflict(refusal)
+            raise Conflict(
+                f"This run is blocked until someone decides how it goes on. Resolve its recovery action with "
+                f"one of {choices}: by `bide runs resolve {run.id} CHOICE`, in the admin, or at {where}.",
+                recovery_action_id=action.id,
+            )
+        raise Conflict(f"Only a run that failed on an error can be retried, and this one {why}.")
     failed = _failed_by(run)
     # The flow had come to everything on record, as it has when it parks.
     Run.objects.filter(id=run.id).update(parked_number=Cast(NEXT_NUMBER, BigIntegerField()))

@@ -202,7 +202,7 @@ class _Judge:
         else:
             said = f"It fits its history, and waits at {_described(waits)}."
         if self.status == Status.BLOCKED:
-            notes = [f"The run stays blocked until it is retried or resolved. {self.history.reason}"]
+            notes = [f"The run stays blocked until its recovery action is resolved. {self.history.reason}"]
         is_waiting = not work or self.status in (Status.CANCELLED, Status.FAILED)
         return _found("waits" if is_waiting else "goes_on", said, at[0].stack, calls=_labels(at), notes=notes)
 

@@ -18,6 +18,7 @@ from recovery.control.replays.verdicts import Finding, replay_history
 from recovery.errors import BideError, describe
 from recovery.management.base import BideCommand, explain_database_errors
 from recovery.management.named_runs import find_run
+from recovery.management.run_actions import action_lines, actions_of
 from recovery.management.verbs import plain
 from recovery.values import shown_text
 
@@ -119,6 +120,9 @@ def _next_steps(history: History, finding: Finding, run_step: bool) -> list[str]
     verdict, said = finding.outcome.verdict, []
     if finding.failed and finding.failed.kind == "step" and finding.failed.given and not run_step:
         said.append("Add --run-step to run that step again here, and --pdb to stop inside it.")
+    actions = actions_of(history.id) if history.status == "blocked" and not history.is_exported else []
+    if actions and not any("retry" in action.resolutions for action in actions):
+        return [*said, *(line for action in actions for line in ["", *action_lines(action)])]
     is_stuck = history.can_be_retried or history.status == "blocked"
     if is_stuck and not history.is_exported and (verdict not in EXIT_CODES or said or run_step):
         said.append(f"Once the workers have the mended code, carry it on: bide runs retry {history.id}")

@@ -12,6 +12,7 @@ from recovery.control.retries import retry_or_unblock
 from recovery.errors import Invalid
 from recovery.management.attempts_text import attempts_text, logs_and_traceback
 from recovery.management.named_runs import find_run, searched_workspaces
+from recovery.management.run_actions import action_lines, actions_of, resolve_action
 from recovery.management.verbs import VerbCommand, add_paging, columns, facts, listing, plain, read_json
 from recovery.models import DEFAULT_WORKSPACE, LATEST_FIRST, Run, Status
 from recovery.runs.handle import RunHandle, await_stop
@@ -31,7 +32,7 @@ _NOT_SUCCEEDED = 3
 
 
 class Command(VerbCommand):
-    help = "Start, list, show, cancel, retry, export, signal and erase runs."
+    help = "Start, list, show, cancel, retry, resolve, export, signal and erase runs."
 
     def add_verbs(self) -> None:
         start = self.verb("start", "Start a run. A key that already has one gives that run.")
@@ -49,6 +50,14 @@ class Command(VerbCommand):
         show = self.verb("show", "Show a run, its history, and why it stands where it does.")
         cancel = self.verb("cancel", "Cancel a run and its children.")
         retry = self.verb("retry", "Carry on a run that has failed, or is blocked until its code is mended.")
+
+        resolve = self.verb("resolve", "Resolve a run's recovery action. `runs show` lists the choices.")
+        resolve.add_argument("run", help="its id or its key")
+        resolve.add_argument("resolution", help="such as happened, not_happened or fail")
+        resolve.add_argument("--result", metavar="JSON", help="what the effect returned, or - to read it")
+        resolve.add_argument("--note", default="", help="kept with the action")
+        resolve.add_argument("--action", metavar="ID", help="needed if the run has several open")
+        resolve.add_argument("--at-version", type=int, metavar="N", help="refuse if it has new evidence")
 
         export = self.verb("export", "Write a run's history without its secrets, for a test to replay.")
         export.add_argument("--output", "-o", metavar="FILE", help="standard output, unless named")
@@ -71,11 +80,11 @@ class Command(VerbCommand):
             parser.add_argument("run", help="its id or its key")
         for parser in (start, find):
             parser.add_argument("--label", action="append", default=[], metavar="NAME=VALUE")
-        for parser in (start, show, retry):
+        for parser in (start, show, retry, resolve):
             parser.add_argument("--wait", metavar="DURATION", help="for its end; exit 3 unless it succeeds")
         for parser in (start, signal):
             parser.add_argument("--workspace", default=DEFAULT_WORKSPACE)
-        for parser in (find, show, cancel, retry, export, erase):
+        for parser in (find, show, cancel, retry, resolve, export, erase):
             parser.add_argument("--workspace", help="all, unless named")
 
     def do_start(self, flow: str, input: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
@@ -117,6 +126,11 @@ class Command(VerbCommand):
     def do_retry(self, run: str, workspace: str | None, wait: str | None, **given: Any) -> tuple[Any, str]:
         found, timeout = find_run(run, workspace), _seconds(wait)
         self._note(retry_or_unblock(found.id, by=_SENDER), given["json"])
+        return self._show(Run.objects.get(id=found.id), timeout)
+
+    def do_resolve(self, run: str, resolution: str, wait: str | None, **given: Any) -> tuple[Any, str]:
+        found, timeout = find_run(run, given["workspace"]), _seconds(wait)
+        self._note(resolve_action(found, resolution, by=_SENDER, given=given), given["json"])
         return self._show(Run.objects.get(id=found.id), timeout)
 
     def do_export(self, run: str, workspace: str | None, output: str | None, **_: Any) -> tuple[Any, str]:
@@ -174,6 +188,7 @@ class Command(VerbCommand):
         )
         text += "".join(f"\nWarning: {plain(warning)}" for warning in shown.warnings)
         text += "".join(f"\nRejected signal: {plain(one.rejection)}" for one in shown.rejected_signals)
+        text += "".join("\n".join(["", "", *action_lines(action)]) for action in actions_of(run.id))
         calls = list(run.calls.defer("result").order_by(*LATEST_FIRST)[:_MOST_CALLS])[::-1]
         rows = [
             [call, call.kind, call.state, call.attempts or None, call.created_at]
@@ -194,7 +209,7 @@ def _require_call(run: Run, name: str) -> None:
 
 
 def _action_text(action: str) -> str:
-    return action if action in ("cancel", "retry") else f"{action} (in the admin)"
+    return action if action in ("cancel", "retry", "resolve") else f"{action} (in the admin)"
 
 
 def _seconds(wait: str | None) -> float | None:
