@@ -23,12 +23,14 @@ class CompanionsStep(bootsteps.Step):
 
     def create(self, worker: Any) -> None:
         from recovery.runs.queries import WAKE
+        from recovery.worker.breakpoints import pass_over_breakpoints
         from recovery.worker.run_loop import activate_here
         from recovery.worker.suspects import start_fork_server
 
         if compat.is_green(worker.pool_cls):
             raise SystemExit(GREEN_POOL)
         guard_djangos_connections()  # before the forks, which inherit it
+        pass_over_breakpoints()
         this_worker.pid, this_worker.threads = os.getpid(), worker.max_concurrency or worker.concurrency
         for database in connections.all(initialized_only=True):
             database.close()
