@@ -18,6 +18,7 @@ from recovery.runs import queries
 from recovery.runs.blocks import CODE_MISMATCH, CRASH_LOOP, WORKER_ERROR, block_run
 from recovery.runs.halts import CodeMismatch, WorkerError
 from recovery.runs.history import Lease
+from recovery.runs.tracebacks import print_traceback
 from recovery.runs.under_way import named, under_way
 
 MAX_CRASHES = 3  # of a process that ran nothing else
@@ -72,18 +73,26 @@ def _requeue(run: Run, lease_id: UUID, crashes: int, seconds: float) -> None:
 LEASES = Claims(Run, "run.lease", _lease_lapsed, lock=queries.lock_run)
 
 
-@transition
 def hand_back_mismatch(lease: Lease, halt: CodeMismatch) -> None:
     """Requeue the run until the deploy grace ends, then block it. Another worker may have the code or key."""
+    if _hand_back(lease, halt):
+        print_traceback(f"The run {lease.run_id} of {lease.flow} cannot go on with this worker:", str(halt))
+
+
+@transition
+def _hand_back(lease: Lease, halt: CodeMismatch) -> bool:
+    """True if the reason is new, and not the one for which the run was last handed back."""
     run, now, reason = queries.lock_run(lease.run_id), timezone.now(), str(halt)
     if run is None or run.attempt_id != lease.id:
-        return
+        return False
+    is_new = run.misfit_since is None or run.stop_reason != storable(reason)
     since, grace = run.misfit_since or now, conf().deploy_grace
     if now - since >= grace:
         queries.release_run(run.id, lease.id, Status.BLOCKED, Closure.BLOCKED)
         block_run(run, WORKER_ERROR if isinstance(halt, WorkerError) else CODE_MISMATCH, reason)
-        return
+        return is_new
     again = min(now + max(now - since, timedelta(seconds=1)), since + grace)
     wake = NewDeadline.of(queries.WAKE, again)
     queries.release_run(run.id, lease.id, Status.QUEUED, Closure.WAITING_TIMER, then=wake)
     Run.objects.filter(id=run.id).update(misfit_since=since, stop_reason=storable(reason))
+    return is_new

@@ -258,3 +258,16 @@ def test_any_error_gives_a_bounded_text():
     for error in (wide, deep, chained):
         assert "cut here" in (text := format_error(error))
         assert len(text) < MAX_LENGTH + 100
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_code_mismatch_is_printed_once_for_each_reason(flows, settings, capsys, is_on):
+    settings.BIDE_PRINT_TRACEBACKS, settings.BIDE_DEPLOY_GRACE = is_on, "1m"
+    quote = bide.step(name="quote")(lambda order: 1)
+    run = flows.start(as_flow(lambda: [quote("A"), bide.sleep(1)]))
+    as_flow(lambda: [quote("B"), bide.sleep(1)])
+    flows.advance(10)
+    assert (run.status, capsys.readouterr().err.count("order differs")) == ("queued", is_on)
+    as_flow(lambda: bide.effect(name="quote")(lambda order: 1)("A"))
+    flows.advance(120)
+    assert (run.status, capsys.readouterr().err.count("is now effect")) == ("blocked", is_on)
