@@ -56,7 +56,7 @@ def digest_of(wording: Wording) -> str:
 
 
 def check_wording(now: Wording, wait: Record) -> None:
-    """Block the run if the flow has drifted. If a deploy has reworded the task, record that and go on."""
+    """Block the run if the flow has drifted or a step was replaced. Record a mere rewording, and go on."""
     if wait.shown == _ANY:
         return
     flow = FlowPass("A task")
@@ -71,11 +71,15 @@ def check_wording(now: Wording, wait: Record) -> None:
         "the_flow_now_gives": {part: now[part] for part in changed},
         "digest": digest_of(now),
     }
-    if changed and (cause := flow.drift(wait)):
+    replaced, drift = (flow.replaced_steps(wait), flow.drift(wait)) if changed else ("", "")
+    if replaced or drift:
         earlier = RecoveryAction.objects.filter(run_id=flow.lease.run_id, kind=CHANGED_QUESTION.name)
-        offered = [*_ALWAYS_OFFERED, *(["ignore_changes"] if flow.query_or(earlier.exists, False) else [])]
+        offered = [*(["retry"] if replaced else []), *_ALWAYS_OFFERED]
+        if drift and flow.query_or(earlier.exists, False):
+            offered.append("ignore_changes")
         reason = f"On replay, the {names} of the {wait.kind} {wait} differed from what its task showed."
-        flow.block(Diverged(f"{reason} {cause}", CHANGED_QUESTION, wait.id, both, offered))
+        said = " ".join(filter(None, (reason, replaced, drift)))
+        flow.block(Diverged(said, CHANGED_QUESTION, wait.id, both, offered))
 
     def keep_both() -> None:
         if changed:
@@ -136,6 +140,7 @@ def _decide(action: RecoveryAction, resolution: str, result: Any) -> None:
 CHANGED_QUESTION = ActionKind(
     "changed_question",
     {
+        "retry": "The step has its old name again. Replay it.",
         "ask_again": "Ask again, with what the flow now gives. The earlier answer no longer counts.",
         "go_on": "Go on: the answer counts for what the flow now gives too.",
         "ignore_changes": "It changes at each replay. Go on, and let the answer count whatever it comes to.",

@@ -2,6 +2,7 @@
 
 from recovery.models import CallState
 from recovery.runs.branch import current_branch
+from recovery.runs.rivals import are_siblings
 from recovery.runs.twins import instant
 
 
@@ -13,15 +14,7 @@ def patched(name: str) -> bool:
     branch.counts[marker] = 0  # one answer for the run, however often it asks
     record = branch.match_call("patch", marker, "")
     if record.state is None:
-        passed = any(not _are_siblings(branch.path, other.branch) for other in branch.replay.calls.unmatched)
+        passed = any(not are_siblings(branch.path, other.branch) for other in branch.replay.calls.unmatched)
         record.state, record.result = CallState.SUCCEEDED, "false" if passed else "true"
         branch.replay.save_marker(record)
     return record.result == "true"
-
-
-def _are_siblings(path: str, other: str) -> bool:
-    """Whether two branches split at the same gather or race, so that neither comes after the other."""
-    for ours, theirs in zip(path.split("/"), other.split("/"), strict=False):
-        if ours != theirs:
-            return ours.rpartition(".")[0] == theirs.rpartition(".")[0]
-    return False

@@ -17,6 +17,7 @@ from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.passes import Pass
+from recovery.runs.replaced_steps import perhaps_renamed
 from recovery.runs.replay import Replay
 from recovery.runs.saved_errors.classes import ClassLookups
 
@@ -101,9 +102,8 @@ def judge_pass(current: Pass, saved: list[Record]) -> ReplayProblem | None:
         return None
     missed = min(replay.calls.must_match, key=position)
     if new := _new_work(replay, saved):
-        return ReplayProblem(
-            "unsure", f"It cannot be replayed past the new {new[0].kind} {new[0]} without running it."
-        )
+        said = f"It cannot be replayed past the new {new[0].kind} {new[0]} without running it."
+        return ReplayProblem("unsure", f"{said} {perhaps_renamed(replay.calls, new[0])}".strip())
     if current.ending:
         return ReplayProblem(
             "unsure", f"It would finish without revisiting the recorded {missed.kind} {missed}."

@@ -9,6 +9,7 @@ from recovery.runs.code_manifest import save_manifest
 from recovery.runs.halts import Diverged, HistoryChanged
 from recovery.runs.history import Lease, Record
 from recovery.runs.outside_reads import RunWarning
+from recovery.runs.replaced_steps import replaced_before
 
 T = TypeVar("T")
 
@@ -48,6 +49,10 @@ class FlowPass:
     def drift(self, call: Record) -> str:
         """Why a deploy cannot explain a change since this call opened. Empty if it can."""
         return self._replay.drift(call)
+
+    def replaced_steps(self, wait: Record) -> str:
+        """Which new steps led here, in place of some from before this wait opened. Empty if none did."""
+        return replaced_before(self._replay.calls, wait)
 
     def accept_shown(self, wait: Record, shown: str, also: Callable[[], object]) -> None:
         """Let a wait's answer count for what the flow now shows. `also` runs in the same transaction."""

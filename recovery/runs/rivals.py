@@ -82,6 +82,14 @@ def is_rival(branch: str, own: str) -> bool:
     return branch.startswith(_stem(own)) and not f"{branch}/".startswith(f"{own}/")
 
 
+def are_siblings(path: str, other: str) -> bool:
+    """Whether two branches split at the same gather or race, so that neither comes after the other."""
+    for ours, theirs in zip(path.split("/"), other.split("/"), strict=False):
+        if ours != theirs:
+            return ours.rpartition(".")[0] == theirs.rpartition(".")[0]
+    return False
+
+
 def rivals_of(run_id: object, races: Sequence[str]) -> QuerySet[Call]:
     """The calls in the other branches of these races."""
     beside = Q(pk=None)
