@@ -2,19 +2,32 @@
 
 import os
 import time
+from array import array
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from recovery.errors import NotFound
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_words: list[int] = []
+os.register_at_fork(after_in_child=_words.clear)
+
+
+def _random_word() -> int:
+    """Read many at a time, since each read from the system hands the GIL to another thread."""
+    try:
+        return _words.pop()
+    except IndexError:
+        first, *others = array("Q", os.urandom(2048))
+        _words.extend(others)
+        return first
 
 
 def new_id() -> UUID:
     """A version 7 UUID. Ids sort by time, so indexes grow at one end and lists page by id."""
     milliseconds, rest = divmod(time.time_ns(), 1_000_000)
     fraction = rest * 4096 // 1_000_000
-    random = int.from_bytes(os.urandom(8)) >> 2
+    random = _random_word() >> 2
     return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
 
 

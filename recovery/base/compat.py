@@ -226,14 +226,22 @@ def tasks_in_hand() -> int:
 
 
 @contextmanager
-def raw_cursor() -> Iterator[psycopg.RawCursor[Any]]:
+def raw_cursor(database: Any = None) -> Iterator[psycopg.RawCursor[Any]]:
     """A cursor on Django's connection and in its transaction. Django's own would quote values in Python."""
-    database = connections[DEFAULT_DB_ALIAS]
+    database = database or connections[DEFAULT_DB_ALIAS]
     database.close_if_health_check_failed()
-    database.ensure_connection()
+    if database.connection is None:
+        database.ensure_connection()
     database.validate_no_broken_transaction()
     with database.wrap_database_errors, psycopg.RawCursor(database.connection) as cursor:
         yield cursor
+
+
+def connection_for_any_thread() -> Any:
+    """One more connection to the default database, made as Django makes its own. Threads must take turns."""
+    database = connections.create_connection(DEFAULT_DB_ALIAS)
+    database.inc_thread_sharing()
+    return database
 
 
 def on_new_connection(prepare: Callable[[psycopg.Connection[Any], dict[str, Any]], None]) -> None:

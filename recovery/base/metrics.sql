@@ -6,11 +6,14 @@ BEGIN
     ON CONFLICT (name, labels, backend) DO UPDATE SET value = c.value + excluded.value;
 END $$;
 
+CREATE OR REPLACE FUNCTION @lateness_label(p_late interval) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN p_late < '25 ms' THEN 'under_25ms' WHEN p_late < '250 ms' THEN 'under_250ms'
+                WHEN p_late < '5 s' THEN 'under_5s' WHEN p_late < '1 min' THEN 'under_1m' ELSE 'over_1m' END
+$$;
+
 CREATE OR REPLACE FUNCTION @count_fire(p_queue text, p_late interval) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM @count('bide_deadlines_fired', p_queue || ' ' || CASE
-        WHEN p_late < '25 ms' THEN 'under_25ms' WHEN p_late < '250 ms' THEN 'under_250ms'
-        WHEN p_late < '5 s' THEN 'under_5s' WHEN p_late < '1 min' THEN 'under_1m' ELSE 'over_1m' END, 1);
+    PERFORM @count('bide_deadlines_fired', p_queue || ' ' || @lateness_label(p_late), 1);
 END $$;
 
 -- Folds the shares of closed connections into share 0, then reads the totals.

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from django.apps import apps
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from pydantic_core import to_json
 
 from recovery.base.compat import raw_cursor
 from recovery.base.transactions import lock_timeout
@@ -23,6 +24,11 @@ guards: list[Callable[[Any], AbstractContextManager[None]]] = []
 
 # A plan made while a table was nearly empty must not scan it once a burst has filled it.
 _OPTIONS = "LANGUAGE plpgsql SET enable_seqscan = off SET jit = off"
+# A statement over a few rows that come as an argument is planned once, and joins them by index.
+_BATCHED = (
+    f"{_OPTIONS} SET plan_cache_mode = force_generic_plan SET enable_bitmapscan = off"
+    " SET enable_hashjoin = off SET enable_mergejoin = off"
+)
 # Every release has a function `arm`. Its comment is when that release last ran `migrate`.
 _OUTDATED = """
     WITH ours AS (
@@ -46,7 +52,7 @@ def _source() -> str:
 
 @cache
 def _version() -> str:
-    return hashlib.sha256((_source() + _OPTIONS).encode()).hexdigest()[:8]
+    return hashlib.sha256((_source() + _BATCHED).encode()).hexdigest()[:8]
 
 
 @cache
@@ -56,7 +62,7 @@ def full_name(name: str) -> str:
 
 def install() -> None:
     """Create this release's functions. Keep the previous release's for a rollback, and drop older ones."""
-    sql = _source().replace("LANGUAGE bounded", _OPTIONS)
+    sql = _source().replace("LANGUAGE bounded", _OPTIONS).replace("LANGUAGE batched", _BATCHED)
     with transaction.atomic(), connection.cursor() as cursor:
         if not installed():
             cursor.execute(re.sub(r"@(\w+)", lambda match: full_name(match[1]), sql))
@@ -74,11 +80,21 @@ def installed() -> bool:
         return bool(cursor.fetchone()[0])
 
 
+def as_json(rows: object) -> str:
+    """An argument of the type `json`. It may hold UUIDs and times."""
+    return to_json(rows, fallback=str).decode()
+
+
 def call(name: str, *arguments: Any) -> list[tuple[Any, ...]]:
     """Call one of the functions, in the current transaction and under its lock timeout if there is one."""
-    statement = _select(name, len(arguments), None if connection.in_atomic_block else lock_timeout())
-    with raw_cursor() as cursor, guards[-1](cursor.connection) if guards else nullcontext():
-        return cursor.execute(statement, arguments).fetchall()
+    database = connections[DEFAULT_DB_ALIAS]
+    return call_on(database, None if database.in_atomic_block else lock_timeout(), name, *arguments)
+
+
+def call_on(database: Any, timeout: str | None, name: str, *arguments: Any) -> list[tuple[Any, ...]]:
+    """As `call`, on this connection and with this lock timeout."""
+    with raw_cursor(database) as cursor, guards[-1](cursor.connection) if guards else nullcontext():
+        return cursor.execute(_select(name, len(arguments), timeout), arguments).fetchall()
 
 
 @cache

@@ -10,7 +10,15 @@ from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 import structlog
-from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from django.db import (
+    DEFAULT_DB_ALIAS,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connection,
+    connections,
+    transaction,
+)
 from psycopg.errors import LockNotAvailable, QueryCanceled
 
 from recovery.base.compat import connection_pool, transaction_depth
@@ -113,10 +121,14 @@ def persistently(write: Callable[[], T], *, seconds: float = math.inf) -> T:
     Any other error that may pass is retried for as long as a lease lasts, and so is every error outside a
     worker, where somebody waits for the answer.
     """
-    if connection.in_atomic_block:
+    if connections[DEFAULT_DB_ALIAS].in_atomic_block:
         return write()
-    briefly = min(seconds, conf().lease.total_seconds())
-    return _retry(write, lambda error: seconds if this_worker.is_real and _is_unavailable(error) else briefly)
+
+    def seconds_for(error: Exception) -> float:
+        is_outage = this_worker.is_real and _is_unavailable(error)
+        return seconds if is_outage else min(seconds, conf().lease.total_seconds())
+
+    return _retry(write, seconds_for)
 
 
 def lock_name(name: str) -> None:

@@ -14,10 +14,10 @@ from recovery.base.transactions import TRANSIENT, lock_name, transition
 from recovery.deadlines.arm import arm
 from recovery.deadlines.registry import deadline
 from recovery.models import FlowControl, Slot, Workspace
-from recovery.runs import queries, slots
+from recovery.runs import slots
+from recovery.runs.claiming import DueRun, claim_run
 from recovery.runs.definitions import FLOWS
 from recovery.runs.leases import LEASES
-from recovery.runs.queries import DueRun
 from recovery.runs.queued_causes import OPERATORS_LIMIT
 from recovery.runs.slots import Candidate, ConcurrencyKey
 from recovery.values import checked_text, digest, shown_text
@@ -85,7 +85,7 @@ def admit(due: DueRun, locked: list[UUID]) -> DueRun | None:
         raise AdmissionFailed(run.run_id, error) from error
     for name, at in admission.first_to_expire.items():
         arm(DEQUEUE, name, at, workspace=due.workspace)
-    claimed = queries.claim_run(LEASES, admitted=run.run_id) if admission.admitted else None
+    claimed = claim_run(LEASES, admitted=run.run_id) if admission.admitted else None
     return due._replace(run_id=run.run_id, lease=claimed and claimed.lease)
 
 

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
 
 from django.db import transaction
 from django.db.models import CharField, Exists, OuterRef
@@ -14,6 +13,7 @@ from recovery.base import sql_functions
 from recovery.base.conf import conf
 from recovery.deadlines import broker
 from recovery.deadlines.registry import DeadlineKind
+from recovery.ids import new_id
 from recovery.models import DEFAULT_WORKSPACE, Deadline
 
 GRACE = timedelta(seconds=2)  # how late an enqueued deadline may be before the watcher sends it again
@@ -52,7 +52,7 @@ class NewDeadline:
             due = at.astimezone(UTC) + timedelta(microseconds=-at.microsecond % 1000)
         enqueued = not (lazy or notice) and due - now <= conf().eta_horizon
         look_at = max(due, now) + GRACE if enqueued else due - (notice or LEAD)
-        return cls(kind, due, look_at, str(uuid4()), enqueued, notice)
+        return cls(kind, due, look_at, str(new_id()), enqueued, notice)
 
     def as_json(self) -> str:
         return json.dumps(

@@ -1,7 +1,13 @@
 """The Celery messages that Bide sends. PostgreSQL has every deadline, so failing to send one is no error."""
 
 import itertools
+import math
+import threading
+import time
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -27,6 +33,8 @@ WINDOW = timedelta(milliseconds=100)
 MAX_ETA_PER_WINDOW = 16
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TIMERS = "timers"
+_QUICK_WAKES, _WAKE_DELAY_SECONDS = 8, 0.01
+_kept: ContextVar["list[FireMessage] | None"] = ContextVar("kept", default=None)
 
 
 class FireMessage(NamedTuple):
@@ -51,7 +59,48 @@ def serializer(app: "Celery[Any]") -> str:
     return str(app.conf.task_serializer)
 
 
+class _WakeRate:
+    """While a process wakes over 200 runs a second, one message stands for those of 10 ms."""
+
+    def __init__(self) -> None:
+        self._latest = deque([-math.inf] * _QUICK_WAKES, _QUICK_WAKES)
+        self._timer: threading.Timer | None = None
+
+    def defers(self, message: FireMessage) -> bool:
+        now, earliest = time.monotonic(), self._latest[0]
+        self._latest.append(now)
+        if now - earliest > _QUICK_WAKES * _WAKE_DELAY_SECONDS / 2:
+            return False
+        if (timer := self._timer) is None or not timer.is_alive():  # a forked child has no such thread
+            self._timer = timer = threading.Timer(_WAKE_DELAY_SECONDS, self._send, [message])
+            timer.start()
+        return True
+
+    def _send(self, message: FireMessage) -> None:
+        self._timer = None  # first, so that no wake-up relies on a message that has gone already
+        enqueue(message._replace(key=NO_ROW, token=NO_ROW))
+
+
+_wake_rate = _WakeRate()
+
+
+@contextmanager
+def keeping_a_wake() -> Iterator[list[FireMessage]]:
+    """The first wake-up of the block is not sent. The caller must serve it."""
+    kept: list[FireMessage] = []
+    token = _kept.set(kept)
+    try:
+        yield kept
+    finally:
+        _kept.reset(token)
+
+
 def _send_now(message: FireMessage) -> None:
+    if message.kind == WAKE and message.key != NO_ROW:
+        if (kept := _kept.get()) == []:
+            return kept.append(message)
+        if _wake_rate.defers(message):
+            return
     if message.kind != WAKE or redis_client().llen(redis_name(message.queue)) < ENOUGH_WAKES:
         _publish(FIRE, [message.kind, message.key, message.token], message.queue)
 

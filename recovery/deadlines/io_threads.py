@@ -14,9 +14,13 @@ from functools import partial
 from django.db import connections
 from django.utils import timezone
 
+from recovery.base import compat
+from recovery.base.redis_client import celery_app
 from recovery.base.shared_connections import SharedConnections
+from recovery.base.shutdown import draining
+from recovery.base.this_worker import this_worker
 from recovery.base.transactions import transition
-from recovery.deadlines import bulkheads, dispatcher
+from recovery.deadlines import broker, bulkheads, dispatcher
 from recovery.deadlines.arm import NewDeadline
 from recovery.deadlines.registry import HANDLERS, DeadlineKind, FollowUp
 from recovery.models import Deadline, Queue
@@ -46,8 +50,20 @@ def stop() -> None:
         pool.close_idle()
 
 
+def _has_room_for_a_run() -> bool:
+    """Half of the threads stay free for the other timers that this worker holds."""
+    has_room = 0 < compat.tasks_in_hand() <= this_worker.threads // 2
+    return has_room and Queue.RUNS in compat.served_queues(celery_app()) and not draining()
+
+
 def fire(kind: str, key: str, token: str) -> None:
     """`dispatcher.fire`, for a worker."""
+    if kind in HANDLERS and HANDLERS[kind].kind.queue == Queue.TIMERS and _has_room_for_a_run():
+        with broker.keeping_a_wake() as kept:
+            dispatcher.fire(kind, key, token)
+        for wake in kept:  # which spares the run a trip through Redis
+            dispatcher.fire(wake.kind, wake.key, wake.token)
+        return None
     if kind not in HANDLERS or HANDLERS[kind].kind.queue != Queue.IO:
         return dispatcher.fire(kind, key, token)
     admission = bulkheads.admission(kind)

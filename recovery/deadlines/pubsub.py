@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from django.db import connection, transaction
 
@@ -13,11 +15,31 @@ from recovery.deadlines.subscription import channel, subscription
 # A pub/sub message can be lost, so the row is read again this often regardless.
 _RECHECK_SECONDS = 5.0
 _RECHECK_SECONDS_WITHOUT_REDIS = 1.0
+_unsent: deque[object] = deque()
+_sending = threading.Lock()
 
 
 def publish(subject: object) -> None:
     """Tell whoever waits on this id, once the current transaction has committed."""
-    transaction.on_commit(lambda: try_redis(lambda: redis_client().publish(channel(subject), "")))
+    transaction.on_commit(lambda: _send(subject))
+
+
+def _send(subject: object) -> None:
+    """A thread that is already sending takes this along, in one round trip with any others."""
+    _unsent.append(subject)
+    while _unsent and _sending.acquire(blocking=False):
+        try:
+            subjects = [_unsent.popleft() for _ in range(len(_unsent))]
+            try_redis(partial(_publish_all, subjects))
+        finally:
+            _sending.release()
+
+
+def _publish_all(subjects: list[object]) -> None:
+    pipeline = redis_client().pipeline(transaction=False)
+    for subject in subjects:
+        pipeline.publish(channel(subject), "")
+    pipeline.execute()
 
 
 def recheck_seconds() -> float:

@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
-from uuid import uuid4
 
 from django.db.models import QuerySet
 
 from recovery.base import sql_functions
 from recovery.base.transactions import persistently, transition
+from recovery.ids import new_id
 from recovery.models import CallState, Run, Writer
 from recovery.runs.output_store import Write, save_writes, withdraw
 from recovery.runs.outside_reads import RunWarning
@@ -30,7 +30,7 @@ class AttemptOutputs:
     """An attempt takes back its predecessors' items, except what it skips by resuming from a heartbeat."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._id = attempt, uuid4()
+        self._attempt, self._id = attempt, new_id()
         self._unsaved: list[Write] = []
         self._saved = self.items = 0
         self._has_looked = self._may_resume = self._has_started_over = False

@@ -149,6 +149,9 @@ class Step(AnnotatedFunction):
         super().__init__(function, name)
         self.policy = policy
         self.full_name = f"{function.__module__}.{self.name}"
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        is_simple = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        self._positional = tuple(self.signature.parameters) if is_simple else None
         self.queue = "" if queue is None else declare_queue(queue)
         if self.queue and CURRENT_RUN.get():
             raise Misuse(
@@ -176,7 +179,11 @@ class Step(AnnotatedFunction):
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """A call's canonical arguments, by name and without defaults, so a deploy may add a parameter."""
-        return canonical(self.signature.bind(*args, **kwargs).arguments, f"the arguments of {self.name}")
+        if not kwargs and self._positional is not None and len(args) == len(self._positional):
+            named = dict(zip(self._positional, args, strict=True))  # the usual case, and `bind` is slow
+        else:
+            named = self.signature.bind(*args, **kwargs).arguments
+        return canonical(named, f"the arguments of {self.name}")
 
 
 class Effect(Step):

@@ -190,7 +190,6 @@ def _succeed(replay: Replay, result: str) -> None:
         report = NewDeadline.of(REPORT) if lease.parent_call_id else None
         return _release(lease, Status.SUCCEEDED, Closure.COMPLETED, result=result, then=report)
 
-    @transition
     def finish_and_withdraw() -> None:
         if finish():
             withdraw_waits(Call.objects.filter(run_id=lease.run_id))
@@ -198,7 +197,7 @@ def _succeed(replay: Replay, result: str) -> None:
     # A wait is still open here only if a deploy took it out of the code.
     pending = (CallState.WAITING, CallState.READY, CallState.UNKNOWN)
     if any(record.state in pending and not record.lost for record in replay.calls.records.values()):
-        finish_and_withdraw()
+        transition(finish_and_withdraw)()
     else:
         finish()
     pubsub.publish(lease.run_id)

@@ -1,7 +1,7 @@
 """The callers of `queries.sql`: one function for each transition that every run makes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,16 +15,14 @@ from django.utils import timezone
 
 from recovery.auth import hidden_runs
 from recovery.base import sql_functions
-from recovery.base.conf import conf
-from recovery.base.this_worker import this_worker
-from recovery.claims.claim import Claim, Claims
+from recovery.base.sql_functions import as_json
 from recovery.deadlines import broker
 from recovery.deadlines.arm import NewDeadline
 from recovery.deadlines.registry import DeadlineKind
 from recovery.ids import new_id
-from recovery.models import ENDED, CallState, Closure, Queue, Run, Status
-from recovery.runs import spans, versions
-from recovery.runs.definitions import FLOWS
+from recovery.models import ENDED, FINISHED, CallState, Closure, Queue, Run, Status
+from recovery.runs import shared_writes, spans
+from recovery.runs.claiming import release_shared
 from recovery.runs.history import Lease, Record, Snapshot
 
 # "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
@@ -71,75 +69,45 @@ class StartResult(NamedTuple):
     created: bool
 
 
-def _as_row(new: NewRun, run_id: UUID) -> str:
-    columns = {"id": run_id, "input": None, "created_at": timezone.now(), "trace": spans.parent(new.flow)}
-    return json.dumps(vars(new) | columns, default=str)
-
-
 def start_run(new: NewRun) -> StartResult | None:
     """Insert a run, or find the one that has its key. None if there is no such workspace."""
-    hidden_runs.remember([new.flow])
-    run_id, deadline = new_id(), NewDeadline.of(WAKE)
-    for found, flow in sql_functions.call("start_run", _as_row(new, run_id), new.input, deadline.as_json()):
-        if found == run_id:
-            deadline.enqueue_on_commit(run_id)
-        return StartResult(found, flow, found == run_id)
-    return None
+    return next(iter(start_runs([new])), None)
 
 
 def start_runs(many: list[NewRun]) -> list[StartResult]:
     """As `start_run`, for many runs of one workspace. Empty if there is no such workspace."""
     hidden_runs.remember(new.flow for new in many)
-    ids, deadline = sorted(new_id() for _ in many), NewDeadline.of(WAKE)
-    rows = sql_functions.call(
-        "start_runs", list(map(_as_row, many, ids)), [new.input for new in many], deadline.as_json()
-    )
-    started = [
-        StartResult(found, flow, found == run_id) for (found, flow), run_id in zip(rows, ids, strict=False)
+    ids, deadline, now = sorted(new_id() for _ in many), NewDeadline.of(WAKE), timezone.now()
+    rows = [
+        _present(vars(new) | {"id": id, "input": None, "created_at": now, "trace": spans.parent(new.flow)})
+        for new, id in zip(many, ids, strict=True)
     ]
-    _wake_all(deadline, [run.id for run in started if run.created])
-    return started
+    inputs = [new.input for new in many]
+    created = {id for (id,) in sql_functions.call("start_runs", as_json(rows), inputs, deadline.as_json())}
+    _wake_all(deadline, [id for id in ids if id in created])
+    used = [new.key for new, id in zip(many, ids, strict=True) if id not in created]
+    earlier = _runs_by_key(many[0].workspace_id, used) if used else {}
+    if not all(key in earlier for key in used):
+        return []
+    return [
+        StartResult(id, new.flow, True) if id in created else earlier[new.key]
+        for new, id in zip(many, ids, strict=True)
+    ]
+
+
+def _runs_by_key(workspace: str, keys: list[str | None]) -> dict[str | None, StartResult]:
+    runs = Run.objects.filter(workspace_id=workspace, key__in=keys).values_list("key", "id", "flow")
+    return {key: StartResult(id, flow, False) for key, id, flow in runs}
+
+
+def _present(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in columns.items() if value is not None}
 
 
 def _wake_all(deadline: NewDeadline, run_ids: list[UUID]) -> None:
     """Enqueue one wake-up for all these runs: a worker that finds more of them due wakes another."""
     if run_ids:
         deadline.enqueue_on_commit(run_ids[0])
-
-
-class DueRun(NamedTuple):
-    """The next run to activate. It has no lease yet if a limit applies to it."""
-
-    run_id: UUID
-    workspace: str
-    flow: str
-    lease: Lease | None
-    more: bool  # another is due
-
-
-def limited_flows() -> str:
-    return json.dumps([name for name, flow in FLOWS.items() if flow.limits])
-
-
-def claim_run(
-    leases: Claims[Run],
-    *,
-    admitted: UUID | None = None,
-    after: str = "",
-    barred: Sequence[str] = (),
-    locked: Sequence[UUID] = (),
-) -> DueRun | None:
-    """Lease the `admitted` run, or else the next that is neither `locked` nor in a `barred` workspace."""
-    now, lasts, lease_id = timezone.now(), conf().lease, new_id()
-    deadline = leases.expiry(now + lasts)
-    choice = (admitted, after, list(barred), limited_flows(), list(locked))
-    arguments = (*choice, lease_id, now, now + lasts, this_worker.name)
-    rows = sql_functions.call("claim_run", *arguments, *versions.current(), deadline.as_json())
-    for run_id, workspace, flow, input, parent, revision, attempts, *rest, more in rows:
-        claim, fresh = Claim(run_id, lease_id, workspace, lasts), attempts == 1 and revision == 0
-        lease = None if input is None else Lease(claim, flow, input, parent, revision, fresh, *rest)
-        return DueRun(run_id, workspace, flow, lease, bool(more))
-    return None
 
 
 def free_slots(run_id: UUID) -> None:
@@ -188,10 +156,21 @@ def copy_outcomes(copies: dict[UUID, UUID]) -> None:
     sql_functions.call("copy_outcomes", list(copies), list(copies.values()))
 
 
+# The fields of a record that are saved as they are.
+_SAVED = (
+    *("id", "branch", "name", "count", "kind", "digest", "state", "error", "attempts", "stop_reason"),
+    *("summary", "correlation", "due_at", "created_at", "settled_at", "races", "checksums", "code"),
+    *("read_outside", "shown", "cancelled"),
+)
+
+
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
+    columns = {name: value for name in _SAVED if (value := getattr(record, name)) is not None}
     inline = record.inline and record.state in ENDED
-    columns = json.dumps({**vars(record), "result": None, "inline": inline}, default=str)
-    arguments = (lease.run_id, lease.id, columns, record.result, due and due.as_json())
+    call = as_json(columns | {"run_id": lease.run_id, "attempt_id": lease.id, "inline": inline})
+    if not due and shared_writes.shared(shared_writes.Write(record.id, call, record.result)).is_saved:
+        return "saved"
+    arguments = (lease.run_id, lease.id, f"[{call}]", record.result, due and due.as_json())
     written: Written = sql_functions.call("save_call", *arguments)[0][0]
     if due and written == "saved":
         due.enqueue_on_commit(record.id)
@@ -211,7 +190,11 @@ def release_run(
 ) -> Written:
     """End the lease and close its segment. `then` is a deadline keyed by the run."""
     now = timezone.now()
-    arguments = (run_id, lease_id, revision, status.value, closure.value, result, at or now, now)
+    ids = {"run": run_id, "lease": lease_id, "revision": revision}
+    release = as_json(ids | {"status": status, "closure": closure, "result": result, "at": at or now})
+    if not then and release_shared(lease_id, release):
+        return "saved"
+    arguments = (run_id, lease_id, f"[{release}]", status in FINISHED, now)
     # Dequeueing takes a concurrency key's lock, which a transaction that may stay open must not hold.
     wake = None if connection.in_atomic_block else NewDeadline.of(WAKE).as_json()
     (row,) = sql_functions.call("release_run", *arguments, then and then.as_json(), wake)

@@ -1,140 +1,27 @@
 -- The transitions that every run makes. Each locks the run first and its deadlines last. See queries.py for the callers.
 
-CREATE OR REPLACE FUNCTION @start_run(p_run json, p_input text, p_wake json)
-RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
-DECLARE
-    new bide_run := json_populate_record(NULL::bide_run, p_run);
+-- Inserts the runs, and returns the ids of those that are new. The others have a used key, or no workspace.
+CREATE OR REPLACE FUNCTION @start_runs(p_runs json, p_inputs text[], p_wake json) RETURNS SETOF uuid
+LANGUAGE batched AS $$
 BEGIN
-    INSERT INTO bide_run (
-        id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
-        source_id, origin, revision, key_seed
+    RETURN QUERY
+    WITH started AS (
+        INSERT INTO bide_run (
+            id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
+            source_id, origin, revision, key_seed
+        )
+        SELECT id, workspace_id, flow, key, p_inputs[ordinality], parent_call_id, started_by_id, created_at, labels,
+               priority, trace, source_id, origin, revision, key_seed
+        FROM json_populate_recordset(NULL::bide_run, p_runs) WITH ORDINALITY new
+        WHERE (SELECT true FROM bide_workspace WHERE name = new.workspace_id)
+        ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING
+        RETURNING id, workspace_id, priority
+    ), armed AS (
+        INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token, priority)
+        SELECT 'run.wake', id, workspace_id, 'runs', due_at, look_at, token, priority
+        FROM started, json_to_record(p_wake) AS wake (due_at timestamptz, look_at timestamptz, token uuid)
     )
-    SELECT new.id, name, new.flow, new.key, p_input, new.parent_call_id, new.started_by_id, new.created_at,
-           new.labels, new.priority, new.trace, new.source_id, new.origin, new.revision, new.key_seed
-    FROM bide_workspace WHERE name = new.workspace_id
-    ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING;
-    IF FOUND THEN
-        PERFORM @arm(p_wake, new.id::text, new.workspace_id);
-        RETURN QUERY SELECT new.id, new.flow::text;
-    ELSE
-        RETURN QUERY SELECT id, flow::text FROM bide_run WHERE workspace_id = new.workspace_id AND key = new.key;
-    END IF;
-END $$;
-
--- One row for each run, in order. They share one wake-up token.
-CREATE OR REPLACE FUNCTION @start_runs(p_runs text[], p_inputs text[], p_wake json)
-RETURNS TABLE (o_id uuid, o_flow text) LANGUAGE bounded AS $$
-DECLARE
-    new record;
-BEGIN
-    FOR new IN SELECT * FROM unnest(p_runs, p_inputs) AS given (run, input) LOOP
-        RETURN QUERY SELECT * FROM @start_run(new.run::json, new.input, p_wake);
-    END LOOP;
-END $$;
-
--- The most urgent of a workspace's due runs, and whether another is due behind it. It is locked, unless a limit applies:
--- such runs must be admitted in order, so only the holder of their flow's lock locks one. That caller names p_admitting.
--- o_locked is p_locked, which it passes over, and the runs of that flow that another transaction has locked.
-CREATE OR REPLACE FUNCTION @next_run_in(
-    p_workspace text, p_limited jsonb, p_admitting text, p_locked uuid[], p_now timestamptz,
-    OUT o_run uuid, OUT o_flow text, OUT o_limited boolean, OUT o_more boolean, OUT o_locked uuid[]
-) LANGUAGE plpgsql SET enable_sort = off AS $$
-DECLARE
-    candidates CURSOR FOR
-        SELECT key FROM bide_deadline WHERE kind = 'run.wake' AND workspace_id = p_workspace AND due_at <= p_now
-        ORDER BY priority DESC, due_at;
-BEGIN
-    o_locked := p_locked;
-    FOR candidate IN candidates LOOP
-        o_more := o_run IS NOT NULL;
-        EXIT WHEN o_more;
-        -- One mistyped row must not stop every run.
-        CONTINUE WHEN translate(candidate.key, '123456789abcdef', '000000000000000')
-                      <> '00000000-0000-0000-0000-000000000000';
-        CONTINUE WHEN candidate.key::uuid = ANY (p_locked);
-        SELECT id, flow,
-               p_limited ? flow
-               OR EXISTS (SELECT FROM bide_slot WHERE run_id = r.id)
-               OR EXISTS (SELECT FROM bide_workspace WHERE name = p_workspace AND concurrency IS NOT NULL)
-               OR EXISTS (
-                   SELECT FROM bide_flow_control
-                   WHERE workspace_id = p_workspace AND flow = r.flow AND (paused OR concurrency IS NOT NULL)
-               )
-        INTO o_run, o_flow, o_limited FROM bide_run r WHERE id = candidate.key::uuid AND status = 'queued';
-        CONTINUE WHEN NOT FOUND OR (o_limited AND o_flow IS DISTINCT FROM p_admitting);
-        PERFORM FROM bide_run WHERE id = o_run AND status = 'queued' FOR NO KEY UPDATE SKIP LOCKED;
-        IF NOT FOUND THEN
-            o_locked := o_locked || o_run;
-            o_run := NULL;
-            o_flow := NULL;
-        END IF;
-    END LOOP;
-END $$;
-
--- The next run of the first workspace after p_after that has one due, and is not barred.
-CREATE OR REPLACE FUNCTION @next_run(
-    p_after text, p_barred text[], p_limited jsonb, p_locked uuid[], p_now timestamptz,
-    OUT o_run uuid, OUT o_workspace text, OUT o_flow text, OUT o_limited boolean, OUT o_more boolean
-) LANGUAGE plpgsql SET enable_sort = off AS $$
-DECLARE
-    workspace text := p_after;
-    wrapped boolean := false;
-BEGIN
-    LOOP
-        SELECT workspace_id INTO workspace FROM bide_deadline
-        WHERE kind = 'run.wake' AND workspace_id > workspace AND due_at <= p_now ORDER BY workspace_id LIMIT 1;
-        EXIT WHEN wrapped AND coalesce(workspace > p_after, true);
-        IF workspace IS NULL THEN
-            workspace := '';
-            wrapped := true;
-        ELSIF o_run IS NOT NULL THEN
-            o_more := true;
-        ELSIF workspace <> ALL (p_barred) THEN
-            SELECT next.o_run, workspace, next.o_flow, next.o_limited, next.o_more
-            INTO o_run, o_workspace, o_flow, o_limited, o_more
-            FROM @next_run_in(workspace, p_limited, NULL, p_locked, p_now) next;
-        END IF;
-        EXIT WHEN o_more;
-    END LOOP;
-END $$;
-
--- Leases p_run, which has been admitted. Without one it takes the next, unless a limit applies
--- to that one: then o_input is null, and the caller must admit it first.
-CREATE OR REPLACE FUNCTION @claim_run(
-    p_run uuid, p_after text, p_barred text[], p_limited jsonb, p_locked uuid[], p_lease uuid, p_now timestamptz,
-    p_expires timestamptz, p_worker text, p_code text, p_policy text, p_expiry json
-) RETURNS TABLE (
-    o_run uuid, o_workspace text, o_flow text, o_input text, o_parent_call uuid, o_revision int, o_attempts int,
-    o_trace text, o_key_seed uuid, o_suspect boolean, o_more boolean
-) LANGUAGE bounded AS $$
-DECLARE
-    due timestamptz;
-    limited boolean;
-BEGIN
-    IF p_run IS NULL THEN
-        SELECT * INTO o_run, o_workspace, o_flow, limited, o_more
-        FROM @next_run(p_after, p_barred, p_limited, p_locked, p_now)
-        WHERE NOT EXISTS (SELECT FROM bide_pause WHERE queue = 'runs');
-    ELSE
-        SELECT id, workspace_id, flow INTO o_run, o_workspace, o_flow FROM bide_run WHERE id = p_run;
-    END IF;
-    IF o_run IS NULL THEN
-        RETURN;
-    ELSIF limited THEN
-        RETURN NEXT;
-        RETURN;
-    END IF;
-    UPDATE bide_run
-    SET status = 'running', attempts = attempts + 1, attempt_id = p_lease, claim_expires_at = p_expires,
-        claimed_at = p_now, heartbeat_at = p_now, worker = p_worker, code_version = p_code,
-        policy_version = p_policy
-    WHERE id = o_run
-    RETURNING input, parent_call_id, revision, attempts, trace, key_seed, crashes > 0
-    INTO o_input, o_parent_call, o_revision, o_attempts, o_trace, o_key_seed, o_suspect;
-    -- The subquery keeps the planner off the index of all wake-ups, which looks cheap while it is empty.
-    DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = o_run::text RETURNING due_at INTO due;
-    PERFORM @arm(p_expiry, o_run::text, o_workspace), @count_fire('runs', p_now - due);
-    RETURN NEXT;
+    SELECT id FROM started;
 END $$;
 
 -- One snapshot gives the revision and the calls that belong to it: all, or those that have changed since a number.
@@ -182,9 +69,40 @@ BEGIN
     WHERE copy.id = pair.copy_id;
 END $$;
 
--- Records a call that is new, or due another attempt. 'changed' means that it is neither.
-CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_call json, p_result text, p_due json)
-RETURNS text LANGUAGE bounded AS $$
+-- Records calls that are new, or due another attempt, and returns their ids. It waits for no run's lock, and passes
+-- over a call whose run is locked or no longer under its lease.
+CREATE OR REPLACE FUNCTION @save_calls(p_calls json, p_results text[]) RETURNS uuid[] LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[];
+BEGIN
+    WITH saved AS (
+        INSERT INTO bide_call AS old (
+            id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
+            stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside,
+            shown, inline, cancelled
+        )
+        SELECT c.id, c.run_id, held.workspace_id, c.branch, c.name, c.count, c.kind, c.digest, c.state,
+               p_results[ordinality], c.error, c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at,
+               c.created_at, c.settled_at, c.races, c.checksums, c.code, c.read_outside, c.shown, c.inline, c.cancelled
+        FROM json_populate_recordset(NULL::bide_call, p_calls) WITH ORDINALITY c, LATERAL (
+            SELECT workspace_id FROM bide_run WHERE id = c.run_id AND attempt_id = c.attempt_id
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) held
+        ON CONFLICT (run_id, branch, name, count) DO UPDATE
+        SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
+            stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at,
+            inline = false
+        WHERE old.state = 'ready' AND old.attempts < excluded.attempts
+        RETURNING id
+    )
+    SELECT array_agg(id) INTO ids FROM saved;
+    RETURN ids;
+END $$;
+
+-- The same for one call. It waits for the lock, and says what stood in the way: 'changed' means that the call is
+-- neither new nor due another attempt.
+CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_calls json, p_result text, p_due json)
+RETURNS text LANGUAGE batched AS $$
 DECLARE
     workspace text;
     call_id uuid;
@@ -193,21 +111,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN 'lost';
     END IF;
-    INSERT INTO bide_call AS old (
-        id, run_id, workspace_id, branch, name, count, kind, digest, state, result, error, attempts,
-        stop_reason, summary, correlation, due_at, created_at, settled_at, races, checksums, code, read_outside, shown,
-        inline, cancelled
-    )
-    SELECT c.id, p_run, workspace, c.branch, c.name, c.count, c.kind, c.digest, c.state, p_result, c.error,
-           c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at, c.created_at, c.settled_at,
-           c.races, c.checksums, c.code, c.read_outside, c.shown, c.inline, c.cancelled
-    FROM json_populate_record(NULL::bide_call, p_call) c
-    ON CONFLICT (run_id, branch, name, count) DO UPDATE
-    SET state = excluded.state, result = excluded.result, error = excluded.error, attempts = excluded.attempts,
-        stop_reason = excluded.stop_reason, due_at = excluded.due_at, settled_at = excluded.settled_at, inline = false
-    WHERE old.state = 'ready' AND old.attempts < excluded.attempts
-    RETURNING id INTO call_id;
-    IF NOT FOUND THEN
+    call_id := (@save_calls(p_calls, ARRAY[p_result]))[1];
+    IF call_id IS NULL THEN
         RETURN 'changed';
     END IF;
     IF p_due IS NOT NULL THEN
@@ -216,37 +121,69 @@ BEGIN
     RETURN 'saved';
 END $$;
 
--- The one way out of 'running'. Given a revision it is a compare-and-set, and 'changed' is a miss.
-CREATE OR REPLACE FUNCTION @release_run(
-    p_run uuid, p_lease uuid, p_revision int, p_status text, p_closure text, p_result text,
-    p_at timestamptz, p_now timestamptz, p_next json, p_wake json, OUT o_written text, OUT o_armed text
-) LANGUAGE bounded AS $$
+-- The one way out of 'running': ends leases, closes their segments, and returns the leases' ids. It waits for no run's
+-- lock, and passes over a run that is locked, has lost its lease or has another revision than the one given.
+-- Unless p_with_slots, it also passes over a run that has a slot, which it would not free.
+CREATE OR REPLACE FUNCTION @release_runs(p_releases json, p_with_slots boolean) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
-    held record;
-    ended timestamptz;
+    leases uuid[];
 BEGIN
-    SELECT workspace_id, revision, claimed_at, worker, code_version, policy_version INTO held
-    FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
-    o_written := CASE WHEN NOT FOUND THEN 'lost' WHEN held.revision <> p_revision THEN 'changed' ELSE 'saved' END;
-    IF o_written <> 'saved' THEN
-        RETURN;
+    WITH held AS (
+        SELECT given.*, r.*, greatest(given.at, r.claimed_at) AS ended
+        FROM json_to_recordset(p_releases)
+            AS given (run uuid, lease uuid, revision int, status text, closure text, result text, at timestamptz),
+        LATERAL (
+            SELECT claimed_at, worker, code_version, policy_version FROM bide_run
+            WHERE id = given.run AND attempt_id = given.lease AND revision = coalesce(given.revision, revision)
+              AND (p_with_slots OR (SELECT true FROM bide_slot WHERE run_id = given.run LIMIT 1) IS NULL)
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) r
+    ), released AS (
+        UPDATE bide_run r
+        SET status = held.status, result = held.result, attempt_id = NULL, claim_expires_at = NULL,
+            crashes = 0, misfit_since = NULL, stop_reason = '',
+            parked_number = CASE WHEN held.revision IS NULL THEN parked_number ELSE nextval('bide_number') END,
+            finished_at = CASE WHEN held.status IN ('succeeded', 'failed', 'cancelled') THEN ended END,
+            compute_ms = compute_ms + 1000 * extract(epoch FROM ended - held.claimed_at)
+        -- Not a plain join, for which a plan made on an empty table would read every run.
+        FROM held WHERE r.id = ANY (ARRAY(SELECT run FROM held)) AND (r.id = held.run) IS TRUE
+    ), closed AS (
+        INSERT INTO bide_segment (id, run_id, started_at, ended_at, closure, worker, code_version, policy_version)
+        SELECT lease, run, claimed_at, ended, closure, worker, code_version, policy_version FROM held
+    ), disarmed AS (
+        DELETE FROM bide_deadline WHERE id = ANY (ARRAY(
+            SELECT (SELECT id FROM bide_deadline WHERE kind = 'run.lease' AND key = run::text) FROM held
+        ))
+    )
+    SELECT array_agg(lease),
+           (SELECT count(@count('bide_segments', closure, closed)) FROM (
+               SELECT closure, count(*) FROM held GROUP BY closure
+           ) AS counts (closure, closed))
+    INTO leases FROM held;
+    RETURN leases;
+END $$;
+
+-- The same for one run. It waits for the lock, and says what stood in the way: 'changed' is another revision.
+-- It also arms p_next, and frees the run's slots.
+CREATE OR REPLACE FUNCTION @release_run(
+    p_run uuid, p_lease uuid, p_releases json, p_finished boolean, p_now timestamptz, p_next json, p_wake json,
+    OUT o_written text, OUT o_armed text
+) LANGUAGE batched AS $$
+DECLARE
+    workspace text;
+BEGIN
+    SELECT workspace_id INTO workspace FROM bide_run WHERE id = p_run AND attempt_id = p_lease FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        o_written := 'lost';
+    ELSIF @release_runs(p_releases, true) IS NULL THEN
+        o_written := 'changed';
+    ELSE
+        o_written := 'saved';
+        IF p_next IS NOT NULL THEN
+            PERFORM @arm(p_next, p_run::text, workspace);
+        END IF;
+        o_armed := @free_slots(p_run, p_finished, p_now, p_wake);
     END IF;
-    ended := greatest(p_at, held.claimed_at);
-    UPDATE bide_run
-    SET status = p_status, result = p_result, attempt_id = NULL, claim_expires_at = NULL,
-        crashes = 0, misfit_since = NULL, stop_reason = '',
-        parked_number = CASE WHEN p_revision IS NULL THEN parked_number ELSE nextval('bide_number') END,
-        finished_at = CASE WHEN p_status IN ('succeeded', 'failed', 'cancelled') THEN ended END,
-        compute_ms = compute_ms + 1000 * extract(epoch FROM ended - held.claimed_at)
-    WHERE id = p_run;
-    INSERT INTO bide_segment (id, run_id, started_at, ended_at, closure, worker, code_version, policy_version)
-    VALUES (p_lease, p_run, held.claimed_at, ended, p_closure, held.worker, held.code_version, held.policy_version);
-    PERFORM @count('bide_segments', p_closure, 1);
-    DELETE FROM bide_deadline WHERE kind = 'run.lease' AND key = p_run::text;
-    IF p_next IS NOT NULL THEN
-        PERFORM @arm(p_next, p_run::text, held.workspace_id);
-    END IF;
-    o_armed := @free_slots(p_run, p_status IN ('succeeded', 'failed', 'cancelled'), p_now, p_wake);
 END $$;
 
 -- Raises the revision, so that a running worker cannot park past the change, and queues a parked run.

@@ -10,7 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 from greenlet import getcurrent
 
-from recovery.base.compat import outside_event_loop, transaction_depth
+from recovery.base.compat import outside_event_loop, skip_health_check, transaction_depth
 from recovery.base.conf import conf
 from recovery.base.shutdown import draining
 from recovery.base.transactions import TRANSIENT, persistently, transition
@@ -60,6 +60,7 @@ class Replay:
 
     @classmethod
     def load(cls, lease: Lease, lookups: ClassLookups | None = None) -> "Replay":
+        skip_health_check()  # if the read fails, it is made again on a new connection
         with lease.activity:
             snapshot = persistently(lambda: load_history(lease.run_id, lease.id))
         if snapshot is None:

@@ -10,8 +10,9 @@ from django.utils import timezone
 
 from recovery.base import sql_functions
 from recovery.deadlines.arm import NewDeadline
+from recovery.runs.claiming import DueRun, limited_flows
 from recovery.runs.definitions import FLOWS
-from recovery.runs.queries import WAKE, DueRun, limited_flows
+from recovery.runs.queries import WAKE
 
 
 @dataclass(frozen=True)

@@ -58,12 +58,12 @@ CREATE OR REPLACE FUNCTION @next_to_admit(
     p_workspace text, p_flow text, p_lock text, p_limited jsonb, p_locked uuid[], p_with_input boolean, p_now timestamptz,
     OUT o_locked uuid[], OUT o_run uuid, OUT o_input text, OUT o_resumes boolean,
     OUT o_paused boolean, OUT o_flow_size int, OUT o_workspace_size int
-) LANGUAGE bounded AS $$
+) LANGUAGE bounded SET enable_sort = off AS $$
 DECLARE
     next record;
 BEGIN
     PERFORM pg_advisory_xact_lock(@key_lock(p_lock));
-    SELECT * INTO next FROM @next_run_in(p_workspace, p_limited, p_flow, p_locked, p_now);
+    next := @next_runs_in(p_workspace, 1, p_limited, p_flow, p_locked, p_now);
     o_locked := next.o_locked;
     IF next.o_flow = p_flow THEN
         SELECT r.id, CASE WHEN p_with_input THEN r.input END, r.attempts > 0 AND r.crashes = 0,
@@ -71,7 +71,7 @@ BEGIN
         INTO o_run, o_input, o_resumes, o_paused, o_flow_size, o_workspace_size
         FROM bide_run r JOIN bide_workspace w ON w.name = p_workspace
         LEFT JOIN bide_flow_control c ON c.workspace_id = p_workspace AND c.flow = p_flow
-        WHERE r.id = next.o_run;
+        WHERE r.id = next.o_runs[1];
     END IF;
 END $$;
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 from pydantic import field_validator
-from structlog.contextvars import bound_contextvars
+from structlog.contextvars import bind_contextvars, bound_contextvars
 
 from recovery.base.conf import Settings
 from recovery.errors import redact
@@ -52,11 +52,12 @@ def activation(lease: "Lease") -> Iterator[None]:
         yield
 
 
-@contextmanager
-def call(record: "Record") -> Iterator[None]:
-    """The span of one attempt of a step, an effect or a check."""
-    with bound_contextvars(call=record.name), _span(f"{record.kind} {record.name}", {"call": str(record)}):
-        yield
+def call(record: "Record") -> AbstractContextManager[object]:
+    """The span of one attempt of a step, an effect or a check. Call it in that attempt's own context."""
+    bind_contextvars(call=record.name)
+    if not TracingSettings.get().tracing:
+        return nullcontext()
+    return _span(f"{record.kind} {record.name}", {"call": str(record)})
 
 
 def log_failed_attempt(record: "Record", error: BaseException) -> None:

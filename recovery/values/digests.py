@@ -16,6 +16,8 @@ from recovery.values.limits import MAX_DEPTH
 from recovery.values.parts import SECRETS
 from recovery.values.secrets import note_secrets
 
+_compact = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 def unwritable(error: Exception) -> str:
     if "surrogate" in str(error):
@@ -26,7 +28,7 @@ def unwritable(error: Exception) -> str:
 def canonical(value: Any, field: str) -> str:
     """JSON text that is the same for equal values in every process. Secrets are masked in it."""
     try:
-        return json.dumps(_plain(value), sort_keys=True, separators=(",", ":"))
+        return _compact(_plain(value))
     except RecursionError:
         raise Invalid(field, f"it is nested more than {MAX_DEPTH} levels deep") from None
     except PydanticSerializationError as error:

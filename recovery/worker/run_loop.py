@@ -26,10 +26,13 @@ from recovery.deadlines import broker
 from recovery.deadlines.arm import arm
 from recovery.deadlines.dispatcher import record_failure
 from recovery.models import Status
+from recovery.runs import shared_writes
+from recovery.runs.claiming import DueRun, Following, claim_run
 from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.leases import LEASES
-from recovery.runs.queries import WAKE, DueRun, claim_run, lock_run, taking_next
+from recovery.runs.queries import WAKE, lock_run, taking_next
+from recovery.worker import idle_threads
 from recovery.worker.spare_thread import threads
 from recovery.worker.suspects import activate_apart
 from recovery.worker.watchdog import watched
@@ -39,7 +42,13 @@ log = structlog.get_logger(__name__)
 MAX_LOOP_SECONDS = 5
 _CHECKS_PER_SECOND = 20
 _PASSES_PER_SECOND = 4
-_last = threading.local()  # the workspace that this thread served last
+
+
+class _Last(threading.local):
+    was_limited = False  # whether a limit applied to this thread's last run, as it then may to its next
+
+
+_last = _Last()
 
 
 def run_due_runs() -> bool:
@@ -48,34 +57,67 @@ def run_due_runs() -> bool:
         wake_another_thread()
         return True
     compat.skip_health_check()  # if the claim fails, it is made again on a new connection
-    until = time.monotonic() + MAX_LOOP_SECONDS
-    for turn in itertools.count():
-        with threads.claiming() as barred, taking_next() as dequeued:
-            due = persistently(partial(claim_next_run, barred), seconds=0 if turn else MAX_LOOP_SECONDS)
-            if due is None:
-                if barred:  # another worker may have a thread for them
-                    _pass_wake_on(int(time.monotonic() * _PASSES_PER_SECOND))
-                return bool(turn or barred)
-            threads.serve(due.workspace)
-            if due.more and not turn:
+    loop = _Loop()
+    served = loop.serve()
+    while loop.is_in_a_burst and not loop.must_leave() and idle_threads.stay():
+        loop.serve()
+    return served
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self._until = time.monotonic() + MAX_LOOP_SECONDS
+        self.is_in_a_burst = False
+
+    def must_leave(self) -> bool:
+        return time.monotonic() > self._until or draining() or _other_work_waits()
+
+    def serve(self) -> bool:
+        try:
+            return self._serve()
+        finally:
+            shared_writes.leave()
+
+    def _serve(self) -> bool:
+        due = None
+        for turn in itertools.count():
+            with threads.claiming(has_a_run=bool(due)) as barred, taking_next() as dequeued:
+                due = due or persistently(
+                    partial(claim_next_run, barred), seconds=0 if turn else MAX_LOOP_SECONDS
+                )
+                if due is None:
+                    if barred:  # another worker may have a thread for them
+                        _pass_wake_on(int(time.monotonic() * _PASSES_PER_SECOND))
+                    return bool(turn or barred)
+                threads.serve(due.workspace)
+                if (due.more > idle_threads.wake(due.more) or barred) and not turn:
+                    wake_another_thread()
+                self.is_in_a_burst |= due.more > 0 and this_worker.is_real
+                with Following(LEASES, self._may_follow) as following:
+                    if due.lease:
+                        _activate(due.lease)
+            if compat.connection_had_errors():
+                close_old_connections()
+            had_more, due = due.more and not following.none_due, following.due
+            if due and due.lease:
+                continue
+            if not (due or had_more or dequeued or threads.turned_away):
+                break
+            if self.must_leave():
                 wake_another_thread()
-            if due.lease:
-                _activate(due.lease)
-        if not (due.more or dequeued or threads.turned_away):
-            break
-        if time.monotonic() > until or draining() or _other_work_waits():
-            wake_another_thread()
-            break
-        if compat.connection_had_errors():
-            close_old_connections()
-    return True
+                break
+            due = None
+        return True
+
+    def _may_follow(self) -> bool:
+        return self.is_in_a_burst and not (self.must_leave() or _last.was_limited or threads.are_contested())
 
 
 def claim_next_run(barred: Sequence[str] = ()) -> DueRun | None:
     """Claim the next due run. If a limit is full, queue the run and return it without a lease."""
     locked: list[UUID] = []
-    while due := claim_run(LEASES, after=getattr(_last, "workspace", ""), barred=barred, locked=locked):
-        _last.workspace = due.workspace
+    while due := claim_run(LEASES, barred=barred, locked=locked, alone=_last.was_limited):
+        _last.was_limited = due.lease is None
         try:
             if claimed := due if due.lease else admit(due, locked):
                 return claimed

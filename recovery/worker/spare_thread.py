@@ -45,10 +45,10 @@ class _Threads:
         self.turned_away = False  # runs may be due that wait for a thread to come free
 
     @contextmanager
-    def claiming(self) -> Iterator[list[str]]:
+    def claiming(self, *, has_a_run: bool = False) -> Iterator[list[str]]:
         """Count this thread as busy for the block. Yields the workspaces that may not have it."""
         with self._changed:
-            barred = self._barred()
+            barred = [] if has_a_run else self._barred()
             self.turned_away = bool(barred)
             self._serving[threading.get_ident()] = None
         try:
@@ -62,6 +62,10 @@ class _Threads:
         with self._changed:
             self._serving[threading.get_ident()] = workspace
             self._changed.notify_all()
+
+    def are_contested(self) -> bool:
+        """Whether a thread may have to be kept for another workspace."""
+        return len(_active_during(int(time.monotonic()))) > 1
 
     def _is_last(self) -> bool:
         return 0 < len(self._serving) >= this_worker.threads - 1

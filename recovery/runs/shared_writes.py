@@ -1,0 +1,100 @@
+"""A worker's threads save their calls, end their leases and claim their next runs in one commit.
+
+The shared statement waits for no run's lock, and passes over whatever is unusual. A write that it has not
+made, for whatever reason, is then made alone, on its own thread's connection. So one run's trouble, or its
+locked row, costs the others one more statement at most.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+import structlog
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from recovery.base import compat, sql_functions
+from recovery.base.group_commit import GroupCommit
+from recovery.base.this_worker import this_worker
+from recovery.base.transactions import TRANSIENT
+from recovery.errors import redact
+
+log = structlog.get_logger(__name__)
+
+MOST_CHARACTERS = 64 * 1024  # a larger value would hold up the others
+_LOCK_TIMEOUT = "100ms"
+
+
+@dataclass(slots=True)
+class Write:
+    """A call or a release as JSON text, or a claim, or a release and a claim. Then what became of it."""
+
+    id: UUID | None = None  # of the call, or of the lease that is released
+    call: str = ""
+    result: str = ""  # the call's
+    release: str = ""
+    claim: Callable[[int], str] | None = None  # gives the argument of `claim_runs` for so many runs
+    is_saved: bool = False
+    claimed: Any = None  # what `claim_runs` has returned
+    place: int = 0  # among those who claimed
+
+
+@cache
+def _database(pid: int) -> Any:
+    """A connection that no users' code has ever had."""
+    return compat.connection_for_any_thread()
+
+
+def _commit(writes: Sequence[Write]) -> None:
+    calls = [write for write in writes if write.call]
+    releases = [write.release for write in writes if write.release]
+    claims = [write for write in writes if write.claim]
+    database = _database(os.getpid())
+    try:
+        ((saved, claimed),) = Context().run(
+            sql_functions.call_on,
+            database,
+            _LOCK_TIMEOUT,
+            "commit_group",
+            _array([write.call for write in calls]),
+            [write.result for write in calls],
+            _array(releases),
+            claims[0].claim(len(claims)) if claims and claims[0].claim else None,
+            sum(not write.release for write in claims),
+            [write.id for write in claims if write.release],
+        )[0]
+    except Exception as error:
+        if not isinstance(error, TRANSIENT):
+            log.warning("a shared commit failed, so its writes are made one by one", error=redact(error))
+        database.close()
+        return
+    saved = set(saved or ())
+    for write in writes:
+        write.is_saved = write.id is not None and str(write.id) in saved
+    for place, write in enumerate(write for write in claims if write.is_saved or not write.release):
+        write.claimed, write.place = claimed, place
+
+
+def _array(items: list[str]) -> str | None:
+    return f"[{','.join(items)}]" if items else None
+
+
+_group = GroupCommit(_commit)
+leave = _group.leave
+
+
+def are_shared() -> bool:
+    """Only a worker's own threads have anybody to share with, and only outside a transaction."""
+    is_threaded = this_worker.threads > 1 and this_worker.pid == os.getpid()
+    return is_threaded and not connections[DEFAULT_DB_ALIAS].in_atomic_block
+
+
+def shared(write: Write) -> Write:
+    if len(write.call) + len(write.result) + len(write.release) <= MOST_CHARACTERS and are_shared():
+        _group.submit(write)
+        # A write of its own would have found the thread's connection dead, before a step could.
+        compat.check_before_next_query(connections[DEFAULT_DB_ALIAS])
+    return write
