@@ -51,7 +51,7 @@ def measure(side, waits, *size):
     return lateness
 
 
-MEASURES = {timers: ("Timer lateness", 0.5), signals: ("Signal to resume", 1)}
+MEASURES = {timers: ("Timer lateness", 1), signals: ("Signal to resume", 0.6)}
 
 with rig() as cluster, every_side(cluster) as sides:
     found = {waits: defaultdict(list) for waits in MEASURES}

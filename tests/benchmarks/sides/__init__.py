@@ -1,17 +1,24 @@
-"""Bide and its peers behind one face. Each runs the same five flows, which take one number.
+"""Bide and its peers behind one face. Each runs the same flows, which take one number.
 
 three_steps(n)   three empty steps
 alarm(at)        sleeps until that time, then notes how late its next step began
 listen(n)        waits for a signal that holds the time of sending, and notes the same
 park(n)          sleeps for 30 days
 pay(n)           one effect, which notes that it began and then hangs
+wide(n)          n steps of 0.1 s, 50 at a time (Bide and DBOS only, as are the next two)
+steps(n)         n empty steps in a row
+turns(n)         n turns of an empty step and a sleep of 1 ms
 """
 
 import time
 from contextlib import contextmanager
 from functools import partial
 
+import psycopg
+
 from tests.support.ledger import eventually, ledger
+
+SETTLE_SECONDS = 1.5
 
 
 def note_lateness(since):
@@ -35,6 +42,7 @@ def take_lateness(count):
 
 class Side:
     name = ""
+    url = ""  # of its database
     share = 1.0  # of a round's runs that it is given
 
     def __init__(self, cluster, workers=2):
@@ -53,13 +61,30 @@ class Side:
 
     @contextmanager
     def awake(self):
-        for worker in self.workers:
-            self.cluster.thaw(worker)
+        """For one round, with fresh statistics and workers that have got over being frozen."""
+        self.wake()
+        self.analyze()
+        time.sleep(SETTLE_SECONDS)
         yield
         self.rest()
 
+    def wake(self):
+        for worker in self.workers:
+            self.cluster.thaw(worker)
+
+    def analyze(self):
+        if self.url:
+            with psycopg.connect(self.url, autocommit=True) as database:
+                database.execute("ANALYZE")
+
     def wait_until_finished(self):
-        eventually(lambda: not self.unfinished(), 600)
+        give_up = time.monotonic() + 1200
+        while self.unfinished():
+            assert time.monotonic() < give_up, f"{self.name} did not finish"
+            time.sleep(0.02)
+
+    def failed(self):
+        return False
 
     def close(self):
         pass

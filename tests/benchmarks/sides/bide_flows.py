@@ -49,3 +49,31 @@ def park(n: int) -> None:
 @bide.flow
 def pay(n: int) -> None:
     payment()
+
+
+@bide.flow
+def wide(n: int) -> int:
+    return sum(bide.map(call_out, range(n), concurrency=50))
+
+
+@bide.flow
+def steps(n: int) -> None:
+    for turn in range(n):
+        empty(turn)
+
+
+@bide.flow
+def turns(n: int) -> None:
+    for turn in range(n):
+        empty(turn)
+        bide.sleep(0.001)
+
+
+@bide.effect
+def book(n: int) -> int:
+    return n
+
+
+@bide.flow
+def approval(n: int) -> int | None:
+    return book(n) if bide.ask(f"Pay invoice {n}?", to="group:finance") else None

@@ -9,8 +9,13 @@ from tests.benchmarks.sides import Side, bide_flows
 class Bide(Side):
     name = "Bide"
 
+    def __init__(self, cluster, workers=2, route=str):
+        """`route` turns the database's address into the one that the workers use."""
+        self.url, self.route = cluster.database_url, route
+        super().__init__(cluster, workers)
+
     def spawn(self, n):
-        return self.cluster.worker(bide_flows.__name__)
+        return self.cluster.worker(bide_flows.__name__, DATABASE_URL=self.route(self.url))
 
     def start(self, flow, n):
         bide.start(flow, {"n": n})
@@ -31,3 +36,6 @@ class Bide(Side):
 
     def unfinished(self):
         return self._any_run("queued", "running", "waiting")
+
+    def failed(self):
+        return self._any_run("failed", "blocked", "cancelled")

@@ -11,12 +11,12 @@ from tests.benchmarks.sides import Side
 class Dbos(Side):
     name = "DBOS"
 
-    def __init__(self, cluster, poll_seconds=0.05, at_once=0):
+    def __init__(self, cluster, poll_seconds=0.05, at_once=0, route=str):
         """Its default is to poll once a second, which would be much of a short round."""
         cluster.sql("CREATE DATABASE dbos")
         address = cluster.database_url.rpartition("/")[0].removeprefix("postgres")
         self.url = f"postgresql{address}/dbos"
-        self.environment = {"PEER_URL": self.url, "POLL_SECONDS": poll_seconds, "AT_ONCE": at_once}
+        self.environment = {"PEER_URL": route(self.url), "POLL_SECONDS": poll_seconds, "AT_ONCE": at_once}
         super().__init__(cluster)
         logging.getLogger("dbos").disabled = True
         self.client = DBOSClient(system_database_url=self.url, application_name="bench")
@@ -53,6 +53,9 @@ class Dbos(Side):
 
     def unfinished(self):
         return self._any("status IN ('ENQUEUED', 'PENDING')")
+
+    def failed(self):
+        return self._any("status <> 'SUCCESS'")
 
     def close(self):
         self.client.destroy()

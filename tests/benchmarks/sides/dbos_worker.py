@@ -1,5 +1,6 @@
 """One worker process of DBOS."""
 
+import asyncio
 import os
 import threading
 import time
@@ -42,6 +43,36 @@ def park(n):
 @DBOS.workflow(name="pay")
 def pay(n):
     payment()
+
+
+@DBOS.step()
+async def call_out(n, room):
+    async with ROOMS[room]:
+        await asyncio.sleep(0.1)
+    return n
+
+
+ROOMS = {}
+
+
+@DBOS.workflow(name="wide")
+async def wide(n):
+    """Its parallel steps are async, and their order of starting must be fixed, so they queue inside."""
+    ROOMS[DBOS.workflow_id] = asyncio.Semaphore(50)
+    return sum(await asyncio.gather(*(call_out(turn, DBOS.workflow_id) for turn in range(n))))
+
+
+@DBOS.workflow(name="steps")
+def steps(n):
+    for turn in range(n):
+        empty(turn)
+
+
+@DBOS.workflow(name="turns")
+def turns(n):
+    for turn in range(n):
+        empty(turn)
+        DBOS.sleep(0.001)
 
 
 if __name__ == "__main__":
