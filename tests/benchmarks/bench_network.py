@@ -36,7 +36,5 @@ with rig() as cluster:
     added = round_trip(route(cluster.database_url)) - round_trip(cluster.database_url)
     report("Added to a round trip, ms", f"{added:.2f}")
     sides = [Bide(cluster, route=route), Dbos(cluster, at_once=DBOS_AT_ONCE, route=route)]
-    for side in sides:
-        side.rest()
     measure(sides, dict.fromkeys(["one by one", "in bulk"]), "Runs a second over a network")
     sides[1].close()

@@ -36,6 +36,8 @@ def one_round(side, batch, runs):
 
 def warm_up(sides):
     for side in sides:
+        side.rest()
+    for side in sides:
         with side.awake():
             one_round(side, RUNS, int(500 * side.share))
 
@@ -56,7 +58,7 @@ def measure(sides, targets, title="Runs a second"):
         for place, what in enumerate(["processor ms a run", "ms to start one"], 1):
             middles = (statistics.median(one[place] for one in rounds) for rounds in found[manner].values())
             report(f"  {what}, in that order", ", ".join(f"{middle:.2f}" for middle in middles))
-        ratio = medians["Bide"] / medians["DBOS"]
-        report(
-            "  Bide over DBOS", f"{ratio:.2f}", *((f"at least {target}", ratio >= target) if target else ())
-        )
+        for name in (name for name in medians if name.startswith("Bide")):
+            ratio = medians[name] / medians["DBOS"]
+            verdict = (f"at least {target}", ratio >= target) if target else ()
+            report(f"  {name} over DBOS", f"{ratio:.2f}", *verdict)

@@ -9,13 +9,15 @@ from tests.benchmarks.sides import Side, bide_flows
 class Bide(Side):
     name = "Bide"
 
-    def __init__(self, cluster, workers=2, route=str):
+    def __init__(self, cluster, workers=2, route=str, threads=None):
         """`route` turns the database's address into the one that the workers use."""
         self.url, self.route = cluster.database_url, route
+        self.options = ["-c", str(threads)] if threads else []
+        self.name += f", {threads} threads" if threads else ""
         super().__init__(cluster, workers)
 
     def spawn(self, n):
-        return self.cluster.worker(bide_flows.__name__, DATABASE_URL=self.route(self.url))
+        return self.cluster.worker(bide_flows.__name__, *self.options, DATABASE_URL=self.route(self.url))
 
     def start(self, flow, n):
         bide.start(flow, {"n": n})
