@@ -20,7 +20,11 @@ GUARDS = {
     "fence": Guard(
         "one_winner",
         [
-            ("recovery/runs/queries.sql", r" AND (\w+\.)?attempt_id = p_lease\b", ""),
+            (
+                "recovery/runs/queries.sql",
+                r" AND (\w+\.)?attempt_id = (p_lease|c\.attempt_id|given\.lease)\b",
+                "",
+            ),
             ("recovery/runs/replay.py", r"(def fence\(self\).*\n)", r"\1        return\n"),
         ],
     ),
