@@ -21,6 +21,7 @@ INSTALLED_APPS = [
     "desk",
 ]
 if BIDE:
+    BIDE_URL, BIDE_FLOWS = "http://127.0.0.1:8000", ["desk"]
     INSTALLED_APPS += ["django.contrib.postgres", "ninja", "recovery", "engagement", "humantasks"]
     INSTALLED_APPS += {"beside": ["bide", "sync"], "no-sync": ["bide"], "shared": ["sync"]}[BIDE]
     if find_spec("django_celery_beat"):  # it does not allow every Django
