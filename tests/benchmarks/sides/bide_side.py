@@ -29,9 +29,11 @@ class Bide(Side):
         bide.signal(f"go-{n}", payload)
 
     def _any_run(self, *statuses):
+        """In one statement, or a run could move from a status not yet asked about to one that has been."""
+        one = "EXISTS (SELECT FROM bide_run WHERE workspace_id = 'default' AND status = %s)"
         with connection.cursor() as cursor:
-            query = "SELECT 1 FROM bide_run WHERE workspace_id = 'default' AND status = %s LIMIT 1"
-            return any(cursor.execute(query, [status]).fetchone() for status in statuses)
+            cursor.execute(f"SELECT {' OR '.join([one] * len(statuses))}", statuses)
+            return cursor.fetchone()[0]
 
     def busy(self):
         return self._any_run("queued", "running")
