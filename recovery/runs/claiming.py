@@ -1,6 +1,5 @@
 """The callers of `claiming.sql`: leasing the next due run, alone or in a worker's shared commit."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -38,11 +37,7 @@ class _Turn:
     workspace = ""  # the one that this process served last
 
 
-def limited_flows() -> str:
-    return json.dumps(_limited_flows())
-
-
-def _limited_flows() -> list[str]:
+def limited_flows() -> list[str]:
     return [name for name, flow in FLOWS.items() if flow.limits]
 
 
@@ -78,7 +73,7 @@ def _claim(
             "after": _Turn.workspace,
             "barred": barred,
             "locked": locked,
-            "limited": _limited_flows(),
+            "limited": limited_flows(),
             "leases": [new_id() for _ in range(count)],
             "now": now,
             "expires": expiry.due_at,

@@ -165,7 +165,7 @@ _SAVED = (
 
 
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
-    columns = {name: value for name in _SAVED if (value := getattr(record, name)) is not None}
+    columns = _present({name: getattr(record, name) for name in _SAVED})
     inline = record.inline and record.state in ENDED
     call = as_json(columns | {"run_id": lease.run_id, "attempt_id": lease.id, "inline": inline})
     if not due and shared_writes.shared(shared_writes.Write(record.id, call, record.result)).is_saved:

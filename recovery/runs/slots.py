@@ -43,7 +43,8 @@ class Admission(NamedTuple):
 def next_to_admit(due: DueRun, lock: str, locked: list[UUID]) -> Candidate | None:
     """Lock the flow, then its next run, which may be one behind `due`. Runs passed over join `locked`."""
     with_input = due.flow in FLOWS and any(limit.per for limit in FLOWS[due.flow].limits)
-    arguments = (due.workspace, due.flow, lock, limited_flows(), locked, with_input, timezone.now())
+    limited = sql_functions.as_json(limited_flows())
+    arguments = (due.workspace, due.flow, lock, limited, locked, with_input, timezone.now())
     ((locked[:], *found),) = sql_functions.call("next_to_admit", *arguments)
     return Candidate(*found) if found[0] else None
 
