@@ -22,7 +22,7 @@ _IMPORTS = {
         "config.local.mismatched_runs config.local.stack recovery.deadlines.io_threads "
         "recovery.observability.key_check"
     ),
-    "web": "config.asgi config.urls uvicorn uvicorn.lifespan.on uvicorn.protocols.http.auto",
+    "web": "config.asgi config.urls config.local.web_server uvicorn.lifespan.on uvicorn.protocols.http.auto",
 }
 
 
@@ -74,7 +74,9 @@ def serve_web(listener: int, ready: Callable[[], None]) -> None:
     """`bide up` keeps the socket open, so no connection is refused between two servers."""
     import uvicorn
 
-    server = uvicorn.Server(uvicorn.Config("config.asgi:application", log_level="warning", ws="none"))
+    from config.local.web_server import WebServer
+
+    server = WebServer(uvicorn.Config("config.asgi:application", log_level="warning", ws="none"))
 
     async def serve() -> None:
         serving = asyncio.create_task(server.serve([socket.socket(fileno=listener)]))
