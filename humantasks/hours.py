@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from recovery.base.durations import Duration, parse_duration
+from recovery.base.time_zones import zone_name
 from recovery.errors import Invalid
 
 _FIELD = "business_hours"
@@ -29,17 +30,16 @@ class BusinessHours:
     holidays: Sequence[date | str] = ()
 
     def __post_init__(self) -> None:
-        _ = self._zone, self._window, self._weekdays, self._closed
+        _ = self.zone, self._window, self._weekdays, self._closed
 
     @cached_property
-    def _zone(self) -> ZoneInfo:
+    def zone(self) -> ZoneInfo:
         name = str(self.time_zone).strip().replace(" ", "_")
         try:
             return ZoneInfo(name)
         except (LookupError, ValueError, OSError):
-            for known in available_timezones():
-                if known.lower() == name.lower():
-                    return ZoneInfo(known)
+            if known := zone_name(name):
+                return ZoneInfo(known)
         raise Invalid(_FIELD, f'{name[:60]!r} is not a time zone such as "Europe/Berlin"')
 
     @cached_property
@@ -67,7 +67,7 @@ class BusinessHours:
 
     def as_json(self) -> dict[str, Any]:
         holidays = sorted(day.isoformat() for day in self._closed)
-        return {"time_zone": self._zone.key, "hours": self.hours, "days": self.days, "holidays": holidays}
+        return {"time_zone": self.zone.key, "hours": self.hours, "days": self.days, "holidays": holidays}
 
     def length(self, duration: Duration, field: str) -> timedelta:
         """The working time that a duration stands for."""
@@ -79,12 +79,12 @@ class BusinessHours:
 
     def after(self, start: datetime, length: timedelta) -> datetime:
         """The moment when this much working time has passed."""
-        first = start.astimezone(self._zone).date()
+        first = start.astimezone(self.zone).date()
         for day in (first + timedelta(days=count) for count in range(_FARTHEST_DAYS)):
             if day.weekday() not in self._weekdays or day in self._closed:
                 continue
             # Added on the wall clock, then compared in UTC, since a day may have 23 or 25 hours.
-            midnight = datetime.combine(day, time(), self._zone)
+            midnight = datetime.combine(day, time(), self.zone)
             opens, closes = ((midnight + offset).astimezone(UTC) for offset in self._window)
             opens = max(opens, start)
             if opens < closes:

@@ -11,7 +11,7 @@ from django.utils.dates import MONTHS
 from django.utils.translation import gettext as _, override
 
 from recovery.base.durations import parse_duration, storable_moment
-from recovery.base.time_zones import time_zones
+from recovery.base.time_zones import zone_name
 from recovery.errors import Invalid
 
 _DAY = timedelta(days=1)
@@ -51,7 +51,7 @@ def quarter_of(day: date) -> tuple[date, date]:
 def _zone(name: str) -> tzinfo:
     if not name:
         return timezone.get_default_timezone()
-    if known := next((one for one in time_zones() if one.lower() == name.lower()), None):
+    if known := zone_name(name):
         return ZoneInfo(known)
     raise Invalid("time_zone", _("Name a time zone such as Europe/Berlin or UTC."))
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from django.utils import timezone
 from pydantic import BaseModel
@@ -47,7 +46,7 @@ class Clock:
         if isinstance(when, datetime):
             return parse_moment(when, field)
         if isinstance(when, date):  # the end of that day
-            zone = ZoneInfo(self.hours.time_zone) if self.hours else timezone.get_default_timezone()
+            zone = self.hours.zone if self.hours else timezone.get_default_timezone()
             return parse_moment(datetime.combine(when, time(23, 59, 59), zone), field)
         return self.after(self.length(when, field))
 

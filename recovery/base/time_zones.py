@@ -1,4 +1,4 @@
-"""The reader's time zone: their browser's, which each page's script puts into a cookie."""
+"""Time zones: one by its name as typed, and the reader's, which each page's script puts into a cookie."""
 
 from collections.abc import Callable
 from functools import cache, wraps
@@ -10,6 +10,16 @@ from django.template.response import SimpleTemplateResponse
 from django.utils import timezone
 
 time_zones = cache(available_timezones)
+
+
+@cache
+def _by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in time_zones()}
+
+
+def zone_name(typed: str) -> str | None:
+    """The IANA name of a zone that was typed in any case, and perhaps with spaces for its underscores."""
+    return _by_lower_case().get(typed.strip().lower().replace(" ", "_"))
 
 
 def browser_zone(request: HttpRequest) -> str:

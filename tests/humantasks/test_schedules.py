@@ -129,3 +129,9 @@ def test_a_task_counts_all_its_times_in_business_hours(asking, flows, heard):
     assert (len(heard()), run.status) == (2, "waiting")
     flows.advance("11m")
     assert run.result == "expired"
+
+
+@pytest.mark.parametrize("zone", ["america/new_york", " America/New York "])
+def test_a_due_day_ends_in_the_zone_of_the_business_hours_however_it_is_spelt(asking, zone):
+    task = asking(due="2040-01-31", business_hours=zone).task
+    assert task.due_at.isoformat() == "2040-02-01T04:59:59+00:00"

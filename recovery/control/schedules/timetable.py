@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from recovery.base.durations import Duration, parse_duration
+from recovery.base.time_zones import zone_name
 from recovery.errors import Invalid
 
 _SHORTHAND = {
@@ -17,11 +17,6 @@ _SHORTHAND = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones()}
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Timetable:
     def read(cls, cron: str | None, every: Duration | None, time_zone: str) -> "Timetable":
         if bool(cron) == bool(every):
             raise Invalid("cron", "give either a cron line or an interval")
-        zone = _zones().get(time_zone.strip().lower().replace(" ", "_"))
+        zone = zone_name(time_zone)
         if zone is None:
             raise Invalid("time_zone", f"{time_zone[:64]!r} is not a name such as Europe/Paris")
         if every:
