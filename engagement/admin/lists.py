@@ -1,7 +1,6 @@
 """Shared parts of admin lists: an introduction, search by address, and CSV export."""
 
 import csv
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from recovery.admin.base import StateAdmin, WorkspaceAdmin, administered
 from recovery.admin.pages import Button
 from recovery.base.addresses import parse_address
 from recovery.base.domains import ascii_domain
+from recovery.base.spreadsheets import BYTE_ORDER_MARK, safe_cell
 from recovery.errors import Invalid, storable
 from recovery.models import DEFAULT_WORKSPACE, Role
 
@@ -101,20 +101,14 @@ def report_count(request: HttpRequest, done: int, selected: int, verb: str, why_
         messages.warning(request, f"{verb}: {done:,} of {selected:,}. {why_not}")
 
 
-def spreadsheet_safe(value: object) -> str:
-    """Prefix an apostrophe to a cell that a spreadsheet would otherwise run as a formula."""
-    text = "" if value is None else str(value)
-    return f"'{text}" if re.match(r"[\t\r]|\s*[=+@-]", text) else text
-
-
 def export(request: HttpRequest, rows: QuerySet[Any], columns: Sequence[str]) -> HttpResponse | None:
     if rows[MOST_EXPORTED:].exists():
         messages.error(request, f"An export holds at most {MOST_EXPORTED:,} rows. Filter the list first.")
         return None
     response = HttpResponse(content_type="text/csv; charset=utf-8")
     response["Content-Disposition"] = f'attachment; filename="{rows.model._meta.db_table}.csv"'
-    response.write("\ufeff")  # or Excel reads it in the local code page
+    response.write(BYTE_ORDER_MARK)
     writer = csv.writer(response, quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
-    writer.writerows(map(spreadsheet_safe, row) for row in rows.values_list(*columns))
+    writer.writerows(map(safe_cell, row) for row in rows.values_list(*columns))
     return response

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from datetime import datetime
@@ -12,6 +11,7 @@ from uuid import UUID
 
 from humantasks.exports.decisions import Decision, decisions
 from humantasks.exports.periods import Period
+from recovery.base.spreadsheets import BYTE_ORDER_MARK, safe_cell
 
 Format = Literal["csv", "json"]
 
@@ -19,10 +19,6 @@ CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "json": "application/json"}
 COLUMNS = [field.name for field in fields(Decision)]
 INCOMPLETE = "INCOMPLETE: this export failed before its end. Discard it and export again."
 _PIECE = 64_000
-_BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
-_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-# Where Excel expects semicolons, it ignores our quotes, and begins a cell after each of these too.
-_INNER_FORMULA = re.compile(r"[;\t\r\n](?=[ \"]{0,20}(?:[=+@]|-[^\s-]))")
 
 
 def export(workspace: str, period: Period, format: Format) -> Iterator[str]:
@@ -55,20 +51,11 @@ def _record(decision: Decision, period: Period) -> dict[str, Any]:
     return {name: plain(value) for name, value in vars(decision).items()}
 
 
-def cell(value: Any) -> str:
-    """A value as text that no spreadsheet runs."""
-    if isinstance(value, dict | list):
-        text = json.dumps(value, ensure_ascii=False) if value else ""
-        return _INNER_FORMULA.sub(r"\\u003b", text)  # the same JSON
-    text = _INNER_FORMULA.sub(r"\g<0>'", "" if value is None else str(value))
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
 def _csv(records: Iterable[dict[str, Any]]) -> Iterator[str]:
-    yield _BYTE_ORDER_MARK + ",".join(COLUMNS) + "\r\n"
+    yield BYTE_ORDER_MARK + ",".join(COLUMNS) + "\r\n"
     for record in records:
         line = io.StringIO()
-        csv.writer(line).writerow(map(cell, (record | {"to": ", ".join(record["to"])}).values()))
+        csv.writer(line).writerow(map(safe_cell, (record | {"to": ", ".join(record["to"])}).values()))
         yield line.getvalue()
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from datetime import time
 
 import pytest
@@ -151,6 +152,12 @@ def test_exports_are_safe_in_a_spreadsheet(olga):
     ]
     cells = {cell for export in exports for line in csv.reader(io.StringIO(export.text)) for cell in line}
     assert {"'=***@example.com", "' +1", "'@x", '\'=HYPERLINK("x")', "'-1", "'\tZoë"} <= cells
+
+
+@pytest.mark.parametrize("text", ["a;=1+1", "a\n=1+1", "\x01=1+1", "\uff1d1+1"])
+def test_no_part_of_an_exported_cell_begins_a_formula(olga, text):
+    export = act(olga, "send", "export_selected", [Send.objects.create(detail=text)]).text
+    assert "1+1" in export and not re.search(r'(^|[;,\n])["\x01]*[=\uff1d]', export)
 
 
 @pytest.mark.parametrize(
