@@ -16,6 +16,7 @@ from recovery.models import Workspace
 from recovery.runs.extension import (
     CURRENT_CALL,
     CURRENT_RUN,
+    attempt_memo,
     awaitable,
     current_workspace,
     idempotency_key,
@@ -50,7 +51,7 @@ def notify(
     names = list(to) if isinstance(to, list | tuple) else [to]
     if not 0 < len(names) <= MOST_RECIPIENTS:
         raise Invalid("to", f"name between 1 and {MOST_RECIPIENTS:,} recipients")
-    target_workspace, key = current_workspace(workspace), _key(key, [subject, body, html])
+    target_workspace, key = current_workspace(workspace), _key(key, [subject, body, html], delay)
 
     def write() -> list[UUID]:
         at = None if delay is None else parse_moment(delay, "delay")
@@ -109,11 +110,18 @@ def emit(
     _write(f"emit {event}"[:255], subject, ["subject"], target_workspace, write, JSON)
 
 
-def _key(given: str | None, content: Any) -> str | None:
+def _key(given: str | None, content: Any, delay: Any = None) -> str | None:
     """The idempotency key. Inside a step, which may run twice, it defaults to a digest of the call."""
     if given is not None:
         return checked_text(given, "key")
-    return digest(idempotency_key() + canonical(content, "body")) if CURRENT_CALL.get() else None
+    if not CURRENT_CALL.get():
+        return None
+    key = digest(idempotency_key() + canonical(content, "body"))
+    # A retry may work out other times, so the same content's delays are told apart by their order.
+    delays = attempt_memo().setdefault(key, [])
+    if delay not in delays:
+        delays.append(delay)
+    return f"{key} {number}" if (number := delays.index(delay)) else key
 
 
 def _write(

@@ -49,6 +49,7 @@ from recovery.runs.history import Lease, Record
 from recovery.runs.lifecycle import cancel_run, end_run, lock_latest, run_stopped
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outputs import stream
+from recovery.runs.progress import attempt_memo
 from recovery.runs.queries import lock_run, wake_run
 from recovery.runs.rivals import expire_rivals, is_being_decided, lock_races, race_winner
 from recovery.runs.signals import Accepted, accept_signal, answer_wait, wait_for_signal

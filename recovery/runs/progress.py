@@ -44,6 +44,7 @@ class Attempt:
     test: TestTransaction | None
     unwanted: Future[None] = field(default_factory=Future)  # done once its outcome can no longer be used
     outputs: Outputs = field(init=False)
+    memo: dict[str, Any] = field(default_factory=dict)  # see `attempt_memo`
     awaited: object = None  # the coroutine of an async function
     expired_at: TracebackType | None = None  # where that stood at its timeout
     _latest: tuple[str, int] | None = None  # the progress, and how many items had been streamed by then
@@ -93,6 +94,12 @@ class Attempt:
 
 
 ATTEMPT: ContextVar[Attempt | None] = ContextVar("bide_attempt", default=None)
+
+
+def attempt_memo() -> dict[str, Any]:
+    """A dict that the calling attempt's threads and tasks share, and that ends with the attempt."""
+    attempt = ATTEMPT.get()
+    return attempt.memo if attempt else {}
 
 
 def _calling_attempt(what: str) -> Attempt | None:

@@ -1,6 +1,9 @@
+from datetime import timedelta
+
 import pytest
 from django.contrib.auth.models import Group
 from django.db import transaction
+from django.utils import timezone
 
 import bide
 from engagement.models import Message, Send
@@ -44,6 +47,32 @@ def test_a_step_that_is_retried_notifies_once(flows, smtp):
     run = flows.start(as_flow(lambda: flaky()))
     flows.advance("1h")
     assert (run.status, len(tries), len(smtp.raw)) == ("succeeded", 3, 2)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_step_sends_the_same_reminder_once_for_each_delay(flows, smtp, is_async):
+    tries = []
+
+    def reminders():
+        tries.append(now := timezone.now())  # so each attempt works out other times
+        return [("ann@example.com", "Please pay", now + timedelta(days=days)) for days in (1, 7, 1)]
+
+    def remind():
+        for to, subject, at in reminders():
+            bide.notify(to, subject, delay=at)
+        assert len(tries) == 3
+
+    async def remind_async():
+        for to, subject, at in reminders():
+            await bide.notify.aio(to, subject, delay=at)
+        assert len(tries) == 3
+
+    step = bide.step(retries=3)(remind_async if is_async else remind)
+    run = flows.start(as_flow(lambda: step()))
+    flows.advance("2d")
+    assert (run.status, len(smtp.raw)) == ("succeeded", 1)
+    flows.advance("6d")
+    assert len(smtp.raw) == 2
 
 
 def test_a_rollback_takes_the_message_with_it(flows, smtp):
