@@ -126,7 +126,10 @@ def _give_back(attempt: Attempt) -> Attempt | None:
     """Undo the claim on a message that must not be sent, and go on with the queue, which it now heads."""
     if message := CLAIMS.settle(attempt.claim):
         message.state, message.attempts = State.SCHEDULED, message.attempts - 1
-        save(message)
+        if message.withdrawn:
+            end(message, State.CANCELLED, "It was cancelled just before an attempt.")
+        else:
+            save(message)
     return _claim_next(ServerQueue(attempt.message.server))
 
 

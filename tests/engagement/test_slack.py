@@ -1,11 +1,14 @@
 import html
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
 
 import bide
 from engagement.models import Message
+from engagement.outbox import queries
 from engagement.outbox.enqueue import queue
+from engagement.outbox.operations import cancel_unsent
 from tests.engagement.helpers import fresh
 from tests.support.receiver import HANG_UP, Reply
 
@@ -71,6 +74,25 @@ def test_a_post_that_may_have_arrived_or_cannot_is_not_repeated(flows, slack, re
     update = queue("slack", "#ops", "Bye", follows=first)
     flows.advance("1d")
     assert (fresh(first).state, fresh(update).state, len(slack.requests)) == (state, "cancelled", 1)
+
+
+def test_an_update_that_is_cancelled_just_as_it_is_claimed_is_not_sent_later(flows, slack, monkeypatch):
+    first = queue("slack", "#ops", "Hi", at=flows.now + timedelta(hours=1))
+    queue("slack", "#news", "Ahead in the queue")
+    update = queue("slack", "#ops", "Bye", follows=first)
+    claim_next, states = queries.settle_and_claim_next, []
+
+    def then_cancel(*arguments):
+        claimed = claim_next(*arguments)
+        states.append(fresh(update).state)
+        cancel_unsent(Message.objects.filter(id=update.id))
+        return claimed
+
+    monkeypatch.setattr(queries, "settle_and_claim_next", then_cancel)
+    flows.settle()
+    monkeypatch.undo()
+    flows.advance("2h")
+    assert (states, fresh(update).state, len(slack.requests)) == (["sending"], "cancelled", 2)
 
 
 def test_with_no_token_the_failure_names_the_setting(flows, slack, settings):
