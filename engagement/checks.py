@@ -14,5 +14,5 @@ def check_mail_backend(**_: Any) -> list[Warning]:
     except ImportError as error:
         from engagement.channels.providers import missing_package
 
-        return [Warning(f"No mail can be sent. {missing_package(error) or error}", id="bide.W020")]
+        return [Warning(f"No mail can be sent. {missing_package(error) or error}", id="bide.W021")]
     return []

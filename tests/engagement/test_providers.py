@@ -170,7 +170,8 @@ def test_a_missing_boto3_is_named(flows, through, monkeypatch):
     assert check_mail_backend() == []
     monkeypatch.delitem(sys.modules, "anymail.backends.amazon_ses")
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert "bide[ses]" in check_mail_backend()[0].msg
+    [warning] = check_mail_backend()
+    assert ("bide[ses]" in warning.msg, warning.id) == (True, "bide.W021")
     assert "bide[ses]" in str(vars(outcome(flows)))
 
 
