@@ -81,8 +81,13 @@ def perform(task: Task, user: User, data: QueryDict) -> str:
     return ""
 
 
+def chosen_priority(data: QueryDict) -> str:
+    """The posted priority, or "" if it is the one that the page showed, and so may be out of date."""
+    return "" if data.get("priority") == data.get("priority-was") else str(data.get("priority", ""))
+
+
 def _changes(data: QueryDict) -> dict[str, Any]:
-    changes: dict[str, Any] = {"priority": data.get("priority")}
+    changes: dict[str, Any] = {"priority": priority} if (priority := chosen_priority(data)) else {}
     try:
         return changes | ({"due": local_time(str(data["due"]))} if data.get("due") else {})
     except ValueError as error:
@@ -93,6 +98,6 @@ def unsent(data: QueryDict) -> QueryDict:
     """What was typed for the buttons that were not pressed."""
     left = QueryDict(mutable=True)
     for name in (name for do, names in BOXES.items() if do != data.get("do") for name in names):
-        if any(data.getlist(name)) and (name != "priority" or data[name] != data.get("priority-was")):
+        if any(data.getlist(name)) and (name != "priority" or chosen_priority(data)):
             left.setlist(name, data.getlist(name))
     return left

@@ -144,6 +144,6 @@ class TaskPage:
             "reassign": self._handover("reassign", typed, bool(problem)),
             "note": "\n\n".join(filter(None, [str(note), late])),
             "priorities": {one.name.lower(): label for one, label in rows.PRIORITIES.items()},
-            "priority": typed.get("priority", task.priority_name),
+            "priority": task_actions.chosen_priority(typed) or task.priority_name,
             "due": typed.get("due", ""),
         }

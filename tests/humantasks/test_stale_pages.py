@@ -191,3 +191,17 @@ def test_an_edited_proposals_task_is_replaced_once_and_a_cancelled_one_is_not(fl
         assert f'href="{page_of(run.task)}">Replaced</a>' in text and "cancelled" not in text.lower()
     flows.cancel(run)
     assert browser.get("/inbox/?show=done").text.count(">Cancelled<") == 1
+
+
+@pytest.mark.parametrize("first_try", ["2040-01-01T09:00", "soon"])
+def test_setting_a_due_date_does_not_undo_a_colleagues_priority(asking, first_try):
+    run, browser = asking(), signed_in(person("ann", groups=["finance"]))
+    path = f"/inbox/{run.task.id}/"
+    form = hidden(browser, path) | {"do": "change", "priority": "normal", "due": first_try}
+    assignment.change(run.task, person("bob", groups=["finance"]), {"priority": "urgent"})
+    response = browser.post(path, form)
+    assert run.task.priority_name == "urgent"
+    if first_try == "soon":
+        assert '<option value="urgent" selected>' in response.text
+    else:
+        assert run.task.due_at.year == 2040
