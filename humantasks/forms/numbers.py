@@ -16,7 +16,9 @@ _SIGNS = {"€": "EUR", "$": "..D|ARS|BRL|CLP|COP|MXN", "£": "EGP|GBP", "¥": "
 
 def read_number(typed: str, control: str, currency: Any = None) -> Decimal:
     """Parse an "integer", "number" or "money" input. Raises ValueError with a message to show."""
-    text = unicodedata.normalize("NFKC", typed).replace("\u2212", "-")
+    # NFKC would make a digit of a footnote's mark or a power, so those are left to be refused.
+    text = "".join("?" if unicodedata.category(char) == "No" else char for char in typed)
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     text = _without_currency(text, str(currency or ""))
     sign, text = ("-" if text.startswith("-") else ""), text.removeprefix("-").removeprefix("+").strip()
     text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text)

@@ -226,7 +226,9 @@ def test_numbers_are_read_as_people_type_them(typed, control, number):
     assert read_number(typed, control) == Decimal(number)
 
 
-@pytest.mark.parametrize("typed", ["1,234", "1.234", "1,2,3", "1 2", "1e9", "-", "NaN", "9" * 60])
+@pytest.mark.parametrize(
+    "typed", ["1,234", "1.234", "1,2,3", "1 2", "1e9", "-", "NaN", "9" * 60, "1200¹", "10²", "①"]
+)
 def test_an_unclear_amount_is_never_guessed(typed):
     with pytest.raises(ValueError, match=r"could mean|Enter a number"):
         read_number(typed, "money")
