@@ -8,6 +8,7 @@ from pydantic import Secret, SecretStr
 from humantasks.forms.branches import branches_of
 from humantasks.forms.references import Schema
 
+_BY_NAME = ("properties", "patternProperties")
 _HOLDERS = ("prefixItems", "items", "additionalProperties")
 
 
@@ -20,14 +21,18 @@ def _holds_secret(given: Any, root: Schema, seen: set[int]) -> bool:
         return False
     seen.add(id(given))
     nodes = [branch.node for branch in branches_of([given], root)]
-    inner = [part for node in nodes for part in node.get("properties", {}).values()]
+    inner = [part for node in nodes for word in _BY_NAME for part in node.get(word, {}).values()]
     for held in (node.get(word) for node in nodes for word in _HOLDERS):
         inner += held if isinstance(held, list) else [held]
     return any(map(is_secret, nodes)) or any(_holds_secret(one, root, seen) for one in inner)
 
 
-def _property(node: Schema, key: str) -> Any:
-    return node.get("properties", {}).get(key, node.get("additionalProperties"))
+def _property_nodes(node: Schema, key: str) -> list[Any]:
+    """The nodes that may describe a property. Every pattern counts, since trying one could be slow."""
+    own = node.get("properties", {})
+    if key in own:
+        return [own[key]]
+    return [*node.get("patternProperties", {}).values(), node.get("additionalProperties")]
 
 
 def _each_secret(value: Any, given: list[Any], root: Schema, change: Callable[[Any], Any]) -> Any:
@@ -38,7 +43,9 @@ def _each_secret(value: Any, given: list[Any], root: Schema, change: Callable[[A
     if not any(map(is_secret, nodes)):
         if isinstance(value, dict) and any("properties" in node for node in nodes):
             return {
-                key: _each_secret(item, [_property(node, key) for node in nodes], root, change)
+                key: _each_secret(
+                    item, [one for node in nodes for one in _property_nodes(node, key)], root, change
+                )
                 for key, item in value.items()
             }
         items = [node["items"] for node in nodes if isinstance(node.get("items"), dict)]

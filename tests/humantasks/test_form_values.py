@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
+from typing import Annotated
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -11,9 +12,11 @@ from pydantic import BaseModel, Field, FutureDate, Secret, SecretStr, field_vali
 
 import bide
 from humantasks.models import Draft, TaskEvent, Vote
+from humantasks.tasks.drafts import save_draft
 from recovery.models import Call, Receipt
 from recovery.runs import queries
 from tests.humantasks.helpers import YES, route, signed_in
+from tests.support.api import person
 from tests.support.flows import as_flow
 
 HUSH = "open-sesame"
@@ -183,3 +186,14 @@ def test_a_rule_that_has_stopped_holding_inside_a_list_does_not_block(flows):
     flows.approve(run.task, values={"stops": [{"day": day}]})
     flows.advance("30d")
     assert run.result == str(day)
+
+
+class Keys(BaseModel):
+    by_region: dict[Annotated[str, Field(pattern="^[a-z]+$")], SecretStr]
+
+
+@pytest.mark.parametrize("typed", [{"eu": HUSH}, f'{{"eu": "{HUSH}"}}'])
+def test_a_draft_keeps_no_secret_whose_key_has_a_pattern(asking, typed):
+    task = asking(form=Keys).task
+    save_draft(task, person("ann", groups=["finance"]), {"by_region": typed}, "")
+    assert HUSH not in Draft.objects.get().content
