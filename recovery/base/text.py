@@ -1,6 +1,7 @@
-"""Checking text that is stored as it is, and escaping text that goes to a terminal."""
+"""Checking text that is stored as it is, escaping text that goes to a terminal, and listing names."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from recovery.errors import Invalid
@@ -25,3 +26,10 @@ def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool =
 def printable(text: str) -> str:
     """Spell out what could steer a terminal, or cannot be stored. Line breaks and tabs stay."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """The first few for a sentence, with a count of the others: "a, b and 3 more"."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more

@@ -145,6 +145,14 @@ class Run(Claimable, Numbered):
         return later.order_by(*LATEST_FIRST).values_list("id", flat=True).first() or self.id
 
     @property
+    def successors(self) -> "models.QuerySet[Run]":
+        """The runs that continue it, in order."""
+        # The runs of release 0.1 have no number, and come before any that has one.
+        after = Q(number__gt=self.number) if self.number else Q(number__isnull=False) | Q(id__gt=self.id)
+        later = Run.objects.filter(after, source_id=self.first_id, origin=Origin.CONTINUATION)
+        return later.order_by(*IN_ORDER)
+
+    @property
     def chain(self) -> "models.QuerySet[Run]":
         """The run, with those that it continues and those that continue it."""
         first = self.first_id

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Q
 
 from recovery.errors import Gone, NotFound
-from recovery.models import IN_ORDER, Origin, Run, Status
+from recovery.models import Run, Status
 from recovery.runs.history import Record
 from recovery.runs.lifecycle import calls_to_retry
 from recovery.runs.outcomes import load_history
@@ -61,7 +60,7 @@ def history_of(run_id: UUID) -> History:
             input=run.input,
             result=run.result,
             reason=run.stop_reason,
-            next_input=_next_input(run),
+            next_input=run.successors.values_list("input", flat=True).first(),
             parked_number=snapshot.parked_number,
             can_be_retried=run.can_be_retried,
             failed_call=run.failed_call_id,
@@ -69,10 +68,3 @@ def history_of(run_id: UUID) -> History:
             calls=snapshot.calls,
             key_seed=run.key_seed,
         )
-
-
-def _next_input(run: Run) -> str | None:
-    # The runs of release 0.1 have no number, and come before any that has one.
-    after = Q(number__gt=run.number) if run.number else Q(number__isnull=False) | Q(id__gt=run.id)
-    later = Run.objects.filter(after, source_id=run.first_id, origin=Origin.CONTINUATION)
-    return later.order_by(*IN_ORDER).values_list("input", flat=True).first()
