@@ -2,23 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 from django.db import connections
-from django.test import Client
 
 from tests.admin.tour import add_rows, crawl, serving
-from tests.deploy.conftest import _servers, configure, estate, teams  # noqa: F401
-from tests.support.api import person
+from tests.deploy.conftest import _servers, configure, estate, root, teams  # noqa: F401
+from tests.support.api import person, signed_in
 from tests.support.browser import launch_chromium, sign_in
-
-
-def signed_in(user):
-    client = Client()
-    client.force_login(user)
-    return client
-
-
-@pytest.fixture
-def root(db):
-    return signed_in(person("root", superuser=True))
 
 
 @pytest.fixture

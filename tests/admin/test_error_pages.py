@@ -3,8 +3,7 @@ from django.contrib import admin
 from django.test import Client
 
 from recovery.models import Run
-from tests.admin.conftest import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 
 
 def is_styled(answer, status, heading):

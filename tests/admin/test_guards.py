@@ -19,8 +19,7 @@ from recovery.auth.feature_gates import Gate
 from recovery.control.concurrency import control_flow
 from recovery.deadlines import queues
 from recovery.models import FormSubmission, Membership, Pause, Run, Switch, Workspace
-from tests.admin.conftest import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 from tests.support.forms import Page
 from tests.support.races import at_once

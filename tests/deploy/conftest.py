@@ -8,6 +8,7 @@ import pytest
 from tests.deploy.estate import Estate
 from tests.deploy.shop import migrated_shop, shop  # noqa: F401
 from tests.recovery.transfers.conftest import _servers, configure, teams  # noqa: F401
+from tests.support.api import person, signed_in
 from tests.support.managed_redis import managed_redis
 from tests.support.teams import loopback_only
 
@@ -50,3 +51,8 @@ def estate(flows, teams, settings, monkeypatch):  # noqa: F811
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only())
     settings.BIDE_ALLOW_HOSTS = ["127.0.0.1"]
     return Estate(flows, teams)
+
+
+@pytest.fixture
+def root(db):
+    return signed_in(person("root", superuser=True))

@@ -11,8 +11,7 @@ from humantasks.agents.profiles import save_profile
 from humantasks.agents.rules import Rules
 from humantasks.models import SlackAccount
 from recovery.models import Membership
-from tests.deploy.test_people_screens import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.forms import Page
 
 pytestmark = pytest.mark.usefixtures("ann")
@@ -33,11 +32,6 @@ def ann(flows):
     rules = Rules(rules=[{"decision": "require_approval", "approvers": ["group:finance"]}])
     save_profile("default", "strict", rules, by="root")
     return ann
-
-
-@pytest.fixture
-def root(db):
-    return signed_in(person("root", superuser=True))
 
 
 def page_of(client, row, view="change"):

@@ -21,7 +21,7 @@ from recovery.deadlines import queues
 from recovery.errors import Invalid
 from recovery.models import ApiKey, Membership
 from recovery.transfers.models import Conversation
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.forms import Page
 
 ADD_USER, KEYS, MEMBERSHIPS = (
@@ -30,18 +30,6 @@ ADD_USER, KEYS, MEMBERSHIPS = (
     "/admin/recovery/membership/",
 )
 SECRET = dict.fromkeys(["password1", "password2"], "seven green kettles")
-
-
-def signed_in(user, *permissions):
-    user.user_permissions.add(*Permission.objects.filter(codename__in=permissions))
-    client = Client()
-    client.force_login(user)
-    return client
-
-
-@pytest.fixture
-def root(db):
-    return signed_in(person("root", superuser=True))
 
 
 def test_one_screen_onboards_an_admin(root):

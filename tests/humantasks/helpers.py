@@ -1,18 +1,10 @@
 import re
 
-from django.test import Client
-
 YES, NO = {"outcome": "approved"}, {"outcome": "rejected"}
 
 
 def route(task, action=""):
     return f"/human-tasks/{task.id}/{action}".rstrip("/")
-
-
-def signed_in(user):
-    client = Client()
-    client.force_login(user)
-    return client
 
 
 def link_in(mail):

@@ -12,8 +12,8 @@ from humantasks.access.assignees import digested_assignees
 from humantasks.access.links import issue_link
 from humantasks.models import Task
 from recovery.transfers.recipients import parse_recipient, with_email
-from tests.humantasks.helpers import YES, link_in, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES, link_in
+from tests.support.api import person, signed_in
 
 SHARP, PUNY, PLAIN = "ann@straße.example", "ann@xn--strae-oqa.example", "ann@strasse.example"
 SPELLINGS = [SHARP, "Ann@STRAẞE.Example", PUNY.upper(), f" {SHARP} ", f"Doe, Ann <{SHARP}>"]

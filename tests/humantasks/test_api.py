@@ -8,7 +8,8 @@ from humantasks.models import Task
 from recovery.auth.feature_gates import Gate
 from recovery.base.invariants import INVARIANTS
 from recovery.models import Call, Deadline, Run
-from tests.humantasks.helpers import NO, YES, route, signed_in
+from tests.humantasks.helpers import NO, YES, route
+from tests.support.api import signed_in
 
 FORM = {"type": "object", "properties": {"po": {"type": "string"}}, "required": ["po"]}
 FILLED = YES | {"values": {"po": "PO-77"}, "comment": "within budget"}

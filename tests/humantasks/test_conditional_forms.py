@@ -15,8 +15,8 @@ from humantasks.forms.form_input import FormInput
 from humantasks.forms.schemas import saved_form
 from humantasks.forms.uploads import Uploader
 from humantasks.models import Draft
-from tests.humantasks.helpers import YES, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES
+from tests.support.api import person, signed_in
 
 KINDS = ["goods", "travel", "other"]
 # Each type of field, with values to try.

@@ -8,8 +8,8 @@ from django.core import mail
 import bide
 from humantasks.access.absences import today
 from humantasks.models import Absence
-from tests.humantasks.helpers import YES, route, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES, route
+from tests.support.api import Api, person, signed_in
 from tests.support.flows import as_flow
 
 

@@ -24,8 +24,8 @@ from recovery.auth.access import caller_in
 from recovery.auth.feature_gates import Gate
 from recovery.errors import Invalid
 from recovery.models import Call
-from tests.humantasks.helpers import YES, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES
+from tests.support.api import Api, person, signed_in
 
 ALWAYS = {"since": "2000", "until": "2999"}
 

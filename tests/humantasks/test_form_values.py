@@ -15,8 +15,8 @@ from humantasks.models import Draft, TaskEvent, Vote
 from humantasks.tasks.drafts import save_draft
 from recovery.models import Call, Receipt
 from recovery.runs import queries
-from tests.humantasks.helpers import YES, route, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES, route
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 
 HUSH = "open-sesame"

@@ -12,8 +12,8 @@ from humantasks.forms.numbers import read_number
 from humantasks.models import Task
 from humantasks.templatetags.bide_tasks import markdown
 from recovery.errors import Invalid
-from tests.humantasks.helpers import NO, YES, route, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import NO, YES, route
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 
 

@@ -8,9 +8,8 @@ from humantasks.access.permissions import address_key
 from humantasks.pages import picker
 from humantasks.tasks import assignment, completion
 from recovery.errors import Forbidden, Invalid
-from tests.humantasks.helpers import signed_in
 from tests.humantasks.test_inbox_lists import away, named, page_of
-from tests.support.api import person
+from tests.support.api import person, signed_in
 
 pytestmark = pytest.mark.usefixtures("db")
 

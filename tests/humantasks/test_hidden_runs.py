@@ -34,8 +34,8 @@ from recovery.runners.models import Launch
 from recovery.runs.definitions import FLOWS
 from recovery.runs.start import start_run
 from recovery.transfers.models import Publication, Transfer
-from tests.humantasks.helpers import YES, route, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES, route
+from tests.support.api import Api, person, signed_in
 
 MARK = "s3cret"
 

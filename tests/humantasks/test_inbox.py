@@ -5,8 +5,8 @@ import pytest
 from humantasks.models import Task
 from humantasks.pages import inbox
 from recovery.models import Workspace
-from tests.humantasks.helpers import YES, signed_in, trail
-from tests.support.api import person
+from tests.humantasks.helpers import YES, trail
+from tests.support.api import person, signed_in
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from humantasks.models import Absence, Task, TaskEvent
 from humantasks.pages import inbox, listing
 from humantasks.tasks import assignment
 from recovery.models import Membership
-from tests.humantasks.helpers import YES, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES
+from tests.support.api import Api, person, signed_in
 
 pytestmark = pytest.mark.usefixtures("db")
 

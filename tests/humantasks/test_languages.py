@@ -9,8 +9,8 @@ from django.core import mail
 from django.test import Client
 
 from humantasks.models import TaskEvent
-from tests.humantasks.helpers import YES, link_in, route, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES, link_in, route
+from tests.support.api import Api, person, signed_in
 from tests.support.catalogues import LOCALE, ROOT, extracted, gettext
 
 GERMAN = {"Accept-Language": "fr;q=0.9, de-AT;q=0.8, en;q=0.5"}

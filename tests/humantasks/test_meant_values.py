@@ -11,8 +11,8 @@ import bide
 from humantasks.exports.decisions import decisions
 from humantasks.exports.periods import parse_period
 from humantasks.forms.numbers import read_number
-from tests.humantasks.helpers import YES, route, signed_in
-from tests.support.api import Api, person
+from tests.humantasks.helpers import YES, route
+from tests.support.api import Api, person, signed_in
 from tests.support.flows import as_flow
 
 

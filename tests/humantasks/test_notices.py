@@ -12,8 +12,8 @@ from engagement.models import Message
 from humantasks.models import SlackAccount, Task
 from humantasks.tasks.standalone import TaskIn, create_task
 from recovery.auth.access import caller_in
-from tests.humantasks.helpers import YES, route, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES, route
+from tests.support.api import person, signed_in
 
 SECRET = "slack-signing-secret"
 

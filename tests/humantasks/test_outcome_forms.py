@@ -10,8 +10,8 @@ from structlog.testing import capture_logs
 
 from humantasks.forms import numbers
 from humantasks.models import Draft
-from tests.humantasks.helpers import YES, link_in, route, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES, link_in, route
+from tests.support.api import person, signed_in
 
 
 class Booking(BaseModel):

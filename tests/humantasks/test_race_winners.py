@@ -13,9 +13,9 @@ from humantasks.tasks.completion import BeingDecided, answer
 from recovery.deadlines.dispatcher import fire
 from recovery.models import Call, Deadline
 from recovery.runs.waits import expire_wait
-from tests.humantasks.helpers import YES, route, signed_in
+from tests.humantasks.helpers import YES, route
 from tests.recovery.worker_flows import ask_both
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 from tests.support.ledger import eventually
 from tests.support.races import at_once

@@ -1,6 +1,7 @@
 from humantasks.models import Task
 from recovery.models import Receipt
-from tests.humantasks.helpers import route, signed_in
+from tests.humantasks.helpers import route
+from tests.support.api import signed_in
 
 
 def pages(user, task):

@@ -12,9 +12,9 @@ from humantasks.agents.models import Proposal
 from humantasks.models import Task
 from humantasks.tasks import assignment
 from recovery.models import Run
-from tests.humantasks.helpers import YES, signed_in, trail
+from tests.humantasks.helpers import YES, trail
 from tests.humantasks.test_inbox_lists import named, page_of
-from tests.support.api import PASSWORD, person
+from tests.support.api import PASSWORD, person, signed_in
 from tests.support.flows import as_flow
 from tests.support.races import at_once
 

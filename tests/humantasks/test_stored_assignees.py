@@ -4,8 +4,7 @@ import pytest
 
 from humantasks.access import assignees
 from recovery.base.legacy_addresses import legacy_address
-from tests.humantasks.helpers import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 
 
 @pytest.mark.parametrize("to", ["Ann <ann@straße.example>", "ann@a\u200db.example"])

@@ -14,8 +14,8 @@ import bide
 from humantasks.forms import binary
 from recovery.files import downloads
 from recovery.models import Run, SavedFile
-from tests.humantasks.helpers import YES, link_in, signed_in
-from tests.support.api import person
+from tests.humantasks.helpers import YES, link_in
+from tests.support.api import person, signed_in
 
 BINARY = bytes(range(256))
 

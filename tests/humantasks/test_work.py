@@ -4,7 +4,8 @@ from django.db import IntegrityError, connection, transaction
 from humantasks.access.permissions import has_authority, starters
 from humantasks.models import Draft, Task, TaskEvent
 from recovery.models import Run
-from tests.humantasks.helpers import YES, route, signed_in, trail
+from tests.humantasks.helpers import YES, route, trail
+from tests.support.api import signed_in
 
 
 @pytest.fixture

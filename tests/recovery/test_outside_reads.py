@@ -28,8 +28,7 @@ from django.utils import timezone
 import bide
 from recovery.control.forks import fork_run
 from recovery.runs.lifecycle import retry_run
-from tests.humantasks.helpers import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 
 pytestmark = pytest.mark.filterwarnings("ignore::recovery.runs.outside_reads.FlowWarning")

@@ -1,7 +1,8 @@
 import io
 
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
+from django.test import Client
 
 from tests.support.browser import PASSWORD
 from tests.support.openapi import CheckedClient
@@ -18,6 +19,15 @@ def person(name, role="member", groups=(), workspace="default", superuser=False,
     user.save()
     user.key = printed.getvalue().strip()
     return user
+
+
+def signed_in(user, *permissions):
+    """A client with the user's session. The user is first given the permissions that are named."""
+    if permissions:
+        user.user_permissions.add(*Permission.objects.filter(codename__in=permissions))
+    client = Client()
+    client.force_login(user)
+    return client
 
 
 class Api:

@@ -9,7 +9,7 @@ import bide
 from humantasks.agents.models import Proposal
 from humantasks.agents.plans import MASK
 from tests.humantasks.agents.test_outside import bot, propose  # noqa: F401
-from tests.humantasks.helpers import signed_in
+from tests.support.api import signed_in
 from tests.support.flows import as_flow
 
 DAMAGED = [

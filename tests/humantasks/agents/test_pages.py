@@ -4,22 +4,15 @@ import re
 
 import pytest
 from django.db import IntegrityError, transaction
-from django.test import Client
 
 import bide
 from humantasks.agents.models import GuardrailProfile, GuardrailVersion, Proposal
 from tests.humantasks.agents.support import decisions
-from tests.support.api import person
+from tests.support.api import person, signed_in
 from tests.support.flows import as_flow
 from tests.support.forms import Page
 
 PROFILES = "/admin/humantasks/guardrailprofile"
-
-
-def signed_in(user):
-    client = Client()
-    client.force_login(user)
-    return client
 
 
 @pytest.fixture

@@ -5,8 +5,7 @@ from django.utils.html import strip_tags
 
 from bide.testing import Started
 from humantasks.models import Request
-from tests.humantasks.helpers import signed_in
-from tests.support.api import person
+from tests.support.api import person, signed_in
 
 
 def words(response):

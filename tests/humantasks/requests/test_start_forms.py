@@ -15,8 +15,8 @@ from humantasks.forms.wording import worded
 from humantasks.models import Request
 from humantasks.requests.checks import check_start_forms
 from recovery.models import Membership, Run, Workspace
-from tests.humantasks.helpers import signed_in
 from tests.humantasks.requests.helpers import Requester, words
+from tests.support.api import signed_in
 from tests.support.browser import PASSWORD
 from tests.support.races import at_once
 

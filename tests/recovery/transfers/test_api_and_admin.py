@@ -1,12 +1,11 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.test import Client
 
 from recovery.transfers.models import Conversation, Publication
 from recovery.transfers.phases import CONSENT, FILE_INFO, UPLOAD
 from tests.recovery.transfers.test_delivery import sending
 from tests.recovery.transfers.world import deadlines, open_action, phase, row, stored_files
-from tests.support.api import Api, person
+from tests.support.api import Api, person, signed_in
 
 
 def upload(client, content=b"figures", **fields):
@@ -113,14 +112,8 @@ def test_the_other_unknowns_can_only_be_cancelled(world, api, stage):
     assert phase(key) == "cancelled"
 
 
-def signed_in(name, **options):
-    client = Client()
-    client.force_login(person(name, **options))
-    return client
-
-
 def test_the_admin_sends_shows_and_reviews(world):
-    admin, base = signed_in("olga", role="admin"), "/admin/recovery/publication"
+    admin, base = signed_in(person("olga", role="admin")), "/admin/recovery/publication"
     form = {"workspace": "default", "to": "user:ann", "description": "<b>bold</b>", "key": "form-1"}
     for _ in range(2):
         sent = admin.post(f"{base}/add/", form | {"file": SimpleUploadedFile("q3.pdf", b"figures")})
@@ -132,7 +125,7 @@ def test_the_admin_sends_shows_and_reviews(world):
     assert b"Read it again" in admin.post(f"{base}/{key}/do/review/", decision | {"version": 1}).content
     assert admin.post(f"{base}/{key}/do/review/", decision).status_code == 302
     assert phase(key) == "delivered"
-    stranger = signed_in("eve", role="admin", workspace="other")
+    stranger = signed_in(person("eve", role="admin", workspace="other"))
     assert stranger.get(sent.url).status_code == 404
     stranger.post(f"{base}/add/", form | {"key": "2", "file": SimpleUploadedFile("q4.pdf", b"x")})
     assert Publication.objects.count() == 1
@@ -140,8 +133,8 @@ def test_the_admin_sends_shows_and_reviews(world):
 
 def test_only_a_superuser_links_a_chat(world):
     url = f"/admin/recovery/conversation/{Conversation.objects.get().id}/change/"
-    assert signed_in("olga", role="admin").post(url, {"user": world.sam.pk}).status_code == 403
-    root = signed_in("root", superuser=True)
+    assert signed_in(person("olga", role="admin")).post(url, {"user": world.sam.pk}).status_code == 403
+    root = signed_in(person("root", superuser=True))
     assert root.get(url).status_code == root.get("/admin/recovery/conversation/").status_code == 200
     root.post(url, {"user": world.sam.pk})
     assert Conversation.objects.get().user == world.sam
@@ -149,7 +142,7 @@ def test_only_a_superuser_links_a_chat(world):
 
 def test_a_chat_shows_the_files_on_their_way_before_it_is_changed(world):
     upload(Api(world.sam))
-    root, chat = signed_in("root", superuser=True), Conversation.objects.get()
+    root, chat = signed_in(person("root", superuser=True)), Conversation.objects.get()
     url = f"/admin/recovery/conversation/{chat.id}"
     assert "q3.pdf would not reach ann" in root.get(f"{url}/delete/").text
     assert "q3.pdf would not reach ann" in root.post(f"{url}/change/", {"user": world.sam.pk}).text
