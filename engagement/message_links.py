@@ -7,21 +7,19 @@ from recovery.base.links import public_url
 from recovery.errors import NotFound
 
 LABEL = "Read the whole message"
-
-
-def _signer() -> signing.Signer:
-    # Not SECRET_KEY: a link in an old message must outlive a rotation.
-    return signing.Signer(key=HashKey.objects.get().key, salt="bide.message", fallback_keys=[])
+_SALT = "bide.message"
 
 
 def message_url(message: Message) -> str:
     """Empty for a confidential message, which no page shows."""
-    return "" if message.confidential else public_url(f"/messages/{_signer().sign(message.id.hex)}/")
+    return (
+        "" if message.confidential else public_url(f"/messages/{HashKey.signer(_SALT).sign(message.id.hex)}/")
+    )
 
 
 def find_message(token: str) -> Message:
     try:
-        message = Message.objects.filter(id=_signer().unsign(token), confidential=False).first()
+        message = Message.objects.filter(id=HashKey.signer(_SALT).unsign(token), confidential=False).first()
     except signing.BadSignature:
         raise NotFound("This link is not whole. Copy all of it from the message.") from None
     if message is None:

@@ -7,15 +7,12 @@ from engagement.models import HashKey, Message
 from recovery.base.links import public_url
 from recovery.errors import NotFound
 
-
-def _signer() -> signing.Signer:
-    # Not SECRET_KEY: a link in old mail must outlive a rotation.
-    return signing.Signer(key=HashKey.objects.get().key, salt="bide.unsubscribe", fallback_keys=[])
+_SALT = "bide.unsubscribe"
 
 
 def unsubscribe_url(message: Message) -> str:
     named = [message.workspace_id, message.address_hash, mask_address(message.recipient)]
-    return public_url(f"/unsubscribe/{_signer().sign_object(named)}/")
+    return public_url(f"/unsubscribe/{HashKey.signer(_SALT).sign_object(named)}/")
 
 
 def with_footer(message: Message) -> str:
@@ -27,7 +24,7 @@ def with_footer(message: Message) -> str:
 def read_token(token: str) -> tuple[str, str, str]:
     """The workspace, the address's hash and its mask."""
     try:
-        workspace, address_hash, mask = _signer().unsign_object(token)
+        workspace, address_hash, mask = HashKey.signer(_SALT).unsign_object(token)
     except signing.BadSignature:
         raise NotFound("This link is not whole. Copy all of it from the message.") from None
     return workspace, address_hash, mask

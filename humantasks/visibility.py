@@ -22,11 +22,6 @@ from recovery.auth.hidden_runs import Hidden
 from recovery.models import Call, Role, Run
 
 
-def visible_tasks(user: User) -> Q:
-    """Filter tasks to those whose run the user sees, or that they may read. It does not check workspaces."""
-    return hidden_runs.hidden_from(user).visible(Task)
-
-
 def _any(rows: QuerySet[Task] | QuerySet[BareWait]) -> Q:
     return Q(IsNull(Subquery(rows.order_by().values("pk")[:1]), False))  # see `Hidden.shows_run`
 

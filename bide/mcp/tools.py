@@ -22,7 +22,7 @@ from recovery.auth.access import Caller
 from recovery.base.own_apps import own_labels
 from recovery.models import Run, Status
 from recovery.runs import start
-from recovery.runs.definitions import FLOWS
+from recovery.runs.definitions import FLOWS, startable
 from recovery.runs.signals import Accepted, accept_signal, checked_correlation
 from recovery.values import checked_text
 
@@ -42,9 +42,8 @@ class FlowOut(BaseModel):
 def list_flows(who: Caller) -> list[FlowOut]:
     """List the flows that a run can be started from, with the input that each takes."""
     return [
-        FlowOut(name=name, parameters=str(flow.signature), description=flow.function.__doc__ or "")
-        for name, flow in sorted(FLOWS.items())
-        if not name.startswith("bide.")
+        FlowOut(name=flow.name, parameters=str(flow.signature), description=flow.function.__doc__ or "")
+        for flow in map(FLOWS.__getitem__, startable())
     ]
 
 

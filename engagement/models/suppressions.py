@@ -1,5 +1,6 @@
 import secrets
 
+from django.core import signing
 from django.db import models
 from django.utils import timezone
 
@@ -41,7 +42,7 @@ def new_key() -> str:
 
 
 class HashKey(models.Model):
-    """The key for address hashes. It is in the database, so that changing SECRET_KEY orphans no hash."""
+    """The key for address hashes and links. It is in the database, so changing SECRET_KEY orphans none."""
 
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     key = models.CharField(max_length=64, default=new_key)
@@ -51,3 +52,8 @@ class HashKey(models.Model):
 
     def __str__(self) -> str:
         return "hash key"
+
+    @classmethod
+    def signer(cls, salt: str) -> signing.Signer:
+        """A signer for links in messages, which must outlive a rotation of SECRET_KEY."""
+        return signing.Signer(key=cls.objects.get().key, salt=salt, fallback_keys=[])

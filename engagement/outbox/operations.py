@@ -37,12 +37,17 @@ def cancel_unsent(messages: QuerySet[Message], why: str = "It was cancelled.") -
     return len(cancelled)
 
 
-@transition
-def redispatch(message_id: UUID, by: str = "") -> None:
-    """Resend a failed or unknown message with fresh attempts. It keeps its id, and so its Message-ID."""
+def _locked(message_id: UUID) -> Message:
     message = CLAIMS.lock(message_id)
     if message is None:
         raise NotFound("There is no such message.")
+    return message
+
+
+@transition
+def redispatch(message_id: UUID, by: str = "") -> None:
+    """Resend a failed or unknown message with fresh attempts. It keeps its id, and so its Message-ID."""
+    message = _locked(message_id)
     if message.state not in (State.FAILED, State.UNKNOWN):
         raise Conflict(f"Only a failed or unknown message can be sent again, and this is {message.state}.")
     if action := open_action(message):
@@ -58,9 +63,7 @@ def can_try_now(message: Message) -> bool:
 @transition
 def try_now(message_id: UUID) -> None:
     """Bring a retry forward, or send a suppressed message whose suppression has been lifted."""
-    message = CLAIMS.lock(message_id)
-    if message is None:
-        raise NotFound("There is no such message.")
+    message = _locked(message_id)
     if not can_try_now(message):
         raise Conflict(
             f"Only a retrying or suppressed message can be tried now, and this is {message.state}."

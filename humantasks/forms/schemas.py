@@ -2,7 +2,7 @@
 
 import json
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from humantasks.forms.references import Schema as Schema, resolved as resolved, 
 from recovery.errors import Invalid
 from recovery.files.content import MARK
 from recovery.values import JSON
+from recovery.values.parts import walk
 from recovery.values.secrets import holds_secret
 
 Form = type[BaseModel] | Mapping[str, Any]
@@ -98,7 +99,8 @@ def _checked(text: str) -> str:
     if dialect is Draft3Validator:
         raise Invalid("form", "use draft 4 of JSON Schema or a later one")
     try:
-        references = {node["$ref"] for node in _nodes(root) if isinstance(node.get("$ref"), str)}
+        nodes = (node for node in walk(root) if isinstance(node, dict))
+        references = {node["$ref"] for node in nodes if isinstance(node.get("$ref"), str)}
         # A reference may point where the check of the whole does not look.
         for part in (root, *(target(reference, root) for reference in references)):
             dialect.check_schema(part)
@@ -112,13 +114,6 @@ def _checked(text: str) -> str:
     if top.get("type", "object") != "object" or not properties_of(root, root):
         raise Invalid("form", 'it must describe an object, as in {"type": "object", "properties": {…}}')
     return text
-
-
-def _nodes(value: Any) -> Iterator[Schema]:
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _nodes(child)
 
 
 def is_money(node: Schema) -> bool:

@@ -3,24 +3,34 @@
 import json
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods
+from django.views.decorators.http import require_http_methods, require_safe
 
 from humantasks.access.links import find_link, link_holder
+from humantasks.access.permissions import Person
 from humantasks.callbacks import call_back
 from humantasks.forms.uploads import Uploader
-from humantasks.models import Task
+from humantasks.models import ResumeLink, Task
 from humantasks.pages.answer_form import AnswerForm, browser_time_zone
+from humantasks.pages.files import serve_file
+from humantasks.tasks import attachments
 from recovery.api.problems import problem
 from recovery.errors import BideError, Invalid, TooLarge
 
 View = Callable[..., HttpResponse]
+Response = TypeVar("Response", bound=HttpResponseBase)
+
+
+def _private(response: Response) -> Response:
+    """Keep the secret in a page's URL from other sites and from search engines."""
+    response["Referrer-Policy"], response["X-Robots-Tag"] = "no-referrer", "noindex, nofollow"
+    return response
 
 
 def _secret_in_path(view: View) -> View:
@@ -28,22 +38,27 @@ def _secret_in_path(view: View) -> View:
 
     @wraps(view)
     def guarded(request: HttpRequest, secret: str) -> HttpResponse:
-        response = view(request, secret)
-        response["Referrer-Policy"] = "no-referrer"
-        response["X-Robots-Tag"] = "noindex, nofollow"
-        return response
+        return _private(view(request, secret))
 
     return csrf_exempt(never_cache(require_http_methods(["GET", "HEAD", "POST"])(guarded)))
+
+
+def _opened(secret: str) -> tuple[ResumeLink, Task, Person]:
+    link = find_link(secret)
+    task = Task.objects.get(id=str(link.task_id))
+    return link, task, link_holder(link, task)
+
+
+def _refused(request: HttpRequest, error: BideError) -> HttpResponse:
+    return render(request, "bide/inbox/link.html", {"problem": str(error)}, status=error.status)
 
 
 @_secret_in_path
 def answer(request: HttpRequest, secret: str) -> HttpResponse:
     try:
-        link = find_link(secret)
-        task = Task.objects.get(id=str(link.task_id))
-        person = link_holder(link, task)
+        link, task, person = _opened(secret)
     except BideError as error:
-        return render(request, "bide/inbox/link.html", {"problem": str(error)}, status=error.status)
+        return _refused(request, error)
     form, data, status = AnswerForm(task, link=secret), request.POST, 200
     if request.method == "POST":
         form.take(request, Uploader(link=f"{task.id} {person.key}"))
@@ -55,6 +70,18 @@ def answer(request: HttpRequest, secret: str) -> HttpResponse:
     votes = [one for one in form.votes() if one["vote"].person == person.key]
     context = {"task": task, "address": person.name, "votes": votes, "notice": form.notice, **form.context()}
     return render(request, "bide/inbox/link.html", context, status=status)
+
+
+@require_safe
+def file(request: HttpRequest, secret: str, file_id: str) -> HttpResponseBase:
+    """An outsider gets what the task shows and what they sent, and not their colleagues' uploads."""
+    try:
+        _link, task, person = _opened(secret)
+    except BideError as error:
+        return _private(_refused(request, error))
+    answers = task.wait.votes.filter(person=person.key).values_list("answer", flat=True)
+    own = [one for saved in answers for one in attachments.files_in(saved)]
+    return _private(serve_file(request, task, [*attachments.shown_files(task), *own], file_id))
 
 
 @_secret_in_path

@@ -4,7 +4,7 @@ import structlog
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db import Error as DatabaseError
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
@@ -17,13 +17,12 @@ from humantasks.forms.uploads import Uploader
 from humantasks.forms.wording import worded
 from humantasks.models import Request
 from humantasks.pages.answer_form import browser_time_zone
+from humantasks.pages.files import store_upload
 from humantasks.requests import lifecycle
 from humantasks.requests.catalogue import Requestable, offered_to
 from humantasks.requests.lifecycle import Submission
 from recovery.auth.access import workspaces
 from recovery.errors import Invalid, redact
-from recovery.files import store
-from recovery.files.limits import max_upload
 from recovery.models import Role
 
 log = structlog.get_logger(__name__)
@@ -59,14 +58,10 @@ def _start(request: HttpRequest, flow: str) -> HttpResponse:
 @require_POST
 def upload(request: HttpRequest, workspace: str) -> HttpResponse:
     """Store a file as soon as it is chosen, so that it outlasts signing out before the form is sent."""
-    user, sent = request.user, request.FILES.get("file")
-    if not (sent and workspace in workspaces(user, Role.MEMBER) and offered_to(user)):
+    user = request.user
+    if not ("file" in request.FILES and workspace in workspaces(user, Role.MEMBER) and offered_to(user)):
         raise Http404
-    try:
-        row = Uploader(user.pk).save(sent, workspace, max_upload())
-    except ValueError as error:
-        return JsonResponse({"detail": str(error)}, status=Invalid.status)
-    return JsonResponse(store.reference_to(row), status=201)
+    return store_upload(request, workspace)
 
 
 class StartPage:

@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from recovery.admin.dependents import CONFIRMED
+from recovery.models import DEFAULT_WORKSPACE
 from sync.index.search import MAX_QUERY
 from sync.models import IndexWait, Repository
 from sync.repositories import may_be_token
@@ -40,7 +41,7 @@ class RepositoryForm(forms.Form):
 
 class AddRepositoryForm(RepositoryForm):
     def __init__(self, data: Any, workspaces: list[str]) -> None:
-        super().__init__(data, initial={"workspace": "default"})
+        super().__init__(data, initial={"workspace": DEFAULT_WORKSPACE})
         self.fields["workspace"] = forms.ChoiceField(choices=[(name, name) for name in workspaces])
 
 

@@ -23,10 +23,10 @@ from humantasks.access.absences import set_absence, today
 from humantasks.access.permissions import may_read
 from humantasks.agents.models import Proposal
 from humantasks.models import Task
-from humantasks.visibility import visible_tasks
 from recovery.admin.pages import list_url
 from recovery.auth.access import caller_in
 from recovery.auth.feature_gates import Gate
+from recovery.auth.hidden_runs import hidden_from
 from recovery.auth.visibility import may_read_values
 from recovery.errors import BideError, Invalid
 from recovery.models import Call, HiddenFlow, Receipt, RecoveryAction, Run, Schedule
@@ -212,7 +212,7 @@ def test_an_assignee_and_their_substitute_see_the_task_but_not_the_run(world):
     set_absence(world.boss, world.boss, deputy, today(), today())
     for user in (world.boss, deputy, outsider):
         readable = {task for task in Task.objects.all() if may_read(user, task)}
-        assert set(Task.objects.filter(visible_tasks(user))) == readable
+        assert set(Task.objects.filter(hidden_from(user).visible(Task))) == readable
     task, other = Task.objects.filter(kind="approval")
     assert boss.get(f"/runs/{task.run_id}").status_code == 404
     assert boss.get(f"/proposals/{Proposal.objects.get().id}").status_code == 200
