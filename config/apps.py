@@ -68,7 +68,7 @@ def check_environment(**_: Any) -> list[Error]:
 
 
 def check_secrets(**_: Any) -> list[Error]:
-    """Only the keys that sign and encrypt. A weak one may be listed after them, to move away from it."""
+    """Refuse a weak key for signing or encrypting. One may still be listed as a fallback, to leave it."""
     public = conf().url.host not in LOOPBACK
     secrets = {"SECRET_KEY": os.environ.get("SECRET_KEY", "")}
     secrets["The first of BIDE_ENCRYPTION_KEYS"] = next(iter(conf().encryption_keys), "")

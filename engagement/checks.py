@@ -7,7 +7,7 @@ from engagement.mailbox import backend_path
 
 
 def check_mail_backend(**_: Any) -> list[Warning]:
-    """A warning, since mail waits in the outbox meanwhile and everything else works."""
+    """Warn if Amazon SES's backend cannot be imported. It is no error, since mail waits in the outbox."""
     try:
         if "amazon_ses" in backend_path():
             import_string(backend_path())

@@ -22,7 +22,7 @@ class NotificationSettings(Settings):
 
     @property
     def burst(self) -> int:
-        """A limit for each server that the operator has chosen is exceeded only if they choose that too."""
+        """BIDE_WEBHOOK_BURST. It defaults to 0 where BIDE_SENDS_PER_SERVER is set, so that limit holds."""
         if self.webhook_burst is not None:
             return self.webhook_burst
         return 0 if "sends_per_server" in self.model_fields_set else 200

@@ -11,10 +11,10 @@ _SALT = "bide.message"
 
 
 def message_url(message: Message) -> str:
-    """Empty for a confidential message, which no page shows."""
-    return (
-        "" if message.confidential else public_url(f"/messages/{HashKey.signer(_SALT).sign(message.id.hex)}/")
-    )
+    """The link to a message's whole text. Empty for a confidential one, which no page shows."""
+    if message.confidential:
+        return ""
+    return public_url(f"/messages/{HashKey.signer(_SALT).sign(message.id.hex)}/")
 
 
 def find_message(token: str) -> Message:

@@ -81,7 +81,7 @@ def call_back(link: ResumeLink, payload: Any) -> Accepted:
 
 @receiver(erasing)
 def _erase_early_callbacks(runs: QuerySet[Run], **_: Any) -> None:
-    """One that the run never waited for is tied to it only by its link."""
+    """Erase callbacks that a run never waited for. Only their links tie them to the run."""
     links = ResumeLink.objects.filter(run__in=runs, task=None).values_list("id", flat=True)
     workspaces = runs.values("workspace")
     Receipt.objects.filter(workspace__in=workspaces, correlation__in=[*map(_correlation, links)]).delete()

@@ -61,7 +61,7 @@ def kind_of(task: Task) -> TaskKind:
 
 
 def one_click_outcomes(task: Task) -> list[str]:
-    """Those that can be given without the task's page, which alone has its forms and shows its files."""
+    """The outcomes that can be given without the task's page, which alone has its forms and its files."""
     if task.attachments or not kind_of(task).one_click:
         return []
     return [name for name, choice in task.choices.items() if not choice.form]

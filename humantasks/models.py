@@ -70,7 +70,7 @@ class Question(InWorkspace):
 
     @property
     def choices(self) -> dict[str, Choice]:
-        """By outcome, in the order of their buttons."""
+        """The task's outcomes by name, in the order of their buttons."""
         if self.outcomes:
             return {name: Choice(name, *form) for name, form in json.loads(self.outcomes).items()}
         # Nobody has to fill in a form to say no.
@@ -183,7 +183,7 @@ class Task(Question):
         return self.ending_by(self.answered_by)
 
     def ending_by(self, name: str) -> str:
-        """The same, with this name for whoever answered."""
+        """As `ending`, with this name for whoever answered."""
         words = {"name": name, "outcome": label_of(self.outcome)}
         match self.status, self.outcome:
             case TaskStatus.COMPLETED, Outcome.APPROVED:

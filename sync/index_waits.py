@@ -36,7 +36,7 @@ def _causes(waits: Sequence[Call], reader: Reader) -> Iterator[Cause]:
 
 
 def _failure(repository: Repository) -> str:
-    """While it tries again, its own sentence is about that attempt."""
+    """Why a repository fails. During a new attempt its status sentence is only about that attempt."""
     said = status.sentence(repository)
     return f"{repository.stop_reason} {said}".strip() if repository.phase else said
 

@@ -17,7 +17,7 @@ from bide._local.programs import SetUpError, Unusable
 
 
 def free_port(preferred: int = 0) -> int:
-    """The preferred one if it is free."""
+    """A free port on loopback: the preferred one if possible."""
     # Below the range that outgoing connections draw from, so it is still free after a restart.
     for port in filter(None, [preferred, *random.SystemRandom().sample(range(15_000, 32_000), 100)]):
         with socket.socket() as probe, suppress(OSError):
@@ -144,7 +144,7 @@ def kill_all(processes: Sequence[psutil.Process]) -> None:
 
 
 def is_alive(process: psutil.Process) -> bool:
-    """A container's first process may never reap, so a zombie counts as gone."""
+    """Whether a process runs. A zombie does not, since a container's first process may never reap it."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -29,7 +29,7 @@ def is_root() -> bool:
 
 
 def home() -> Path:
-    """For root it is outside /root, which `nobody` cannot enter."""
+    """The folder for installed programs and data. Root's is outside /root, which `nobody` cannot enter."""
     return Path("/var/lib/bide") if is_root() else Path.home() / ".local/share/bide"
 
 

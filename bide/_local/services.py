@@ -25,7 +25,7 @@ OLDEST_POSTGRES = 14  # Django's oldest
 
 
 def _as_owner() -> dict[str, Any]:
-    """PostgreSQL refuses to run as root."""
+    """`Popen`'s options for running as PostgreSQL's user, which is `nobody` under root."""
     if not is_root():
         return {}
     nobody = pwd.getpwnam("nobody")
@@ -37,7 +37,7 @@ def postgres_can_reach(path: Path) -> bool:
 
 
 class Service(Process, ABC):
-    """Its first start chooses among the program's copies. A restart keeps to that one."""
+    """A server. Its first start chooses among the program's copies, and a restart keeps to that one."""
 
     def __init__(self, name: str, folder: Path, port: int, **options: Any) -> None:
         super().__init__(name, folder, [], **options)
@@ -134,7 +134,7 @@ class Postgres(Service):
             raise Unusable(f"it is version {found[1]}, and the data is of version {self._data_version}")
 
     def _create(self) -> None:
-        """Beside the final place, so that an interrupted attempt leaves nothing half made there."""
+        """Run initdb beside the data folder and rename, so that an interruption leaves nothing half made."""
         draft, owner = self.data.with_name(self.data.name + ".new"), _as_owner()
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(0o700, parents=True)
@@ -171,7 +171,7 @@ class Postgres(Service):
 
 
 class Redis(Service):
-    """It saves nothing: it holds only hints."""
+    """A Redis that writes nothing to disk, since Bide can send all its messages again."""
 
     def __init__(self, folder: Path, port: int, password: str) -> None:
         self.url = f"redis://:{password}@127.0.0.1:{port}/0"

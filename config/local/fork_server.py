@@ -53,7 +53,7 @@ def main(role: str, requests: str, *inherited: str) -> None:
 
 
 def _fork_on_request(requests: socket.socket) -> Connection:
-    """Returns only in a child, with its channel to `bide up`."""
+    """Fork once for each request. This returns only in a child, with its channel to `bide up`."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system reaps them
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
         if os.fork() == 0:

@@ -53,7 +53,7 @@ class Fork:
 
     @property
     def running(self) -> bool:
-        """True also while it is still to be forked."""
+        """Whether the process is alive, or is still to be forked."""
         self.said("pid")
         return is_alive(self._process) if self._process else not self._hung_up
 

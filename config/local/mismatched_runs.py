@@ -27,7 +27,7 @@ def retry_mismatched_runs() -> None:
 
 @transition
 def _end_pause(run: Run) -> None:
-    """Within the deploy grace, a run is tried at growing intervals."""
+    """Wake a run now that would otherwise wait for its next try within the deploy grace."""
     if (locked := lock_run(run.id)) and locked.status == Status.QUEUED:
         arm(WAKE, run.id, workspace=locked.workspace_id)
 

@@ -128,7 +128,7 @@ class Stack:
         return [sys.executable, "-P", "-m", "config.launch", module, *arguments]
 
     def start_processes(self) -> None:
-        """All are started before any is waited for."""
+        """Start the workers, beat and the web server, and only then wait until they are ready."""
         print("Starting the workers.", flush=True)
         celery = ("celery", "-A", "config", "--quiet")
         workers = {
@@ -167,7 +167,7 @@ class Stack:
             return database.execute(watches, [APPLICATION + queue]).fetchone() is not None
 
     def running_runs(self) -> list[str]:
-        """The runs that workers have in hand, by flow and id. None if the database does not say at once."""
+        """The runs that workers have in hand, by flow and id. Empty if the database does not say at once."""
         query = "SELECT flow, id FROM bide_run WHERE status = 'running' ORDER BY id"
         if url := self.environment.get("DATABASE_URL"):
             with suppress(psycopg.Error), psycopg.connect(url, connect_timeout=2) as database:

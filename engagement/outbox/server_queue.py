@@ -19,7 +19,7 @@ _SKEW = timedelta(seconds=2 * MAX_SKEW_SECONDS)
 
 
 class ServerQueue:
-    """Making one locks the queue, until the transaction ends."""
+    """One server's scheduled messages. Creating an instance locks the queue until the transaction ends."""
 
     def __init__(self, server: str) -> None:
         [(limit,)] = sql_functions.call("outbox_enter_queue", server, conf().sends_per_server, conf().burst)

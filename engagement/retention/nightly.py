@@ -14,7 +14,10 @@ DEFAULT_TIME = time(3, 30)
 
 
 def has_beat() -> bool:
-    """Beside a second app those rows are the project's, whose beat would send the prune to its own broker."""
+    """Whether django-celery-beat stores the prune's time.
+
+    If Bide has a second Celery app, those rows are the project's, whose beat sends to another broker.
+    """
     return apps.is_installed("django_celery_beat") and not redis_state.is_second_app
 
 

@@ -63,7 +63,7 @@ class Decision:
 
 
 def decisions(workspace: str, period: Period, batch: int = BATCH) -> Iterator[Decision]:
-    """Oldest first."""
+    """The workspace's decisions in a period, oldest first."""
     ended = Task.objects.filter(~OPEN, workspace_id=workspace).exclude(status=TaskStatus.COMPLETED)
     lapsed = BareWait.objects.filter(
         workspace_id=workspace, wait__state__in=[CallState.EXPIRED, CallState.WITHDRAWN]
@@ -86,7 +86,7 @@ def _columns(rows: QuerySet[Any], time: str, task: str | None, bare: str | None,
 
 
 def _votes(workspace: str, period: Period, batch: int) -> Iterator[Decision]:
-    """By id, within the period's range of ids."""
+    """The answers of a period, paged by id within the period's range of ids."""
     votes = Vote.objects.filter(at__gte=period.start, at__lt=period.end)
     ids = votes.aggregate(first=Min("id"), last=Max("id"))
     votes = votes.filter(wait__workspace=workspace)

@@ -38,7 +38,7 @@ def export(workspace: str, period: Period, format: Format) -> Iterator[str]:
 
 
 def _encodable(text: str) -> str:
-    """A value may hold half of a surrogate pair."""
+    """Escape lone surrogates, which a value may hold and UTF-8 cannot."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -17,7 +17,10 @@ MAX_BYTES = 700 * 1024  # as base64, this leaves room for other fields in the 1 
 
 @dataclass(frozen=True)
 class Content:
-    """`encoding` is how its field holds bytes. `shown` is a file's reference, or just a size and a digest."""
+    """The bytes of one field, which holds them in `encoding`.
+
+    `shown` is what pages and exports get instead: a file's reference, or just a size and a digest.
+    """
 
     data: bytes
     encoding: str
@@ -67,7 +70,7 @@ def as_given(values: Any) -> Any:
 
 
 def as_text(values: Any) -> Any:
-    """For a schema to check. Raw bytes stand as text of their length."""
+    """The values as a schema can check them: raw bytes are replaced by text of the same length."""
     return _each(values, Content, lambda one: "x" * len(one.data) if one.encoding == "binary" else one.value)
 
 

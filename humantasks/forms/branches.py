@@ -17,7 +17,7 @@ _DEPENDENT = ("dependentSchemas", "dependentRequired", "dependencies")
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """That a value fits `test`, or that it does not. Without a test, only validation can tell."""
+    """A branch's condition: a value fits `test`, or does not. With no test, only validation can tell."""
 
     test: Schema | None
     is_met: bool = True
@@ -33,7 +33,7 @@ class Branch:
     conditions: tuple[Condition, ...] = ()
 
     def applies(self, value: Any) -> bool | None:
-        """None if that cannot be told."""
+        """Whether the value meets all the branch's conditions, or None if that cannot be told."""
         verdicts = [one.holds(value) for one in self.conditions]
         return False if False in verdicts else None if None in verdicts else True
 

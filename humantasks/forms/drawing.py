@@ -39,12 +39,12 @@ class BoundField:
 
     @property
     def can_be_emptied(self) -> bool:
-        """Otherwise its default would come back."""
+        """Whether the field may be cleared. One with a default and no null would get its default back."""
         return bool(self.part.node.get("nullable")) or not self.part.node.get("default")
 
     @property
     def limit(self) -> dict[str, str]:
-        """Of a file."""
+        """A file field's size limits, with the sentences that state them."""
         most = limit_of(self.part)
         said = (
             _("At most %(size)s, since it is saved within the answer, which can be 1 MiB in all.")

@@ -130,7 +130,7 @@ class Reading:
             return _BLANK
 
     def _emptied(self, part: FormPart, typed: Any, path: str) -> Any:
-        """Leaving it out would bring back a default that the person has just deleted."""
+        """The value of a prefilled box that was emptied. Leaving it out would bring its default back."""
         if part.control in TEXTS:
             return ""
         if not isinstance(typed, _NotPosted):

@@ -82,7 +82,7 @@ class FormInput:
         return binary.as_given(self.values_with_files())
 
     def values_with_files(self) -> Any:
-        """The same, with the content of each `bytes` field still tied to the file that it came in."""
+        """As `values`, with the content of each `bytes` field still tied to the file that it came in."""
         reading = fields.Reading(self.errors, self._file_value, self._schema)
         values = reading.value(self.layout, self.typed, self.root)
         if any(one not in (*self._admitted, *self._offered) for one in store.references_in(values)):

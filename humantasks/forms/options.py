@@ -67,7 +67,7 @@ def _identity(value: Any) -> Any:
 
 
 def possible(options: Options, name: str, group: list[Branch], root: Schema) -> Options:
-    """Without the choices that rule out a whole group, whatever its other fields hold."""
+    """The options, less those that would make the group invalid whatever its other fields hold."""
     certain = [one.node for one in group if not one.conditions]
     tests = [node.get("not") for node in certain]
     tests += [node.get("if") for node in certain if node.get("then") in (False, {"not": {}})]
@@ -84,7 +84,7 @@ def possible(options: Options, name: str, group: list[Branch], root: Schema) -> 
 
 
 def _keyed(pairs: list[tuple[Any, Any]]) -> Options:
-    """Text is posted as it is, unless a browser would change it or it looks like another choice."""
+    """Key each choice by what the page posts: its text, or its JSON if that would be altered or clash."""
     options: Options = {}
     others = {as_text(value) for _label, value in pairs if not isinstance(value, str)}
     for label, value in pairs:

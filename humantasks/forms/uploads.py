@@ -36,7 +36,7 @@ class Uploader:
         return self.user_id is not None and row.uploaded_by_id == self.user_id
 
     def save(self, upload: UploadedFile, workspace: str, limit: int) -> SavedFile:
-        """Raises ValueError with a message to show."""
+        """Store an upload of at most `limit` bytes. Raises ValueError with a message to show."""
         if not upload.size:
             raise ValueError(_("This file is empty. Choose another."))
         if upload.size > limit:

@@ -46,7 +46,7 @@ def _actor(event: TaskEvent) -> str:
 
 
 def sentence(event: TaskEvent) -> str:
-    """An entry that an earlier release wrote has its particulars only in English."""
+    """An entry in the reader's language. One from an earlier release has its details only in English."""
     name, facts = _actor(event), event.facts or {}
     if facts or not event.detail:
         try:

@@ -90,7 +90,7 @@ class Listing:
         return tasks.filter(awaiting, Q() if everything else self.theirs.addressed())
 
     def _page(self, tab: str, number: int) -> list[Task]:
-        """One row more than a page holds says whether another follows."""
+        """A page's tasks, and one more if another page follows."""
         tasks, start = self._tasks(tab), (number - 1) * self.size
         if self._count(tab) <= MOST_COUNTED:
             # Found by assignee first. The planner would walk every task in order, hoping to fill a page.
@@ -101,7 +101,7 @@ class Listing:
 
     @cached_property
     def _found(self) -> list[Task]:
-        """Past the end, as after deciding all of the last page, this moves to the last page there is."""
+        """The chosen page's tasks. A page past the end, as after a bulk decision, becomes the last one."""
         found = self._page(self.tab, self.number)
         if found or self.number == 1:
             return found

@@ -35,7 +35,7 @@ def unsaved_session(request: HttpRequest, exception: Exception) -> HttpResponse 
 
 
 def browser_language(request: HttpRequest) -> translation.override:
-    """The language that the reader chose is in the database."""
+    """Activate the browser's language, since the one that the reader chose is in the database."""
     wanted = translation.get_language_from_request(request)
     return translation.override(wanted if wanted in offered() else ENGLISH)
 

@@ -21,7 +21,7 @@ HANDOVERS = ("delegate", "reassign")
 
 
 def _name_columns() -> list[str]:
-    """A project's own user model may have none but the last."""
+    """The user model's columns to search for a name. The last is the user name, which every model has."""
     model: User = get_user_model()
     fields = {field.name for field in model._meta.concrete_fields}
     return [*(name for name in ("first_name", "last_name", "name") if name in fields), model.USERNAME_FIELD]

@@ -32,7 +32,7 @@ _SOON = timedelta(days=1)
 
 
 def rows_for(tasks: Sequence[Task], reader: UserTasks) -> list[Row]:
-    """This changes the tasks in memory, so they must not be saved afterwards."""
+    """A list's row for each task. This changes the tasks in memory, so do not save them afterwards."""
     hide_lapsed_claims(tasks)
     _fill_in_process(tasks)
     stuck, failed, replaced = set(unanswerable(tasks)), notices.undelivered(tasks), replacements(tasks)

@@ -69,7 +69,7 @@ def _post(request: HttpRequest, task: Task, form: AnswerForm) -> HttpResponse:
 
 
 def _in_words(error: BideError) -> str:
-    """Without the names that the API gives to fields."""
+    """An error's message for the page, without the names that the API gives to fields."""
     return (
         " ".join(one["message"] for one in error.extra["errors"])
         if isinstance(error, Invalid)

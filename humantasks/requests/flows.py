@@ -28,6 +28,6 @@ def requester() -> str:
 
 
 def _first_starter(run: Run) -> str | None:
-    """The first, since a fork is started by an operator."""
+    """The name of whoever started the earliest run of the lineage. A fork's own starter is an operator."""
     user = get_user_model()._default_manager.filter(pk__in=starters(run)[-1:]).first()
     return user.get_username() if user else None

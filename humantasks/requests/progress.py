@@ -75,7 +75,7 @@ class Progress:
 
     @property
     def open_tasks(self) -> list[Task]:
-        """A child's task stays open for a moment after its parent has ended."""
+        """The open tasks, and none once the run has ended, though a child's stays open for a moment."""
         return [] if self.is_over else [task for task in self.tasks if task.is_open]
 
     @cached_property
@@ -91,7 +91,7 @@ class Progress:
 
     @property
     def summary(self) -> list[Line]:
-        """Enough to tell it from the requester's others."""
+        """The first few submitted values, which tell a request from the requester's others."""
         return self.lines[:3]
 
     @cached_property
@@ -182,7 +182,7 @@ def with_runs() -> QuerySet[Request]:
 
 
 def progress_of(requests: Sequence[Request]) -> list[Progress]:
-    """Leaves out a request whose latest run has been pruned ahead of its first."""
+    """Load where each request stands. One whose latest run was pruned ahead of its first is left out."""
     ids = [request.run_id for request in requests]
     keyed = Run.objects.filter(
         workspace_id__in={request.run.workspace_id for request in requests}, key__in=map(run_key, ids)
@@ -205,7 +205,7 @@ def progress_of(requests: Sequence[Request]) -> list[Progress]:
 
 
 def _with_blocked_descendants(runs: Iterable[Run]) -> set[UUID]:
-    """Two queries for each generation of children that are still awaited."""
+    """The ids of the runs that wait on a blocked descendant, in two queries for each generation."""
     roots, found = {run.id: run.id for run in runs}, set()
     while roots:
         awaited = Call.objects.filter(run__in=roots, kind="child", state=CallState.WAITING)

@@ -171,7 +171,7 @@ def _best(query: str, scope: dict[str, Any]) -> tuple[list[int], Found, _Wanted]
 
 
 def _common(tokens: list[str]) -> set[str]:
-    """Those that are English stop words."""
+    """The tokens that are English stop words."""
     with connection.cursor() as cursor:
         cursor.execute(
             "SELECT word FROM unnest(%s::text[]) word WHERE ts_lexize('english_stem', word) = '{}'",

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _not_connected(server: Any, error: BaseException) -> ConnectionError:
-    """The client's own error may be a group that names neither the server nor the cause."""
+    """An error that names the server and the cause, which the client's own exception group may not."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     text = f"The MCP server {server.name} could not be connected: {type(error).__name__}: {error}"
