@@ -5,6 +5,8 @@ refused is queued with no deadline. Each change to a concurrency key's slots deq
 """
 
 import json
+from functools import lru_cache
+from typing import Any, get_type_hints
 from uuid import UUID
 
 from django.db.models import Min
@@ -16,32 +18,33 @@ from recovery.deadlines.registry import deadline
 from recovery.models import FlowControl, Slot, Workspace
 from recovery.runs import slots
 from recovery.runs.claiming import DueRun, claim_run
-from recovery.runs.definitions import FLOWS
+from recovery.runs.concurrency_keys import EVERY_FLOW, key_name, lock_of
+from recovery.runs.definitions import FLOWS, Flow
 from recovery.runs.leases import LEASES
-from recovery.runs.queued_causes import OPERATORS_LIMIT
 from recovery.runs.slots import Candidate, ConcurrencyKey
-from recovery.values import checked_text, digest, shown_text
+from recovery.values import Codec, checked_text, shown_text
 
 _UNLIMITED = 2**31 - 1
-_EVERY_FLOW = ""
-
-
-def _lock(workspace: str, flow: str) -> str:
-    """The lock on all of a flow's concurrency keys. It is taken before that of the workspace's own key."""
-    return digest(f"{workspace} {flow}")[:24]
-
-
-def _key_name(workspace: str, flow: str, *parts: object) -> str:
-    return f"{_lock(workspace, flow)}.{digest(json.dumps(parts, sort_keys=True, default=str))[:32]}"
 
 
 def _operators_key(workspace: str, flow: str, size: int | None, paused: bool = False) -> ConcurrencyKey:
-    name = _key_name(workspace, flow)
+    name = key_name(workspace, flow)
     if paused:
         return ConcurrencyKey(name, f"the flow {flow} is paused", 0)
     size = _UNLIMITED if size is None else size
-    limited = f"the workspace {workspace}" if flow == _EVERY_FLOW else flow
-    return ConcurrencyKey(name, f"{OPERATORS_LIMIT} {limited} to {size} at once", size)
+    limited = f"the workspace {workspace}" if flow == EVERY_FLOW else flow
+    return ConcurrencyKey(name, f"an operator has limited {limited} to {size} at once", size)
+
+
+@lru_cache(maxsize=1024)
+def _default_as_saved(flow: Flow[..., Any], parameter: str) -> Any:
+    """A default as an input would hold it, so that a run which gives the same value gets the same key."""
+    default = flow.signature.parameters[parameter].default
+    try:
+        codec = Codec(get_type_hints(flow.function, include_extras=True).get(parameter, Any))
+        return json.loads(shown_text(codec.encode(default, parameter)))
+    except Exception:  # it does not fit its annotation, as `str = None` does, so no run can give it
+        return default
 
 
 def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:
@@ -51,13 +54,13 @@ def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:
             continue  # a rate counts starts and takeovers
         value = None
         if limit.per and run.input:
-            default = FLOWS[flow].signature.parameters[limit.per].default
-            value = json.loads(shown_text(run.input)).get(limit.per, default)
-        name = _key_name(workspace, flow, str(limit.period), limit.keep, limit.per, value)
+            given = json.loads(shown_text(run.input))
+            value = given[limit.per] if limit.per in given else _default_as_saved(FLOWS[flow], limit.per)
+        name = key_name(workspace, flow, str(limit.period), limit.keep, limit.per, value)
         amount = limit.rate or f"{limit.size} at once"
         about = f"{flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")
         keys.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
-    keys.append(_operators_key(workspace, _EVERY_FLOW, run.workspace_size))
+    keys.append(_operators_key(workspace, EVERY_FLOW, run.workspace_size))
     return [key for key in keys if key.size != _UNLIMITED]
 
 
@@ -74,7 +77,7 @@ def admit(due: DueRun, locked: list[UUID]) -> DueRun | None:
 
     The run is chosen under the flow's lock, so threads that saw the same one each admit another, in order.
     """
-    run = slots.next_to_admit(due, _lock(due.workspace, due.flow), locked)
+    run = slots.next_to_admit(due, lock_of(due.workspace, due.flow), locked)
     if run is None:
         return None
     try:
@@ -107,7 +110,7 @@ def _resize(workspace: str, key: ConcurrencyKey) -> None:
 @transition
 def control_flow(workspace: str, flow: str, **changes: object) -> FlowControl:
     """Set `paused` or `concurrency`. Runs that are running now are bound from their next activation."""
-    lock_name(_lock(workspace, checked_text(flow, "flow")))
+    lock_name(lock_of(workspace, checked_text(flow, "flow")))
     control = FlowControl.objects.update_or_create(workspace_id=workspace, flow=flow, defaults=changes)[0]
     _resize(workspace, _operators_key(workspace, flow, control.concurrency, control.paused))
     return control
@@ -116,6 +119,6 @@ def control_flow(workspace: str, flow: str, **changes: object) -> FlowControl:
 @transition
 def limit_workspace(workspace: str, concurrency: int | None) -> None:
     """Set how many of its runs may run at once. Those running now are bound from their next activation."""
-    lock_name(_lock(workspace, _EVERY_FLOW))
+    lock_name(lock_of(workspace, EVERY_FLOW))
     Workspace.objects.filter(name=workspace).update(concurrency=concurrency)
-    _resize(workspace, _operators_key(workspace, _EVERY_FLOW, concurrency))
+    _resize(workspace, _operators_key(workspace, EVERY_FLOW, concurrency))

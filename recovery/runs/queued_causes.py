@@ -12,8 +12,8 @@ from recovery.base.durations import format_moment
 from recovery.models import ENDED, CallState, Closure, Deadline, FlowControl, Run, Slot, Status, Workspace
 from recovery.runs import queries
 from recovery.runs.causes import Cause, Link, Reader, stalled
+from recovery.runs.concurrency_keys import EVERY_FLOW, key_name
 
-OPERATORS_LIMIT = "an operator has limited"  # how the `about` of such a slot begins
 _MOST_HOLDERS = 3
 _LOCK_GRACE = timedelta(seconds=2)  # a worker, too, locks a run for a moment
 _END_IT = "Commit or roll back that transaction. `pg_stat_activity` lists those that are open."
@@ -38,10 +38,11 @@ def queued_causes(run: Run, reader: Reader) -> Iterator[Cause]:
 def _held_back(run: Run, place: Slot, reader: Reader, control: FlowControl | None) -> Iterator[Cause]:
     unexpired = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
     held = Slot.objects.filter(unexpired, lane=place.lane, held=True)
-    if place.about.startswith(f"{OPERATORS_LIMIT} the workspace "):
+    of_workspace, of_flow = (key_name(run.workspace_id, flow) for flow in (EVERY_FLOW, run.flow))
+    if place.lane == of_workspace:
         way_out = "A superuser can raise the workspace's limit."
         limit = Link("The workspace", Workspace(name=run.workspace_id))
-    elif place.about.startswith(OPERATORS_LIMIT):
+    elif place.lane == of_flow:
         way_out, limit = "An admin can raise the limit.", Link("Flow control", control or FlowControl)
     else:
         way_out, limit = (
@@ -70,7 +71,7 @@ def _held_back(run: Run, place: Slot, reader: Reader, control: FlowControl | Non
         more = "more " * bool(holders)
         runs_hold = f"1 {more}run holds a slot" if others == 1 else f"{others:,} {more}runs hold slots"
         yield Cause("slots_held", f"{runs_hold}{'' if holders else ', hidden from you'}.", way_out, limit)
-    elif place.about.startswith(OPERATORS_LIMIT):
+    elif place.lane in (of_workspace, of_flow):
         yield Cause("operators_limit", f"The limit of {place.size} was set by hand.", way_out, limit)
 
 
