@@ -23,7 +23,7 @@ from recovery.base.admin_sites import bide_site
 from recovery.base.durations import span
 from recovery.deadlines.queues import QueueHealth
 from recovery.models import (
-    FINISHED,
+    UNFINISHED,
     ActionState,
     Call,
     CallState,
@@ -48,7 +48,6 @@ from recovery.transfers.phases import Phase, PublicationState
 
 LATE_AFTER = timedelta(minutes=5)
 _PRUNE_OVERDUE_AFTER = timedelta(days=2)
-_UNFINISHED = [status for status in Status if status not in FINISHED]
 
 
 def _attempt_failed(path: str = "") -> Q:
@@ -102,7 +101,7 @@ Alarm(
     "retrying",
     "run|runs retrying a step or an effect",
     "warm",
-    lambda: Q(status__in=_UNFINISHED, id__in=Call.objects.filter(RETRYING).values("run")),
+    lambda: Q(status__in=UNFINISHED, id__in=Call.objects.filter(RETRYING).values("run")),
 )
 Alarm(
     Run,
@@ -123,7 +122,7 @@ Alarm(
     "rejected",
     "signal|signals to an unfinished run rejected",
     "warm",
-    lambda: Q(rejected_by__isnull=False, rejected_by__status__in=_UNFINISHED),
+    lambda: Q(rejected_by__isnull=False, rejected_by__status__in=UNFINISHED),
     "accepted_at",
 )
 Alarm(

@@ -17,6 +17,7 @@ from recovery.models.runs import (
     FINISHED,
     RESERVED,
     RETRYABLE,
+    UNFINISHED,
     WRITTEN,
     Call,
     CallState,

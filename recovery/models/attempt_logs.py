@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from recovery.models.runs import Run, call_label
+from recovery.models.runs import CallIdentity, Run
 
 
 class AttemptEnd(models.TextChoices):
@@ -12,14 +12,11 @@ class AttemptEnd(models.TextChoices):
     ABANDONED = "abandoned"  # it timed out or was cancelled
 
 
-class AttemptLog(models.Model):
+class AttemptLog(CallIdentity):
     """One attempt that wrote or raised something. A step has no `Call` until an attempt of it has ended."""
 
     id = models.UUIDField(primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="attempt_logs", db_index=False)
-    branch = models.TextField(blank=True)
-    name = models.CharField(max_length=255)
-    count = models.PositiveIntegerField()
     kind = models.CharField(max_length=32)  # its call's, or "check"
     attempt = models.PositiveIntegerField()  # it repeats after a lost worker, and after a retry of the run
     outcome = models.CharField(max_length=16, choices=AttemptEnd)
@@ -32,6 +29,3 @@ class AttemptLog(models.Model):
     class Meta:
         db_table = "bide_attempt_log"
         indexes = [models.Index(fields=["run", "branch", "name", "count"], name="bide_attempt_log_call")]
-
-    def __str__(self) -> str:
-        return call_label(self.branch, self.name, self.count)

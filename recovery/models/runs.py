@@ -26,6 +26,7 @@ class Status(models.TextChoices):
 
 
 FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+UNFINISHED = tuple(status for status in Status if status not in FINISHED)
 
 
 class Origin(models.TextChoices):
@@ -192,14 +193,29 @@ ENDED = (CallState.SUCCEEDED, CallState.FAILED, CallState.EXPIRED)  # with an ou
 RETRYING = Q(state__in=[CallState.WAITING, CallState.READY], kind__in=ATTEMPTED) & ~Q(error="")
 
 
-class Call(Claimable, Numbered):
+def call_label(branch: str, name: str, count: int) -> str:
+    return name + (f" #{count}" if count > 1 else "") + (f" in {branch.strip('/')}" if branch else "")
+
+
+class CallIdentity(models.Model):
+    """What names a call in its run: its branch, its name, and how many of that name the branch has made."""
+
+    branch = models.TextField(blank=True)
+    name = models.CharField(max_length=255)
+    count = models.PositiveIntegerField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return call_label(self.branch, self.name, self.count)
+
+
+class Call(Claimable, Numbered, CallIdentity):
     """One recorded call of a flow: a step, an effect, a wait or the winner of a race."""
 
     id = models.UUIDField(primary_key=True, default=new_id)
     run = models.ForeignKey(Run, models.CASCADE, related_name="calls", db_index=False)
-    branch = models.TextField(blank=True)
-    name = models.CharField(max_length=255)
-    count = models.PositiveIntegerField()
     kind = models.CharField(max_length=32)
     digest = models.CharField(max_length=64)
     state = models.CharField(max_length=16, choices=CallState)
@@ -253,22 +269,12 @@ class Call(Claimable, Numbered):
             ),
         ]
 
-    def __str__(self) -> str:
-        return call_label(self.branch, self.name, self.count)
 
-
-def call_label(branch: str, name: str, count: int) -> str:
-    return name + (f" #{count}" if count > 1 else "") + (f" in {branch.strip('/')}" if branch else "")
-
-
-class Heartbeat(models.Model):
+class Heartbeat(CallIdentity):
     """The progress that a call last reported. A step has no `Call` until an attempt of it has ended."""
 
     id = models.BigAutoField(primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="heartbeats", db_index=False)
-    branch = models.TextField(blank=True)
-    name = models.CharField(max_length=255)
-    count = models.PositiveIntegerField()
     progress = models.TextField()
     at = models.DateTimeField()
 
@@ -277,9 +283,6 @@ class Heartbeat(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["run", "branch", "name", "count"], name="bide_heartbeat_call")
         ]
-
-    def __str__(self) -> str:
-        return call_label(self.branch, self.name, self.count)
 
 
 class Closure(models.TextChoices):

@@ -11,7 +11,7 @@ from django.dispatch import receiver
 from recovery.base.metrics import Counter, Gauge, Readings, count_by
 from recovery.deadlines import queues
 from recovery.models import (
-    FINISHED,
+    UNFINISHED,
     ActionState,
     Closure,
     Deadline,
@@ -25,8 +25,6 @@ from recovery.runs.lifecycle import run_stopped
 
 log = structlog.get_logger(__name__)
 
-_LIVE = [status for status in Status if status not in FINISHED]
-
 # The hot transitions raise these two in their own statements.
 Counter("bide_segments", "Compute segments closed.", closure=Closure.values)
 FIRED = Counter(
@@ -37,12 +35,12 @@ FIRED = Counter(
 )
 
 
-def _live_runs() -> Readings:
+def _unfinished_runs() -> Readings:
     # The index begins with the workspace, so they are all named.
-    return count_by(Run.objects.filter(workspace__in=Workspace.names(), status__in=_LIVE), "status")
+    return count_by(Run.objects.filter(workspace__in=Workspace.names(), status__in=UNFINISHED), "status")
 
 
-Gauge("bide_runs", "Unfinished runs.", _live_runs, status=_LIVE)
+Gauge("bide_runs", "Unfinished runs.", _unfinished_runs, status=UNFINISHED)
 Gauge(
     "bide_recovery_actions_open",
     "Recovery actions that wait for an operator.",
@@ -55,13 +53,26 @@ Gauge(
 )
 
 
-def _queue_gauge(name: str, description: str, read: Callable[[queues.QueueHealth], float]) -> None:
-    Gauge(name, description, lambda: {(q.name,): read(q) for q in queues.health()}, queue=Queue.values)
+def _queue_gauge(
+    name: str,
+    description: str,
+    read: Callable[[queues.QueueHealth], float],
+    combine: Callable[[list[float]], float] = max,
+) -> None:
+    """Named queues share the label `other`. It shows the worst of them, so a healthy one hides none."""
+
+    def readings() -> Readings:
+        found: dict[tuple[str, ...], list[float]] = {}
+        for queue in queues.health():
+            found.setdefault(gauge.closed([queue.name]), []).append(read(queue))
+        return {labels: combine(values) for labels, values in found.items()}
+
+    gauge = Gauge(name, description, readings, queue=Queue.values)
 
 
-_queue_gauge("bide_queue_workers", "Workers that serve a queue.", lambda queue: queue.workers)
+_queue_gauge("bide_queue_workers", "Workers that serve a queue.", lambda queue: queue.workers, min)
 _queue_gauge("bide_queue_paused", "1 while a queue is paused.", lambda queue: int(bool(queue.pause)))
-_queue_gauge("bide_queue_due", "Deadlines that are due and have not fired.", lambda queue: queue.due)
+_queue_gauge("bide_queue_due", "Deadlines that are due and have not fired.", lambda queue: queue.due, sum)
 _queue_gauge(
     "bide_queue_late_seconds",
     "How long ago the oldest of a queue's due deadlines was due.",

@@ -36,3 +36,10 @@ def test_the_queue_gauges_count_what_is_due_and_not_what_is_parked(root, flows):
     assert (value["bide_queue_due", "runs"], value["bide_queue_due", "timers"]) == (1, 0)
     assert value["bide_queue_late_seconds", "runs"] >= 599
     assert (value["bide_queue_paused", "io"], value["bide_queue_paused", "runs"]) == (1, 0)
+
+
+def test_one_named_queue_does_not_hide_the_trouble_of_another(root, monkeypatch):
+    monkeypatch.setattr(queues, "workers", lambda: [queues.Worker(None, ["gpu"], None)])
+    queues.pause(["gpu", "video"])
+    value = {sample.name: sample.value for sample in scrape(root) if sample.labels.get("queue") == "other"}
+    assert (value["bide_queue_workers"], value["bide_queue_paused"]) == (0, 1)

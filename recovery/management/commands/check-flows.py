@@ -5,7 +5,8 @@ from django.core.management.base import CommandError, CommandParser
 
 from recovery.control.replay_check import check_replay
 from recovery.management.base import BideCommand
-from recovery.models import FINISHED, Run, Status
+from recovery.models import UNFINISHED, Run
+from recovery.runs.definitions import FLOWS
 from recovery.runs.outside_reads import RunWarning
 
 
@@ -19,7 +20,10 @@ class Command(BideCommand):
         parser.add_argument("--flow", action="append", help="all, unless named")
 
     def handle(self, flow: list[str] | None, **_: Any) -> str:
-        runs = Run.objects.filter(status__in=set(Status) - set(FINISHED))
+        runs = Run.objects.filter(status__in=UNFINISHED)
+        for name in flow or ():
+            if name not in FLOWS and not runs.filter(flow=name).exists():
+                self.stdout.write(f"warning: no flow named {name!r} is loaded, or has an unfinished run.")
         tally: Counter[str] = Counter()
         warned: Counter[RunWarning] = Counter()
         for run in (runs.filter(flow__in=flow) if flow else runs).iterator(200):
