@@ -25,8 +25,9 @@ class RecoveryConfig(OwnAppConfig):
     has_sql_functions = True
 
     def ready(self) -> None:
-        # Importing a module declares its kinds of deadline and action, its checks and its invariants.
+        # Importing a module declares its kinds of deadline and action, its settings, checks and invariants.
         import recovery.admin_site.checks
+        import recovery.auth.rate_limits
         import recovery.control.schedules.lifecycle
         import recovery.deadlines.form_submissions
         import recovery.files.store

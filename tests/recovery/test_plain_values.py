@@ -1,8 +1,10 @@
 """Durations, retry, digests, settings and secrets: pure functions, as tables."""
 
+import os
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -140,3 +142,14 @@ bide.flow(bide.step(lambda: None))
 assert not apps.ready
 """
     subprocess.run([sys.executable, "-c", script], env={}, check=True)
+
+
+@pytest.mark.slow
+def test_a_bad_rate_limit_is_found_at_start_up():
+    check = [sys.executable, "manage.py", "check", "--tag", "bide"]
+    given = {"DJANGO_SETTINGS_MODULE": "config.settings", "SECRET_KEY": "x", "BIDE_RATE_LIMIT": "many"}
+    environment = os.environ | given
+    done = subprocess.run(
+        check, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert "(bide.E001) BIDE_RATE_LIMIT" in done.stderr
