@@ -43,6 +43,11 @@ def _given_input(schedule: Schedule) -> str:
     return dump_json({name: value for name, value in saved.items() if name != SCHEDULED_AT})
 
 
+def _given_interval(schedule: Schedule) -> str:
+    """In seconds and not rounded, since the form saves it again with any other change."""
+    return f"{schedule.every.total_seconds():f}".rstrip("0").rstrip(".") + "s" if schedule.every else ""
+
+
 class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -55,10 +60,7 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
             required=False, widget=text, help_text="Or an interval: 10 min."
         )
         self.fields["cron"].help_text = "Minute, hour, day, month and weekday: 30 9 * * MON-FRI."
-        every = self.instance.every
-        self.initial.update(
-            input=_given_input(self.instance), every=f"{every.total_seconds():.0f}s" if every else ""
-        )
+        self.initial.update(input=_given_input(self.instance), every=_given_interval(self.instance))
 
     def clean(self) -> dict[str, Any]:
         super().clean()
