@@ -14,6 +14,7 @@ from recovery.admin.dependents import Dependent
 from recovery.admin.pages import Button, Facts, Section, Summary, code, page_url
 from recovery.auth.access import checked_expiry, keys_like, new_key, prefix_and_digest, revoke_keys
 from recovery.base.admin_sites import register
+from recovery.base.text import listed
 from recovery.errors import Invalid
 from recovery.models import ApiKey
 
@@ -123,7 +124,7 @@ class ApiKeyAdmin(WorkspaceAdmin):
         for key in revoked:
             self.log_change(request, key, "Revoked")
         if revoked:
-            named = ", ".join(map(_in_full, revoked[:10])) + ", and others" * (len(revoked) > 10)
+            named = listed(map(_in_full, revoked), 10)
             messages.success(request, f"Keys revoked: {len(revoked)} ({named}).")
         else:
             messages.warning(request, "The selected keys were revoked already, so nothing was changed.")

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Protocol
-from urllib.parse import urlencode
 
 from django.db.models import Model
 from django.utils.html import format_html
@@ -119,8 +118,7 @@ def link(row: Model | None, label: str = "") -> SafeString | None:
 
 
 def list_url(model: type[Model], **query: Any) -> str:
-    url = model_url(model, "changelist")
-    return f"{url}?{urlencode(query)}" if query else url
+    return model_url(model, "changelist", query=query)
 
 
 def anchor(url: str, label: object) -> SafeString:

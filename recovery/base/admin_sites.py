@@ -4,11 +4,12 @@ They are on a site of Bide's own, beside the project's. The exception is a proje
 Unfold and that does not list the app `bide`, such as Bide's own service. There they share `admin.site`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 from django.apps import apps
 from django.contrib import admin
@@ -85,6 +86,8 @@ def admin_url(name: str, *args: Any) -> str:
     return reverse(f"{'admin' if shares_site() else NAMESPACE}:{name}", args=args)
 
 
-def model_url(model: type[Model], page: str, *args: Any) -> str:
+def model_url(model: type[Model], page: str, *args: Any, query: Mapping[str, Any] | None = None) -> str:
+    """The path of one of a model's pages, such as "changelist" or "change", on whichever site has it."""
     name = f"{model._meta.app_label}_{model._meta.model_name}_{page}"
-    return admin_url(name, *args) if site_of(model) is bide_site() else reverse(f"admin:{name}", args=args)
+    path = admin_url(name, *args) if site_of(model) is bide_site() else reverse(f"admin:{name}", args=args)
+    return f"{path}?{urlencode(query)}" if query else path

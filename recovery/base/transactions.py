@@ -61,7 +61,7 @@ def impatiently() -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
-        if _sqlstate(error) == QueryCanceled.sqlstate:
+        if sqlstate(error) == QueryCanceled.sqlstate:
             # A row's lock is two waits. A timeout that falls between them is reported as a user's cancel.
             error.__cause__ = LockNotAvailable(str(error))
         if timeout == _BRIEF and is_contended(error):
@@ -137,21 +137,22 @@ def lock_name(name: str) -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
-def _sqlstate(error: BaseException) -> str:
+def sqlstate(error: BaseException) -> str:
+    """The code of the PostgreSQL error behind one of Django's. Empty if the server gave none."""
     return getattr(error.__cause__, "sqlstate", None) or ""
 
 
 def is_contended(error: BaseException) -> bool:
-    return _sqlstate(error) in _CONTENDED
+    return sqlstate(error) in _CONTENDED
 
 
 def may_pass(error: BaseException, *, was_cut: bool) -> bool:
     """Whether users' transaction met an outage or a deadlock, which is no fault of its own."""
-    return isinstance(error, TRANSIENT) and (was_cut or _sqlstate(error).startswith(("40", "25006")))
+    return isinstance(error, TRANSIENT) and (was_cut or sqlstate(error).startswith(("40", "25006")))
 
 
 def _is_unavailable(error: Exception) -> bool:
-    return not _sqlstate(error) or _sqlstate(error).startswith(_UNAVAILABLE)
+    return not sqlstate(error) or sqlstate(error).startswith(_UNAVAILABLE)
 
 
 def _retry_contended(write: Callable[[], T]) -> T:

@@ -11,8 +11,8 @@ from django.utils import timezone
 from recovery.base.dependants import cascades
 from recovery.base.durations import format_moment
 from recovery.base.transactions import transition
+from recovery.control.compensation import UNDO
 from recovery.deadlines.arm import has_deadline
-from recovery.deadlines.registry import DeadlineKind
 from recovery.errors import NotFound
 from recovery.models import (
     FINISHED,
@@ -27,7 +27,7 @@ from recovery.models import (
 )
 from recovery.runs.erased_rows import erasing, forget, not_yet, refuse_open_actions
 from recovery.runs.lifecycle import lock_latest
-from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
+from recovery.runs.unfinished_work import unfinished_work
 
 log = structlog.get_logger(__name__)
 
@@ -100,7 +100,7 @@ def _obstacle(runs: QuerySet[Run]) -> str:
         return f"{live.id} is {live.status}. Cancel it, or wait for its end."
     if undoing := runs.filter(RETRYABLE, origin=Origin.COMPENSATION).only("id").first():
         return f"the compensation {undoing.id} has more to undo. Retry it first."
-    if runs.filter(has_deadline(DeadlineKind(UNDO_KIND))).exists():
+    if runs.filter(has_deadline(UNDO)).exists():
         return "its compensation has not begun. Let that succeed first."
     parents = Run.objects.filter(calls__in=runs.values("parent_call_id"))
     if parent := parents.filter(~Q(status__in=FINISHED) | RETRYABLE).only("status").first():

@@ -1,15 +1,24 @@
 """What an operator is told after changing a run. Each sentence is read from the rows that the change left."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from uuid import UUID
 
-from recovery.models import FINISHED, ActionState, Call, CallState, FlowControl, RecoveryAction, Run, Status
+from recovery.base.text import listed
+from recovery.models import (
+    FINISHED,
+    IN_ORDER,
+    ActionState,
+    Call,
+    CallState,
+    FlowControl,
+    RecoveryAction,
+    Run,
+    Status,
+)
 from recovery.runs import status
 from recovery.runs.definitions import FLOWS
 from recovery.runs.lifecycle import CHILD, calls_to_retry
 
-_MOST_NAMED = 5
 _PAST = (Status.SUCCEEDED, Status.FAILED)
 
 
@@ -23,14 +32,14 @@ def cancelled(run_id: UUID) -> str:
     run = Run.objects.defer("input", "result").get(id=run_id)
     said = [_standing(run.latest_id)]
     effects = Call.objects.filter(run_id=run.latest_id, kind="effect", state=CallState.RUNNING)
-    if names := _names(effects.defer("result")[:_MOST_NAMED]):
+    if names := listed(effects.defer("result", "error").order_by(*IN_ORDER)):
         said.append(f"An effect that has begun cannot be stopped, so this may still happen: {names}.")
     return " ".join(said)
 
 
 def retry_question(run: Run) -> str:
     if again := calls_to_retry(run):
-        return f"Resume this run? A fresh budget goes to {_names(again)}, and no other call is repeated."
+        return f"Resume this run? A fresh budget goes to {listed(again)}, and no other call is repeated."
     return (
         "Resume this run? It has no failed call to make again, so it goes on from what it recorded. "
         "If its own code raised the error, it will fail the same way until that is fixed."
@@ -42,17 +51,13 @@ def retried(run_id: UUID, again: Sequence[Call]) -> str:
     said = [_standing(run_id)]
     children = Run.objects.filter(parent_call_id__in=[call.id for call in again if call.kind == CHILD.name])
     if again:
-        said.append(f"To be tried again: {_names(again)}.")
+        said.append(f"To be tried again: {listed(again)}.")
     else:
         said.append("It had no failed call to make again, so it goes on from what it recorded.")
     for child in children.filter(status__in=[Status.FAILED, Status.CANCELLED]).defer("input", "result"):
         if not child.can_be_retried:
             said.append(f"Its child {child.id} cannot be retried, so it will fail the same way.")
     return " ".join(said)
-
-
-def _names(calls: Iterable[Call]) -> str:
-    return ", ".join(map(str, islice(calls, _MOST_NAMED)))
 
 
 def _standing(run_id: UUID) -> str:

@@ -9,6 +9,7 @@ from django.db import InternalError, OperationalError, ProgrammingError
 from psycopg import errors
 
 from recovery.base.conf import NO_DATABASE_HOST
+from recovery.base.transactions import sqlstate
 from recovery.errors import BideError, redact
 from recovery.observability.health import BEHIND
 from recovery.observability.outages import READ_ONLY, Unavailable
@@ -25,7 +26,7 @@ def explain_database_errors() -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
-        if getattr(error.__cause__, "sqlstate", None):
+        if sqlstate(error):
             raise Unavailable(f"PostgreSQL is busy or shutting down: {redact(error)}") from None
         # With no SQLSTATE it is about the connection, and quotes no statement and no password.
         cause = str(error).partition("\n")[0]

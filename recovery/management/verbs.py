@@ -1,7 +1,6 @@
 """The base of commands with subcommands, which print text or, with --json, JSON."""
 
 import json
-import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,12 +12,11 @@ from ninja.responses import NinjaJSONEncoder
 from pydantic import ValidationError
 
 from recovery.base.durations import format_moment
+from recovery.base.text import printable
 from recovery.errors import BideError, Invalid, problems
 from recovery.management.base import BideCommand, explain_database_errors
 from recovery.models import Workspace
 from recovery.values import checked_text, parse_json
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class VerbCommand(BideCommand):
@@ -44,8 +42,7 @@ class VerbCommand(BideCommand):
             data, text = self._answer(verb, options)
         except BideError as error:
             if options["json"]:
-                problem = {**error.extra, "code": error.code, "detail": str(error), "status": error.status}
-                self.stdout.write(json.dumps(problem, cls=NinjaJSONEncoder))
+                self.stdout.write(refusal_json(error))
             raise
         self.stdout.write(json.dumps(data, cls=NinjaJSONEncoder) if options["json"] else text)
         if self.exit_code:
@@ -62,6 +59,12 @@ class VerbCommand(BideCommand):
             first, *rest = problems(error)
             raise Invalid(*first, *rest) from None
         return answer
+
+
+def refusal_json(error: BideError) -> str:
+    """What a command prints for a refusal under --json."""
+    problem = {**error.extra, "code": error.code, "detail": str(error), "status": error.status}
+    return json.dumps(problem, cls=NinjaJSONEncoder)
 
 
 def add_paging(parser: ArgumentParser) -> None:
@@ -86,7 +89,7 @@ def plain(value: Any) -> str:
     if isinstance(value, datetime):
         return format_moment(value)
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], "" if text is None else str(text))
+    return printable("" if text is None else str(text)).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def columns(rows: Iterable[Sequence[Any]]) -> str:

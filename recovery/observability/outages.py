@@ -2,6 +2,7 @@
 
 from django.db import Error, InterfaceError, OperationalError
 
+from recovery.base.transactions import sqlstate
 from recovery.errors import BideError
 
 RETRY_SECONDS = 5
@@ -36,6 +37,6 @@ def outage_behind(error: BaseException | None) -> Unavailable | None:
     """The refusal for an error that the database's state caused, or None for any other."""
     if not isinstance(error, Error):
         return None
-    if cause := _OF_SQLSTATE.get(getattr(error.__cause__, "sqlstate", None) or ""):
+    if cause := _OF_SQLSTATE.get(sqlstate(error)):
         return Unavailable.because(cause)
     return Unavailable.because(AWAY) if isinstance(error, OperationalError | InterfaceError) else None

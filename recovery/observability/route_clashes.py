@@ -12,9 +12,9 @@ from django.utils.regex_helper import normalize
 
 from recovery.base.admin_sites import NAMESPACE, shares_site
 from recovery.base.routing import Route, routes
+from recovery.base.text import listed
 
 _NAMESPACES = ("inbox", "bide-api", NAMESPACE)
-_MOST_NAMED = 5
 
 
 def _is_bides(route: Route) -> bool:
@@ -42,11 +42,6 @@ def _hidden(losers: list[Route], winners: list[Route]) -> Iterator[str]:
                 yield path
 
 
-def _listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    return ", ".join(paths[:_MOST_NAMED]) + more
-
-
 @register(Tags.urls)
 def check_routes(**_: Any) -> list[CheckMessage]:
     own = [route for route in routes() if _is_bides(route)]
@@ -58,14 +53,10 @@ def check_routes(**_: Any) -> list[CheckMessage]:
     # A project is invited to put its own sign-in there.
     if paths := [path for path in _hidden(reachable, others) if not path.endswith("/inbox/login/")]:
         hint = "Include Bide's routes earlier, or under a prefix. Silence this if you meant to replace them."
-        found.append(
-            Warning(f"The project's routes hide Bide's {_listed(paths)}.", hint=hint, id="bide.W050")
-        )
+        found.append(Warning(f"The project's routes hide Bide's {listed(paths)}.", hint=hint, id="bide.W050"))
     if paths := list(_hidden([route for route in others if route.regex[:3] in starts], own)):
         hint = "Include Bide's routes after these, or under a prefix."
-        found.append(
-            Warning(f"Bide's routes hide the project's {_listed(paths)}.", hint=hint, id="bide.W051")
-        )
+        found.append(Warning(f"Bide's routes hide the project's {listed(paths)}.", hint=hint, id="bide.W051"))
     return found
 
 

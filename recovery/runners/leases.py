@@ -19,8 +19,6 @@ from recovery.runners.models import ACTIVE, Launch
 
 log = structlog.get_logger(__name__)
 
-# Read before a pool forks, so that its children name the process that gets the shutdown signal.
-
 
 def acquire(launch: Launch, claim: Claim) -> None:
     launch.controller, launch.lease_owner = this_worker.name, claim.attempt_id

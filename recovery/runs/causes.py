@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import urlencode
 from uuid import UUID
 
 from django.conf import settings
@@ -83,9 +82,9 @@ class Reader:
             return None
         with suppress(NoReverseMatch, LookupError, NotRegistered):
             page = "add" if link.needs == "add" else "change" if row else "changelist"
-            path = model_url(model, page, *([row.pk] if row else []))
+            path = model_url(model, page, *([row.pk] if row else []), query=link.query)
             if self.user is None or self._may(link.needs, model, row):
-                return f"{path}?{urlencode(link.query)}" if link.query else path
+                return path
         return None
 
     def _may(self, needs: str, model: type[Model], row: Model | None) -> bool:

@@ -1,7 +1,7 @@
 """What a button or command says is what happens."""
 
 import io
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.core.management import call_command
@@ -11,6 +11,7 @@ import bide
 from recovery.admin.actions import evidence_table
 from recovery.admin.pages import page_url
 from recovery.claims.recovery_actions import add_evidence
+from recovery.control.schedules.lifecycle import save_schedule
 from recovery.models import Evidence
 from recovery.runs.definitions import FLOWS
 from tests.observe.helpers import words
@@ -62,3 +63,25 @@ def test_evidence_has_bides_times_in_the_readers_zone_and_users_as_they_are(db):
         ((_, _, details),) = evidence_table(Evidence.objects.all(), "").rows
     assert "last_heartbeat: 2026-03-02 05:30:22 JST" in details
     assert details.count(str(at)) == 2
+
+
+def test_retry_counts_the_calls_that_it_does_not_name(root, flows):
+    divide = bide.step(name="divide")(lambda item: item / 0)
+    run = flows.start(as_flow(lambda: bide.map(divide, range(8))))
+    page = Page(root, page_url(run.row).replace("change", "do/retry"))
+    assert "and 3 more, and no other call is repeated" in page.response.text
+
+
+def test_check_flows_says_that_a_name_matches_nothing(flows):
+    as_flow(lambda: None)
+    assert "no flow named 'g'" in said("check-flows", "--flow", "g")
+    assert "warning" not in said("check-flows", "--flow", "f")
+
+
+@pytest.mark.parametrize("seconds", [1.5, 100, 3_000_000_000])
+def test_pausing_a_schedule_keeps_its_interval(root, flows, seconds):
+    as_flow(lambda: None)
+    schedule = save_schedule("default", "often", flow="f", every=timedelta(seconds=seconds))
+    Page(root, page_url(schedule)).submit(paused="on")
+    schedule.refresh_from_db()
+    assert (schedule.paused, schedule.every.total_seconds()) == (True, seconds)

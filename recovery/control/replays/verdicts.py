@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from recovery.base.text import listed
 from recovery.control.replays.history import History
 from recovery.control.replays.observed import CannotReplay, MadeCall, Observation, observe
 from recovery.control.replays.outcome import Replayed, Verdict
@@ -22,8 +23,6 @@ from recovery.runs.siblings import call_of, grouped
 from recovery.values import Codec, canonical, shown, shown_text
 from recovery.values.differences import same
 from recovery.values.secrets import mask_text
-
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -265,13 +264,8 @@ def _labels(calls: list[MadeCall]) -> list[str]:
     return [str(made.record) for made in calls]
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
 def _names(calls: Iterable[Record]) -> str:
-    return _listed([str(call) for call in sorted(calls, key=position)])
+    return listed(sorted(calls, key=position))
 
 
 def _described(calls: list[MadeCall]) -> str:
@@ -279,4 +273,4 @@ def _described(calls: list[MadeCall]) -> str:
         is_open = made.record.state == CallState.WAITING and made.record.summary
         return f"the {made.kind} {made.record}" + (f" ({made.record.summary})" if is_open else "")
 
-    return _listed([one(made) for made in calls])
+    return listed(map(one, calls))

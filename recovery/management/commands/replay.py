@@ -19,7 +19,7 @@ from recovery.errors import BideError, describe
 from recovery.management.base import BideCommand, explain_database_errors
 from recovery.management.named_runs import find_run
 from recovery.management.run_actions import action_lines, actions_of
-from recovery.management.verbs import plain
+from recovery.management.verbs import plain, refusal_json
 from recovery.values import shown_text
 
 EXIT_CODES: dict[Verdict, int] = {
@@ -65,9 +65,7 @@ class Command(BideCommand):
                     self._debug(finding)
         except BideError as error:
             if self._is_json:
-                self.stdout.write(
-                    json.dumps({"code": error.code, "detail": str(error), "status": error.status})
-                )
+                self.stdout.write(refusal_json(error))
             raise
         if self._is_json:
             facts = {part.name: getattr(outcome, part.name) for part in fields(outcome)}
