@@ -14,7 +14,9 @@ from humantasks.forms.secrets import is_secret
 from humantasks.forms.uploads import limit_of, size_in_words, too_large
 from recovery.files.limits import max_uploads_at_once
 
-_HAS_OFFSET = re.compile(r"T.*[+-]\d\d:\d\d$")
+# What each picker can hold. A browser silently empties one that is given an offset or microseconds.
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,3})?)?"
+_PICKERS = {"time": _CLOCK, "datetime-local": rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}"}
 
 
 @dataclass
@@ -68,8 +70,10 @@ def bound(part: FormPart, typed: Any, path: str, label: str = "", *, is_refused:
     """Bind raw input to a form part. `typed` may be a draft from the API, so it may have any shape."""
     default = None if is_secret(part.node) else as_typed(part, part.node.get("default"))  # or only its mask
     typed = default if typed is None else typed
-    if part.control == "datetime-local" and typed != default and _HAS_OFFSET.search(str(typed)):
-        part = replace(part, control="text")  # a picker cannot hold an offset
+    if typed and part.control in _PICKERS and not re.fullmatch(_PICKERS[part.control], str(typed)):
+        part = replace(part, control="text")
+    elif part.control == "text" and isinstance(typed, str) and "\n" in typed:
+        part = replace(part, control="textarea")  # a one-line box would join the lines
     drawn = BoundField(part, path, label or part.label)
     if part.control == "group":
         given = typed if isinstance(typed, dict) else {}

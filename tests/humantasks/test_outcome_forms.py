@@ -1,5 +1,7 @@
 """Each outcome's form on the page, and what a form says when it refuses."""
 
+import re
+from datetime import datetime, time
 from decimal import Decimal
 
 import pytest
@@ -9,7 +11,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from structlog.testing import capture_logs
 
 from humantasks.forms import numbers
-from humantasks.models import Draft
+from humantasks.models import Draft, Vote
+from recovery.values import shown
 from tests.humantasks.helpers import YES, link_in, route
 from tests.support.api import person, signed_in
 
@@ -144,3 +147,29 @@ def test_a_german_reader_has_a_decimal_comma():
 def test_json_that_is_nested_too_deeply_is_refused(asking, ann):
     page = f"/inbox/{asking(form={'properties': {'any': {}}}).task.id}/"
     assert "nested too deeply" in ann.post(page, YES | {"values.any": "[" * 800 + "]" * 800}).text
+
+
+class Delivery(BaseModel):
+    at: datetime | None = None
+    gate_opens: time | None = None
+
+
+@pytest.mark.parametrize(
+    ("given", "types"),
+    [
+        (Delivery(at="2040-01-01T09:00:00+01:00", gate_opens="08:00:00Z"), ["text", "text"]),
+        (Delivery(at="2040-01-01T09:00:00.123456Z", gate_opens="08:00:00.123456"), ["text", "text"]),
+        (Delivery(gate_opens="08:00:00"), ["datetime-local", "time"]),
+    ],
+)
+def test_a_time_that_a_picker_would_drop_is_drawn_as_text_and_comes_back(asking, ann, given, types):
+    path = f"/inbox/{asking(outcomes={'resubmit': given}).task.id}/"
+    boxes = re.findall(r'<input type="([\w-]+)" value="([^"]*)" id="(values\.\w+)"', ann.get(path).text)
+    assert [kind for kind, _, _ in boxes] == types
+    ann.post(path, {"outcome": "resubmit", **{name: value for _, value, name in boxes}})
+    assert Delivery(**shown(Vote.objects.get().answer)["values"]) == given
+
+
+def test_text_with_a_line_break_opens_in_a_box_that_keeps_it(asking, ann):
+    task = asking(outcomes={"resubmit": Reason(reason="Flat 1\n2 High Street")}).task
+    assert re.search(r"<textarea[^>]*>Flat 1\n2 High Street<", ann.get(f"/inbox/{task.id}/").text)
