@@ -7,6 +7,7 @@ from typing import Any
 from recovery.errors import Invalid
 
 MAX_NAME = 255
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -18,7 +19,7 @@ def checked_text(value: Any, field: str, limit: int = MAX_NAME, *, blank: bool =
         raise Invalid(field, "it cannot be empty")
     if len(value) > limit:
         raise Invalid(field, f"it can be at most {limit:,} characters, not {len(value):,}")
-    if any(char == "\x00" or "\ud800" <= char <= "\udfff" for char in value):
+    if _UNSTORABLE.search(value):
         raise Invalid(field, "it cannot hold NUL or a lone surrogate")
     return value
 

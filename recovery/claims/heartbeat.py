@@ -3,8 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,17 +20,30 @@ class TryAgain(Exception):
     """A renewal met a locked row, and did not wait for it."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Renewal:
     renew: Callable[[], bool]
     period: float
     next_at: float
 
+    def __enter__(self) -> None:
+        renewer = _renewer(os.getpid())
+        with renewer.lock:
+            renewer.held.add(self)
+            if self.next_at < renewer.wakes_at:
+                renewer.changed.notify()
+
+    def __exit__(self, *_: object) -> None:
+        renewer = _renewer(os.getpid())
+        with renewer.lock:
+            renewer.held.discard(self)
+
 
 class _Renewer(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="bide-renewal", daemon=True)
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
         self.held: set[_Renewal] = set()
         self.wakes_at = float("inf")
 
@@ -64,20 +77,11 @@ def _renewer(pid: int) -> _Renewer:
     return renewer
 
 
-@contextmanager
-def every(seconds: float, renew: Callable[[], bool], *, first: float | None = None) -> Iterator[None]:
+def every(
+    seconds: float, renew: Callable[[], bool], *, first: float | None = None
+) -> AbstractContextManager[None]:
     """Call `renew` while the block runs, until it returns False. It must never wait for a lock."""
-    renewer = _renewer(os.getpid())
-    held = _Renewal(renew, seconds, time.monotonic() + (seconds if first is None else first))
-    with renewer.changed:
-        renewer.held.add(held)
-        if held.next_at < renewer.wakes_at:
-            renewer.changed.notify()
-    try:
-        yield
-    finally:
-        with renewer.changed:
-            renewer.held.discard(held)
+    return _Renewal(renew, seconds, time.monotonic() + (seconds if first is None else first))
 
 
 def wait_until_idle() -> None:

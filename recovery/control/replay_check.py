@@ -51,7 +51,7 @@ class ReadOnlyReplay(Replay):
 
 def unheld_lease(run_id: UUID, workspace: str, flow: str, input: str) -> Lease:
     """A lease that no worker holds, under which nothing can be saved."""
-    return Lease(Claim(run_id, run_id, workspace, timedelta(0)), flow, input, None, 0, False)
+    return Lease(Claim(run_id, run_id, workspace, timedelta(0)), flow, input, None, 0)
 
 
 def check_replay(

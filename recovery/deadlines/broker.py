@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from celery import Celery
@@ -81,7 +81,20 @@ class _WakeRate:
         enqueue(message._replace(key=NO_ROW, token=NO_ROW))
 
 
-_wake_rate = _WakeRate()
+class _WakeRoom:
+    """A process looks at the queue of wake-ups only when those that it has sent since may have filled it."""
+
+    def __init__(self) -> None:
+        self._waiting = math.inf
+
+    def take(self, queue: str) -> bool:
+        if (waiting := self._waiting) >= ENOUGH_WAKES:
+            waiting = cast(int, redis_client().llen(redis_name(queue)))
+        self._waiting = waiting + 1
+        return waiting < ENOUGH_WAKES
+
+
+_wake_rate, _wake_room = _WakeRate(), _WakeRoom()
 
 
 @contextmanager
@@ -101,7 +114,7 @@ def _send_now(message: FireMessage) -> None:
             return kept.append(message)
         if _wake_rate.defers(message):
             return
-    if message.kind != WAKE or redis_client().llen(redis_name(message.queue)) < ENOUGH_WAKES:
+    if message.kind != WAKE or _wake_room.take(message.queue):
         _publish(FIRE, [message.kind, message.key, message.token], message.queue)
 
 

@@ -25,7 +25,7 @@ def publish(subject: object) -> None:
 
 
 def _send(subject: object) -> None:
-    """A thread that is already sending takes this along, in one round trip with any others."""
+    """A thread that is already sending takes this along, in one message with any others."""
     _unsent.append(subject)
     while _unsent and _sending.acquire(blocking=False):
         try:
@@ -36,10 +36,10 @@ def _send(subject: object) -> None:
 
 
 def _publish_all(subjects: list[object]) -> None:
-    pipeline = redis_client().pipeline(transaction=False)
-    for subject in subjects:
-        pipeline.publish(channel(subject), "")
-    pipeline.execute()
+    """One message, on the first subject's channel, whose body names the channels of the others."""
+    if subjects:
+        first, *others = map(channel, subjects)
+        redis_client().publish(first, "\n".join(others))
 
 
 def recheck_seconds() -> float:

@@ -83,7 +83,8 @@ class Subscription:
                 if message := reader.get_message(timeout=_QUIET_SECONDS):
                     awaits_reply = False
                     if message["type"] == "pmessage":
-                        self._wake(message["channel"])
+                        for name in [message["channel"], *message["data"].splitlines()]:
+                            self._wake(name)
                     elif message["type"] == "psubscribe":
                         self._set_live(True)
                 elif awaits_reply:

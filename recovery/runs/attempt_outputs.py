@@ -1,8 +1,8 @@
 """State and items that a step or an effect writes. They are saved in batches, and before its outcome."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
@@ -151,14 +151,12 @@ class AttemptOutputs:
 OUTPUTS: ContextVar[AttemptOutputs | None] = ContextVar("bide_outputs", default=None)
 
 
-@contextmanager
-def collecting(attempt: Attempt) -> Iterator[AttemptOutputs]:
-    """Around the user's function, in the attempt's own context. What an effect's check writes is dropped."""
+def collect_outputs(attempt: Attempt) -> AttemptOutputs:
+    """Call it in the attempt's own context, and flush them after it. What a check writes is dropped."""
     state = attempt.record.state
     outputs = attempt.outputs = AttemptOutputs(attempt)
     OUTPUTS.set(None if state == CallState.CHECKING else outputs)
     # An attempt that died with its worker has left no record.
     if state != CallState.CHECKING and (state is not None or attempt.lease.suspect):
         outputs.follow_earlier_attempts()
-    yield outputs
-    outputs.flush()
+    return outputs

@@ -24,7 +24,7 @@ from recovery.errors import Cancelled, Misuse, TimedOut, describe
 from recovery.models import CallState
 from recovery.runs import spans, stragglers
 from recovery.runs.attempt_logs.recorder import Recorder
-from recovery.runs.attempt_outputs import collecting
+from recovery.runs.attempt_outputs import collect_outputs
 from recovery.runs.branch import BRANCH
 from recovery.runs.connections import AbandonedConnections, LentConnections
 from recovery.runs.context import CURRENT_CALL, isolated_context
@@ -44,7 +44,7 @@ _ValueOrError = tuple[Any, BaseException | None]  # a value, or an error
 _LOOK_FOR_CANCEL_SECONDS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class AttemptResult:
     result: str = "null"
     error: BaseException | None = None
@@ -224,12 +224,13 @@ def _call(
     raised = None
     try:
         with spans.call(attempt.record):
-            with collecting(attempt) as outputs:
-                log.begin(function)
-                value, raised = _attempt(attempt, function, timeout)
-                log.stop_capturing()
-                if raised is None:
-                    outputs.start_over()
+            outputs = collect_outputs(attempt)
+            log.begin(function)
+            value, raised = _attempt(attempt, function, timeout)
+            log.stop_capturing()
+            if raised is None:
+                outputs.start_over()
+            outputs.flush()
             attempt.save_progress()
             if raised is not None:
                 raise raised

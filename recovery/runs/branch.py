@@ -2,8 +2,8 @@
 
 from asyncio import CancelledError
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +29,7 @@ BRANCH: ContextVar["Branch | None"] = ContextVar("bide_branch", default=None)
 DUE = (None, CallState.READY)  # the states of a call that is untried, or may be tried again
 MAX_CALLS = 20_000
 MAX_PATH = 1000  # a branch's path is part of an index key
+_AT_ONCE = nullcontext(True)
 
 
 @dataclass
@@ -116,16 +117,13 @@ class Branch:
             raise CancelledError
         replay.reached_withdrawn(record)
 
-    @contextmanager
-    def turn(self, record: Record, *, in_place: bool = False) -> Iterator[bool]:
+    def turn(self, record: Record, *, in_place: bool = False) -> AbstractContextManager[bool]:
         """Wait until the call may be attempted. False if it is cancelled meanwhile."""
         scheduler = self.replay.scheduler
         if in_place or scheduler.current.lane is None or self._is_inserted(record):
-            yield True
-            return
+            return _AT_ONCE
         record.inline = False
-        with scheduler.turn(interruptible=record.state != CallState.CHECKING) as granted:
-            yield granted
+        return scheduler.turn(interruptible=record.state != CallState.CHECKING)
 
     def _is_inserted(self, record: Record) -> bool:
         """Whether a deploy has put this call where the run has been already: it parked after this point.

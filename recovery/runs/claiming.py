@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, Self
 from uuid import UUID
@@ -17,8 +18,8 @@ from recovery.ids import new_id
 from recovery.models import Run
 from recovery.runs import versions
 from recovery.runs.definitions import FLOWS
-from recovery.runs.history import Lease
-from recovery.runs.shared_writes import Write, are_shared, shared
+from recovery.runs.history import Lease, Snapshot
+from recovery.runs.shared_writes import Write, shared
 
 _following: ContextVar["Following | None"] = ContextVar("following", default=None)
 
@@ -107,14 +108,23 @@ def _lease(
     input: str,
     parent: str | None,
     revision: int,
-    attempts: int,
     trace: str,
     seed: str | None,
     is_suspect: bool,
+    is_first: bool,
+    history: list[dict[str, Any]] | None,
 ) -> Lease:
-    claim, is_first = Claim(UUID(run), UUID(lease), workspace, conf().lease), attempts == 1 and revision == 0
+    claim = Claim(UUID(run), UUID(lease), workspace, conf().lease)
+    known = Snapshot(revision, None, []) if is_first else _snapshot(history) if history else None
     parent_id, key_seed = UUID(parent) if parent else None, UUID(seed) if seed else None
-    return Lease(claim, flow, input, parent_id, revision, is_first, trace, key_seed, is_suspect)
+    return Lease(claim, flow, input, parent_id, revision, known, trace, key_seed, is_suspect)
+
+
+def _snapshot(rows: list[dict[str, Any]]) -> Snapshot:
+    for row in rows:
+        row["o_id"] = row["o_id"] and UUID(row["o_id"])
+        row["o_settled_at"] = row["o_settled_at"] and datetime.fromisoformat(row["o_settled_at"])
+    return Snapshot.of([tuple(row.values()) for row in rows])
 
 
 @dataclass
@@ -139,9 +149,7 @@ class Following:
 
 def release_shared(lease_id: UUID, release: str) -> bool:
     """End a lease in the shared commit. False if it must be ended alone."""
-    if not are_shared():
-        return False
-    write, following = Write(lease_id, release=release), _following.get()
+    write, following = Write(str(lease_id), release=release), _following.get()
     if following and not following.due and following.is_wanted():
         write.claim = partial(_claim, following.leases)
     if shared(write).claimed and following:

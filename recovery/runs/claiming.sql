@@ -82,9 +82,19 @@ BEGIN
     RETURN due;
 END $$;
 
+-- The rows of @history as JSON, or null if they are many or large. A warm run has more calls than this.
+CREATE OR REPLACE FUNCTION @short_history(p_run uuid) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(rows) FROM @history(p_run, NULL, NULL, NULL, 32768, 0) rows
+        WHERE (SELECT true FROM bide_call WHERE run_id = p_run OFFSET 19 LIMIT 1) IS NULL
+        HAVING max(o_left_out) = 0
+    );
+END $$;
+
 -- Leases the next runs, p_wanted at most, and shares them among the workspaces that have any due.
 -- Given an `admitted` run, it leases that instead. The result is a JSON object:
---   leased   the runs
+--   leased   the runs, each with its history if that is short
 --   limited  the run to which a limit applies, if one was next in its workspace. The caller must admit it first.
 --   behind   about how many more are due, and last: the workspace whose turn came last
 CREATE OR REPLACE FUNCTION @claim_runs(p_claim json, p_wanted int) RETURNS json
@@ -136,8 +146,8 @@ BEGIN
                 claim_expires_at = claim.expires, claimed_at = claim.now, heartbeat_at = claim.now,
                 worker = claim.worker, code_version = claim.code, policy_version = claim.policy
             WHERE id = ANY (runs)
-            RETURNING id, attempt_id, workspace_id, flow, input, parent_call_id, revision, attempts, trace, key_seed,
-                      crashes > 0 AS is_suspect
+            RETURNING id, attempt_id, workspace_id, flow, input, parent_call_id, revision, trace, key_seed,
+                      crashes > 0 AS is_suspect, attempts = 1 AND revision = 0 AS is_first
         ), woken AS (
             -- One probe for each. The subquery keeps the planner off the index of all wake-ups, which looks cheap
             -- while it is empty.
@@ -154,7 +164,8 @@ BEGIN
                 notice = excluded.notice, failures = 0, last_error = ''
         )
         SELECT json_agg(json_build_array(
-                   id, attempt_id, workspace_id, flow, input, parent_call_id, revision, attempts, trace, key_seed, is_suspect
+                   id, attempt_id, workspace_id, flow, input, parent_call_id, revision, trace, key_seed, is_suspect,
+                   is_first, CASE WHEN NOT is_first THEN @short_history(id) END
                )),
                (SELECT count(@count('bide_deadlines_fired', label, fired)) FROM (
                    SELECT 'runs ' || @lateness_label(claim.now - due_at), count(*) FROM woken GROUP BY 1

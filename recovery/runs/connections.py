@@ -50,20 +50,20 @@ def _note_opened(connection: Any, **_: Any) -> None:
         opened[connection] = threading.current_thread()
 
 
-def _open_to_this_thread() -> list[Any]:
-    """The default connection first. Each look-up is slow, so with one database there is only one."""
-    default = connections[DEFAULT_DB_ALIAS]
-    others = connections.all(initialized_only=True) if len(connections.settings) > 1 else ()
-    return [default, *(database for database in others if database is not default)]
+def _others(default: Any) -> list[Any]:
+    """This thread's connections to the project's other databases."""
+    return [database for database in connections.all(initialized_only=True) if database is not default]
 
 
 class LentConnections:
     """This thread's connections while users' code has them. Call `take_back` when that code has ended."""
 
     def __init__(self) -> None:
-        lent = _open_to_this_thread()
-        self._depths = {database.alias: compat.transaction_depth(database) for database in lent}
-        self._default, self._session_changed = lent[0], False
+        self._default = default = connections[DEFAULT_DB_ALIAS]
+        self._has_others, self._session_changed = len(connections.settings) > 1, False
+        self._depths = {default.alias: compat.transaction_depth(default)}
+        for database in _others(default) if self._has_others else ():
+            self._depths[database.alias] = compat.transaction_depth(database)
         # First in the list, since Django's own context manager removes the last.
         self._default.execute_wrappers.insert(0, self._notice)
         self._in_threads: dict[Any, threading.Thread] = {}
@@ -76,7 +76,9 @@ class LentConnections:
     def take_back(self, who: object) -> Misuse | None:
         """Undo what the code has left behind. Returns the error for `who`, if that was a transaction."""
         self._default.execute_wrappers.remove(self._notice)
-        left_open = [self._roll_back(database) for database in _open_to_this_thread()]
+        left_open = [self._roll_back(default := connections[DEFAULT_DB_ALIAS])]
+        if self._has_others:
+            left_open += map(self._roll_back, _others(default))
         _OPENED.reset(self._outer)
         for database, thread in list(self._in_threads.items()):
             if not thread.is_alive():

@@ -20,7 +20,7 @@ def isolated_context(source: Context | None = None) -> Context:
     """A copy of this or the current context for users' code, so that whatever that code sets ends with it."""
     context = copy_context() if source is None else source.copy()
     # `getcontext().prec = 2` changes an object, which a copy of the context would still share.
-    context.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
+    context.run(decimal.setcontext, context.run(decimal.getcontext).copy())
     return context
 
 

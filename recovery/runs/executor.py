@@ -20,7 +20,7 @@ from recovery.runs import halts, queries, spans, stragglers, warm
 from recovery.runs.blocks import announce_block, block_diverged
 from recovery.runs.continuations import continue_as_new
 from recovery.runs.failures import Failure, was_refused
-from recovery.runs.history import Lease, Record, Snapshot, position
+from recovery.runs.history import Lease, Record, position
 from recovery.runs.leases import LEASES, hand_back_mismatch
 from recovery.runs.lifecycle import REPORT, end_run
 from recovery.runs.passes import Pass
@@ -71,11 +71,7 @@ def _replay_until_saved(lease: Lease) -> None:
     if warm.resume(lease, _go_on):
         return
     lookups = ClassLookups()
-    replay = (
-        Replay(lease, Snapshot(lease.revision, None, []), lookups)
-        if lease.first
-        else Replay.load(lease, lookups)
-    )
+    replay = Replay(lease, lease.history, lookups) if lease.history else Replay.load(lease, lookups)
     while True:
         try:
             return warm.begin(Pass(replay), _go_on)

@@ -1,10 +1,10 @@
 """A run and its recorded calls, as the worker that replays it holds them in memory."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from recovery.claims.claim import Claim
@@ -45,7 +45,8 @@ class Lease:
     input: str
     parent_call_id: UUID | None
     revision: int
-    first: bool  # it has no history to load
+    # What came with the claim, for the first pass alone. With None, the history must be loaded.
+    history: "Snapshot | None" = field(default=None, compare=False)
     trace: str = ""
     key_seed: UUID | None = None
     suspect: bool = False  # it was running when a process died
@@ -140,6 +141,12 @@ class Snapshot(NamedTuple):
     generation: int | None  # None for a run that has never been activated
     calls: list[Record]
     parked_number: int = 0
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> "Snapshot":
+        """From the rows of the SQL function `history`."""
+        revision, generation, parked = rows[0][:3]
+        return cls(revision, generation, [Record(*row[3:]) for row in rows if row[3]], parked or 0)
 
 
 def latest_number(call: Record | Call) -> int:

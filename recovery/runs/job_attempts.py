@@ -60,7 +60,7 @@ def _lease_for(call: Call, claim: Claim) -> Lease:
     """The run as the step sees it. Its id is that of the job's claim, since the run itself is not leased."""
     run = call.run
     held = Claim(run.id, claim.attempt_id, claim.workspace, claim.lasts)
-    return Lease(held, run.flow, "", run.parent_call_id, run.revision, False, run.trace, run.key_seed)
+    return Lease(held, run.flow, "", run.parent_call_id, run.revision, None, run.trace, run.key_seed)
 
 
 def _attempt(lease: Lease, claim: Claim, call: Call, step: Step, work: Callable[[], Any]) -> None:

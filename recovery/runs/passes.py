@@ -17,6 +17,7 @@ from recovery.runs.fibers import Ending, new_fiber
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
+from recovery.values import Codec
 from recovery.values.secrets import MET_SECRETS
 
 _NOT_AWAITABLE = re.compile(r"can't be used in 'await' expression|object can't be awaited")
@@ -75,17 +76,17 @@ class Pass:
             raise halts.CodeMismatch(f"Its saved input no longer fits {lease.flow} ({refusal}).") from None
         self.arguments = arguments
 
-        @unmonitored
-        def encoded(value: Any) -> str:
-            text, changes = codec.encode_result(value)
-            for change in changes:
-                replay.warnings.add(RunWarning("converted", f"The flow {flow.name}: {change}"))
-            return text
-
         def body() -> str:
-            return encoded(run_body(replay, partial(flow, **arguments)))
+            return self._encoded(run_body(replay, partial(flow, **arguments)), codec)
 
         replay.scheduler.start([new_fiber(Branch(replay), body, self._ended, context=context)])
+
+    @unmonitored
+    def _encoded(self, result: Any, codec: Codec) -> str:
+        text, changes = codec.encode_result(result)
+        for change in changes:
+            self.replay.warnings.add(RunWarning("converted", f"The flow {self.replay.lease.flow}: {change}"))
+        return text
 
     def _ended(self, ending: Ending) -> None:
         self.ending = ending

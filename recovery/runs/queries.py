@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
@@ -79,11 +80,10 @@ def start_runs(many: list[NewRun]) -> list[StartResult]:
     hidden_runs.remember(new.flow for new in many)
     ids, deadline, now = sorted(new_id() for _ in many), NewDeadline.of(WAKE), timezone.now()
     rows = [
-        _present(vars(new) | {"id": id, "input": None, "created_at": now, "trace": spans.parent(new.flow)})
+        vars(new) | {"id": id, "created_at": now, "trace": spans.parent(new.flow)}
         for new, id in zip(many, ids, strict=True)
     ]
-    inputs = [new.input for new in many]
-    created = {id for (id,) in sql_functions.call("start_runs", as_json(rows), inputs, deadline.as_json())}
+    created = {id for (id,) in sql_functions.call("start_runs", as_json(rows), deadline.as_json())}
     _wake_all(deadline, [id for id in ids if id in created])
     used = [new.key for new, id in zip(many, ids, strict=True) if id not in created]
     earlier = _runs_by_key(many[0].workspace_id, used) if used else {}
@@ -98,10 +98,6 @@ def start_runs(many: list[NewRun]) -> list[StartResult]:
 def _runs_by_key(workspace: str, keys: list[str | None]) -> dict[str | None, StartResult]:
     runs = Run.objects.filter(workspace_id=workspace, key__in=keys).values_list("key", "id", "flow")
     return {key: StartResult(id, flow, False) for key, id, flow in runs}
-
-
-def _present(columns: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in columns.items() if value is not None}
 
 
 def _wake_all(deadline: NewDeadline, run_ids: list[UUID]) -> None:
@@ -140,10 +136,7 @@ def history(
 ) -> Snapshot | None:
     """If the calls' outcomes pass `most` bytes, only the `small` ones come."""
     rows = sql_functions.call("history", run_id, lease_id, segment, since, most, small)
-    if not rows:
-        return None
-    revision, generation, parked = rows[0][:3]
-    return Snapshot(revision, generation, [Record(*row[3:]) for row in rows if row[3]], parked or 0)
+    return Snapshot.of(rows) if rows else None
 
 
 def outcomes(call_ids: list[UUID]) -> dict[UUID, str]:
@@ -158,19 +151,21 @@ def copy_outcomes(copies: dict[UUID, UUID]) -> None:
 
 # The fields of a record that are saved as they are.
 _SAVED = (
-    *("id", "branch", "name", "count", "kind", "digest", "state", "error", "attempts", "stop_reason"),
-    *("summary", "correlation", "due_at", "created_at", "settled_at", "races", "checksums", "code"),
-    *("read_outside", "shown", "cancelled"),
+    *("branch", "name", "count", "kind", "digest", "result", "error", "attempts", "stop_reason", "summary"),
+    *("correlation", "due_at", "created_at", "settled_at", "races", "checksums", "code", "read_outside"),
+    *("shown", "cancelled"),
 )
+_saved_fields = attrgetter(*_SAVED)
 
 
 def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
-    columns = _present({name: getattr(record, name) for name in _SAVED})
-    inline = record.inline and record.state in ENDED
-    call = as_json(columns | {"run_id": lease.run_id, "attempt_id": lease.id, "inline": inline})
-    if not due and shared_writes.shared(shared_writes.Write(record.id, call, record.result)).is_saved:
+    id, inline = str(record.id), record.inline and record.state in ENDED
+    columns = dict(zip(_SAVED, _saved_fields(record), strict=True))
+    columns.update(id=id, run_id=lease.run_id, attempt_id=lease.id, state=str(record.state), inline=inline)
+    call = as_json(columns)
+    if not due and shared_writes.shared(shared_writes.Write(id, call)).is_saved:
         return "saved"
-    arguments = (lease.run_id, lease.id, f"[{call}]", record.result, due and due.as_json())
+    arguments = (lease.run_id, lease.id, f"[{call}]", due and due.as_json())
     written: Written = sql_functions.call("save_call", *arguments)[0][0]
     if due and written == "saved":
         due.enqueue_on_commit(record.id)
@@ -190,8 +185,8 @@ def release_run(
 ) -> Written:
     """End the lease and close its segment. `then` is a deadline keyed by the run."""
     now = timezone.now()
-    ids = {"run": run_id, "lease": lease_id, "revision": revision}
-    release = as_json(ids | {"status": status, "closure": closure, "result": result, "at": at or now})
+    ids = {"run": run_id, "lease": lease_id, "revision": revision, "at": at or now}
+    release = as_json(ids | {"status": str(status), "closure": str(closure), "result": result})
     if not then and release_shared(lease_id, release):
         return "saved"
     arguments = (run_id, lease_id, f"[{release}]", status in FINISHED, now)

@@ -1,7 +1,7 @@
 -- The transitions that every run makes. Each locks the run first and its deadlines last. See queries.py for the callers.
 
 -- Inserts the runs, and returns the ids of those that are new. The others have a used key, or no workspace.
-CREATE OR REPLACE FUNCTION @start_runs(p_runs json, p_inputs text[], p_wake json) RETURNS SETOF uuid
+CREATE OR REPLACE FUNCTION @start_runs(p_runs json, p_wake json) RETURNS SETOF uuid
 LANGUAGE batched AS $$
 BEGIN
     RETURN QUERY
@@ -10,9 +10,9 @@ BEGIN
             id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels, priority, trace,
             source_id, origin, revision, key_seed
         )
-        SELECT id, workspace_id, flow, key, p_inputs[ordinality], parent_call_id, started_by_id, created_at, labels,
+        SELECT id, workspace_id, flow, key, input, parent_call_id, started_by_id, created_at, labels,
                priority, trace, source_id, origin, revision, key_seed
-        FROM json_populate_recordset(NULL::bide_run, p_runs) WITH ORDINALITY new
+        FROM json_populate_recordset(NULL::bide_run, p_runs) new
         WHERE (SELECT true FROM bide_workspace WHERE name = new.workspace_id)
         ON CONFLICT (workspace_id, key) WHERE key IS NOT NULL DO NOTHING
         RETURNING id, workspace_id, priority
@@ -71,7 +71,7 @@ END $$;
 
 -- Records calls that are new, or due another attempt, and returns their ids. It waits for no run's lock, and passes
 -- over a call whose run is locked or no longer under its lease.
-CREATE OR REPLACE FUNCTION @save_calls(p_calls json, p_results text[]) RETURNS uuid[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @save_calls(p_calls json) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
     ids uuid[];
 BEGIN
@@ -82,9 +82,9 @@ BEGIN
             shown, inline, cancelled
         )
         SELECT c.id, c.run_id, held.workspace_id, c.branch, c.name, c.count, c.kind, c.digest, c.state,
-               p_results[ordinality], c.error, c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at,
+               c.result, c.error, c.attempts, c.stop_reason, c.summary, c.correlation, c.due_at,
                c.created_at, c.settled_at, c.races, c.checksums, c.code, c.read_outside, c.shown, c.inline, c.cancelled
-        FROM json_populate_recordset(NULL::bide_call, p_calls) WITH ORDINALITY c, LATERAL (
+        FROM json_populate_recordset(NULL::bide_call, p_calls) c, LATERAL (
             SELECT workspace_id FROM bide_run WHERE id = c.run_id AND attempt_id = c.attempt_id
             FOR NO KEY UPDATE SKIP LOCKED
         ) held
@@ -101,7 +101,7 @@ END $$;
 
 -- The same for one call. It waits for the lock, and says what stood in the way: 'changed' means that the call is
 -- neither new nor due another attempt.
-CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_calls json, p_result text, p_due json)
+CREATE OR REPLACE FUNCTION @save_call(p_run uuid, p_lease uuid, p_calls json, p_due json)
 RETURNS text LANGUAGE batched AS $$
 DECLARE
     workspace text;
@@ -111,7 +111,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN 'lost';
     END IF;
-    call_id := (@save_calls(p_calls, ARRAY[p_result]))[1];
+    call_id := (@save_calls(p_calls))[1];
     IF call_id IS NULL THEN
         RETURN 'changed';
     END IF;

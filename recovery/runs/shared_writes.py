@@ -11,7 +11,6 @@ from contextvars import Context
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from uuid import UUID
 
 import structlog
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -32,9 +31,8 @@ _LOCK_TIMEOUT = "100ms"
 class Write:
     """A call or a release as JSON text, or a claim, or a release and a claim. Then what became of it."""
 
-    id: UUID | None = None  # of the call, or of the lease that is released
+    id: str = ""  # of the call, or of the lease that is released
     call: str = ""
-    result: str = ""  # the call's
     release: str = ""
     claim: Callable[[int], str] | None = None  # gives the argument of `claim_runs` for so many runs
     is_saved: bool = False
@@ -49,7 +47,7 @@ def _database(pid: int) -> Any:
 
 
 def _commit(writes: Sequence[Write]) -> None:
-    calls = [write for write in writes if write.call]
+    calls = [write.call for write in writes if write.call]
     releases = [write.release for write in writes if write.release]
     claims = [write for write in writes if write.claim]
     database = _database(os.getpid())
@@ -59,12 +57,11 @@ def _commit(writes: Sequence[Write]) -> None:
             database,
             _LOCK_TIMEOUT,
             "commit_group",
-            _array([write.call for write in calls]),
-            [write.result for write in calls],
+            _array(calls),
             _array(releases),
             claims[0].claim(len(claims)) if claims and claims[0].claim else None,
             sum(not write.release for write in claims),
-            [write.id for write in claims if write.release],
+            f"{{{','.join([write.id for write in claims if write.release])}}}",  # a list is slow to adapt
         )[0]
     except Exception as error:
         if not isinstance(error, TRANSIENT):
@@ -73,7 +70,7 @@ def _commit(writes: Sequence[Write]) -> None:
         return
     saved = set(saved or ())
     for write in writes:
-        write.is_saved = write.id is not None and str(write.id) in saved
+        write.is_saved = write.id in saved
     for place, write in enumerate(write for write in claims if write.is_saved or not write.release):
         write.claimed, write.place = claimed, place
 
@@ -86,15 +83,13 @@ _group = GroupCommit(_commit)
 leave = _group.leave
 
 
-def are_shared() -> bool:
+def shared(write: Write) -> Write:
     """Only a worker's own threads have anybody to share with, and only outside a transaction."""
     is_threaded = this_worker.threads > 1 and this_worker.pid == os.getpid()
-    return is_threaded and not connections[DEFAULT_DB_ALIAS].in_atomic_block
-
-
-def shared(write: Write) -> Write:
-    if len(write.call) + len(write.result) + len(write.release) <= MOST_CHARACTERS and are_shared():
-        _group.submit(write)
-        # A write of its own would have found the thread's connection dead, before a step could.
-        compat.check_before_next_query(connections[DEFAULT_DB_ALIAS])
+    if is_threaded and len(write.call) + len(write.release) <= MOST_CHARACTERS:
+        own = connections[DEFAULT_DB_ALIAS]
+        if not own.in_atomic_block:
+            _group.submit(write)
+            # A write of its own would have found the thread's connection dead, before a step could.
+            compat.check_before_next_query(own)
     return write

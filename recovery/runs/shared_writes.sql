@@ -2,9 +2,8 @@
 
 -- What several threads of a worker have to write, in one commit. Any part may be null. It claims p_wanted runs, and
 -- one more for each lease of p_followed that it has released.
-CREATE OR REPLACE FUNCTION @commit_group(
-    p_calls json, p_results text[], p_releases json, p_claim json, p_wanted int, p_followed uuid[]
-) RETURNS json LANGUAGE batched AS $$
+CREATE OR REPLACE FUNCTION @commit_group(p_calls json, p_releases json, p_claim json, p_wanted int, p_followed uuid[])
+RETURNS json LANGUAGE batched AS $$
 DECLARE
     calls uuid[];
     leases uuid[];
@@ -12,7 +11,7 @@ DECLARE
     claimed json;
 BEGIN
     IF p_calls IS NOT NULL THEN
-        calls := @save_calls(p_calls, p_results);
+        calls := @save_calls(p_calls);
     END IF;
     IF p_releases IS NOT NULL THEN
         leases := @release_runs(p_releases, false);

@@ -3,12 +3,11 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from recovery.errors import Invalid, TooLarge, message
 from recovery.values.corrections import CorrectionWriter, corrected
@@ -28,9 +27,10 @@ from recovery.values.sets import with_sorted_sets
 
 logger = logging.getLogger(__name__)
 
+_EXACT = (type(None), bool, int, str)  # which JSON gives back as they were
 
-@dataclass(frozen=True)
-class _Written:
+
+class _Written(NamedTuple):
     saved: Saved
     changes: Sequence[Difference] = ()
     fault: Invalid | None = None  # the value breaks its own class's rules
@@ -46,6 +46,7 @@ class Codec:
         self._schema, self._final = Schema(annotation), final
         self._untyped = annotation is Any
         self.runs_users_code = self._schema.runs_users_code
+        self._scalars = frozenset(kind for kind in _EXACT if annotation is kind or self._untyped)
 
     def encode(self, value: Any, field: str) -> str:
         """The value as stored text. Raises `Invalid` if it would come back as something else."""
@@ -74,6 +75,8 @@ class Codec:
 
     def encode_result(self, value: Any) -> tuple[str, list[str]]:
         """The text of a result whose work is done, and a warning for each way in which saving changed it."""
+        if type(value) in self._scalars and _is_small(value):  # a common result, and it needs no reading back
+            return to_json(value).decode(), []
         made = self._write(value, "result")
         if made.fault and not self._final:
             raise made.fault
@@ -199,6 +202,13 @@ class Codec:
             one if one.slight or advice[2:-1] == one.cause else Difference(one.path, one.cause + advice)
             for one in found
         ]
+
+
+def _is_small(scalar: Any) -> bool:
+    """Whether it is sure to be writable, and within the limits."""
+    if type(scalar) is str:
+        return len(scalar) < 1000 and scalar.isascii()
+    return scalar is None or bool(abs(scalar) < 2**63)
 
 
 def _check_size(data: bytes, field: str) -> None:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
 
-from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
+from recovery.base import sql_functions
 from recovery.base.this_worker import this_worker
 from recovery.ids import first_id
-from recovery.models import DEFAULT_WORKSPACE, ApiKey, Run, Status, Workspace
+from recovery.models import DEFAULT_WORKSPACE
 
 ACTIVE_FOR = timedelta(days=1)
 _CLAIM_SECONDS = 1
@@ -21,14 +21,8 @@ _CLAIM_SECONDS = 1
 def active_workspaces(at_most: int) -> frozenset[str]:
     """Those that have a run under way, or were made, given a key or had a run started in the last day."""
     since = timezone.now() - ACTIVE_FOR
-    runs = Run.objects.filter(workspace_id=OuterRef("name"))
-    active = Workspace.objects.filter(
-        (Q(created_at__gte=since) & ~Q(name=DEFAULT_WORKSPACE))
-        | Exists(runs.filter(status__in=[Status.QUEUED, Status.RUNNING, Status.WAITING]))
-        | Exists(runs.filter(status__in=Status.values, id__gte=first_id(since)))
-        | Exists(ApiKey.objects.filter(workspace_id=OuterRef("name"), created_at__gte=since))
-    )
-    return frozenset(active.values_list("name", flat=True)[:at_most])
+    rows = sql_functions.call("active_workspaces", since, first_id(since), DEFAULT_WORKSPACE, at_most)
+    return frozenset(name for (name,) in rows)
 
 
 @lru_cache(maxsize=1)

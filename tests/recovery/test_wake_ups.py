@@ -2,12 +2,14 @@
 
 import os
 import threading
+from contextlib import ExitStack
 
 import pytest
 from django.utils import timezone
 
 from recovery.base.this_worker import this_worker
-from recovery.deadlines import broker
+from recovery.deadlines import broker, pubsub
+from recovery.deadlines.subscription import subscription
 from recovery.ids import new_id
 from recovery.worker import idle_threads
 from tests.support.ledger import eventually
@@ -68,3 +70,28 @@ def test_a_forked_process_makes_other_ids():
         os._exit(0)
     os.waitpid(child, 0)
     assert os.read(reading, 8) != new_id().bytes[8:]
+
+
+def test_the_queue_is_looked_at_only_when_it_may_be_full(cluster, monkeypatch):
+    client, looks = broker.redis_client(), []
+    monkeypatch.setattr(client, "llen", lambda name, real=client.llen: looks.append(name) or real(name))
+    monkeypatch.setattr(broker, "_wake_room", broker._WakeRoom())
+    for _ in range(broker.ENOUGH_WAKES + 2):
+        wake(broker.NO_ROW)
+    assert (len(looks), cluster.redis_client().llen("runs")) == (3, broker.ENOUGH_WAKES)
+    cluster.flush_redis()
+    wake(broker.NO_ROW)
+    assert cluster.redis_client().llen("runs") == 1
+
+
+def test_one_message_wakes_the_waiters_of_all_its_subjects(cluster):
+    woken = {subject: threading.Event() for subject in (new_id(), new_id(), new_id(), new_id())}
+    *published, other = woken
+    with ExitStack() as listening:
+        listening.enter_context(subscription.listening("first", lambda: None))
+        eventually(lambda: subscription.is_live)
+        for subject, event in woken.items():
+            listening.enter_context(subscription.listening(subject, event.set))
+        pubsub._publish_all(published)
+        assert all(woken[subject].wait(60) for subject in published)
+    assert not woken[other].is_set()

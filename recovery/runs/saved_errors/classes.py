@@ -129,6 +129,8 @@ class ClassLookups:
 
     def outdated(self) -> bool:
         """Whether a missing class has since loaded. It is bounded, as a flow may make one in each pass."""
+        if not self._watched:
+            return False
         late = {
             key
             for key, (lineage, root, before) in self._watched.items()
