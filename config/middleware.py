@@ -1,13 +1,14 @@
 """Middleware. The outermost answers health probes, and adds the content security policy."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
 
-from asgiref.sync import iscoroutinefunction, sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.decorators import sync_and_async_middleware
+from servestatic.middleware import ServeStaticMiddleware
 
 from recovery.observability import health
+
+View = Callable[[HttpRequest], HttpResponseBase]
 
 STRICT = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
@@ -28,21 +29,17 @@ def _finish(request: HttpRequest, response: HttpResponseBase) -> HttpResponseBas
     return response
 
 
-@sync_and_async_middleware
-def edge(inner: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], HttpResponseBase | Awaitable[Any]]:
+def edge(inner: View) -> View:
+    return lambda request: _finish(request, _PROBES.get(request.path_info, inner)(request))
+
+
+def static_files(inner: View, kind: type[ServeStaticMiddleware] = ServeStaticMiddleware) -> View:
+    """ServeStatic can only be awaited, so only a request for one of its files goes to the event loop."""
+    static = kind(sync_to_async(inner))
+    serve: View = async_to_sync(static)
+
     def answer(request: HttpRequest) -> HttpResponseBase:
-        return _finish(request, _PROBES.get(request.path_info, inner)(request))
+        may_be_static = static.autorefresh or request.path_info in static.files
+        return serve(request) if may_be_static else inner(request)
 
-    async def answer_async(request: HttpRequest) -> HttpResponseBase:
-        probe = _PROBES.get(request.path_info)
-        return _finish(request, await (sync_to_async(probe) if probe else inner)(request))
-
-    return answer_async if iscoroutinefunction(inner) else answer
-
-
-def one_thread(inner: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Does nothing, but cannot be awaited. Listed last, it makes Django run the others in one thread.
-
-    Otherwise each of them goes to a thread and back twice, which adds a tenth to a short request.
-    """
-    return inner
+    return answer

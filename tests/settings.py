@@ -22,6 +22,6 @@ PASSWORD_HASHERS = [
     "django.contrib.auth.hashers.PBKDF2PasswordHasher",
 ]
 MIDDLEWARE = [
-    "tests.support.static.IndexedOnce" if name.startswith("servestatic.") else name
+    "tests.support.static.static_files" if name.endswith(".static_files") else name
     for name in MIDDLEWARE  # noqa: F405
 ]
