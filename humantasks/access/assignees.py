@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from django.contrib.auth import get_user_model
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from recovery.auth.access import User
 from recovery.auth.accounts import (
@@ -15,6 +15,7 @@ from recovery.auth.accounts import (
     owners,
 )
 from recovery.base.addresses import normal_address, parse_address
+from recovery.base.compiled_queries import Compiled
 from recovery.base.legacy_addresses import legacy_address
 from recovery.base.people import parse_name
 from recovery.errors import Invalid
@@ -69,23 +70,35 @@ def active_members(workspaces: Iterable[str]) -> QuerySet[User]:
     return get_user_model()._default_manager.filter(pk__in=joined.values("user"), is_active=True)
 
 
+def _may_answer_in(workspace: str) -> QuerySet[User]:
+    joined = Membership.objects.filter(workspace_id=workspace, role__in=[Role.MEMBER, Role.ADMIN])
+    users = get_user_model()._default_manager.filter(is_active=True)
+    return users.filter(Q(pk__in=joined.values("user")) | Q(is_superuser=True)).order_by("pk")
+
+
+@Compiled
+def _in_groups(workspace: str, groups: list[str]) -> QuerySet[User]:
+    """A user comes once for each of these groups that they are in."""
+    named: QuerySet[User] = _may_answer_in(workspace).annotate(bide_group=F("groups__name"))
+    return named.filter(bide_group__in=groups)
+
+
 def members(workspace: str, assignees: Iterable[str]) -> dict[str, list[User]]:
     """Map each assignee to the active workspace members that it names."""
     model: User = get_user_model()
-    names, accounts = set(assignees), model._default_manager
-    addressed = Q(pk__in=list(owners(filter(is_address, names))))
+    names = set(assignees)
 
     def after(prefix: str) -> list[str]:
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
-    named = Q(**{f"{model.USERNAME_FIELD}__in": after("user:")}) | addressed
-    grouped = Q(pk__in=accounts.filter(groups__name__in=after("group:")).values("pk"))
-    joined = Membership.objects.filter(workspace_id=workspace, role__in=[Role.MEMBER, Role.ADMIN]).values(
-        "user"
-    )
-    users = accounts.filter(named | grouped, Q(pk__in=joined) | Q(is_superuser=True), is_active=True)
     found = defaultdict(list)
-    for user in users.order_by("pk").prefetch_related("groups"):
-        for name in names.intersection(names_of(user)):
-            found[name].append(user)
+    usernames, addressed = after("user:"), list(owners(filter(is_address, names)))
+    if usernames or addressed:
+        named = Q(**{f"{model.USERNAME_FIELD}__in": usernames}) | Q(pk__in=addressed)
+        for user in _may_answer_in(workspace).filter(named):
+            for name in names.intersection(own_names(user)):
+                found[name].append(user)
+    if groups := after("group:"):
+        for user in _in_groups(workspace, groups):
+            found[f"group:{user.bide_group}"].append(user)
     return found

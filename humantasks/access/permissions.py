@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from django.contrib.auth import get_user_model
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from humantasks.access.absences import represented_by
@@ -13,6 +13,7 @@ from humantasks.access.assignees import address_of, find_user, is_address, membe
 from humantasks.kinds import kind_of
 from humantasks.models import BareWait, Question, Task, Vote, WorkState
 from recovery.auth.access import User, caller_in
+from recovery.base.compiled_queries import Compiled
 from recovery.base.legacy_addresses import look_alike
 from recovery.errors import Conflict, Forbidden
 from recovery.models import Role, Run
@@ -137,9 +138,14 @@ def absent_assignees(user: User, question: Question) -> list[User]:
     return sorted(absent, key=lambda one: (key_of(one.pk) in question.voters, one != claimed))
 
 
+@Compiled
+def _reloaded(user: User) -> QuerySet[User]:
+    return get_user_model()._default_manager.filter(pk=user)
+
+
 def authorised(user: User, question: Question) -> Person:
     """Reload the user and check that they may answer. Raises `Forbidden` with the reason."""
-    user = get_user_model()._default_manager.filter(pk=user.pk).first()
+    user = _reloaded.first(user)
     if user is None or not has_role(user, question, Role.MEMBER):
         raise Forbidden(_("Only an active member of this task's workspace can answer it."))
     check_not_barred(question, key_of(user.pk))
@@ -150,7 +156,9 @@ def authorised(user: User, question: Question) -> Person:
     giver = delegator(question) if isinstance(question, Task) and user == claimant(question) else None
     if giver and _may_delegate(giver, question):
         return Person.of(user, Person.of(giver))
-    if not is_named(user, question) and (absent := absent_assignees(user, question)):
+    if is_named(user, question):
+        return Person.of(user)
+    if absent := absent_assignees(user, question):
         return Person.of(user, Person.of(absent[0]))
     if not is_assignee(user, question):
         raise Forbidden(

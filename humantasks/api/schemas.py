@@ -135,7 +135,7 @@ def show_task(task: Task, user: User) -> TaskOut:
         return TaskOut(**public)
     votes = [
         VoteOut.model_validate({**shown(vote.answer), "on_behalf_of": vote.on_behalf_of, "at": vote.at})
-        for vote in task.wait.votes.all()
+        for vote in queries.votes_on(task.wait_id)
     ]
     return TaskOut(
         **public,
@@ -153,5 +153,5 @@ def show_task(task: Task, user: User) -> TaskOut:
         comment=task.comment,
         values=votes[-1].values if votes and task.status == TaskStatus.COMPLETED else None,
         votes=votes,
-        history=[TaskEventOut.model_validate(event) for event in task.events.all()],
+        history=[TaskEventOut.model_validate(event) for event in queries.history_of(task)],
     )

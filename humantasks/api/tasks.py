@@ -14,7 +14,7 @@ from humantasks.tasks import assignment, attachments, completion, drafts, standa
 from recovery.api.base import Body, Changes, Page, caller
 from recovery.api.openapi import DOWNLOAD, MAY_BE_GONE
 from recovery.api.waiting import LongPoll
-from recovery.auth.access import User
+from recovery.auth.access import Finder, User
 from recovery.errors import BideError, Conflict, NotFound
 from recovery.files import downloads, store
 from recovery.models import Call, CallState, Role
@@ -22,6 +22,7 @@ from recovery.models import Call, CallState, Role
 router = Router(tags=["Tasks"])
 
 MOST_AT_ONCE = 100
+_TASKS = Finder(Task.objects.all())
 _OUTCOME = "`approved` or `rejected`, unless the task lists other `outcomes`."
 
 
@@ -88,7 +89,7 @@ class ResolvedWait(BaseModel):
 
 def _acting(request: HttpRequest, id: str) -> tuple[Task, User]:
     who = caller(request, Role.MEMBER)
-    return who.find(Task.objects.all(), id), who.user
+    return who.find(_TASKS, id), who.user
 
 
 @router.get("/human-tasks", response=Page[TaskItem])
@@ -111,7 +112,7 @@ def complete_many(request: HttpRequest, body: BulkIn) -> BulkOut:
     who, items = caller(request, Role.MEMBER), []
     for id in body.ids:
         try:
-            task = completion.click(who.find(Task.objects.all(), id), who.user, body.outcome, body.comment)
+            task = completion.click(who.find(_TASKS, id), who.user, body.outcome, body.comment)
             items.append(BulkItem(id=id, status=200, detail=task.ending))
         except BideError as error:
             items.append(BulkItem(id=id, status=error.status, detail=str(error)))
@@ -126,10 +127,10 @@ def _still_open(ids: list[UUID]) -> Iterable[UUID]:
 def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le=60)] = 0) -> TaskOut:
     """With `wait`, it answers as soon as the task is over, or after that many seconds."""
     who = caller(request)
-    task = who.find(Task.objects.all(), id)
+    task = who.find(_TASKS, id)
     if wait and task.is_open:
         LongPoll.of(request).wait(wait, _still_open, task.id)
-        task = who.find(Task.objects.all(), id)
+        task = who.find(_TASKS, id)
     return show_task(task, who.user)
 
 
@@ -137,7 +138,7 @@ def get_task(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, l
 def download_task_file(request: HttpRequest, id: str, file_id: str) -> FileResponse:
     """An attachment, or a file in an answer, for those who may read the task."""
     who = caller(request)
-    task = who.find(Task.objects.all(), id)
+    task = who.find(_TASKS, id)
     for reference in attachments.files_of(task) if may_read(who.user, task) else ():
         if reference["id"] == file_id:
             return downloads.download(request, store.find(reference, task.workspace_id))

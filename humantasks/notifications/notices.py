@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -21,6 +22,7 @@ from humantasks.languages import language_of, moment_in_words
 from humantasks.models import Action, Task, TaskStatus
 from humantasks.notifications import slack
 from humantasks.notifications.messages import heading, queue_about
+from recovery.base.compiled_queries import Compiled
 from recovery.errors import Invalid
 from recovery.values import shown
 
@@ -81,15 +83,20 @@ def _post_answer(task: Task) -> None:
     queue_about(task, "webhook", task.callback_url, payload=payload, confidential=True)
 
 
-def _failed_messages(tasks: Sequence[Task]) -> QuerySet[Message]:
+def _has_failed() -> Q:
     retrying = Q(state=State.SCHEDULED) & ~Q(last_error="")
     lost = Q(state__in=[State.FAILED, State.SUPPRESSED, State.UNKNOWN])
-    return messages_about(*(task.id for task in tasks)).filter(retrying | lost).defer("stored")
+    return retrying | lost
+
+
+@Compiled
+def _with_failed_messages(subjects: list[str]) -> QuerySet[Message, Any]:
+    return Message.objects.filter(_has_failed(), about__in=subjects).values_list("about", flat=True)
 
 
 def undelivered(tasks: Sequence[Task]) -> set[UUID]:
     """The ids of the tasks with a notification that has not arrived, or may not have."""
-    return {UUID(about) for about in _failed_messages(tasks).values_list("about", flat=True)}
+    return {UUID(about) for about in _with_failed_messages([str(task.id) for task in tasks])}
 
 
 def failures(task: Task) -> list[str]:
@@ -100,7 +107,7 @@ def failures(task: Task) -> list[str]:
         State.SUPPRESSED.value: _("suppressed"),
     }
     lines = []
-    for message in _failed_messages([task])[:100]:
+    for message in messages_about(task.id).filter(_has_failed()).defer("stored")[:100]:
         channel, state = find_channel(message.channel), words.get(message.state, message.state)
         reason = message.stop_reason or message.last_error
         parts = {"channel": channel.label, "to": channel.mask(message.recipient), "state": state}

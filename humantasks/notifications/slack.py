@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 from pydantic import Field
 
 from engagement.channels.slack_blocks import SECTION, button, fallback, length, section
 from engagement.conf import conf
 from engagement.models import Message, State
-from engagement.outbox.operations import messages_about
 from humantasks.kinds import chat_buttons
 from humantasks.languages import language_of
 from humantasks.models import Action, SlackAccount, Task
 from humantasks.notifications.messages import heading, outcome_url, queue_about
 from humantasks.outcomes import APPROVED, REJECTED, label_of
 from recovery.auth.access import User
+from recovery.base.compiled_queries import Compiled
 from recovery.base.conf import Settings
 
 OPEN = "open"  # begins the id of each button that only opens a page. No outcome has this name.
@@ -51,10 +52,16 @@ def announce(task: Task, reason: Action, users: Sequence[User]) -> None:
             _send(task, account.member_id, heading(task, reason), task.details)
 
 
+@Compiled
+def _posted(about: str) -> QuerySet[Message]:
+    return Message.objects.filter(
+        about=about, channel="slack", state__in=[State.SENT, State.SENDING]
+    ).order_by("id")
+
+
 def remove_buttons(task: Task) -> None:
     """Replace the buttons of every message with how the task ended."""
-    posted = messages_about(task.id).filter(channel="slack", state__in=[State.SENT, State.SENDING])
-    for message in posted:
+    for message in _posted(str(task.id)):
         account = SlackAccount.objects.filter(member_id=message.recipient).first()
         with language_of(account and account.user):
             ended = {"completed": _("Completed"), "expired": _("Expired"), "cancelled": _("Cancelled")}

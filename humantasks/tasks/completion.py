@@ -19,10 +19,11 @@ from humantasks.answers import Answer
 from humantasks.forms.values import checked_values
 from humantasks.kinds import PLAIN, Submission, kind_of, one_click_outcomes
 from humantasks.models import MAX_COMMENT, Action, BareWait, Draft, Outcome, Task, TaskStatus, Vote
-from humantasks.tasks import attachments
+from humantasks.tasks import attachments, queries
 from humantasks.tasks.audit import REFUSED, record
 from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
 from recovery.auth.access import User
+from recovery.base.compiled_queries import Compiled
 from recovery.base.transactions import transition
 from recovery.deadlines import pubsub
 from recovery.errors import BideError, Conflict, Forbidden, Gone, Invalid
@@ -40,6 +41,11 @@ from recovery.values import checked_text, same_saved
 Asked = TypeVar("Asked", Task, BareWait)
 
 DECISION_SECONDS = 2  # how long an answer waits for its race to be decided; Slack allows three
+
+_RELOADED: dict[type, Compiled[Any, Any]] = {
+    Task: Compiled(lambda task: Task.objects.filter(pk=task)),
+    BareWait: Compiled(lambda wait: BareWait.objects.filter(pk=wait)),
+}
 
 
 class BeingDecided(Conflict):
@@ -153,8 +159,9 @@ def _save_answer(
         raise Gone(_("This task and its run have been deleted."))
     if wait.due_at and wait.due_at <= timezone.now() and expire_wait(wait.id):
         wait.refresh_from_db()
-    asked = type(asked).objects.get(pk=asked.pk)
-    votes = list(wait.votes.all())
+    reloaded: list[Asked] = _RELOADED[type(asked)](asked)
+    [asked] = reloaded
+    votes = queries.votes_on(wait.id)
     try:
         person = identify(asked)
     except BideError as error:

@@ -1,6 +1,7 @@
-"""Filters for task lists."""
+"""Filters for task lists, and the queries for a task's votes and history."""
 
 from collections.abc import Callable
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -10,8 +11,9 @@ from humantasks.access.absences import represented_by
 from humantasks.access.assignees import address_of, group_names, names_of, own_names
 from humantasks.access.permissions import address_key, is_user, key_of
 from humantasks.kinds import TASK_KINDS, kind_of
-from humantasks.models import Task, TaskStatus
+from humantasks.models import Task, TaskEvent, TaskStatus, Vote
 from recovery.auth.access import User, workspaces
+from recovery.base.compiled_queries import Compiled
 from recovery.models import Role
 
 OPEN = Q(status=TaskStatus.OPEN)
@@ -21,6 +23,16 @@ NONE = Q(pk__in=[])
 def listed() -> QuerySet[Task]:
     """All tasks, without the columns that are large or secret."""
     return Task.objects.defer("details", "schedule", "callback_url")
+
+
+@Compiled
+def votes_on(wait_id: UUID) -> QuerySet[Vote]:
+    return Vote.objects.filter(wait=wait_id)
+
+
+@Compiled
+def history_of(task: Task) -> QuerySet[TaskEvent]:
+    return TaskEvent.objects.filter(task=task)
 
 
 def overdue() -> Q:

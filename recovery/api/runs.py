@@ -1,9 +1,8 @@
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from ninja import Query, Router, Status
 from pydantic import AwareDatetime, BaseModel, Field
@@ -13,7 +12,8 @@ from recovery.api.base import Body, Page, Paging, Text, caller, callers_trace, p
 from recovery.api.schema_names import Named
 from recovery.api.waiting import LongPoll
 from recovery.auth import visibility
-from recovery.auth.access import Caller
+from recovery.auth.access import Caller, Finder
+from recovery.base.compiled_queries import Compiled
 from recovery.ids import parse_id
 from recovery.models import LATEST_FIRST, Receipt, Role, Run, runs
 from recovery.runs import status
@@ -34,6 +34,7 @@ router = Router(tags=["Runs"])
 
 RunStatus = Annotated[runs.Status, Named("RunStatus")]
 
+_RUNS = Finder(reading.with_log_hint(Run.objects.all()))
 _MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS = 50, 200_000  # in a run's own answer; the room is in characters
 
 
@@ -111,14 +112,26 @@ class RunOut(RunItem):
     policy_version: str
 
 
+@Compiled
+def _open_waits(run: Run) -> QuerySet[runs.Call]:
+    return (
+        runs.Call.objects.filter(run=run, state=runs.CallState.WAITING).defer("result").order_by("id")[:500]
+    )
+
+
+@Compiled
+def _rejected_signals(run: Run) -> QuerySet[Receipt]:
+    return Receipt.objects.filter(rejected_by=run).defer("payload").order_by(*LATEST_FIRST)[:20]
+
+
 def show_run(run: Run, reader: Reader | None = None, *, is_new: bool = False) -> RunOut:
     """Nothing has held up a run that `is_new`, so a start does not pay for the search."""
     reader = reader or Reader()
     causes = [] if is_new else causes_of(run, reader)
-    open_waits = run.calls.filter(state=runs.CallState.WAITING).defer("result").order_by("id")[:500]
-    waits = [] if run.status in runs.FINISHED else list(open_waits)
+    has_yet_to_run = is_new and run.status == runs.Status.QUEUED
+    waits = [] if has_yet_to_run or run.status in runs.FINISHED else _open_waits(run)
     status.apply_time_limits(waits)
-    rejected = run.rejected_signals.defer("payload").order_by(*LATEST_FIRST)[:20]
+    rejected = [] if has_yet_to_run else _rejected_signals(run)
     has_logs = not is_new and reading.may_have_logs(run) and reading.may_read(reader, run)
     attempts, earlier = (
         reading.latest_attempts(run, _MOST_ATTEMPTS, _ROOM_FOR_ATTEMPTS) if has_logs else ([], 0)
@@ -195,7 +208,8 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> Page[RunItem]:
     return find_runs(caller(request), query)
 
 
-def _not_stopped(ids: list[UUID]) -> Iterable[UUID]:
+@Compiled
+def _not_stopped(ids: list[UUID]) -> QuerySet[Run, UUID]:
     return Run.objects.filter(id__in=ids).exclude(status__in=STOPPED).values_list("id", flat=True)
 
 
@@ -206,13 +220,13 @@ def get_run(request: HttpRequest, id: str, wait: Annotated[float, Field(ge=0, le
     That follows a run that has started over, and answers with its latest successor.
     """
     who, poll = caller(request), LongPoll.of(request)
-    run = who.find(reading.with_log_hint(Run.objects.all()), id)
+    run = who.find(_RUNS, id)
 
     def once_stopped(id: UUID) -> Run:
         if id == run.id and run.status in STOPPED:
             return run
         poll.wait(wait, _not_stopped, id)
-        return who.find(reading.with_log_hint(Run.objects.all()), id)
+        return who.find(_RUNS, id)
 
     return show_run_to(who, follow_continuations(run.id, once_stopped) if wait else run)
 

@@ -3,15 +3,17 @@
 import secrets
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django.contrib.auth import get_user_model
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from recovery.auth.hidden_runs import Hidden, hidden_from, may_see
 from recovery.base.admin_sites import bide_site
+from recovery.base.compiled_queries import Compiled
 from recovery.base.durations import Duration, parse_moment
 from recovery.errors import Forbidden, Invalid, NotFound
 from recovery.ids import parse_id
@@ -20,6 +22,18 @@ from recovery.values import digest
 
 Row = TypeVar("Row", bound=Model)
 User = Any  # the project's own user model
+
+
+def _with_id(rows: QuerySet[Row], workspace: str, id: UUID) -> QuerySet[Row]:
+    return rows.filter(workspace_id=workspace, pk=id).order_by()[:1]
+
+
+class Finder(Generic[Row]):
+    """A queryset that never changes, for `Caller.find` to search with SQL that is compiled once."""
+
+    def __init__(self, rows: QuerySet[Row]) -> None:
+        self.model = rows.model
+        self.compiled: Compiled[str, UUID, Row] = Compiled(partial(_with_id, rows))
 
 
 @dataclass(frozen=True)
@@ -49,13 +63,19 @@ class Caller:
         """Narrow a list to the caller's workspace, and leave out what belongs to a hidden run."""
         return rows.filter(self.hidden.visible(rows.model), workspace_id=self.workspace)
 
-    def find(self, rows: QuerySet[Row], id: UUID | str) -> Row:
+    def find(self, rows: "QuerySet[Row] | Finder[Row]", id: UUID | str) -> Row:
         """Find a row in the caller's workspace. Another workspace's, or a hidden one, is `NotFound`."""
         noun = str(rows.model._meta.verbose_name)
-        row = rows.filter(workspace_id=self.workspace, pk=parse_id(id, noun)).first()
+        lookup = rows.compiled if isinstance(rows, Finder) else partial(_with_id, rows)
+        row = next(iter(lookup(self.workspace, parse_id(id, noun))), None)
         if row is None or not self.sees(row):
             raise NotFound(f"There is no such {noun} in the workspace {self.workspace}.")
         return row
+
+
+@Compiled
+def _memberships(user: User) -> QuerySet[Membership, tuple[str, str]]:
+    return Membership.objects.filter(user=user).order_by("workspace_id").values_list("workspace_id", "role")
 
 
 def roles(user: User) -> dict[str, Role]:
@@ -64,8 +84,7 @@ def roles(user: User) -> dict[str, Role]:
         return {}
     if user.is_superuser:
         return dict.fromkeys(Workspace.names(), Role.ADMIN)
-    memberships = Membership.objects.filter(user=user).order_by("workspace_id")
-    return {name: Role(role) for name, role in memberships.values_list("workspace_id", "role")}
+    return {name: Role(role) for name, role in _memberships(user)}
 
 
 def workspaces(user: User, at_least: Role = Role.VIEWER) -> list[str]:
@@ -91,13 +110,20 @@ def caller_in(workspace: str, user: User) -> Caller | None:
     return Caller(user, workspace, role) if role else None
 
 
+@Compiled
+def _key_with_role(hashed: str) -> QuerySet[Any]:
+    joined = Membership.objects.filter(user=OuterRef("user"), workspace=OuterRef("workspace"))
+    keys = ApiKey.objects.filter(digest=hashed).select_related("user")
+    return keys.annotate(member_role=Subquery(joined.values("role")))
+
+
 def caller_for_key(secret: str) -> Caller | None:
     """The caller that an API key stands for. Never cached, so a revocation holds at once everywhere."""
-    key = ApiKey.objects.select_related("user").filter(digest=digest(secret)).first()
-    if key is None or key.ending:
+    key = _key_with_role.first(digest(secret))
+    if key is None or key.ending or not key.user.is_active:
         return None
-    role = roles(key.user).get(key.workspace_id)
-    return Caller(key.user, key.workspace_id, role, key) if role else None
+    role = roles(key.user).get(key.workspace_id) if key.user.is_superuser else key.member_role
+    return Caller(key.user, key.workspace_id, Role(role), key) if role else None
 
 
 def issue_key(

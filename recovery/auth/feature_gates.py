@@ -1,8 +1,14 @@
 """Feature gates. Off stops new emissions only: what exists stays readable and answerable."""
 
-from django.db.models import TextChoices
+from django.db.models import QuerySet, TextChoices
 
+from recovery.base.compiled_queries import Compiled
 from recovery.models import Switch
+
+
+@Compiled
+def _setting(gate: str) -> QuerySet[Switch, bool]:
+    return Switch.objects.filter(gate=gate).values_list("on", flat=True)
 
 
 class Gate(TextChoices):
@@ -14,7 +20,7 @@ class Gate(TextChoices):
     @property
     def is_on(self) -> bool:
         """Whether the gate is on. Never cached, so a switch holds at once in every process."""
-        setting = Switch.objects.filter(gate=self.value).values_list("on", flat=True).first()
+        setting = _setting.first(self.value)
         return self not in _OFF_BY_DEFAULT if setting is None else setting
 
     def switch(self, on: bool, by: str = "") -> None:

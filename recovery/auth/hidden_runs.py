@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import connection
-from django.db.models import Model, OuterRef, Q, Subquery
+from django.db.models import Model, OuterRef, Q, QuerySet, Subquery
 from django.db.models.lookups import IsNull
 from django.utils.functional import cached_property
 
 from recovery.auth.accounts import names_of
+from recovery.base.compiled_queries import Compiled
 from recovery.models import Deadline, HiddenFlow, Membership, Receipt, Role, Run, Schedule
 
 FLOWS: ChainMap[str, Any] = ChainMap()  # the engine's registry of flows is put here, from the layer above
@@ -102,11 +103,16 @@ def are_open(*flows: str) -> bool:
     return all(name in FLOWS and FLOWS[name].visible_to is None for name in flows)
 
 
+@Compiled
+def _remembered() -> QuerySet[HiddenFlow, str]:
+    return HiddenFlow.objects.values_list("name", flat=True)
+
+
 def hidden_from(user: Any) -> Hidden:
     """Nothing is cached, so a change of group or role applies at once."""
     if user.is_superuser:
         return Hidden(user, [], [])
-    audiences, remembered = declared(), set(HiddenFlow.objects.values_list("name", flat=True))
+    audiences, remembered = declared(), set(_remembered())
     remember(audiences.keys() - remembered)
     names = set(names_of(user)) if audiences else set()
     flows = [flow for flow, people in audiences.items() if names.isdisjoint(people)]

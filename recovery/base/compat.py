@@ -19,6 +19,7 @@ import psycopg
 import redis
 from celery import Celery, signals
 from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db.transaction import TransactionManagementError
 from kombu.transport import redis as base
 
 # Celery's own start-up steps, which Bide's must follow.
@@ -380,3 +381,24 @@ def prepend_template_engines(first: Callable[[], list[Any]]) -> None:
 
     usual = vars(loader)["_engine_list"]
     vars(loader)["_engine_list"] = lambda using=None: usual(using) if using else [*first(), *usual(using)]
+
+
+class CompiledQuerySet:
+    """A queryset's SQL, which any thread can run with other parameters. Django still builds the rows."""
+
+    def __init__(self, queryset: Any) -> None:
+        self._queryset = queryset
+        self._compiler = compiler = queryset.all().query.get_compiler(queryset.db)
+        self._sql, self.params = compiler.as_sql()
+        self._converters = compiler.get_converters([one[0] for one in compiler.select[: compiler.col_count]])
+
+    def rows(self, params: list[Any]) -> list[Any]:
+        queryset, compiler = self._queryset.all(), copy.copy(self._compiler)
+        compiler.using = queryset.db
+        compiler.connection = connections[compiler.using]
+        if queryset.query.select_for_update and compiler.connection.get_autocommit():
+            raise TransactionManagementError("select_for_update cannot be used outside of a transaction.")
+        compiler.as_sql = lambda: (self._sql, tuple(params))
+        compiler.get_converters = lambda expressions: self._converters
+        queryset.query.get_compiler = lambda *args, **kwargs: compiler
+        return list(queryset)

@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from recovery.base.compiled_queries import Compiled
 from recovery.ids import new_id
 from recovery.models.attempts import Claimable
 from recovery.models.numbers import IN_ORDER, LATEST_FIRST, LATEST_NUMBER, Numbered
@@ -142,8 +143,7 @@ class Run(Claimable, Numbered):
     @property
     def latest_id(self) -> UUID:
         """Its own id, or that of the last run that continues it."""
-        later = Run.objects.filter(source_id=self.first_id, origin=Origin.CONTINUATION)
-        return later.order_by(*LATEST_FIRST).values_list("id", flat=True).first() or self.id
+        return _last_continuation.first(self.first_id) or self.id
 
     @property
     def successors(self) -> "models.QuerySet[Run]":
@@ -169,6 +169,12 @@ class Run(Claimable, Numbered):
     @property
     def parent(self) -> "Run | None":
         return Run.objects.filter(calls=self.parent_call_id).first() if self.parent_call_id else None
+
+
+@Compiled
+def _last_continuation(first_id: UUID) -> "models.QuerySet[Run, UUID]":
+    later = Run.objects.filter(source_id=first_id, origin=Origin.CONTINUATION)
+    return later.order_by(*LATEST_FIRST).values_list("id", flat=True)[:1]
 
 
 COMPENSATION = "compensation"  # the kind of call that registers an undoing

@@ -58,7 +58,7 @@ def test_a_list_takes_as_many_queries_for_twelve_tasks_as_for_one(asking, ann):
             assert ann.get("/human-tasks").status_code == browser.get("/inbox/").status_code == 200
         return len(made)
 
-    asking(to=["group:finance", "x@example.com"])
+    asking(to=["group:finance", "user:u", "x@example.com"])
     few = queries()
     for number in range(11):
         asking(to=["group:finance", f"user:u{number}", f"x{number}@example.com"], form=FORM)
