@@ -8,7 +8,18 @@ from pathlib import Path
 from tests.benchmarks import chart
 from tests.benchmarks.rig import RESULTS
 
-CORE = ["runs", "latency", "network", "large", "approvals", "parked", "scaling", "burst", "takeover"]
+CORE = [
+    "runs",
+    "latency",
+    "network",
+    "large",
+    "approvals",
+    "ceiling",
+    "parked",
+    "scaling",
+    "burst",
+    "takeover",
+]
 ALIASES = {"timers": "latency", "idle": "parked"}
 
 known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))

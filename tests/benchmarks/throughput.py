@@ -7,22 +7,25 @@ from collections import defaultdict
 
 import psutil
 
-from tests.benchmarks.rig import compare, report
+from tests.benchmarks.rig import compare, report, seconds_used
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 RUNS = int(os.environ.get("RUNS", 1500))
 DBOS_AT_ONCE = 32  # in each worker: it was faster so than with 8, or with no limit
 BATCHES = {"one by one": 1, "in batches of 50": 50, "in bulk": RUNS}
+COSTS = ["processor ms a run", "of those in the workers", "of those in PostgreSQL", "ms to start one"]
 
 
-def processor_seconds():
+def processor_seconds(side):
     spent = psutil.cpu_times()
-    return sum(spent) - spent.idle - getattr(spent, "iowait", 0)
+    in_all = sum(spent) - spent.idle - getattr(spent, "iowait", 0)
+    workers = seconds_used(*(worker.pid for worker in side.workers))
+    return in_all, workers, seconds_used(side.cluster.postgres.pid)
 
 
 def one_round(side, batch, runs):
-    """Runs a second, milliseconds of the machine's processor time for each, and those to start one."""
-    began, spent = time.perf_counter(), processor_seconds()
+    """Runs a second, and then the milliseconds of each of `COSTS`."""
+    before, began = processor_seconds(side), time.perf_counter()
     for first in range(0, runs, batch):
         if batch == 1:
             side.start("three_steps", first)
@@ -30,8 +33,9 @@ def one_round(side, batch, runs):
             side.start_many("three_steps", range(first, min(first + batch, runs)))
     starting = time.perf_counter() - began
     side.wait_until_finished()
-    seconds, spent = time.perf_counter() - began, processor_seconds() - spent
-    return runs / seconds, spent * 1000 / runs, starting * 1000 / runs
+    seconds = time.perf_counter() - began
+    spent = [now - then for then, now in zip(before, processor_seconds(side), strict=True)]
+    return runs / seconds, *(cost * 1000 / runs for cost in (*spent, starting))
 
 
 def warm_up(sides):
@@ -55,7 +59,7 @@ def measure(sides, targets, title="Runs a second"):
     for manner, target in targets.items():
         rates = {name: [rate for rate, *_ in rounds] for name, rounds in found[manner].items()}
         medians = compare(f"{title}, started {manner}", rates)
-        for place, what in enumerate(["processor ms a run", "ms to start one"], 1):
+        for place, what in enumerate(COSTS, 1):
             middles = (statistics.median(one[place] for one in rounds) for rounds in found[manner].values())
             report(f"  {what}, in that order", ", ".join(f"{middle:.2f}" for middle in middles))
         for name in (name for name in medians if name.startswith("Bide")):
