@@ -370,6 +370,18 @@ def as_current_task(task: asyncio.Task[Any]) -> Iterator[None]:
         asyncio._leave_task(task.get_loop(), task)
 
 
+@contextmanager
+def between_tasks() -> Iterator[None]:
+    """Let the current task, if there is one, run its loop's other tasks on its own stack."""
+    if task := asyncio.current_task():
+        asyncio._leave_task(task.get_loop(), task)
+    try:
+        yield
+    finally:
+        if task:
+            asyncio._enter_task(task.get_loop(), task)
+
+
 def use_message_storage(request: Any, storage: Any) -> None:
     """Have django.contrib.messages put this request's messages there."""
     request._messages = storage

@@ -11,6 +11,7 @@ from recovery.runs import queries
 from recovery.runs.branch import current_branch
 from recovery.runs.context import derived_seed
 from recovery.runs.definitions import FLOWS
+from recovery.runs.event_loop import end_tasks
 from recovery.runs.halts import StartOver
 from recovery.runs.history import Lease
 from recovery.runs.output_store import carry_state_over
@@ -26,8 +27,11 @@ def start_over(input: Mapping[str, Any] | None = None) -> NoReturn:
     if branch.path:
         raise Misuse("bide.start_over() cannot be called in a branch. Call it after the gather or race.")
     branch.count("start_over")  # halts here if the flow has swallowed an earlier halt
-    branch.replay.before_ending("started over")
-    branch.replay.abort(StartOver(FLOWS[branch.replay.lease.flow].encode_input(input)))
+    replay = branch.replay
+    halt = StartOver(FLOWS[replay.lease.flow].encode_input(input))
+    end_tasks(replay, "started over")
+    replay.before_ending("started over")
+    replay.abort(halt)
 
 
 @transition

@@ -20,7 +20,7 @@ from typing import Any, NoReturn, TypeVar
 
 from django.utils import timezone
 
-from recovery.base.compat import as_current_task, as_running_loop, running_loop
+from recovery.base.compat import as_current_task, as_running_loop, between_tasks, running_loop
 from recovery.errors import Misuse, describe
 from recovery.ids import time_of
 from recovery.runs import halts
@@ -28,7 +28,7 @@ from recovery.runs.branch import BRANCH, Branch, current_branch
 from recovery.runs.calls import wait_for
 from recovery.runs.context import CURRENT_RUN, FLOW_LOOP, isolated_context
 from recovery.runs.fibers import Ending, new_fiber
-from recovery.runs.monitor import unmonitored
+from recovery.runs.monitor import monitored, unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
 from recovery.runs.scheduler import Fiber, Lane
@@ -61,6 +61,12 @@ class _Task(_Numbered, asyncio.Task[Any]):
         self.number, self.context = next(loop.numbers), context
         super().__init__(coroutine, loop=loop, name=name or f"Task-{self.number}", context=context)
         self._late_effects, self.made_at = loop.late_effects, project_line(sys._getframe())
+
+    @property
+    def branch_path(self) -> str:
+        branch = self.context[BRANCH]
+        assert branch
+        return branch.path
 
     def result(self) -> Any:
         value = super().result()
@@ -109,18 +115,23 @@ class FlowLoop:
 
     def _run(self) -> None:
         try:
-            while True:
-                with as_running_loop(self):
-                    while self._ready:
-                        self._run_handle(self._ready.popleft())
-                self._is_asleep = True
-                self._scheduler.sleep()
-                self._is_asleep = False
+            self._run_until(lambda: False)
         except halts.Halt:
             self._fiber.halted = True
             with as_running_loop(self):
                 self._unwind_tasks()
             raise
+
+    def _run_until(self, done: Callable[[], bool]) -> None:
+        while True:
+            with as_running_loop(self):
+                while self._ready:
+                    self._run_handle(self._ready.popleft())
+            if done():
+                return
+            self._is_asleep = True
+            self._scheduler.sleep()
+            self._is_asleep = False
 
     def _run_handle(self, handle: _Handle) -> None:
         try:
@@ -166,21 +177,46 @@ class FlowLoop:
             self._scheduler.sleep(interruptible=not self._scheduler.current.cancelled)
 
     @unmonitored
-    def shut_down(self, *, has_succeeded: bool) -> None:
-        """Cancel what the flow has left running, and wait for it, as `asyncio.run` does."""
-        fiber = self._scheduler.current
+    def shut_down(self, how: str | None) -> None:
+        """Cancel the tasks that the flow has left running, and wait for them, as `asyncio.run` does.
+
+        `how` completes "The flow …", and is None if the flow has raised.
+        """
         for coroutine, warning in self._not_awaited.values():
             if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
                 self._replay.warnings.add(warning)
-        if has_succeeded:
-            self._replay.check_late_effects("finished")
-            for task in (task for task in self._tasks if not task.cancelling()):
+        if self._scheduler.current is self._fiber:  # the body's task is starting over, with all that it got
+            self.late_effects.pop(asyncio.current_task(), None)
+        forgotten = [task for task in self._tasks_of_branches() if not task.cancelling()]
+        if how:
+            self._replay.check_late_effects(how)
+            for task in forgotten:
                 said = "The flow ended before this task did, so it was cancelled. Await it, or cancel it."
                 self._replay.warnings.add(RunWarning("not_awaited", said, *task.made_at))
-        while self._tasks:
-            for task in list(self._tasks):
-                task.add_done_callback(lambda _: None if self._tasks else self._scheduler.wake(fiber))
-                task.cancel()
+        while tasks := self._tasks_of_branches():
+            self._cancel_and_wait(tasks)
+        if how:  # an effect that the flow had cancelled may have ended only now
+            self._replay.check_late_effects(how, unless_in=[task.branch_path for task in forgotten])
+
+    def _tasks_of_branches(self) -> list[_Task]:
+        """All but the body's own, which is still running if it starts over."""
+        return [task for task in self._tasks if task.branch_path and not task.done()]
+
+    def _cancel_and_wait(self, tasks: list[_Task]) -> None:
+        fiber, left = self._scheduler.current, set(tasks)
+
+        def ended(task: _Task) -> None:
+            left.remove(task)
+            if not left:
+                self._scheduler.wake(fiber)
+
+        for task in tasks:
+            task.add_done_callback(ended)
+            task.cancel()
+        if fiber is self._fiber:  # the body's task is starting over on the loop's own stack
+            with between_tasks(), monitored():
+                self._run_until(lambda: not left)
+        else:
             self._scheduler.sleep()
 
     def twin(self, call: Callable[[], T], name: str) -> Coroutine[Any, Any, T]:
@@ -359,10 +395,15 @@ def to_completion(function: Callable[[], Any]) -> Any:
 
 def run_body(replay: Replay, function: Callable[[], Any]) -> Any:
     """Call a flow's function, plain or async, and end the tasks that it leaves behind."""
-    has_succeeded = False
+    how = None
     try:
-        value, has_succeeded = to_completion(function), True
+        value, how = to_completion(function), "finished"
         return value
     finally:
-        if (loop := replay.if_cached(_LOOP)) and not (replay.aborted or replay.scheduler.current.halted):
-            loop.shut_down(has_succeeded=has_succeeded)
+        end_tasks(replay, how)
+
+
+def end_tasks(replay: Replay, how: str | None) -> None:
+    """Shut the flow's event loop down, if it has one. `how` is as in `FlowLoop.shut_down`."""
+    if (loop := replay.if_cached(_LOOP)) and not (replay.aborted or replay.scheduler.current.halted):
+        loop.shut_down(how)

@@ -1,5 +1,6 @@
 """`race`: branches of which the first to finish wins."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +43,7 @@ class _Race:
         self._calls: list[list[Record]] = [[] for _ in callables]
         self._fibers: dict[int, Fiber] = {}
         self._ending = Ending()
+        self._cancelled = 0  # how many of its branches have been
 
     @unmonitored
     def run(self) -> Any:
@@ -73,7 +75,9 @@ class _Race:
         return fiber
 
     def _finished(self, index: int, ending: Ending) -> None:
-        record = self._record
+        record, fiber = self._record, self._scheduler.current
+        if record.state is None and fiber.cancelled and isinstance(ending.error, CancelledError):
+            return self._leave_undecided(ending)
         while record.state is None and not self._record_winner(index):
             # Somebody decided while this branch's steps ran, and has been told so. Theirs goes first.
             record.inline = False
@@ -87,8 +91,15 @@ class _Race:
             self._replay.calls.mark_lost(call)
         self._ending = ending
         self._scheduler.wake(self._starter, first=True)
-        rivals = [fiber for other, fiber in self._fibers.items() if other != index]
+        rivals = [rival for other, rival in self._fibers.items() if other != index]
         self._scheduler.halt([member for rival in rivals for member in rival.family()])
+
+    def _leave_undecided(self, ending: Ending) -> None:
+        """A cancelled branch does not win, since a retry of the run may take the cancel back."""
+        self._cancelled += 1
+        if self._cancelled == len(self._fibers):
+            self._ending = ending
+            self._scheduler.wake(self._starter, first=True)
 
     def _losers(self, winner: int) -> list[Record]:
         """The other branches' calls, with any that the code no longer makes."""

@@ -25,7 +25,7 @@ from recovery.runs.definitions import FLOWS, Step
 from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
-from recovery.runs.rivals import BranchRanks
+from recovery.runs.rivals import BranchRanks, is_within
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.scheduler import Fiber, Scheduler
 from recovery.runs.side_connections import TestTransaction
@@ -196,11 +196,15 @@ class Replay:
             if cause := self.drift(answer):
                 self.abort(skipped_answer_halt(answer, instead, cause))
 
-    def check_late_effects(self, instead: str) -> None:
-        """Halt if the flow may take an effect that succeeded for one that was cancelled."""
+    def check_late_effects(self, instead: str, unless_in: Sequence[str] = ()) -> None:
+        """Halt if the flow may take an effect that succeeded for one that was cancelled.
+
+        `unless_in` has the paths of branches whose effects do not count.
+        """
         for effects in self.late_effects.values():
-            for effect in (effect for effect in effects if not effect.skippable):
-                self.abort(late_effect_halt(effect, instead))
+            for effect in effects:
+                if not (effect.skippable or any(is_within(effect.branch, path) for path in unless_in)):
+                    self.abort(late_effect_halt(effect, instead))
 
     def before_ending(self, how: str) -> None:
         self.check_answers(how)

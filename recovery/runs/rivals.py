@@ -77,9 +77,14 @@ class BranchRanks:
         return max(waits or map(self._rank, self._own[branch]), default=_NEVER)
 
 
+def is_within(branch: str, path: str) -> bool:
+    """Whether a branch is, or is inside, the one with this path."""
+    return f"{branch}/".startswith(f"{path}/")
+
+
 def is_rival(branch: str, own: str) -> bool:
     """Whether a branch is, or is inside, another of the race that `own` is a branch of."""
-    return branch.startswith(_stem(own)) and not f"{branch}/".startswith(f"{own}/")
+    return branch.startswith(_stem(own)) and not is_within(branch, own)
 
 
 def are_siblings(path: str, other: str) -> bool:

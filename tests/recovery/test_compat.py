@@ -254,6 +254,9 @@ def test_a_running_loop_and_its_current_task_can_be_set():
     task = loop.create_task(asyncio.sleep(0))
     with compat.as_running_loop(loop), compat.as_current_task(task):
         assert (asyncio.get_running_loop(), asyncio.current_task()) == (loop, task)
+        with compat.between_tasks():
+            assert asyncio.current_task() is None
+        assert asyncio.current_task() is task
     assert compat.running_loop() is not loop
     with compat.as_running_loop(None):
         loop.run_until_complete(task)
