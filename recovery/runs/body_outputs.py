@@ -22,7 +22,7 @@ class _Mark(NamedTuple):
 
 
 class _Marks:
-    """They are read again under each lease, since another worker may have had a warm run meanwhile."""
+    """Each source's last write. It is read under each lease, as another worker may have had the run."""
 
     def __init__(self) -> None:
         self._lease: UUID | None = None
@@ -82,7 +82,7 @@ def _highest_number(calls: QuerySet[Call]) -> int:
 
 @receiver(run_stopped)
 def _undo_what_followed_the_failure(run: Run, **_: Any) -> None:
-    """A retry takes another path from there on, whose writes must not be taken for those of this one."""
+    """Mark the body's writes since the failure as undone, since a retry takes another path from there."""
     writers = run.writers.filter(attempt=None)
     if run.status != Status.FAILED or not writers.exists():
         return

@@ -28,7 +28,7 @@ def child_aftermath(wait_id: UUID) -> Aftermath:
 
 
 def _calls_of(child: Run) -> list[str]:
-    """With those of the runs that it continues. Outside calls come first, in case the list is cut short."""
+    """Describe the calls of the child's chain. Outside calls come first, in case the list is cut short."""
     calls = Call.objects.filter(run__in=child.chain).exclude(kind__in=_INERT).defer("result", "error")
     listed = calls.alias(is_step=Q(kind="step") & ~Q(summary=WRITTEN)).order_by("is_step", *IN_ORDER)
     lines = [f"The {call.kind} {call}: {call.state}." for call in listed[:_MOST_CALLS]]
@@ -37,7 +37,7 @@ def _calls_of(child: Run) -> list[str]:
 
 
 def _under_way(child: Run, later: list[Run]) -> str:
-    """A repeat must not overtake the child's work, or the undoing of it by any of its descendants."""
+    """Name the child's work, or a compensation of it, that a repeat would overtake. Empty if none."""
     for run in (child, *later):
         if run.status not in FINISHED:
             return f"the run {run}"

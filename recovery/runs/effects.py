@@ -162,7 +162,7 @@ def settle_effect(
 
 
 def _did_not_happen(ended: AttemptResult, policy: Policy) -> bool:
-    """An effect's `no_retry` are its `not_applied`. One that saving its result raises proves nothing."""
+    """Whether the effect itself raised `NotApplied` or one of `not_applied`, its policy's `no_retry`."""
     return isinstance(ended.error, (NotApplied, *policy.no_retry)) and not (
         ended.non_retryable or ended.left_running
     )
@@ -179,14 +179,17 @@ def save_outcome(call: Call, ended: AttemptResult, policy: Policy, inline: bool)
         arm(WAIT_DUE, call.id, call.due_at, workspace=call.workspace_id)
 
 
+def _as_evidence(ended: AttemptResult) -> dict[str, Any]:
+    return {"result": shown(ended.result)} if ended.error is None else {"error": ended.shown_error}
+
+
 def _keep_as_evidence(claim: Claim, number: int, ended: AttemptResult, policy: Policy) -> None:
     call = Call.objects.filter(id=claim.key).first()
     if call is None:
         return
     happened = ended.error is None
-    data = {"result": shown(ended.result)} if ended.error is None else {"error": ended.shown_error}
     kind = "late_result" if happened else "late_error"
-    add_evidence(call.id, kind, {"attempt": number, **data}, workspace=call.workspace_id)
+    add_evidence(call.id, kind, {"attempt": number, **_as_evidence(ended)}, workspace=call.workspace_id)
     undecided = call.state in (CallState.CHECKING, CallState.UNKNOWN) and call.attempts == number
     believed = call.state == CallState.SUCCEEDED and call.attempts == number
     if not undecided and (happened or _did_not_happen(ended, policy)) and happened != believed:
@@ -214,8 +217,7 @@ def check_outcome(branch: Branch, record: Record, step: Effect, check: Callable[
         call = Call.objects.get(id=record.id)
         if call.state != CallState.CHECKING:
             raise HistoryChanged
-        said = {"result": shown(ended.result)} if ended.error is None else {"error": ended.shown_error}
-        add_evidence(call.id, "check", said, workspace=call.workspace_id)
+        add_evidence(call.id, "check", _as_evidence(ended), workspace=call.workspace_id)
         # A "no" proves nothing once an attempt has reported success, or while one may still be under way.
         doubts = Evidence.objects.filter(subject=str(call.id), kind__in=["late_result", "left_running"])
         if ended.error is None or (isinstance(ended.error, NotApplied) and not doubts.exists()):

@@ -42,7 +42,7 @@ _FOREVER = timedelta(days=365 * 1000).total_seconds()
 
 
 class _Numbered:
-    """asyncio keeps futures in sets. Hashed by address, they would be in another order in each pass."""
+    """Hashes a future by its number, so that asyncio's sets have the same order in each pass."""
 
     number: int
 
@@ -145,7 +145,7 @@ class FlowLoop:
             self._replay.raise_if_halted()
 
     def _unwind_tasks(self) -> None:
-        """Or else the garbage collector would run their `finally` blocks, outside the flow."""
+        """End the tasks now, or the garbage collector would run their `finally` blocks outside the flow."""
         while self._tasks:
             task, _ = self._tasks.popitem()
             coroutine: Any = task.get_coro()

@@ -155,7 +155,7 @@ class _Parking(NamedTuple):
 
 
 def _park(replay: Replay, parking: _Parking) -> bool:
-    """False if something has happened since the pass last looked."""
+    """Park or block the run. False if something has happened since the pass last looked."""
     try:
         if parking.unknown:
             _block(replay, parking.unknown)

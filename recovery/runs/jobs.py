@@ -125,7 +125,7 @@ CRASHED_STEP = ActionKind(
 
 
 def _withdraw(call_id: UUID, state: CallState) -> None:
-    """A step that is under way becomes a straggler, so that a compensation waits for it."""
+    """Delete a withdrawn call's job. A step under way becomes a straggler, for a compensation to await."""
     if state != CallState.WITHDRAWN:
         return
     job = Job.objects.filter(pk=call_id).select_related("call").first()

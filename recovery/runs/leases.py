@@ -81,7 +81,7 @@ def hand_back_mismatch(lease: Lease, halt: CodeMismatch) -> None:
 
 @transition
 def _hand_back(lease: Lease, halt: CodeMismatch) -> bool:
-    """True if the reason is new, and not the one for which the run was last handed back."""
+    """Requeue or block the run. True if the reason is not the one for which it was last handed back."""
     run, now, reason = queries.lock_run(lease.run_id), timezone.now(), str(halt)
     if run is None or run.attempt_id != lease.id:
         return False

@@ -205,7 +205,7 @@ def _reopen_withdrawn(run: Run, since: int) -> None:
 
 
 def _cancel_children_now(withdrawn: QuerySet[Call]) -> None:
-    """A prompt retry overtakes their cancels, and would take a child that never began for one under way."""
+    """Cancel the withdrawn children ahead of their deadlines, or a prompt retry takes them as under way."""
     children = Run.objects.filter(parent_call_id__in=withdrawn.filter(kind=CHILD.name).values("id"))
     for child in children.exclude(status__in=FINISHED).select_for_update(no_key=True, skip_locked=True):
         end_run(child, Status.CANCELLED, _ABANDONED)

@@ -49,7 +49,7 @@ def _publish(lease: Lease, values: dict[str, str]) -> None:
 
 
 class _Log:
-    """The end of a run's events."""
+    """Appends events to a run's streams, and keeps the totals that their limits apply to."""
 
     def __init__(self, run_id: UUID) -> None:
         self._run_id, self._new = run_id, list[StreamEvent]()

@@ -18,7 +18,7 @@ from recovery.runs.receipts import rebuffer_signals
 from recovery.runs.rivals import is_rival
 from recovery.runs.scheduler import Fiber
 from recovery.runs.twins import awaitable
-from recovery.runs.waits import WAIT_KINDS, withdraw_waits
+from recovery.runs.waits import kinds_that_ask_people, withdraw_waits
 
 
 @awaitable
@@ -32,7 +32,7 @@ def race(*callables: Callable[[], Any], name: str = "race") -> Any:
 
 
 class _Race:
-    """Its losers are replayed too, as far as they got, since they may have changed shared state."""
+    """One call of `race`. Losers are replayed as far as they got, since they may change shared state."""
 
     @unmonitored
     def __init__(self, parent: Branch, name: str, callables: Sequence[Callable[[], Any]]) -> None:
@@ -57,7 +57,7 @@ class _Race:
         return f"{self._stem}{index + 1}"
 
     def _order(self) -> list[int]:
-        """Release 0.1 replays only a race's winner. Until then it begins with the branch that was ready."""
+        """The branches to run, in order. Release 0.1 ran the winner alone, or began with the ready one."""
         calls, indexes = self._replay.calls, range(len(self._callables))
         if self._record.state is not None and self._record.races is None:
             return [int(self._record.result)]
@@ -108,11 +108,11 @@ class _Race:
         return made + [call for call in self._replay.calls.unmatched if is_rival(call.branch, won)]
 
     def _record_winner(self, winner: int) -> bool:
-        """False if a person has answered in another branch, which has yet to be resumed."""
+        """Save the winner. False if a person has answered in another branch, which has yet to resume."""
         replay, record = self._replay, self._record
         losers = {call.id: call for call in self._losers(winner) if call.state is not None}
         unseen = [id for id, call in losers.items() if call in self._scheduler.waiting]
-        people = [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
+        people = kinds_that_ask_people()
         answered = Call.objects.filter(id__in=unseen, kind__in=people, state__in=ENDED)
         contested = False
 

@@ -1,5 +1,6 @@
 """A recorded step that a deploy has renamed or replaced, so that another runs in its place."""
 
+from recovery.base.text import listed
 from recovery.models import ENDED
 from recovery.runs.call_index import CallIndex
 from recovery.runs.history import Record, position
@@ -51,8 +52,7 @@ def _is_after(step: Record, wait: Record) -> bool:
 
 
 def _named(steps: list[Record]) -> str:
-    more = f" and {len(steps) - _MOST_NAMED:,} more" if steps[_MOST_NAMED:] else ""
-    return f"{'steps' if steps[1:] else 'step'} {', '.join(map(str, steps[:_MOST_NAMED]))}{more}"
+    return f"{'steps' if steps[1:] else 'step'} {listed(steps, _MOST_NAMED)}"
 
 
 def _hint(old: Record) -> str:

@@ -13,7 +13,7 @@ from django.utils import timezone
 from recovery.base.transactions import lock_name
 from recovery.models import FINISHED, LATEST_NUMBER, Call, CallState, Run, Status
 from recovery.runs.history import Record, latest_number
-from recovery.runs.waits import WAIT_KINDS, expire_wait
+from recovery.runs.waits import WAIT_KINDS, expire_wait, kinds_that_ask_people
 
 # When a call ended. The time tells apart only release 0.1's calls, which have no number.
 Rank = tuple[float, datetime]
@@ -159,7 +159,7 @@ def _not_yet_replayed(run_id: object, calls: QuerySet[Call]) -> QuerySet[Call]:
 
 def _child_may_have_won(calls: QuerySet[Call]) -> bool:
     """Whether a child that one of these waits for has finished, or has yet to replay a person's answer."""
-    people = [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
+    people = kinds_that_ask_people()
     asked_below = Exists(Call.objects.filter(run__parent_call_id=OuterRef("id"), kind__in=people))
     awaited = calls.filter(kind="child", state=CallState.WAITING).values("id")
     return any(

@@ -228,7 +228,7 @@ class Scheduler:
             raise Parked
 
     def _switch_out(self, fiber: Fiber) -> None:
-        """The profile function and the running event loop belong to the thread, not to the fiber."""
+        """Switch to the pass. Set aside the profile function and the running loop, which are the thread's."""
         assert fiber.parent is not None
         if (own := sys.getprofile()) is not self._profiler:
             sys.setprofile(self._profiler)

@@ -25,13 +25,9 @@ def _lapsed(straggler: Straggler, attempt_id: UUID) -> None:
 STRAGGLERS = Claims(Straggler, "straggler.claim", _lapsed)
 
 
-def claim_of(id: UUID, workspace: str) -> Claim:
-    """A straggler's claim. A cancelled activation's has its lease's id, so its worker needs no query."""
-    return Claim(id, id, workspace, conf().lease)
-
-
 @transition
 def add(id: UUID, run_id: UUID, workspace: str, description: str) -> None:
+    """Claim a straggler. One that takes the place of a lease or a job's claim has that claim's id."""
     straggler = Straggler(id=id, run_id=run_id, workspace_id=workspace, description=description)
     STRAGGLERS.take(straggler, conf().lease, attempt_id=id)
     Straggler.objects.bulk_create([straggler], ignore_conflicts=True)
@@ -49,5 +45,5 @@ def claim_until_done(lease: Lease, description: str, ended: Future[None]) -> Non
     id, holding = new_id(), ExitStack()
     add(id, lease.run_id, lease.workspace, description)
     holding.callback(remove, id)
-    holding.enter_context(STRAGGLERS.renewed(claim_of(id, lease.workspace)))
+    holding.enter_context(STRAGGLERS.renewed(Claim(id, id, lease.workspace, conf().lease)))
     ended.add_done_callback(lambda _: holding.close())

@@ -15,6 +15,7 @@ from django.db import DatabaseError, connection
 from django.db.models import Q
 from django.utils import timezone
 
+from recovery.base.text import listed
 from recovery.base.this_worker import this_worker
 from recovery.claims import heartbeat
 from recovery.models import ATTEMPTED, Call, CallState, Job, Run
@@ -28,7 +29,7 @@ _SAVE = """UPDATE bide_run SET working_on = %s::jsonb
 
 @contextmanager
 def noted(lease: Lease, record: Record) -> Iterator[None]:
-    """Around one attempt."""
+    """Note the attempt as under way while the block runs."""
     at_once = lease.suspect and record.kind == "step"  # a transaction would keep the run locked meanwhile
     lease.under_way[record] = timezone.now()
     try:
@@ -44,7 +45,7 @@ def noted(lease: Lease, record: Record) -> Iterator[None]:
 
 
 def reported(lease: Lease) -> AbstractContextManager[None]:
-    """Around one activation."""
+    """Save the activation's slow attempts once a second while the block runs."""
     saved: list[Record] | None = []
 
     def save_if_changed() -> bool:
@@ -60,7 +61,7 @@ def reported(lease: Lease) -> AbstractContextManager[None]:
 
 
 def save(lease: Lease) -> bool:
-    """It waits for no lock."""
+    """Save the attempts that are under way. False if the run is locked, or the lease is lost."""
     attempts = [
         [record.kind, *record.identity, record.attempts, since.isoformat()]
         for record, since in list(lease.under_way.copy().items())[:_MOST]
@@ -90,8 +91,7 @@ def under_way(run: Run) -> list[Call]:
 
 
 def named(attempts: Sequence[Call]) -> str:
-    more = f" and {len(attempts) - 3} more" if attempts[3:] else ""
-    return ", ".join(f"the {call.kind} {call}" for call in attempts[:3]) + more
+    return listed((f"the {call.kind} {call}" for call in attempts), 3)
 
 
 def with_attempts_under_way(run: Run, calls: Sequence[Call]) -> list[Call]:

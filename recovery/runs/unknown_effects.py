@@ -10,10 +10,10 @@ from recovery.claims.claim import Claims
 from recovery.claims.recovery_actions import ActionKind, add_evidence
 from recovery.models import FINISHED, Call, CallState, RecoveryAction, Run, Status
 from recovery.runs import queries
-from recovery.runs.blocks import FAIL, unblock
+from recovery.runs.blocks import FAIL, retry_or_fail, unblock
 from recovery.runs.context import key_of
 from recovery.runs.definitions import EFFECT_STEPS, FLOWS
-from recovery.runs.lifecycle import end_run, run_stopped
+from recovery.runs.lifecycle import run_stopped
 from recovery.runs.waits import lock_wait
 from recovery.values import JSON, Codec
 
@@ -75,7 +75,7 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
         if over:  # a retry would block on this effect, with no action left to resolve
             Run.objects.filter(id=call.run_id).update(retryable=False)
         else:
-            end_run(call.run, Status.FAILED, f"{action.resolved_by} failed it. {action.reason}")
+            retry_or_fail(action, resolution, result)
         return
     if resolution == "happened":
         call.state, call.result = CallState.SUCCEEDED, _result_codec(call).encode(result, "result")
@@ -87,7 +87,7 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
 
 
 def _reworded(action: RecoveryAction) -> dict[str, str]:
-    """An effect's outcome is still worth recording once its run has ended, but that resumes nothing."""
+    """The resolutions' texts where they run nothing: the run has ended, or the effect is an agent's."""
     run = action.run
     if run is None or run.status not in FINISHED:
         if Call.objects.filter(id=action.subject, name=EXTERNAL_EFFECT).exists():

@@ -64,6 +64,10 @@ class WaitKind:
         WAIT_KINDS[self.name] = self
 
 
+def kinds_that_ask_people() -> list[str]:
+    return [kind.name for kind in WAIT_KINDS.values() if kind.asks_people]
+
+
 TIMER = WaitKind("timer", Closure.WAITING_TIMER)
 TIMEOUT = "a timeout"  # the summary of a timer that an async flow has set for anything but a sleep
 SIGNAL = WaitKind("signal", brings_answer=True, causes=signal_causes)

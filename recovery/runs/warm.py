@@ -59,14 +59,14 @@ class _Host(threading.Thread):
         connections.close_all()
 
     def _leave(self) -> bool:
-        """False if a job has come meanwhile, whose sender must be answered."""
+        """Stop being the run's host. False if a job has come meanwhile, whose sender must be answered."""
         with _lock:
             if _parked.get(self.run_id) is self:
                 del _parked[self.run_id]
             return self.jobs.empty()
 
     def _stay(self) -> bool:
-        """Called before the run parks, since another thread may claim it the moment that it has."""
+        """Keep the run warm, if it fits. Call it before the run parks, as it may then be claimed at once."""
         replay = self.current.replay
         self.bytes = replay.calls.bytes + len(replay.scheduler.fibers) * _BYTES_OF_A_FIBER
         if self.bytes > MOST_BYTES:

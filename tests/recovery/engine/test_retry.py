@@ -225,6 +225,21 @@ def test_a_signal_that_came_too_late_does_not_change_what_the_flow_decided(flows
     assert retried(flows, run).result == [1, "late"]
 
 
+def test_a_race_that_ended_with_the_error_stays_decided(flows, broken):
+    load = bide.step(name="load")(lambda: 1 // (not broken))
+
+    def work():
+        return bide.sleep(1) or (load() and bide.receive("done"))
+
+    run = flows.start(as_flow(lambda: bide.race(work, lambda: bide.sleep("1h"))))
+    flows.advance(1)
+    broken.clear()
+    retried(flows, run)
+    flows.advance("2h")
+    flows.signal("done", "late")
+    assert run.result == "late"
+
+
 def test_an_approval_that_a_task_group_cancelled_is_asked_again(flows):
     run, mend = beside_a_failure(flows, lambda: bide.ask.aio("Ship it?", to="ann@example.com"))
     mend()
