@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from recovery.base.durations import Duration, parse_duration
@@ -18,6 +18,10 @@ _TO = r"\s*(?:[-\u2013\u2014]|\bto\b)\s*"
 _CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d))?\s*([ap]m)?")
 _LONG_UNITS = re.compile(r"(\d*\.?\d+)\s*([dw])")
 _FARTHEST_DAYS = 3660
+_NOON = timedelta(hours=12)
+_EARLIEST_MORNING = timedelta(hours=6)  # a day that opens before this, with no am or pm, may mean pm
+
+_Window = tuple[timedelta, timedelta]
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,14 @@ class BusinessHours:
         raise Invalid(_FIELD, f'{name[:60]!r} is not a time zone such as "Europe/Berlin"')
 
     @cached_property
-    def _window(self) -> tuple[timedelta, timedelta]:
-        ends = [_clock(part) for part in re.split(_TO, str(self.hours).strip().lower())]
-        if len(ends) != 2 or not ends[0] < ends[1] <= timedelta(days=1):
-            raise Invalid(_FIELD, 'write the hours within one day, the earlier first, as in "09:00-17:00"')
-        return ends[0], ends[1]
+    def _window(self) -> _Window:
+        return _readings(self.hours)[0]
+
+    def check_unambiguous(self) -> None:
+        """Refuse hours that have two readings. The constructor cannot, since open tasks may have them."""
+        if len(readings := _readings(self.hours)) > 1:
+            either = " or ".join(f'"{_spelt(opens)}-{_spelt(closes)}"' for opens, closes in readings)
+            raise Invalid(_FIELD, f"the hours {self.hours!r} can be read in two ways, so write {either}")
 
     @cached_property
     def _weekdays(self) -> set[int]:
@@ -94,12 +101,40 @@ class BusinessHours:
         raise Invalid(_FIELD, "a time counted in business hours can be at most 10 years away")
 
 
-def _clock(text: str) -> timedelta:
+class _Clock(NamedTuple):
+    at: timedelta
+    suffix: str | None  # am or pm
+    may_be_pm: bool  # it is from 1 to 11, with neither a suffix nor a leading zero
+
+
+def _readings(hours: str) -> list[_Window]:
+    """What the hours may mean. Where there are two, the first takes a time with no suffix as it stands."""
+    ends = [_clock(part) for part in re.split(_TO, str(hours).strip().lower())]
+    if len(ends) != 2 or not ends[0].at < ends[1].at <= timedelta(days=1):
+        raise Invalid(_FIELD, 'write the hours within one day, the earlier first, as in "09:00-17:00"')
+    opens, closes = ends
+    literal, is_early = (opens.at, closes.at), opens.at < _EARLIEST_MORNING
+    if opens.may_be_pm and closes.suffix == "pm" and opens.at + _NOON < closes.at:
+        shared = (opens.at + _NOON, closes.at)
+        return [shared] if is_early else [literal, shared]  # 1-5pm, or else 8-9pm
+    if opens.may_be_pm and closes.may_be_pm and is_early:  # 1-5
+        return [literal, (opens.at + _NOON, closes.at + _NOON)]
+    if opens.suffix == "am" and closes.may_be_pm:  # 7am-9
+        return [literal, (opens.at, closes.at + _NOON)]
+    return [literal]
+
+
+def _spelt(at: timedelta) -> str:
+    return f"{at.seconds // 3600:02}:{at.seconds // 60 % 60:02}"
+
+
+def _clock(text: str) -> _Clock:
     match = _CLOCK.fullmatch(text)
     if match is None or int(match[2] or 0) > 59:
         raise Invalid(_FIELD, 'write the hours as in "09:00-17:00"')
     hour = int(match[1]) % 12 + 12 * (match[3] == "pm") if match[3] else int(match[1])
-    return timedelta(hours=hour, minutes=int(match[2] or 0))
+    may_be_pm = not match[3] and not text.startswith("0") and hour < 12
+    return _Clock(timedelta(hours=hour, minutes=int(match[2] or 0)), match[3], may_be_pm)
 
 
 def _weekday(text: str) -> int:

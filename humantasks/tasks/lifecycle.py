@@ -128,6 +128,8 @@ class TaskTerms:
 
 def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
     """Create the task for a new wait that is due at `terms.expires_at()`. None with projection off."""
+    if terms.clock.hours:
+        terms.clock.hours.check_unambiguous()
     run = Run.objects.defer("input", "result").get(id=run_id)
     barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
     schedule = ReminderSchedule.plan(terms.clock, terms.remind, terms.escalate)
