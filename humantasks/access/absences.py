@@ -29,10 +29,15 @@ def not_over() -> QuerySet[Absence]:
     return Absence.objects.filter(last_day__gte=today()).select_related("user", "substitute")
 
 
+def concerning(user: User, overseen: Iterable[str]) -> Q:
+    """Filter the user's own absences, those where they stand in, and all in the `overseen` workspaces."""
+    people = Membership.objects.filter(workspace__in=overseen).values("user")
+    return Q(user=user) | Q(substitute=user) | Q(user__in=people)
+
+
 def seen_by(user: User) -> QuerySet[Absence]:
     """Of those that are not over: the user's own, where they stand in, and those in their care as admin."""
-    administered = Membership.objects.filter(workspace__in=workspaces(user, Role.ADMIN)).values("user")
-    return not_over().filter(Q(user=user) | Q(substitute=user) | Q(user__in=administered))
+    return not_over().filter(concerning(user, workspaces(user, Role.ADMIN)))
 
 
 def represented_by(user: User) -> list[User]:

@@ -252,17 +252,31 @@ def unanswerable(tasks: Sequence[Task]) -> list[Task]:
             by_workspace[task.workspace_id].append(task)
     stuck = []
     for workspace, open_tasks in by_workspace.items():
-        for task, keys in zip(open_tasks, candidates(workspace, open_tasks), strict=True):
-            if len(keys - {*task.barred, *task.voters}) < task.quorum - task.approvals:
+        candidates = Candidates(workspace, open_tasks)
+        for task in open_tasks:
+            if len(candidates.of(task).keys() - {*task.barred, *task.voters}) < task.quorum - task.approvals:
                 stuck.append(task)
     return stuck
 
 
-def candidates(workspace: str, tasks: Sequence[Task]) -> Iterator[set[str]]:
-    """For each task, the keys of those whom its `to` names, whether or not they are barred or have voted."""
-    names = {name for task in tasks for name in task.to}
-    outside = set(outsiders(names))
-    inside = {name: {key_of(user.pk) for user in users} for name, users in members(workspace, names).items()}
-    for task in tasks:
-        linked = outside.intersection(task.to) if kind_of(task).transferable else ()
-        yield set(map(address_key, linked)).union(*(inside.get(name, ()) for name in task.to))
+class Candidates:
+    """Those whom the `to` of some tasks names, whether or not they are barred or have voted.
+
+    Each is given by key: a member as their user, and someone who answers by link as their address.
+    """
+
+    def __init__(self, workspace: str, tasks: Sequence[Task]) -> None:
+        names = {name for task in tasks for name in task.to}
+        self.outsiders, inside = set(outsiders(names)), members(workspace, names)
+        self._members = {name: {key_of(user.pk): user for user in users} for name, users in inside.items()}
+
+    def named(self, name: str, task: Task) -> dict[str, User | str]:
+        if name in self.outsiders and kind_of(task).transferable:
+            return {address_key(name): name}
+        return self._members.get(name, {})
+
+    def of(self, task: Task) -> dict[str, User | str]:
+        found: dict[str, User | str] = {}
+        for name in task.to:
+            found |= self.named(name, task)
+        return found

@@ -6,7 +6,7 @@ from django.db.models import F, Func, IntegerField, JSONField, Max, Q, QuerySet,
 from django.db.models.functions import Cast
 from django.db.models.lookups import LessThan
 
-from humantasks.access.permissions import candidates
+from humantasks.access.permissions import Candidates
 from humantasks.models import Task, TaskStatus
 
 _OPEN = Q(status=TaskStatus.OPEN)
@@ -33,8 +33,9 @@ def too_few_can_answer(tasks: QuerySet[Task]) -> Q:
         samples[row["workspace_id"]].append((Task(kind=row["kind"], to=row["to"]), row))
     doubtful = {}
     for workspace, found in samples.items():
-        for keys, (_, row) in zip(candidates(workspace, [task for task, _ in found]), found, strict=True):
-            if len(keys) < row["enough"]:
+        candidates = Candidates(workspace, [task for task, _ in found])
+        for task, row in found:
+            if len(keys := candidates.of(task)) < row["enough"]:
                 doubtful[row["audience"]] = sorted(keys)
     if not doubtful:
         return Q(pk__in=[])

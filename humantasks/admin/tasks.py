@@ -5,13 +5,14 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
+from humantasks.access.handovers import may_reassign
 from humantasks.access.permissions import may_read, unanswerable
 from humantasks.access.unanswerable import unanswerable_among
 from humantasks.models import Task
 from humantasks.notifications import notices
 from humantasks.notifications.causes import masked
 from humantasks.tasks import queries
-from humantasks.tasks.cause_links import manage_path, may_reassign
+from humantasks.tasks.cause_links import manage_path
 from humantasks.tasks.causes import task_causes
 from humantasks.tasks.lifecycle import ending_of
 from recovery.admin.base import StateAdmin, run_link

@@ -14,7 +14,7 @@ from recovery.api.base import Body, Page, Paging, caller, page
 from recovery.auth.access import Caller, User, caller_in
 from recovery.errors import Invalid, NotFound
 from recovery.ids import parse_id
-from recovery.models import Membership, Role
+from recovery.models import Role
 from recovery.values import checked_text
 
 router = Router(tags=["Tasks"])
@@ -49,9 +49,7 @@ def _member(who: Caller, name: str, field: str) -> User:
 
 
 def _seen_by(who: Caller) -> Q:
-    everyone = Q(user__in=Membership.objects.filter(workspace=who.workspace).values("user"))
-    own = Q(user=who.user) | Q(substitute=who.user)
-    return own | everyone if who.role.covers(Role.AUDITOR) else own
+    return absences.concerning(who.user, [who.workspace] if who.role.covers(Role.AUDITOR) else [])
 
 
 @router.get("/absences", response=Page[AbsenceOut])

@@ -7,7 +7,7 @@ from django.http import QueryDict
 from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
-from humantasks.access import permissions
+from humantasks.access import handovers, permissions
 from humantasks.access.names import Named, assignee_names, full_name, person_name
 from humantasks.access.permissions import Person
 from humantasks.kinds import kind_of
@@ -61,16 +61,13 @@ class TaskPage:
     def may(self) -> dict[str, Any]:
         task, user, person = self.task, self.user, self._person
         holds = person and permissions.claimant(task) == user
-        admin = permissions.is_eligible(user, task) and permissions.has_role(user, task, Role.ADMIN)
-        movable = task.is_open and kind_of(task).transferable
-        may_transfer = movable and person and not person.on_behalf_of
         return {
             "answer": bool(person),
             "claim": person and not holds,
             "start": holds and task.work_state == "claimed",
-            "release": task.is_open and task.claimed_by and assignment.may_release(user, task),
-            "delegate": may_transfer,
-            "reassign": movable and (admin or (may_transfer and task.quorum == 1)),
+            "release": task.is_open and task.claimed_by and handovers.may_release(user, task),
+            "delegate": person and not person.on_behalf_of and kind_of(task).transferable,
+            "reassign": handovers.may_reassign(user, task),
             "change": task.is_open and assignment.may_change(user, task),
             "comment": permissions.has_role(user, task, Role.MEMBER),
         }

@@ -8,15 +8,14 @@ from django.contrib.auth.models import Group
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from humantasks.access.assignees import address_of, find_user, members, outsiders, parse_assignees
+from humantasks.access.assignees import address_of, find_user, members, parse_assignees
+from humantasks.access.handovers import check_can_reassign, releaser, require_answerer, require_delegator
 from humantasks.access.names import full_name, person_name
 from humantasks.access.permissions import (
     Person,
-    absent_assignees,
     account_keys,
     address_key,
     authorised,
-    check_can_vote,
     claimant,
     delegator,
     has_role,
@@ -26,35 +25,17 @@ from humantasks.access.permissions import (
     set_claim,
     unanswerable,
 )
-from humantasks.kinds import kind_of
 from humantasks.models import MAX_COMMENT, Action, Task, WorkState
 from humantasks.notifications import notices
 from humantasks.tasks.audit import record
-from humantasks.tasks.completion import refusal
+from humantasks.tasks.completion import lock_open_task
 from humantasks.tasks.lifecycle import parse_priority
-from humantasks.tasks.locks import lock_task
 from humantasks.tasks.reminder_schedules import Clock
 from recovery.auth.access import User
 from recovery.base.transactions import transition
-from recovery.errors import Forbidden, Gone, Invalid
+from recovery.errors import Forbidden, Invalid
 from recovery.models import Role
 from recovery.values import checked_text
-
-
-def _lock_open(task: Task) -> Task:
-    fresh = lock_task(task.id)
-    if fresh is None:
-        raise Gone(_("This task and its run have been deleted."))
-    if not fresh.is_open:
-        raise refusal(fresh)
-    return fresh
-
-
-def _require_answerer(task: Task, user: User) -> Person:
-    """Check that the user could answer right now, and return them as a `Person`."""
-    person = authorised(user, task)
-    check_can_vote(task, person)
-    return person
 
 
 def _save_claim(task: Task, to: Person | None, by: Person | None = None) -> None:
@@ -66,16 +47,11 @@ def _note(comment: str) -> str:
     return checked_text(comment, "comment", MAX_COMMENT, blank=True).strip()
 
 
-def _check_transferable(task: Task) -> None:
-    if not kind_of(task).transferable:
-        raise Forbidden(_("Only the people whom this task names can answer it, so it cannot be handed on."))
-
-
 @transition
 def claim(task: Task, user: User) -> Task:
     """Claim a task, so that nobody else can answer it."""
-    task = _lock_open(task)
-    person = _require_answerer(task, user)
+    task = lock_open_task(task)
+    person = require_answerer(user, task)
     if claimant(task) != person.user:
         _save_claim(task, person)
         record(task, Action.CLAIMED, person)
@@ -92,38 +68,12 @@ def start(task: Task, user: User) -> Task:
     return task
 
 
-def _stands_in(substitute: User | None, absent: User | None, task: Task) -> bool:
-    return bool(substitute and absent and is_eligible(substitute, task)) and (
-        absent in absent_assignees(substitute, task)
-    )
-
-
-def _releaser(user: User, task: Task) -> Person | None:
-    """A substitute may release what the absent person could, and that person their substitute's claim."""
-    holder, giver = claimant(task), delegator(task)
-    if user in (holder, giver) or has_role(user, task, Role.ADMIN):
-        return Person.of(user)
-    for absent in (holder, giver):
-        if _stands_in(user, absent, task):
-            return Person.of(user, Person.of(absent))
-    return Person.of(user) if holder and _acts_for(holder, task) == user else None
-
-
-def _acts_for(user: User, task: Task) -> User | None:
-    other = authorised(user, task).on_behalf_of if may_answer(user, task) else None
-    return other and other.user
-
-
-def may_release(user: User, task: Task) -> bool:
-    return _releaser(user, task) is not None
-
-
 @transition
 def release(task: Task, user: User) -> Task:
     """Release the claim. A delegated task goes back to whoever delegated it."""
-    task = _lock_open(task)
+    task = lock_open_task(task)
     if task.claimed_by:
-        if (person := _releaser(user, task)) is None:
+        if (person := releaser(user, task)) is None:
             name = person_name(task.claimed_by, task.claimed_key)
             raise Forbidden(_("Only %(name)s or an admin can release this task.") % {"name": name})
         back = Person.of(giver) if (giver := delegator(task)) else None
@@ -143,10 +93,8 @@ def _leaves_too_few(task: Task, delegate: Person) -> bool:
 @transition
 def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
     """Have one colleague answer in the user's place, for as long as the user still could."""
-    task = _lock_open(task)
-    _check_transferable(task)
-    person = _require_answerer(task, user)
-    _check_acts_for_nobody(task, person)
+    task = lock_open_task(task)
+    person = require_delegator(user, task)
     name = checked_text(to, "to").strip().removeprefix("user:").strip()
     other = find_user(name)
     if other is None or not is_eligible(other, task):
@@ -167,15 +115,6 @@ def delegate(task: Task, user: User, to: str, comment: str = "") -> Task:
     return task
 
 
-def _check_acts_for_nobody(task: Task, person: Person) -> None:
-    if (other := person.on_behalf_of) is None:
-        return
-    words = {"name": full_name(other.user)}
-    if other.user == delegator(task) and person.user == claimant(task):
-        raise Forbidden(_("%(name)s delegated this task to you. Release it to give it back.") % words)
-    raise Forbidden(_("You stand in for %(name)s, so you can answer this task but not hand it on.") % words)
-
-
 def _check_all_exist(task: Task, names: Sequence[str]) -> None:
     inside = members(task.workspace_id, [name for name in names if name.startswith("user:")])
     wanted = [name.removeprefix("group:") for name in names if name.startswith("group:")]
@@ -190,14 +129,9 @@ def _check_all_exist(task: Task, names: Sequence[str]) -> None:
 
 @transition
 def reassign(task: Task, user: User, to: str | Sequence[str], comment: str = "") -> Task:
-    """Replace the assignees. Whoever is barred from answering cannot choose who does."""
-    task, names = _lock_open(task), parse_assignees(to)
-    _check_transferable(task)
-    if not (is_eligible(user, task) and has_role(user, task, Role.ADMIN)):
-        _check_acts_for_nobody(task, _require_answerer(task, user))
-        # An outside address may be anyone's, and a quorum is not one assignee's to pick.
-        if task.quorum > 1 or outsiders(names):
-            raise Forbidden(_("Only an admin can reassign a quorum, or to an outside address."))
+    """Replace the assignees, and release the claim."""
+    task, names = lock_open_task(task), parse_assignees(to)
+    check_can_reassign(user, task, names)
     _check_all_exist(task, names)
     before, task.to = task.to, names
     freed = set(map(address_key, names)) - set(task.excluded)
@@ -228,7 +162,7 @@ def may_change(user: User, task: Task) -> bool:
 @transition
 def change(task: Task, user: User, changes: Mapping[str, Any]) -> Task:
     """Set `priority` or `due`, or both. The timeout belongs to the flow, and stays."""
-    task = _lock_open(task)
+    task = lock_open_task(task)
     if not may_change(user, task):
         raise Forbidden(_("Only an assignee or an admin can change this task."))
     if "priority" in changes and (priority := parse_priority(changes["priority"])) != task.priority:

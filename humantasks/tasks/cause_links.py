@@ -5,12 +5,10 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.urls import NoReverseMatch, reverse
 
-from humantasks.access.permissions import authorised, has_role, is_eligible
+from humantasks.access.handovers import may_reassign, may_release
 from humantasks.kinds import kind_of
 from humantasks.models import Task
-from recovery.auth.access import User
-from recovery.errors import Forbidden
-from recovery.models import Membership, Role
+from recovery.models import Membership
 from recovery.runs.extension import Link
 
 MEMBERSHIPS = Link("Memberships", Membership, needs="change")
@@ -29,17 +27,6 @@ def users() -> Link:
     return Link("Users", get_user_model(), needs="change")
 
 
-def may_reassign(user: User, task: Task) -> bool:
-    if not (task.is_open and kind_of(task).transferable):
-        return False
-    if is_eligible(user, task) and has_role(user, task, Role.ADMIN):
-        return True
-    try:
-        return task.quorum == 1 and not authorised(user, task).on_behalf_of
-    except Forbidden:
-        return False
-
-
 def manage_path(task: Task) -> str:
     """Where the inbox has Reassign and Release. Empty in a project without it."""
     try:
@@ -53,3 +40,7 @@ def reassign_or_cancel(task: Task) -> Link:
     if not kind_of(task).transferable:
         return Link("The run", task.run)
     return Link("Reassign the task", path=manage_path(task), admits=lambda user: may_reassign(user, task))
+
+
+def release(task: Task) -> Link:
+    return Link("Release the task", path=manage_path(task), admits=lambda user: may_release(user, task))

@@ -9,9 +9,9 @@ from django.contrib.auth.models import Group
 from django.db.models import Count, Q
 
 from engagement.addresses import mask_address
-from humantasks.access.assignees import active_members, address_of, find_user, is_address, members, outsiders
+from humantasks.access.assignees import active_members, address_of, find_user, is_address
 from humantasks.access.lapsed_claims import hide_lapsed_claims
-from humantasks.access.permissions import address_key, claimant, delegator, has_role, key_of
+from humantasks.access.permissions import Candidates
 from humantasks.kinds import kind_of
 from humantasks.models import BareWait, Task, TaskStatus
 from humantasks.notifications.causes import notice_causes
@@ -19,7 +19,7 @@ from humantasks.tasks import cause_links as links
 from recovery.auth.access import User
 from recovery.auth.accounts import owners
 from recovery.auth.feature_gates import Gate
-from recovery.models import Call, Membership, Role, Switch
+from recovery.models import Call, Membership, Switch
 from recovery.runs.extension import Cause, Link, Reader
 
 _MOST_COMPARED = 5000  # names, in the search for the one that was meant
@@ -54,19 +54,15 @@ def task_causes(tasks: Sequence[Task], reader: Reader) -> Iterator[Cause]:
     """For open tasks of one workspace."""
     if not tasks:
         return
-    names = {name for task in tasks for name in task.to}
-    inside, outside = members(tasks[0].workspace_id, names), set(outsiders(names))
-    awaited, diagnosed = {}, set[str]()
+    candidates, awaited, diagnosed = Candidates(tasks[0].workspace_id, tasks), {}, set[str]()
     for task in tasks:
-        linked = outside.intersection(task.to) if kind_of(task).transferable else set()
-        people = {key_of(user.pk): address_of(user) for name in task.to for user in inside.get(name, ())}
-        people |= {address_key(address): address for address in linked}
-        left = {key: address for key, address in people.items() if key not in {*task.barred, *task.voters}}
-        awaited[task] = list(left.values())
+        people, ruled_out = candidates.of(task), {*task.barred, *task.voters}
+        left = [one for key, one in people.items() if key not in ruled_out]
+        awaited[task] = [one if isinstance(one, str) else address_of(one) for one in left]
         for name in task.to:
-            if not (inside.get(name) or name in {*linked, *diagnosed}) and len(diagnosed) < _MOST_DIAGNOSED:
+            if not (candidates.named(name, task) or name in diagnosed) and len(diagnosed) < _MOST_DIAGNOSED:
                 diagnosed.add(name)
-                yield _nobody(name, task, reader, is_outsider=name in outside)
+                yield _nobody(name, task, reader, is_outsider=name in candidates.outsiders)
         if people and len(left) < task.quorum - task.approvals:
             yield _too_few(task, set(people), len(left))
     yield from notice_causes(awaited, reader)
@@ -75,14 +71,7 @@ def task_causes(tasks: Sequence[Task], reader: Reader) -> Iterator[Cause]:
         if task.claimed_by:
             sentence = f"{task.claimed_by} has claimed “{task.title[:80]}”, so nobody else can answer it."
             way_out = "They can answer or release it, and an admin can release it for them."
-            yield Cause("task_claimed", sentence, way_out, _release(task), task.wait_id)
-
-
-def _release(task: Task) -> Link:
-    def admits(user: User) -> bool:
-        return has_role(user, task, Role.ADMIN) or user in (claimant(task), delegator(task))
-
-    return Link("Release the task", path=links.manage_path(task), admits=admits)
+            yield Cause("task_claimed", sentence, way_out, links.release(task), task.wait_id)
 
 
 def _or_else(task: Task) -> str:

@@ -22,6 +22,7 @@ from humantasks.models import MAX_COMMENT, Action, BareWait, Draft, Outcome, Tas
 from humantasks.tasks import attachments, queries
 from humantasks.tasks.audit import REFUSED, record
 from humantasks.tasks.lifecycle import ANSWER, close_task, lost_to
+from humantasks.tasks.locks import lock_task
 from recovery.auth.access import User
 from recovery.base.compiled_queries import Compiled
 from recovery.base.transactions import transition
@@ -256,6 +257,16 @@ def refusal(task: Task) -> BideError:
     if task.lost_to:
         winner |= {"by": task.lost_to["by"], "race": task.lost_to}
     return (Conflict if task.status == TaskStatus.COMPLETED else Gone)(task.ending, winner=winner)
+
+
+def lock_open_task(task: Task) -> Task:
+    """Lock and reload a task that is about to be changed. Raises if it has ended."""
+    fresh = lock_task(task.id)
+    if fresh is None:
+        raise Gone(_("This task and its run have been deleted."))
+    if not fresh.is_open:
+        raise refusal(fresh)
+    return fresh
 
 
 def _too_late_error(asked: Asked, wait: Call) -> BideError:

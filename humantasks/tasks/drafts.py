@@ -3,16 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.utils.translation import gettext as _
-
 from humantasks.access.permissions import authorised
 from humantasks.forms.secrets import without_secrets
 from humantasks.models import Draft, Task
-from humantasks.tasks.completion import refusal
-from humantasks.tasks.locks import lock_task
+from humantasks.tasks.completion import lock_open_task
 from recovery.auth.access import User
 from recovery.base.transactions import transition
-from recovery.errors import Gone
 from recovery.files import store
 from recovery.values import JSON, shown
 
@@ -33,11 +29,7 @@ def without_any_secret(task: Task, values: Any) -> Any:
 
 @transition
 def save_draft(task: Task, user: User, values: Mapping[str, Any], comment: str) -> None:
-    fresh = lock_task(task.id)
-    if fresh is None:
-        raise Gone(_("This task and its run have been deleted."))
-    if not fresh.is_open:
-        raise refusal(fresh)
+    fresh = lock_open_task(task)
     authorised(user, fresh)
     content = JSON.encode({"values": without_any_secret(fresh, values), "comment": comment}, "draft")
     Draft.objects.update_or_create(task=fresh, user_id=user.pk, defaults={"content": content})

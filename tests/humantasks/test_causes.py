@@ -6,11 +6,16 @@ from django.contrib.auth.models import Group
 from engagement import mailbox
 from engagement.models import Message, Reason, Suppression
 from engagement.suppressions.store import suppress
+from humantasks.access.absences import today
+from humantasks.notifications.substitutes import add_absence
 from humantasks.tasks import assignment
-from humantasks.tasks.cause_links import manage_path
+from humantasks.tasks.cause_links import manage_path, reassign_or_cancel
+from humantasks.tasks.causes import task_causes
 from recovery.admin.pages import page_url
 from recovery.auth.feature_gates import Gate
+from recovery.errors import Conflict
 from recovery.models import Workspace
+from recovery.runs.extension import Reader
 from tests.observe.helpers import links, words
 from tests.support.api import person
 
@@ -126,6 +131,25 @@ def test_the_links_lead_to_where_a_missing_group_is_mended(asking, ann, client, 
     admin, member = (api(role, role=role).get(f"/runs/{run.id}").json() for role in ("admin", "member"))
     assert admin["causes"][0]["url"].endswith(manage_path(run.task)) and create not in admin["reason"]
     assert member["causes"][0]["url"] is None
+
+
+def test_reassigning_is_not_offered_to_an_assignee_whom_a_claim_keeps_out(asking, ann):
+    bob, run = person("bob", groups=["finance"]), asking()
+    assert reassign_or_cancel(run.task).admits(bob)
+    assignment.claim(run.task, ann)
+    with pytest.raises(Conflict):
+        assignment.reassign(run.task, bob, ["user:bob"])
+    link = reassign_or_cancel(run.task)
+    assert (link.admits(ann), link.admits(bob)) == (True, False)
+
+
+def test_releasing_is_offered_to_the_substitute_of_whoever_has_the_claim(asking, ann):
+    bob, cy, run = person("bob"), person("cy"), asking()
+    assignment.claim(run.task, ann)
+    add_absence(ann, ann, bob, today(), today())
+    [cause] = [one for one in task_causes([run.task], Reader()) if one.code == "task_claimed"]
+    assert (cause.link.admits(bob), cause.link.admits(cy)) == (True, False)
+    assert not assignment.release(run.task, bob).claimed_by
 
 
 def test_mail_that_no_server_took(asking, ann, settings):
