@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.db import Error as DatabaseError, InterfaceError, OperationalError
 
+from recovery.base.transactions import sqlstate
 from recovery.encryption import WrongKey
 from recovery.errors import redact, storable
 from sync.models import Cause
@@ -34,7 +35,7 @@ class Unfinished(Exception):
 
 def lost_connection(error: Exception) -> bool:
     """Whether the connection to PostgreSQL was lost, which says nothing about the repository."""
-    state: str = getattr(error.__cause__, "sqlstate", None) or "08"
+    state = sqlstate(error) or "08"  # an error that never came from the server has none
     return isinstance(error, OperationalError | InterfaceError) and state.startswith(("08", "57P"))
 
 

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 
 from config.local.forks import Fork, ForkServer
 from config.local.roles import Loaded
-from config.local.sources import Sources, listed
+from config.local.sources import Sources
 from config.local.stack import Stack, say
+from config.local.supervisor import listed_paths
 
 _POLL = 0.1  # seconds, and also how long files must stay as they are for a burst of saves to be over
 _SLOW = 10  # seconds after which a slow import, or an old worker that is still busy, is mentioned
@@ -64,7 +65,7 @@ class Reloader:
             self._rest(_POLL)
             if saved := self._saved():
                 self._pause = 0
-                self._reload(f"Reloading: {listed(self._after_the_burst(saved))} changed.")
+                self._reload(f"Reloading: {listed_paths(self._after_the_burst(saved))} changed.")
             elif time.monotonic() >= self._retry_at:
                 self._reload("Starting the worker and the web server again.")
             else:
@@ -188,7 +189,8 @@ class Reloader:
             self._revived = time.monotonic()
             self._stack.revive()
             if (changed := self._stack.changed()) and changed != self._settings_changed:
-                say(f"{listed(changed)} changed. The settings import that, so restart `bide up` to load it.")
+                names = listed_paths(changed)
+                say(f"{names} changed. The settings import that, so restart `bide up` to load it.")
             self._settings_changed = changed
 
     def _reap(self) -> None:

@@ -11,7 +11,7 @@ import site
 import sys
 import sysconfig
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import SourceFileLoader
@@ -184,9 +184,3 @@ def shown(path: str) -> str:
     """A path as the terminal shows it: short, and with no control characters."""
     here = f"{os.getcwd()}/"
     return "".join(letter if letter.isprintable() else "?" for letter in path.removeprefix(here))
-
-
-def listed(paths: Iterable[str]) -> str:
-    everything = set(paths)
-    names = sorted(map(shown, everything - {os.path.dirname(path) for path in everything}))
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,11 +1,14 @@
 """`bide up` without --reload: says when the code has changed, and starts again a process that has died."""
 
+import os
 import subprocess
 import time
+from collections.abc import Iterable
 
 from bide._local.processes import Process
-from config.local.sources import RECORD, Sources, listed
+from config.local.sources import RECORD, Sources, shown
 from config.local.stack import Stack, say
+from recovery.base.text import listed
 
 
 class Supervisor:
@@ -33,7 +36,7 @@ class Supervisor:
             return
         if news := [path for path, now in self._seen.items() if self._told.get(path) != now]:
             say(
-                f"{listed(news)} changed, but the old code is still running. Restart `bide up` to load "
+                f"{listed_paths(news)} changed, but the old code is still running. Restart `bide up` to load "
                 "the new, or use `bide up --reload`, which does that at each save."
             )
         self._told = self._seen
@@ -67,3 +70,9 @@ class Supervisor:
         if self._broken:
             say("A process stopped, and your changed code does not load. It starts again at your fix.")
         return not self._broken
+
+
+def listed_paths(paths: Iterable[str]) -> str:
+    """The paths for a sentence, without the folder of any that is named itself."""
+    everything = set(paths)
+    return listed(sorted(map(shown, everything - {os.path.dirname(path) for path in everything})))

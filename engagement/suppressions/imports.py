@@ -12,6 +12,7 @@ from engagement.suppressions import reasons, store
 from engagement.suppressions.reasons import ReasonSource
 from engagement.suppressions.sheets import Sheet, address_in, cell_at
 from engagement.suppressions.statuses import CHOSEN_REASON, LEAVE_OUT, Status, Statuses
+from recovery.base.text import listed
 from recovery.errors import Invalid, storable
 
 _BATCH = 1000
@@ -63,8 +64,7 @@ class ImportReport:
 
 
 def _quoted(statuses: list[Status]) -> str:
-    more = f" and {len(statuses) - 10} more" * (len(statuses) > 10)
-    return ", ".join(f"“{one.value}”" for one in statuses[:10]) + more
+    return listed((f"“{one.value}”" for one in statuses), 10)
 
 
 def import_suppressions(workspace: str, data: bytes, chosen: Reason, source: str, **how: Any) -> ImportReport:

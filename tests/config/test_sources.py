@@ -8,7 +8,8 @@ from django.core.management import CommandError
 
 import bide
 from config.local.flow_names import modules_and_folders
-from config.local.sources import RECORD, Sources, listed
+from config.local.sources import RECORD, Sources
+from config.local.supervisor import listed_paths
 from recovery.base.shutdown import set_draining
 from recovery.models import Run, Status
 from recovery.worker import run_loop
@@ -44,7 +45,7 @@ def test_only_code_that_matters_counts_as_a_change(imported, tmp_path, written, 
 
 
 def test_a_long_list_of_files_is_cut_and_stays_text():
-    assert listed(["\x1b[2J.py", *"abcdef"]) == "?[2J.py, a, b, c, d and 2 more"
+    assert listed_paths(["\x1b[2J.py", *"abcdef"]) == "?[2J.py, a, b, c, d and 2 more"
 
 
 def test_flows_may_be_files_in_any_folder(tmp_path, monkeypatch):

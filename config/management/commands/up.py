@@ -15,6 +15,7 @@ from config.local.flow_names import modules_and_folders
 from config.local.reloader import Reloader
 from config.local.stack import Stack
 from config.local.supervisor import Supervisor
+from recovery.base.text import listed
 
 DEMO = "config.demo"
 _PATIENCE = 20  # seconds for the workers to finish the steps in hand
@@ -107,9 +108,8 @@ class Command(BaseCommand):
 
 
 def _waiting_for(runs: list[str]) -> str:
-    more = f" and {len(runs) - _MOST_NAMED:,} more" if runs[_MOST_NAMED:] else ""
     return (
-        f"Waiting up to {_PATIENCE} s for the steps under way in {', '.join(runs[:_MOST_NAMED])}{more}. "
+        f"Waiting up to {_PATIENCE} s for the steps under way in {listed(runs, _MOST_NAMED)}. "
         "A step that is cut off runs again at the next start, and an effect's outcome becomes unknown."
     )
 
