@@ -6,8 +6,9 @@ from typing import Any
 
 from django.urls import URLResolver, get_resolver
 
+from recovery.api.asgi import App, route_of
 from recovery.api.body_limits import BodyLimits
-from recovery.api.long_polls import App, LongPolls, route_of
+from recovery.api.long_polls import LongPolls
 
 
 def wrap_asgi(application: App) -> App:

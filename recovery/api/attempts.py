@@ -8,8 +8,7 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from recovery.api.base import Page, Paging, Text, caller, page
-from recovery.auth import visibility
-from recovery.errors import Forbidden
+from recovery.auth.visibility import readable_run
 from recovery.models import AttemptEnd, Run, call_label
 
 router = Router(tags=["Runs"])
@@ -44,8 +43,4 @@ def page_of_attempts(run: Run, query: AttemptFilter) -> Page[AttemptOut]:
 @router.get("/runs/{id}/attempts", response=Page[AttemptOut])
 def list_attempts(request: HttpRequest, id: str, query: Query[AttemptFilter]) -> Page[AttemptOut]:
     """The attempts that logged, printed or raised something, newest first."""
-    who = caller(request)
-    run = who.find(Run.objects.defer("input", "result"), id)
-    if not visibility.may_read_values(who.user, run):
-        raise Forbidden(visibility.WITHHELD)
-    return page_of_attempts(run, query)
+    return page_of_attempts(readable_run(caller(request), id), query)

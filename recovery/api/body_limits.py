@@ -1,6 +1,5 @@
 """ASGI middleware that refuses a body which is too large. Django would first copy all of it to disk."""
 
-import asyncio
 import io
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +12,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from pydantic import ByteSize
 
-from recovery.api.long_polls import App, api_route_name
+from recovery.api.asgi import App, api_route_name, empty_body
 from recovery.api.problems import problem, send_response
 from recovery.base.conf import conf
 from recovery.files.limits import max_upload, max_uploads_at_once
@@ -59,15 +58,13 @@ class BodyLimits:
 
     async def _turns_away(self, scope: Any, send: Any) -> bool:
         """Try the request without its body. If its key is refused, that is the answer."""
-        body: asyncio.Queue[Any] = asyncio.Queue()
-        body.put_nowait({"type": "http.request"})
         answer: list[Any] = []
 
         async def keep(message: Any) -> None:
             answer.append(message)
 
         headers = [one for one in scope["headers"] if not one[0].startswith((b"content-", b"transfer-"))]
-        await self._application({**scope, "headers": headers}, body.get, keep)
+        await self._application({**scope, "headers": headers}, empty_body(), keep)
         if answer[0]["status"] not in _TURNED_AWAY:
             return False
         answer[0]["headers"] = [*answer[0]["headers"], (b"connection", b"close")]

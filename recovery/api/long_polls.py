@@ -4,16 +4,14 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from django.conf import settings
-from django.urls import Resolver404, ResolverMatch, resolve
-
+from recovery.api.asgi import App, api_route_name, empty_body
 from recovery.api.event_streams import EventStream
 from recovery.api.problems import send_problem
 from recovery.api.turns import Turns
@@ -22,8 +20,6 @@ from recovery.base import open_files
 from recovery.base.conf import conf
 from recovery.deadlines.waiters import Waiters
 from recovery.observability.outages import Unavailable
-
-App = Callable[[Any, Any, Any], Awaitable[None]]
 
 _SHARE_OF_FILES = 0.75  # the rest is for other requests, PostgreSQL and Redis
 _SHARE_OF_ONE_CALLER = 0.9
@@ -100,9 +96,9 @@ class LongPolls:
                 return
             if self._outage and self._outage[0] > joined_at:  # or each would wait its turn to find out
                 raise Unavailable(str(self._outage[1]), **self._outage[1].extra)
-            body: asyncio.Queue[Any] = asyncio.Queue()
-            body.put_nowait({"type": "http.request"})
-            await self._application({**scope, SCOPE_KEY: poll}, body.get, partial(send_unless_held, ran_out))
+            await self._application(
+                {**scope, SCOPE_KEY: poll}, empty_body(), partial(send_unless_held, ran_out)
+            )
             poll.is_counted = True
             if poll.outage:
                 self._outage = time.monotonic(), poll.outage
@@ -131,10 +127,8 @@ class LongPolls:
         gone.add_done_callback(lambda _: over.set())
 
         async def one_pass() -> None:
-            body: asyncio.Queue[Any] = asyncio.Queue()
-            body.put_nowait({"type": "http.request"})
             if not gone.done():
-                await self._application({**scope, SCOPE_KEY: poll}, body.get, stream.keep)
+                await self._application({**scope, SCOPE_KEY: poll}, empty_body(), stream.keep)
 
         while not gone.done():
             poll.more, news = None, over.is_set()
@@ -167,17 +161,3 @@ def _is_long_poll(scope: Any) -> bool:
     except (KeyError, ValueError):
         return False
     return seconds > 0 and api_route_name(scope) is not None
-
-
-def route_of(scope: Any) -> ResolverMatch | None:
-    """The route that Django will choose for this request. The setting comes before the server's root path."""
-    root = settings.FORCE_SCRIPT_NAME or scope.get("root_path") or ""
-    try:
-        return resolve(scope["path"].removeprefix(root))
-    except Resolver404:
-        return None
-
-
-def api_route_name(scope: Any) -> str | None:
-    route = route_of(scope)
-    return route.url_name if route and "bide-api" in route.namespaces else None

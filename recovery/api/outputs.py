@@ -2,8 +2,7 @@
 
 import json
 import re
-from typing import Any, cast
-from uuid import UUID
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from ninja import Router
@@ -11,11 +10,11 @@ from ninja import Router
 from recovery.api.base import caller
 from recovery.api.openapi import gives
 from recovery.api.waiting import Hold, LongPoll
-from recovery.auth import visibility
+from recovery.auth.visibility import readable_run
 from recovery.deadlines import pubsub
 from recovery.deadlines.waiters import Awaited
-from recovery.errors import Forbidden, Invalid
-from recovery.models import EventKind, Run, StreamEvent
+from recovery.errors import Invalid
+from recovery.models import EventKind, StreamEvent
 from recovery.runs.output_readers import StreamPage, read_stream, state_of, without_news
 from recovery.values import checked_text, shown
 
@@ -24,18 +23,10 @@ router = Router(tags=["Runs"])
 QUIET_SECONDS = 15.0  # after which a comment is sent, so that no proxy takes the stream for dead
 
 
-def _readable_run(request: HttpRequest, id: str) -> UUID:
-    who = caller(request)
-    run = who.find(Run.objects.defer("input", "result"), id)
-    if not visibility.may_read_values(who.user, run):
-        raise Forbidden(visibility.WITHHELD)
-    return run.id
-
-
 @router.get("/runs/{id}/state", response=dict[str, Any], operation_id="get_run_state")
 def get_state(request: HttpRequest, id: str) -> dict[str, Any]:
     """What the run, or its latest successor, has published, by key."""
-    return state_of(_readable_run(request, id))
+    return state_of(readable_run(caller(request), id).id)
 
 
 @router.get(
@@ -48,7 +39,7 @@ def get_stream(request: HttpRequest, id: str, name: str, after: str = "0") -> Ht
 
     It begins after the id in the header `Last-Event-ID`, or else in `after`.
     """
-    run_id, poll = _readable_run(request, id), LongPoll.of(request)
+    run_id, poll = readable_run(caller(request), id).id, LongPoll.of(request)
     last = _event_id(request, after) if poll.last_event is None else poll.last_event
     page = read_stream(run_id, checked_text(name, "name"), last)
     position = page.position
@@ -57,7 +48,7 @@ def get_stream(request: HttpRequest, id: str, name: str, after: str = "0") -> Ht
         page = read_stream(run_id, name, last)
     poll.last_event = page.position.after
     if not page.ended:
-        poll.more = Hold(Awaited(without_news, cast(UUID, position), position.run_id), QUIET_SECONDS)
+        poll.more = Hold(Awaited(without_news, position, position.run_id), QUIET_SECONDS)
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return HttpResponse(_text_of(page), content_type="text/event-stream", headers=headers)
 

@@ -4,10 +4,9 @@ import asyncio
 import contextvars
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from typing import NamedTuple
-from uuid import UUID
+from typing import Any, NamedTuple
 
 import structlog
 from django.db import connection
@@ -18,8 +17,8 @@ from recovery.errors import redact
 
 log = structlog.get_logger(__name__)
 
-# Given the ids of some rows, those that are still to be waited for. Waiters with the same one share a query.
-Pending = Callable[[list[UUID]], Iterable[UUID]]
+# Given some ids, those that are still to be waited for. Waiters with the same function share a query.
+Pending = Callable[[list[Any]], Iterable[Any]]
 
 _IDS_PER_QUERY = 500
 _OF_LOOP: dict[asyncio.AbstractEventLoop, "Waiters"] = {}
@@ -27,12 +26,12 @@ _OF_LOOP: dict[asyncio.AbstractEventLoop, "Waiters"] = {}
 
 class Awaited(NamedTuple):
     pending: Pending
-    id: UUID
+    id: Hashable  # a row's id, or a position in a stream
     subject: object  # what is published when the row may have changed
 
 
 class Waiters:
-    """A hint only has the row read, so the many that end no wait cost little."""
+    """The waiters of one event loop. A pub/sub message is only a hint: a wait ends when the row says so."""
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Event, Awaited] = {}
@@ -91,8 +90,8 @@ class Waiters:
                 waiter.set()
 
 
-def _ended(rows: list[Awaited]) -> dict[Pending, set[UUID]]:
-    ended: dict[Pending, set[UUID]] = defaultdict(set)
+def _ended(rows: list[Awaited]) -> dict[Pending, set[Hashable]]:
+    ended: dict[Pending, set[Hashable]] = defaultdict(set)
     for row in rows:
         ended[row.pending].add(row.id)
     try:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django.db import connection
@@ -80,7 +80,7 @@ class _Streams:
         async def items() -> AsyncIterator[Any]:
             while not reader.has_ended:
                 if reader.is_caught_up:
-                    awaited = Awaited(without_news, cast(UUID, reader.position), reader.position.run_id)
+                    awaited = Awaited(without_news, reader.position, reader.position.run_id)
                     await Waiters.of_this_loop().wait(awaited, min(seconds_left(), 3600), asyncio.Event())
                 for item in await on_a_thread(reader.read):
                     yield item
