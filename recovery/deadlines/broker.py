@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from celery import Celery
@@ -60,7 +60,7 @@ def serializer(app: "Celery[Any]") -> str:
 
 
 class _WakeRate:
-    """While a process wakes over 200 runs a second, one message stands for those of 10 ms."""
+    """While a process wakes over 100 runs a second, one message stands for those of 10 ms."""
 
     def __init__(self) -> None:
         self._latest = deque([-math.inf] * _QUICK_WAKES, _QUICK_WAKES)
@@ -69,7 +69,7 @@ class _WakeRate:
     def defers(self, message: FireMessage) -> bool:
         now, earliest = time.monotonic(), self._latest[0]
         self._latest.append(now)
-        if now - earliest > _QUICK_WAKES * _WAKE_DELAY_SECONDS / 2:
+        if now - earliest > _QUICK_WAKES * _WAKE_DELAY_SECONDS:
             return False
         if (timer := self._timer) is None or not timer.is_alive():  # a forked child has no such thread
             self._timer = timer = threading.Timer(_WAKE_DELAY_SECONDS, self._send, [message])
@@ -89,7 +89,7 @@ class _WakeRoom:
 
     def take(self, queue: str) -> bool:
         if (waiting := self._waiting) >= ENOUGH_WAKES:
-            waiting = cast(int, redis_client().llen(redis_name(queue)))
+            waiting = redis_client().llen(redis_name(queue))
         self._waiting = waiting + 1
         return waiting < ENOUGH_WAKES
 

@@ -12,10 +12,12 @@ from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from django.db import connection, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from recovery.auth import hidden_runs
 from recovery.base import sql_functions
+from recovery.base.compiled_queries import Compiled
 from recovery.base.sql_functions import as_json
 from recovery.deadlines import broker
 from recovery.deadlines.arm import NewDeadline
@@ -33,8 +35,13 @@ WAKE = DeadlineKind(broker.WAKE, Queue.RUNS)  # a queued run has one. `worker.ru
 _dequeued: ContextVar[list[str] | None] = ContextVar("dequeued", default=None)
 
 
+@Compiled
+def _locked_run(run_id: UUID | str) -> QuerySet[Run]:
+    return Run.objects.select_for_update(no_key=True).defer("input", "result").filter(id=run_id).order_by()
+
+
 def lock_run(run_id: UUID | str) -> Run | None:
-    return Run.objects.select_for_update(no_key=True).defer("input", "result").filter(id=run_id).first()
+    return _locked_run.first(run_id)
 
 
 class Settled(NamedTuple):

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from urllib.parse import quote
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
+from recovery.base.compiled_queries import Compiled
 from recovery.base.transactions import lock_name
 from recovery.models import FINISHED, LATEST_NUMBER, Call, CallState, Run, Status
 from recovery.runs.history import Record, latest_number
@@ -111,14 +113,16 @@ def expire_rivals(wait: Call) -> None:
             expire_wait(rival)
 
 
+@Compiled
+def _parent_call(run_id: UUID) -> QuerySet[Call]:
+    parent = Run.objects.filter(id=run_id).values("parent_call_id")
+    return Call.objects.filter(id=Subquery(parent)).defer("result").order_by()
+
+
 def _with_parents(wait: Call) -> list[Call]:
     """The wait, then the call in which its run's parent waits for that run, and so on up."""
     chain = [wait]
-    while parent := (
-        Call.objects.filter(id__in=Run.objects.filter(id=chain[-1].run_id).values("parent_call_id"))
-        .defer("result")
-        .first()
-    ):
+    while parent := _parent_call.first(chain[-1].run_id):
         chain.append(parent)
     return chain
 

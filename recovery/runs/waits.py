@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from recovery.base.compiled_queries import Compiled
 from recovery.base.transactions import transition
 from recovery.claims.recovery_actions import ACTION_KINDS
 from recovery.deadlines.arm import arm, disarm
@@ -75,11 +76,21 @@ SIGNAL = WaitKind("signal", brings_answer=True, causes=signal_causes)
 WaitKind("transaction", Closure.WAITING_TIMER, causes=attempt_causes)
 
 
+@Compiled
+def _run_of(wait_id: UUID | str) -> QuerySet[Call, UUID]:
+    return Call.objects.filter(id=wait_id).values_list("run_id", flat=True).order_by()
+
+
+@Compiled
+def _locked_call(call_id: UUID | str) -> QuerySet[Call]:
+    return Call.objects.select_for_update(no_key=True).filter(id=call_id).order_by()
+
+
 def lock_wait(wait_id: UUID | str) -> Call | None:
     """Lock a wait and, first, its run, whose lock guards its projections too. Lock nothing else first."""
-    for run_id in Call.objects.filter(id=wait_id).values_list("run_id", flat=True):
+    for run_id in _run_of(wait_id):
         queries.lock_run(run_id)
-    return Call.objects.select_for_update(no_key=True).filter(id=wait_id).first()
+    return _locked_call.first(wait_id)
 
 
 def resolve_wait(wait_id: UUID, result: str) -> bool:
