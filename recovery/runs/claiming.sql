@@ -88,13 +88,13 @@ BEGIN
     RETURN (
         SELECT json_agg(rows) FROM @history(p_run, NULL, NULL, NULL, 32768, 0) rows
         WHERE (SELECT true FROM bide_call WHERE run_id = p_run OFFSET 19 LIMIT 1) IS NULL
-        HAVING max(o_left_out) = 0
+        HAVING max(o_left_out) = 0 AND coalesce(sum(octet_length(o_error)), 0) <= 32768
     );
 END $$;
 
 -- Leases the next runs, p_wanted at most, and shares them among the workspaces that have any due.
 -- Given an `admitted` run, it leases that instead. The result is a JSON object:
---   leased   the runs, each with its history if that is short
+--   leased   the runs, each with its history if that is short. A suspect's child process loads its own.
 --   limited  the run to which a limit applies, if one was next in its workspace. The caller must admit it first.
 --   behind   about how many more are due, and last: the workspace whose turn came last
 CREATE OR REPLACE FUNCTION @claim_runs(p_claim json, p_wanted int) RETURNS json
@@ -165,7 +165,7 @@ BEGIN
         )
         SELECT json_agg(json_build_array(
                    id, attempt_id, workspace_id, flow, input, parent_call_id, revision, trace, key_seed, is_suspect,
-                   is_first, CASE WHEN NOT is_first THEN @short_history(id) END
+                   is_first, CASE WHEN NOT (is_first OR is_suspect) THEN @short_history(id) END
                )),
                (SELECT count(@count('bide_deadlines_fired', label, fired)) FROM (
                    SELECT 'runs ' || @lateness_label(claim.now - due_at), count(*) FROM woken GROUP BY 1

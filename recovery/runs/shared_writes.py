@@ -47,6 +47,8 @@ def _database(pid: int) -> Any:
 
 
 def _commit(writes: Sequence[Write]) -> None:
+    # A thread that has lost its lease may bring the same call as its successor. Then one goes alone.
+    writes = list({write.id or id(write): write for write in writes}.values())
     calls = [write.call for write in writes if write.call]
     releases = [write.release for write in writes if write.release]
     claims = [write for write in writes if write.claim]

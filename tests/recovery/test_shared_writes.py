@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import psycopg
@@ -147,6 +148,13 @@ def test_a_lost_lease_writes_nothing(together, write):
     Run.objects.filter(id=lost.run_id).update(attempt_id=new_id())
     assert together(write(lost), write(kept)) == ["lost", "saved"]
     assert [row.run_id for row in (*Call.objects.all(), *Segment.objects.all())] == [kept.run_id]
+
+
+def test_a_lost_lease_is_told_so_when_its_successor_saves_the_same_call(together):
+    (lease,) = leases(1)
+    save = saving(lease)
+    lost = replace(lease, claim=replace(lease.claim, attempt_id=new_id()))
+    assert together(save, partial(queries.save_call, lost, *save.args[1:])) == ["saved", "lost"]
 
 
 def test_a_write_that_the_database_refuses_fails_alone(together):
