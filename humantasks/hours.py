@@ -50,11 +50,13 @@ class BusinessHours:
     def _window(self) -> _Window:
         return _readings(self.hours)[0]
 
-    def check_unambiguous(self) -> None:
-        """Refuse hours that have two readings. The constructor cannot, since open tasks may have them."""
-        if len(readings := _readings(self.hours)) > 1:
-            either = " or ".join(f'"{_spelt(opens)}-{_spelt(closes)}"' for opens, closes in readings)
-            raise Invalid(_FIELD, f"the hours {self.hours!r} can be read in two ways, so write {either}")
+    @property
+    def ambiguity(self) -> str:
+        """A warning if the hours have two readings, and otherwise empty."""
+        taken, *others = (f'"{_spelt(opens)}-{_spelt(closes)}"' for opens, closes in _readings(self.hours))
+        if not others:
+            return ""
+        return f"The business hours {self.hours!r} are taken as {taken}. Write that, or else {others[0]}."
 
     @cached_property
     def _weekdays(self) -> set[int]:

@@ -128,8 +128,6 @@ class TaskTerms:
 
 def open_task(terms: TaskTerms, run_id: UUID, wait_id: UUID, **fields: Any) -> Task | None:
     """Create the task for a new wait that is due at `terms.expires_at()`. None with projection off."""
-    if terms.clock.hours:
-        terms.clock.hours.check_unambiguous()
     run = Run.objects.defer("input", "result").get(id=run_id)
     barred = [*terms.barred, *([] if terms.self_approval else starters(run))]
     schedule = ReminderSchedule.plan(terms.clock, terms.remind, terms.escalate)
@@ -271,6 +269,8 @@ def wait_for_answer(
         if wait.state != CallState.EXPIRED or terms.default:  # or else nothing was answered
             check_wording(wording, wait)
 
+    if isinstance(hours := terms.business_hours, BusinessHours) and hours.ambiguity:
+        FlowPass("A task").warn("ambiguous", hours.ambiguity)
     codec, wording = _TypedAnswer(terms), terms.wording
     try:
         answer: Answer = wait_for(

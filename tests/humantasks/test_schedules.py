@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bide import BusinessHours
-from humantasks.models import Task
 from humantasks.tasks.reminder_schedules import Clock
 from recovery.errors import Invalid
 from recovery.models import Deadline
@@ -143,7 +142,7 @@ def test_unclear_business_hours_are_refused(bad):
 )
 def test_hours_are_read_as_people_mean_them(hours, opens, closes):
     monday, read = datetime(2027, 3, 8, tzinfo=UTC), BusinessHours("UTC", hours)
-    read.check_unambiguous()
+    assert not read.ambiguity
     assert f"{read.after(monday, timedelta(0)):%H:%M}" == opens
     assert f"{read.after(monday, read.length('1d', 'due')):%a %H:%M}" == f"Mon {closes}"
 
@@ -151,29 +150,15 @@ def test_hours_are_read_as_people_mean_them(hours, opens, closes):
 @pytest.mark.parametrize(
     ("hours", "readings"),
     [
-        ("8-9pm", '"08:00-21:00" or "20:00-21:00"'),
-        ("6:30-10pm", '"06:30-22:00" or "18:30-22:00"'),
-        ("1-5", '"01:00-05:00" or "13:00-17:00"'),
-        ("7am-9", '"07:00-09:00" or "07:00-21:00"'),
+        ("8-9pm", '"08:00-21:00". Write that, or else "20:00-21:00"'),
+        ("6:30-10pm", '"06:30-22:00". Write that, or else "18:30-22:00"'),
+        ("1-5", '"01:00-05:00". Write that, or else "13:00-17:00"'),
+        ("7am-9", '"07:00-09:00". Write that, or else "07:00-21:00"'),
     ],
 )
-def test_a_task_does_not_open_with_hours_that_have_two_readings(asking, hours, readings):
+def test_hours_that_have_two_readings_give_a_warning(asking, hours, readings):
     run = asking(timeout="1d", business_hours=BusinessHours("UTC", hours))
-    assert run.status == "failed" and readings in run.reason
-    assert not Task.objects.exists()
-
-
-def test_a_task_that_is_open_with_such_hours_is_still_reminded_and_answered(
-    asking, flows, heard, monkeypatch
-):
-    flows.jump(datetime(2049, 1, 1, 10, tzinfo=UTC) - flows.now)  # a Friday
-    with monkeypatch.context() as as_released:
-        as_released.setattr(BusinessHours, "check_unambiguous", lambda self: None)
-        run = asking(remind="every 1h", timeout="3h", business_hours=BusinessHours("UTC", "8-9pm"))
-    flows.advance("2h10m")
-    assert (len(heard()), run.status) == (2, "waiting")
-    flows.approve(run.task)
-    assert run.result == "approved"
+    assert run.status == "waiting" and readings in str(run.warnings[0])
 
 
 def test_a_task_counts_all_its_times_in_business_hours(asking, flows, heard):
