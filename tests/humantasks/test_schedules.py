@@ -156,6 +156,7 @@ def test_hours_are_read_as_people_mean_them(hours, opens, closes):
         ("7am-9", '"07:00-09:00". Write that, or else "07:00-21:00"'),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The business hours")
 def test_hours_that_have_two_readings_give_a_warning(asking, hours, readings):
     run = asking(timeout="1d", business_hours=BusinessHours("UTC", hours))
     assert run.status == "waiting" and readings in str(run.warnings[0])
