@@ -89,7 +89,8 @@ def arm(
 
 
 def disarm(kind: DeadlineKind, *keys: object) -> None:
-    Deadline.objects.filter(kind=kind.name, key__in=[str(key) for key in keys]).delete()
+    if keys:
+        sql_functions.call("disarm", kind.name, [str(key) for key in keys])
 
 
 def has_deadline(*kinds: DeadlineKind) -> Exists:

@@ -20,6 +20,13 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION @disarm(p_kind text, p_keys text[]) RETURNS void LANGUAGE batched AS $$
+BEGIN
+    DELETE FROM bide_deadline WHERE id = ANY (ARRAY(
+        SELECT (SELECT id FROM bide_deadline WHERE kind = p_kind AND key = given) FROM unnest(p_keys) given
+    ));
+END $$;
+
 -- Null if the deadline may not fire: its token is stale, it is not due, or its queue is paused.
 CREATE OR REPLACE FUNCTION @lateness(p_kind text, p_key text, p_token uuid, p_now timestamptz)
 RETURNS interval LANGUAGE plpgsql AS $$

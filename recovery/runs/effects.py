@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from recovery.base.compiled_queries import Compiled
 from recovery.base.conf import conf
 from recovery.base.transactions import persistently, transition
 from recovery.claims.claim import Claim
@@ -99,11 +101,16 @@ def attempt(
     return True
 
 
+@Compiled
+def _saved_call(call_id: UUID) -> QuerySet[Call]:
+    return Call.objects.filter(id=call_id).order_by()
+
+
 def _claim(
     replay: Replay, record: Record, step: Effect, attempt_id: UUID, guard: Callable[[], bool]
 ) -> Claim | None:
     replay.fence()
-    call = Call.objects.filter(id=record.id).first()
+    call = _saved_call.first(record.id)
     if call and call.attempt_id == attempt_id:  # this very claim committed, and its reply was lost
         return Claim(call.id, attempt_id, call.workspace_id, conf().lease)
     if call and call.state != CallState.READY:
@@ -143,7 +150,7 @@ def settle_effect(
     if call is None:
         _keep_as_evidence(claim, number, ended, policy)
         return None
-    is_leased = lease is not None and call.run.attempt_id == lease.id
+    is_leased = lease is not None and queries.lock_if_held(lease)
     if ended.error is None or _did_not_happen(ended, policy):
         save_outcome(call, ended, policy, inline and is_leased)
     elif ended.non_retryable:

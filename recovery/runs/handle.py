@@ -5,15 +5,17 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from recovery.base.durations import Duration, parse_duration
 from recovery.deadlines import pubsub
 from recovery.deadlines.waiters import Awaited, Waiters
-from recovery.errors import Gone, Misuse, TimedOut
+from recovery.errors import Gone, Misuse, NotFound, TimedOut
 from recovery.models import FINISHED, Run, Status
 from recovery.runs.context import in_flow
 from recovery.runs.definitions import FLOWS
@@ -27,13 +29,23 @@ T = TypeVar("T")
 STOPPED = (*FINISHED, Status.BLOCKED)
 
 
+class NoSuchRun(NotFound, Run.DoesNotExist):
+    """It is Django's error too, which programs written against release 0.1 catch."""
+
+
+def _get(runs: QuerySet[Run], run_id: UUID) -> Run:
+    for run in runs.filter(id=run_id).order_by():
+        return run
+    raise NoSuchRun(f"There is no run {run_id}. Its start was rolled back, or it has been pruned.")
+
+
 def await_stop(run_id: UUID, seconds: float, stops: Iterable[str] = STOPPED) -> Run:
     """The run or its latest continuation, once it has one of these statuses or the time has passed."""
     give_up = time.monotonic() + seconds
 
     def once_stopped(id: UUID) -> Run:
         pubsub.wait_until(Run.objects.filter(id=id, status__in=stops).exists, id, give_up - time.monotonic())
-        return Run.objects.get(id=id)
+        return _get(Run.objects.all(), id)
 
     return follow_continuations(run_id, once_stopped)
 
@@ -110,7 +122,7 @@ class RunHandle(Generic[T]):
     def status(self) -> str:
         _refuse_in_a_flow()
         runs = Run.objects.only("status", "source_id", "origin")
-        return follow_continuations(self.id, lambda id: runs.get(id=id)).status
+        return follow_continuations(self.id, partial(_get, runs)).status
 
     @awaitable_method
     def state(self) -> dict[str, Any]:
@@ -134,7 +146,7 @@ class RunHandle(Generic[T]):
         return await on_a_thread(lambda: self.result(0))
 
     def _unfinished(self) -> UUID | None:
-        run = follow_continuations(self.id, lambda id: Run.objects.defer("input", "result").get(id=id))
+        run = follow_continuations(self.id, partial(_get, Run.objects.defer("input", "result")))
         return None if run.status in FINISHED or connection.in_atomic_block else run.id
 
     @method_with_twin(_result_async)

@@ -44,6 +44,17 @@ def lock_run(run_id: UUID | str) -> Run | None:
     return _locked_run.first(run_id)
 
 
+@Compiled
+def _held_run(run_id: UUID, lease_id: UUID) -> QuerySet[Run, tuple[UUID]]:
+    held = Run.objects.filter(id=run_id, attempt_id=lease_id).order_by()
+    return held.select_for_update(no_key=True).values_list("id")
+
+
+def lock_if_held(lease: Lease) -> bool:
+    """Lock the run, unless it is no longer under this lease."""
+    return bool(_held_run(lease.run_id, lease.id))
+
+
 class Settled(NamedTuple):
     run_id: UUID
     kind: str

@@ -16,7 +16,7 @@ from recovery.base.shutdown import draining
 from recovery.base.transactions import TRANSIENT, persistently, transition
 from recovery.deadlines.arm import NewDeadline
 from recovery.errors import BideError, Invalid, redact
-from recovery.models import COMPENSATION, CallState, Run
+from recovery.models import COMPENSATION, CallState
 from recovery.runs import halts, queries
 from recovery.runs.call_index import CallIndex
 from recovery.runs.code_manifest import code_has_changed
@@ -277,8 +277,7 @@ class Replay:
 
     def fence(self) -> None:
         """Lock the run, or raise `LeaseLost` if this worker no longer holds its lease."""
-        held = Run.objects.filter(id=self.lease.run_id, attempt_id=self.lease.id)
-        if not held.select_for_update(no_key=True).values_list("id"):
+        if not queries.lock_if_held(self.lease):
             raise halts.LeaseLost
 
     def save(self, record: Record) -> None:

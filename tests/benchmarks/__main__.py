@@ -10,6 +10,7 @@ from tests.benchmarks.rig import RESULTS
 
 CORE = [
     "runs",
+    "effects",
     "latency",
     "network",
     "large",

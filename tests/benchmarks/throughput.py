@@ -23,14 +23,14 @@ def processor_seconds(side):
     return in_all, workers, seconds_used(side.cluster.postgres.pid)
 
 
-def one_round(side, batch, runs):
+def one_round(side, batch, runs, flow="three_steps"):
     """Runs a second, and then the milliseconds of each of `COSTS`."""
     before, began = processor_seconds(side), time.perf_counter()
     for first in range(0, runs, batch):
         if batch == 1:
-            side.start("three_steps", first)
+            side.start(flow, first)
         else:
-            side.start_many("three_steps", range(first, min(first + batch, runs)))
+            side.start_many(flow, range(first, min(first + batch, runs)))
     starting = time.perf_counter() - began
     side.wait_until_finished()
     seconds = time.perf_counter() - began
@@ -38,23 +38,24 @@ def one_round(side, batch, runs):
     return runs / seconds, *(cost * 1000 / runs for cost in (*spent, starting))
 
 
-def warm_up(sides):
+def warm_up(sides, flow):
     for side in sides:
         side.rest()
     for side in sides:
         with side.awake():
-            one_round(side, RUNS, int(500 * side.share))
+            one_round(side, RUNS, int(500 * side.share), flow)
 
 
-def measure(sides, targets, title="Runs a second"):
+def measure(sides, targets, title="Runs a second", flow="three_steps"):
     """Report each manner of starting that `targets` names. The sides take turns to go first."""
-    warm_up(sides)
+    warm_up(sides, flow)
     found = {manner: defaultdict(list, {side.name: [] for side in sides}) for manner in targets}
     for number in range(ROUNDS):
         for manner in targets:
             for side in sides[:: -1 if number % 2 else 1]:
                 with side.awake():
-                    found[manner][side.name].append(one_round(side, BATCHES[manner], int(RUNS * side.share)))
+                    one = one_round(side, BATCHES[manner], int(RUNS * side.share), flow)
+                found[manner][side.name].append(one)
     assert not any(side.failed() for side in sides)
     for manner, target in targets.items():
         rates = {name: [rate for rate, *_ in rounds] for name, rounds in found[manner].items()}

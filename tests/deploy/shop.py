@@ -92,12 +92,17 @@ class Shop:
 @contextmanager
 def _database(postgres, template="template1"):
     name = f"shop_{token_hex(4)}"
-    with psycopg.connect(postgres.url, autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        try:
-            yield f"{postgres.url.rpartition('/')[0]}/{name}"
-        finally:
-            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def execute(statement):
+        """On a new connection, since a test in between may have crashed the server."""
+        with psycopg.connect(postgres.url, autocommit=True) as server:
+            server.execute(statement)
+
+    execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+    try:
+        yield f"{postgres.url.rpartition('/')[0]}/{name}"
+    finally:
+        execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """What Bide refuses while it opens a wait is part of the run's history."""
 
 import pytest
+from django.db import transaction
 
 import bide
+from recovery.models import Run
 from recovery.runs.calls import record_once, wait_for
 from recovery.runs.lifecycle import retry_run
 from recovery.runs.waits import SIGNAL
@@ -47,3 +49,13 @@ def test_a_retry_asks_anew(flows, door):
     retry_run(run.id)
     flows.settle()
     assert run.result == 1
+
+
+def test_a_handle_says_so_if_its_start_was_rolled_back(flows):
+    with transaction.atomic():
+        handle = bide.start(bide.flow(name="never_started")(lambda: None))
+        transaction.set_rollback(True)
+    for read in (lambda: handle.status, lambda: handle.result(0)):
+        with pytest.raises(bide.NotFound, match="rolled back") as refused:
+            read()
+        assert isinstance(refused.value, Run.DoesNotExist)

@@ -5,7 +5,8 @@ alarm(at)        sleeps until that time, then notes how late its next step began
 listen(n)        waits for a signal that holds the time of sending, and notes the same
 park(n)          sleeps for 30 days
 pay(n)           one effect, which notes that it began and then hangs
-wide(n)          n steps of 0.1 s, 50 at a time (Bide and DBOS only, as are the next two)
+wide(n)          n steps of 0.1 s, 50 at a time (Bide and DBOS only, as are the next three)
+booking(n)       two empty steps and an empty effect
 steps(n)         n empty steps in a row
 turns(n)         n turns of an empty step and a sleep of 1 ms
 """

@@ -77,3 +77,8 @@ def book(n: int) -> int:
 @bide.flow
 def approval(n: int) -> int | None:
     return book(n) if bide.ask(f"Pay invoice {n}?", to="group:finance") else None
+
+
+@bide.flow
+def booking(n: int) -> int:
+    return book(empty(empty(n)))

@@ -23,6 +23,12 @@ def three_steps(n):
     return empty(empty(empty(n)))
 
 
+@DBOS.workflow(name="booking")
+def booking(n):
+    """It has no effects, so the third is a step too, which a crash may repeat."""
+    return empty(empty(empty(n)))
+
+
 @DBOS.workflow(name="alarm")
 def alarm(at):
     DBOS.sleep(max(at - time.time(), 0))
