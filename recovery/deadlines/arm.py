@@ -1,6 +1,5 @@
 """Saving a deadline, and enqueueing it once that has committed."""
 
-import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -54,17 +53,18 @@ class NewDeadline:
         look_at = max(due, now) + GRACE if enqueued else due - (notice or LEAD)
         return cls(kind, due, look_at, str(new_id()), enqueued, notice)
 
+    def as_dict(self) -> dict[str, object]:
+        return {
+            "kind": self.kind.name,
+            "queue": str(self.kind.queue),
+            "due_at": self.due_at,
+            "look_at": self.look_at,
+            "token": self.token,
+            "notice": self.notice and f"{self.notice.total_seconds()} s",
+        }
+
     def as_json(self) -> str:
-        return json.dumps(
-            {
-                "kind": self.kind.name,
-                "queue": self.kind.queue,
-                "due_at": self.due_at.isoformat(),
-                "look_at": self.look_at.isoformat(),
-                "token": self.token,
-                "notice": self.notice and f"{self.notice.total_seconds()} s",
-            }
-        )
+        return sql_functions.as_json(self.as_dict())
 
     def save(self, key: object, workspace: str) -> None:
         sql_functions.call("arm", self.as_json(), str(key), workspace)

@@ -149,7 +149,7 @@ class Following:
 
 def release_shared(lease_id: UUID, release: str) -> bool:
     """End a lease in the shared commit. False if it must be ended alone."""
-    write, following = Write(str(lease_id), release=release), _following.get()
+    write, following = Write(str(lease_id), "releases", release), _following.get()
     if following and not following.due and following.is_wanted():
         write.claim = partial(_claim, following.leases)
     if shared(write).claimed and following:

@@ -28,6 +28,7 @@ from recovery.runs.history import Lease, Record
 from recovery.runs.jobs import send_to_queue
 from recovery.runs.monitor import unmonitored
 from recovery.runs.replay import Replay
+from recovery.runs.shared_effects import IDENTIFYING, claim_shared, settle_shared
 from recovery.runs.steps import CallArguments, apply_outcome
 from recovery.runs.unknown_effects import CONTRADICTION, EFFECTS, mark_unknown, send_to_review
 from recovery.runs.waits import WAIT_DUE
@@ -71,7 +72,7 @@ def attempt(
     record: Record,
     step: Effect,
     bind: Callable[[], Callable[[], Any]],
-    guard: Callable[[], bool] = lambda: True,
+    guard: Callable[[], bool] | None = None,
 ) -> bool:
     """Claim the effect, run it and settle it. `guard` is asked in the claim's transaction, and may refuse."""
     replay = branch.replay
@@ -82,7 +83,10 @@ def attempt(
             return False
         replay.before_work()
         function = bind()
-        claim = replay.checkpoint(partial(_claim, replay, record, step, new_id(), guard))
+        attempt_id, is_usual = new_id(), record.state is None and guard is None
+        claim_new = partial(claim_shared, replay.lease, record, attempt_id, has_check=step.check is not None)
+        shared = replay.write(claim_new) if is_usual else None
+        claim = shared or replay.checkpoint(partial(_claim, replay, record, step, attempt_id, guard))
         if claim is None:
             return False
         settle = partial(settle_effect, replay.lease, claim, record.attempts + 1, step.policy)
@@ -94,6 +98,12 @@ def attempt(
                 step.policy.timeout,
                 late=lambda ended: persistently(lambda: settle(ended)),
             )
+            save_result = partial(settle_shared, replay.lease, record, claim, ended.result)
+            if shared and ended.error is None and replay.write(save_result):
+                record.attempts = 1
+                apply_outcome(record, ended, step.policy)
+                replay.calls.changed_here(record)
+                return True
             call = replay.write(lambda: settle(ended, inline=record.inline))
     if call is None:
         replay.abort(HistoryChanged())
@@ -107,7 +117,7 @@ def _saved_call(call_id: UUID) -> QuerySet[Call]:
 
 
 def _claim(
-    replay: Replay, record: Record, step: Effect, attempt_id: UUID, guard: Callable[[], bool]
+    replay: Replay, record: Record, step: Effect, attempt_id: UUID, guard: Callable[[], bool] | None
 ) -> Claim | None:
     replay.fence()
     call = _saved_call.first(record.id)
@@ -115,15 +125,13 @@ def _claim(
         return Claim(call.id, attempt_id, call.workspace_id, conf().lease)
     if call and call.state != CallState.READY:
         raise HistoryChanged
-    if not guard():
+    if guard and not guard():
         return None
     call = call or Call(
         id=record.id,
         run_id=replay.lease.run_id,
         workspace_id=replay.lease.workspace,
-        **{
-            name: getattr(record, name) for name in ("branch", "name", "count", "kind", "digest", "checksums")
-        },
+        **{name: getattr(record, name) for name in IDENTIFYING},
     )
     call.state, call.has_check, call.due_at = CallState.RUNNING, step.check is not None, None
     call.summary, call.inline = record.summary, False

@@ -181,7 +181,7 @@ def save_call(lease: Lease, record: Record, due: NewDeadline | None) -> Written:
     columns = dict(zip(_SAVED, _saved_fields(record), strict=True))
     columns.update(id=id, run_id=lease.run_id, attempt_id=lease.id, state=str(record.state), inline=inline)
     call = as_json(columns)
-    if not due and shared_writes.shared(shared_writes.Write(id, call)).is_saved:
+    if not due and shared_writes.shared(shared_writes.Write(id, "calls", call)).is_saved:
         return "saved"
     arguments = (lease.run_id, lease.id, f"[{call}]", due and due.as_json())
     written: Written = sql_functions.call("save_call", *arguments)[0][0]

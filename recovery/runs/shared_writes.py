@@ -1,4 +1,4 @@
-"""A worker's threads save their calls, end their leases and claim their next runs in one commit.
+"""A worker's threads save their calls and effects, end their leases and claim runs in one commit.
 
 The shared statement waits for no run's lock, and passes over whatever is unusual. A write that it has not
 made, for whatever reason, is then made alone, on its own thread's connection. So one run's trouble, or its
@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal, get_args
 
 import structlog
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -26,14 +26,17 @@ log = structlog.get_logger(__name__)
 MOST_CHARACTERS = 64 * 1024  # a larger value would hold up the others
 _LOCK_TIMEOUT = "100ms"
 
+Part = Literal["calls", "effects", "outcomes", "releases"]  # the first arguments of `commit_group`
+_PARTS = get_args(Part)
+
 
 @dataclass(slots=True)
 class Write:
-    """A call or a release as JSON text, or a claim, or a release and a claim. Then what became of it."""
+    """A row to save, or a run to claim, or a release and a claim. Then what became of it."""
 
-    id: str = ""  # of the call, or of the lease that is released
-    call: str = ""
-    release: str = ""
+    id: str = ""  # by which the statement says that it has saved the row
+    part: Part | None = None
+    row: str = ""  # as JSON
     claim: Callable[[int], str] | None = None  # gives the argument of `claim_runs` for so many runs
     is_saved: bool = False
     claimed: Any = None  # what `claim_runs` has returned
@@ -49,8 +52,6 @@ def _database(pid: int) -> Any:
 def _commit(writes: Sequence[Write]) -> None:
     # A thread that has lost its lease may bring the same call as its successor. Then one goes alone.
     writes = list({write.id or id(write): write for write in writes}.values())
-    calls = [write.call for write in writes if write.call]
-    releases = [write.release for write in writes if write.release]
     claims = [write for write in writes if write.claim]
     database = _database(os.getpid())
     try:
@@ -59,11 +60,10 @@ def _commit(writes: Sequence[Write]) -> None:
             database,
             _LOCK_TIMEOUT,
             "commit_group",
-            _array(calls),
-            _array(releases),
+            *[_array([write.row for write in writes if write.part == part]) for part in _PARTS],
             claims[0].claim(len(claims)) if claims and claims[0].claim else None,
-            sum(not write.release for write in claims),
-            f"{{{','.join([write.id for write in claims if write.release])}}}",  # a list is slow to adapt
+            sum(not write.row for write in claims),
+            f"{{{','.join([write.id for write in claims if write.row])}}}",  # a list is slow to adapt
         )[0]
     except Exception as error:
         if not isinstance(error, TRANSIENT):
@@ -73,7 +73,7 @@ def _commit(writes: Sequence[Write]) -> None:
     saved = set(saved or ())
     for write in writes:
         write.is_saved = write.id in saved
-    for place, write in enumerate(write for write in claims if write.is_saved or not write.release):
+    for place, write in enumerate(write for write in claims if write.is_saved or not write.row):
         write.claimed, write.place = claimed, place
 
 
@@ -88,7 +88,7 @@ leave = _group.leave
 def shared(write: Write) -> Write:
     """Only a worker's own threads have anybody to share with, and only outside a transaction."""
     is_threaded = this_worker.threads > 1 and this_worker.pid == os.getpid()
-    if is_threaded and len(write.call) + len(write.release) <= MOST_CHARACTERS:
+    if is_threaded and len(write.row) <= MOST_CHARACTERS:
         own = connections[DEFAULT_DB_ALIAS]
         if not own.in_atomic_block:
             _group.submit(write)

@@ -25,12 +25,12 @@ def call(lease, count):
     rest = {"result": "1", "error": "", "attempts": 1, "stop_reason": "", "summary": "", "races": []}
     flags = {"code": "", "shown": "", "read_outside": False, "cancelled": False, "inline": True}
     own = {"id": id, "run_id": lease[0], "attempt_id": lease[1], "count": count, "checksums": {"n": 1}}
-    return Write(id, as_json(text | rest | flags | own | {"created_at": now, "settled_at": now}))
+    return Write(id, "calls", as_json(text | rest | flags | own | {"created_at": now, "settled_at": now}))
 
 
 def release(lease, claim):
     ended = {"status": "succeeded", "closure": "completed", "result": "1", "at": timezone.now()}
-    return Write(lease[1], release=as_json({"run": lease[0], "lease": lease[1], **ended}), claim=claim)
+    return Write(lease[1], "releases", as_json({"run": lease[0], "lease": lease[1], **ended}), claim)
 
 
 def commit(writes):
