@@ -84,12 +84,21 @@ def attempt(
         replay.before_work()
         function = bind()
         attempt_id, is_usual = new_id(), record.state is None and guard is None
-        claim_new = partial(claim_shared, replay.lease, record, attempt_id, has_check=step.check is not None)
-        shared = replay.write(claim_new) if is_usual else None
-        claim = shared or replay.checkpoint(partial(_claim, replay, record, step, attempt_id, guard))
-        if claim is None:
+
+        def take() -> Claim | None:
+            has_check = step.check is not None
+            shared = claim_shared(replay.lease, record, attempt_id, has_check=has_check) if is_usual else None
+            return shared or _claim(replay, record, step, attempt_id, guard)
+
+        if (claim := replay.write(take)) is None:
             return False
         settle = partial(settle_effect, replay.lease, claim, record.attempts + 1, step.policy)
+
+        def save() -> Call | None:
+            may_share = is_usual and ended.error is None
+            shared = settle_shared(replay.lease, record, claim, ended.result) if may_share else None
+            return shared or settle(ended, inline=record.inline)
+
         with EFFECTS.renewed(claim):
             ended = invoke(
                 record,
@@ -98,13 +107,7 @@ def attempt(
                 step.policy.timeout,
                 late=lambda ended: persistently(lambda: settle(ended)),
             )
-            save_result = partial(settle_shared, replay.lease, record, claim, ended.result)
-            if shared and ended.error is None and replay.write(save_result):
-                record.attempts = 1
-                apply_outcome(record, ended, step.policy)
-                replay.calls.changed_here(record)
-                return True
-            call = replay.write(lambda: settle(ended, inline=record.inline))
+            call = replay.write(save)
     if call is None:
         replay.abort(HistoryChanged())
     _refresh(replay, record, call)
@@ -116,6 +119,7 @@ def _saved_call(call_id: UUID) -> QuerySet[Call]:
     return Call.objects.filter(id=call_id).order_by()
 
 
+@transition
 def _claim(
     replay: Replay, record: Record, step: Effect, attempt_id: UUID, guard: Callable[[], bool] | None
 ) -> Claim | None:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from recovery.base.conf import conf
 from recovery.base.sql_functions import as_json
 from recovery.claims.claim import Claim
+from recovery.models import Call, CallState
 from recovery.runs.history import Lease, Record
 from recovery.runs.shared_writes import Write, shared
 from recovery.runs.unknown_effects import EFFECTS
@@ -27,11 +28,13 @@ def claim_shared(lease: Lease, record: Record, attempt_id: UUID, *, has_check: b
     return Claim(record.id, attempt_id, lease.workspace, lasts) if is_saved else None
 
 
-def settle_shared(lease: Lease, record: Record, claim: Claim, result: str) -> bool:
-    """Save the result of an effect that `claim_shared` has claimed. False if that must be done alone."""
+def settle_shared(lease: Lease, record: Record, claim: Claim, result: str) -> Call | None:
+    """Save the result of an effect's first attempt. None if that must be done alone."""
     outcome = _ids(lease, record, claim.attempt_id)
     outcome.update(result=result, inline=record.inline, now=timezone.now())
-    return shared(Write(str(claim.attempt_id), "outcomes", as_json(outcome))).is_saved
+    if not shared(Write(str(claim.attempt_id), "outcomes", as_json(outcome))).is_saved:
+        return None
+    return Call(id=record.id, state=CallState.SUCCEEDED, result=result, error="", attempts=1)
 
 
 def _ids(lease: Lease, record: Record, attempt_id: UUID) -> dict[str, object]:
