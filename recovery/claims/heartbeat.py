@@ -25,18 +25,18 @@ class _Renewal:
     renew: Callable[[], bool]
     period: float
     next_at: float
+    renewer: "_Renewer"  # kept, since two threads that are the first to ask may each start one
 
     def __enter__(self) -> None:
-        renewer = _renewer(os.getpid())
+        renewer = self.renewer
         with renewer.lock:
             renewer.held.add(self)
             if self.next_at < renewer.wakes_at:
                 renewer.changed.notify()
 
     def __exit__(self, *_: object) -> None:
-        renewer = _renewer(os.getpid())
-        with renewer.lock:
-            renewer.held.discard(self)
+        with self.renewer.lock:
+            self.renewer.held.discard(self)
 
 
 class _Renewer(threading.Thread):
@@ -81,7 +81,8 @@ def every(
     seconds: float, renew: Callable[[], bool], *, first: float | None = None
 ) -> AbstractContextManager[None]:
     """Call `renew` while the block runs, until it returns False. It must never wait for a lock."""
-    return _Renewal(renew, seconds, time.monotonic() + (seconds if first is None else first))
+    next_at = time.monotonic() + (seconds if first is None else first)
+    return _Renewal(renew, seconds, next_at, _renewer(os.getpid()))
 
 
 def wait_until_idle() -> None:
