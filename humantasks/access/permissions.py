@@ -145,7 +145,7 @@ def _reloaded(user: User) -> QuerySet[User]:
 
 def authorised(user: User, question: Question) -> Person:
     """Reload the user and check that they may answer. Raises `Forbidden` with the reason."""
-    user = _reloaded.first(user)
+    user = _reloaded.first(user) if user.is_authenticated else None
     if user is None or not has_role(user, question, Role.MEMBER):
         raise Forbidden(_("Only an active member of this task's workspace can answer it."))
     check_not_barred(question, key_of(user.pk))
