@@ -115,7 +115,7 @@ def expire_rivals(wait: Call) -> None:
 
 @Compiled
 def _parent_call(run_id: UUID) -> QuerySet[Call]:
-    parent = Run.objects.filter(id=run_id).values("parent_call_id")
+    parent = Run.objects.filter(id=run_id).order_by().values("parent_call_id")[:1]
     return Call.objects.filter(id=Subquery(parent)).defer("result").order_by()
 
 
