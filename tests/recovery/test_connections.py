@@ -9,19 +9,16 @@ import pytest
 from django.db import Error, connection, transaction
 
 import bide
-from bide.testing import Harness
 from recovery.base.compat import connection_options
 from recovery.base.threads import AbandonableThread
 from recovery.models import Evidence, Run, Workspace
+from tests.support.committing import committing_flows
 from tests.support.ledger import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::bide.testing.FlowWarning")
 
 
-@pytest.fixture
-def flows(transactional_db):
-    with Harness() as harness:
-        yield harness
+flows = committing_flows
 
 
 def sql(statement):

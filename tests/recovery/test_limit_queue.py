@@ -4,19 +4,15 @@ import pytest
 from django.db import connection, transaction
 
 import bide
-from bide.testing import Harness
 from recovery.models import Deadline, Run, Slot
 from recovery.runs import slots
 from recovery.runs.executor import activate
 from recovery.runs.lifecycle import cancel_run
 from recovery.worker.run_loop import claim_next_run, run_due_runs
+from tests.support.committing import committing_flows
 from tests.support.races import at_once, open_transaction
 
-
-@pytest.fixture
-def flows(transactional_db):
-    with Harness() as harness:
-        yield harness
+flows = committing_flows
 
 
 def limited(name="limited", size=1):

@@ -10,19 +10,15 @@ from django.db import OperationalError
 from django.utils import timezone
 
 import bide
-from bide.testing import Harness
 from recovery.base import sql_functions
 from recovery.base.this_worker import this_worker
 from recovery.deadlines import dispatcher
 from recovery.models import Call, Deadline, Evidence, Run
 from recovery.runs import effects, shared_writes
+from tests.support.committing import committing_flows
 from tests.support.flows import as_flow
 
-
-@pytest.fixture
-def flows(transactional_db):
-    with Harness() as harness:
-        yield harness
+flows = committing_flows
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ import pytest
 from django.db import connection
 
 import bide
-from bide.testing import Harness
 from recovery.base import compat
 from recovery.base.group_commit import GroupCommit
 from recovery.base.this_worker import this_worker
@@ -22,13 +21,10 @@ from recovery.runs.claiming import Following, claim_run
 from recovery.runs.history import Record
 from recovery.runs.leases import LEASES
 from recovery.worker.run_loop import claim_next_run
+from tests.support.committing import committing_flows
 from tests.support.races import at_once, open_transaction
 
-
-@pytest.fixture
-def flows(transactional_db):
-    with Harness() as harness:
-        yield harness
+flows = committing_flows
 
 
 @pytest.fixture
