@@ -2,9 +2,13 @@
 
 Each thread still waits until its own write has committed. The first to come leads: it writes for all who
 have come by then, and hands the lead to one who has come since. A lone thread waits for nobody.
+
+A thread is *prompt* if it is back with another write soon after its last. Only such threads are waited for,
+so slow steps cost their neighbours nothing.
 """
 
 import threading
+import time
 from _thread import LockType
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +16,8 @@ from typing import Generic, TypeVar
 
 Write = TypeVar("Write")
 
-# Threads that have just committed together soon write again, so a leader gives them this long to join.
-PATIENCE_SECONDS = 0.002
+PATIENCE_SECONDS = 0.005  # from the end of a commit, for its threads to come back
+MOST_PASSED_OVER = 3  # commits that a costly write may sit out
 
 
 def _taken() -> LockType:
@@ -23,12 +27,15 @@ def _taken() -> LockType:
     return lock
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Member(Generic[Write]):
     write: Write
+    is_costly: bool
     thread: int = field(default_factory=threading.get_ident)
     called: LockType = field(default_factory=_taken)  # once its write has been tried, or it is to lead
-    leads: bool = False
+    is_prompt: bool = False
+    passed_over: int = 0
+    is_tried: bool = False
 
 
 class GroupCommit(Generic[Write]):
@@ -38,20 +45,27 @@ class GroupCommit(Generic[Write]):
         self._lock = threading.Lock()
         self._waiting: list[_Member[Write]] = []
         self._has_leader = False
-        self._expected: set[int] = set()  # the threads of the last group that have not come back
+        self._own = threading.local()
+        self._committed_at = 0.0
+        self._expected: set[int] = set()  # the prompt threads of the last group that have not come back
         self._all_back: LockType | None = None
 
-    def submit(self, write: Write) -> None:
-        """Return once the write has been tried."""
-        member = _Member(write)
+    def submit(self, write: Write, *, is_costly: bool = False) -> None:
+        """Return once the write has been tried.
+
+        A costly write adds much to a commit, and little if the commit has another such. So it may sit out a
+        few commits to meet others. Threads that do alike work then fall into step, and stay so.
+        """
+        member = _Member(write, is_costly)
+        member.is_prompt = time.monotonic() < getattr(self._own, "prompt_until", 0)
         with self._lock:
             self._waiting.append(member)
             self._came_back(member.thread)
-            is_first, self._has_leader = not self._has_leader, True
-        if not is_first:
-            member.called.acquire()
-        if is_first or member.leads:
-            self._lead()
+            if not self._has_leader:
+                self._hand_on_the_lead()
+        while member.called.acquire() and not member.is_tried:
+            self._lead(member)
+        self._own.prompt_until = time.monotonic() + PATIENCE_SECONDS
 
     def leave(self) -> None:
         """This thread has no more to write for now, so nobody should wait for it."""
@@ -64,20 +78,43 @@ class GroupCommit(Generic[Write]):
             self._all_back.release()
             self._all_back = None
 
-    def _lead(self) -> None:
-        with self._lock:
-            all_back = self._all_back = _taken() if self._expected else None
-        if all_back:
-            all_back.acquire(timeout=PATIENCE_SECONDS)
-        with self._lock:
-            group, self._waiting, self._all_back = self._waiting, [], None
+    def _hand_on_the_lead(self) -> None:
+        self._has_leader = bool(self._waiting)
+        if self._waiting:
+            self._waiting[0].called.release()
+
+    def _lead(self, leader: _Member[Write]) -> None:
+        group = self._gather()
         try:
             self._commit([member.write for member in group])
+        except BaseException:
+            group = group if leader in group else [*group, leader]  # it leaves, so it must not lead again
+            raise
         finally:
             with self._lock:
-                self._expected, self._has_leader = {member.thread for member in group}, bool(self._waiting)
-                if self._waiting:
-                    self._waiting[0].leads = True
-                    self._waiting[0].called.release()
-            for member in group[1:]:
+                self._waiting = [member for member in self._waiting if member not in group]
+                self._expected = {member.thread for member in group if member.is_prompt}
+                self._committed_at = time.monotonic()
+                self._hand_on_the_lead()
+            for member in group:
+                member.is_tried = True
                 member.called.release()
+
+    def _gather(self) -> list[_Member[Write]]:
+        """Wait for those who are expected, and choose the next commit's members."""
+        with self._lock:
+            patience = self._committed_at + PATIENCE_SECONDS - time.monotonic()
+            all_back = self._all_back = _taken() if self._expected and patience > 0 else None
+        if all_back:
+            all_back.acquire(timeout=patience)
+        with self._lock:
+            self._all_back, waiting = None, self._waiting[:]
+        costly = [member for member in waiting if member.is_costly]
+        others = [member for member in waiting if not member.is_costly]
+        if not costly or costly[0].passed_over == MOST_PASSED_OVER:
+            return waiting
+        if sum(member.is_prompt for member in others) < len(costly):  # most threads would stand idle
+            return waiting
+        for member in costly:
+            member.passed_over += 1
+        return others

@@ -91,7 +91,7 @@ def shared(write: Write) -> Write:
     if is_threaded and len(write.row) <= MOST_CHARACTERS:
         own = connections[DEFAULT_DB_ALIAS]
         if not own.in_atomic_block:
-            _group.submit(write)
+            _group.submit(write, is_costly=write.claim is not None)
             # A write of its own would have found the thread's connection dead, before a step could.
             compat.check_before_next_query(own)
     return write

@@ -26,7 +26,7 @@ def share(flows, monkeypatch):
     """Call it to have this thread write as a worker's. It gives the parts of the writes that were saved."""
     saved = []
 
-    def submit(write):
+    def submit(write, is_costly):
         shared_writes._commit([write])
         saved.extend([write.part] * write.is_saved)
 

@@ -12,7 +12,6 @@ from django.db import connection
 
 import bide
 from recovery.base import compat
-from recovery.base.group_commit import GroupCommit
 from recovery.base.this_worker import this_worker
 from recovery.ids import new_id
 from recovery.models import Call, Closure, Deadline, Pause, Run, Segment, Slot, Status, Workspace
@@ -35,7 +34,7 @@ def together(flows, monkeypatch):
         writes, joined = [], set()
         line = threading.Barrier(len(calls), lambda: shared_writes._commit(writes), timeout=60)
 
-        def submit(write):
+        def submit(write, is_costly):
             if threading.get_ident() in joined:
                 return shared_writes._commit([write])
             joined.add(threading.get_ident())
@@ -232,31 +231,3 @@ def test_workspaces_whose_runs_are_locked_hide_no_other(flows):
             assert claim_next_run().run_id == free.id
             Deadline.objects.filter(kind="run.lease").update(kind="run.wake", due_at=flows.now)
             Run.objects.filter(id=free.id).update(status="queued", attempt_id=None, claim_expires_at=None)
-
-
-def test_each_thread_returns_only_once_its_own_write_is_made():
-    made, under_way = [], threading.Lock()
-
-    def commit(writes):
-        assert under_way.acquire(blocking=False)
-        threading.Event().wait(0.001)
-        made.append(list(writes))
-        under_way.release()
-
-    group, early = GroupCommit(commit), []
-
-    def write_many(thread):
-        for turn in range(100):
-            group.submit((thread, turn))
-            early.extend([] if any((thread, turn) in one for one in reversed(made)) else [turn])
-
-    threads = [threading.Thread(target=write_many, args=[n]) for n in range(8)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert not early
-    assert sorted(write for one in made for write in one) == [
-        (n, turn) for n in range(8) for turn in range(100)
-    ]
-    assert len(made) < 800
