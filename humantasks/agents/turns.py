@@ -4,7 +4,6 @@ import asyncio
 import copy
 import functools
 import json
-import os
 import queue
 import threading
 from collections.abc import Callable, Mapping
@@ -21,6 +20,7 @@ from humantasks.agents.models import AgentState, Proposal
 from humantasks.agents.plans import Arguments
 from humantasks.agents.text_stream import TextStream
 from humantasks.agents.tools import ToolRefused, find_tool
+from recovery.base.per_process import per_process
 from recovery.encryption import decrypt, encrypt
 from recovery.errors import BideError, Invalid, Misuse, NotApplied
 from recovery.runs.extension import FlowPass, Policy, Step, awaitable, gather, require_flow, run_id, run_step
@@ -57,8 +57,8 @@ class _Reply:
         return replace(self.reply, preface=preface)
 
 
-@functools.cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
+@per_process
+def _loop() -> asyncio.AbstractEventLoop:
     """The process's one event loop. A model client's connections belong to the loop that made them."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="agents", daemon=True).start()
@@ -91,7 +91,7 @@ def _turn(
         )
 
     adapter = adapter_for(agent)
-    advancing = asyncio.run_coroutine_threadsafe(advance(), _loop(os.getpid()))
+    advancing = asyncio.run_coroutine_threadsafe(advance(), _loop())
     advancing.add_done_callback(lambda _: tokens.put(None))
     streamed = sum(map(text.write, iter(tokens.get, None)))
     try:

@@ -1,18 +1,18 @@
 """Asking PostgreSQL, on a new connection, whether it is working on a command that has had no answer."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cache
 from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.abc import RV, PQGen
 from psycopg.conninfo import make_conninfo
+
+from recovery.base.per_process import per_process
 
 PROBE_SECONDS = 2  # the least connect_timeout that libpq takes
 _CLOCK_SLACK_SECONDS = 1
@@ -137,11 +137,6 @@ class Probe:
         return Activity(asked_at, time.monotonic(), sessions, pooled=not direct)
 
 
-@cache
-def _probe(pid: int, conninfo: str) -> Probe:
-    """Cached by process id, since a forked child could inherit a lock that is held."""
-    return Probe(conninfo)
-
-
+@per_process
 def probe_of(conninfo: str) -> Probe:
-    return _probe(os.getpid(), conninfo)
+    return Probe(conninfo)

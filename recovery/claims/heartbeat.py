@@ -1,16 +1,15 @@
 """The thread that renews the claims held by this process. Holding none, it sleeps and runs no SQL."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 
 import structlog
 from django.db import connection
 
+from recovery.base.per_process import per_process
 from recovery.errors import redact
 
 log = structlog.get_logger(__name__)
@@ -25,18 +24,18 @@ class _Renewal:
     renew: Callable[[], bool]
     period: float
     next_at: float
-    renewer: "_Renewer"  # kept, since two threads that are the first to ask may each start one
 
     def __enter__(self) -> None:
-        renewer = self.renewer
+        renewer = _renewer()
         with renewer.lock:
             renewer.held.add(self)
             if self.next_at < renewer.wakes_at:
                 renewer.changed.notify()
 
     def __exit__(self, *_: object) -> None:
-        with self.renewer.lock:
-            self.renewer.held.discard(self)
+        renewer = _renewer()
+        with renewer.lock:
+            renewer.held.discard(self)
 
 
 class _Renewer(threading.Thread):
@@ -69,9 +68,8 @@ class _Renewer(threading.Thread):
             return due
 
 
-@cache
-def _renewer(pid: int) -> _Renewer:
-    """This process's renewal thread. It is cached by process id, since a forked child inherits no thread."""
+@per_process
+def _renewer() -> _Renewer:
     renewer = _Renewer()
     renewer.start()
     return renewer
@@ -82,10 +80,10 @@ def every(
 ) -> AbstractContextManager[None]:
     """Call `renew` while the block runs, until it returns False. It must never wait for a lock."""
     next_at = time.monotonic() + (seconds if first is None else first)
-    return _Renewal(renew, seconds, next_at, _renewer(os.getpid()))
+    return _Renewal(renew, seconds, next_at)
 
 
 def wait_until_idle() -> None:
     """Wait until this process has nothing to renew or watch."""
-    while _renewer(os.getpid()).held:
+    while _renewer().held:
         time.sleep(0.1)

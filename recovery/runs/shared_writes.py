@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal, get_args
 
 import structlog
@@ -17,6 +16,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from recovery.base import compat, sql_functions
 from recovery.base.group_commit import GroupCommit
+from recovery.base.per_process import per_process
 from recovery.base.this_worker import this_worker
 from recovery.base.transactions import TRANSIENT
 from recovery.errors import redact
@@ -43,8 +43,8 @@ class Write:
     place: int = 0  # among those who claimed
 
 
-@cache
-def _database(pid: int) -> Any:
+@per_process
+def _database() -> Any:
     """A connection that no users' code has ever had."""
     return compat.connection_for_any_thread()
 
@@ -53,7 +53,7 @@ def _commit(writes: Sequence[Write]) -> None:
     # A thread that has lost its lease may bring the same call as its successor. Then one goes alone.
     writes = list({write.id or id(write): write for write in writes}.values())
     claims = [write for write in writes if write.claim]
-    database = _database(os.getpid())
+    database = _database()
     try:
         ((saved, claimed),) = Context().run(
             sql_functions.call_on,

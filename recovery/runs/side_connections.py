@@ -1,16 +1,15 @@
 """Connections for Bide's own queries from a step, which must not join its transaction or take one each."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from recovery.base.compat import outside_event_loop, view_of_connection
+from recovery.base.per_process import per_process
 
 T = TypeVar("T")
 
@@ -47,8 +46,8 @@ class TestTransaction:
             return result
 
 
-@cache
-def _threads(pid: int) -> ThreadPoolExecutor:
+@per_process
+def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_CONNECTIONS, "bide-side")
 
 
@@ -59,7 +58,7 @@ def _with_a_live_connection(work: Callable[[], T]) -> T:
 
 def on_the_side(work: Callable[[], T], test: TestTransaction | None) -> Future[T]:
     if test is None:
-        return _threads(os.getpid()).submit(_with_a_live_connection, work)
+        return _threads().submit(_with_a_live_connection, work)
     done = Future[T]()
     with outside_event_loop(), test.lock, test.joined():
         done.set_result(work())

@@ -37,7 +37,7 @@ def share(flows, monkeypatch):
         return saved
 
     yield begin
-    shared_writes._database(os.getpid()).close()
+    shared_writes._database().close()
 
 
 def rows_of(run_id):

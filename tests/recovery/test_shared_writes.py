@@ -48,7 +48,7 @@ def together(flows, monkeypatch):
             return at_once(*calls)
 
     yield make
-    shared_writes._database(os.getpid()).close()
+    shared_writes._database().close()
 
 
 plain = bide.flow(name="shared_plain")(lambda: None)
