@@ -121,6 +121,7 @@ class Task(Question):
     outcome = models.CharField(max_length=MAX_NAME, blank=True)
     default = models.CharField(max_length=MAX_NAME, blank=True)
     answered_by = models.CharField(max_length=255, blank=True)
+    answered_key = models.TextField(blank=True, default="", db_default="")
     comment = models.TextField(blank=True)
     lost_to = models.JSONField(null=True, editable=False)  # what won the race that it was cancelled by
     schedule = models.JSONField(default=dict, blank=True)  # the reminders and escalations still to come

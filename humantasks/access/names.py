@@ -56,7 +56,7 @@ def preloaded(people: Iterable[Named] = ()) -> Iterator[None]:
         _LOADED.reset(token)
 
 
-def person_name(name: str, key: str = "") -> str:
+def person_name(name: str, key: str) -> str:
     """The full name, or else `name` itself, as for an outsider's address or a deleted account."""
     return _look_up([(name, key)])[name, key]
 

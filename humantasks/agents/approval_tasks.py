@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 from django.utils.translation import gettext as _, gettext_lazy
 
-from humantasks.access.names import assignee_names
+from humantasks.access.names import assignee_names, person_name
 from humantasks.access.permissions import has_authority, may_answer
 from humantasks.agents.display import with_code_points
 from humantasks.agents.models import Proposal, Round
@@ -79,7 +79,10 @@ def _panel(task: Task, user: User) -> str:
     risk, status = round.proposal.risk, context["shown"].status
     context |= {"risk_label": _RISKS.get(risk, risk), "status_label": _STATUSES.get(status, status)}
     source = round.proposal.source
-    context["source_name"] = assignee_names([source]) if source.startswith("user:") else source
+    context["source"] = assignee_names([source]) if source.startswith("user:") else source
+    if (before := context["before"]) and before.status == "rejected":
+        named = Task.objects.filter(id=before.task_id).values_list("answered_by", "answered_key")
+        context["rejecter"] = person_name(*named.first() or ("", ""))
     return render_to_string("bide/proposals/panel.html", context)
 
 

@@ -85,7 +85,7 @@ def _replace(seen: Task, user: User, proposal: Proposal, plan: Plan) -> Proposal
         raise Forbidden(
             _("The guardrails deny the edited call, so nothing was changed.") + f" {ruling.verdict.reason}"
         )
-    edited = propose(origin, plan, proposal, edited_by=person.name, ruling=ruling)
+    edited = propose(origin, plan, proposal, editor=(person.name, person.key), ruling=ruling)
     record(task, Action.COMMENTED, person, comment=f"Edited the call. Proposal {edited} replaces this one.")
     withdraw_wait(task.wait_id)
     open_round(edited, CallPosition.after(task.wait))

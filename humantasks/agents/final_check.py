@@ -42,5 +42,5 @@ def final_check(round: Round, origin: ProposalContext, plan: Plan, effect_id: UU
         Execution.objects.update_or_create(call_id=effect_id, defaults={"proposal": proposal})
         return None
     DECISIONS.add(f"execute.{rule}")
-    fresh = propose(origin, plan, proposal, edited_by=proposal.edited_by, ruling=ruling)
+    fresh = propose(origin, plan, proposal, editor=(proposal.edited_by, proposal.edited_key), ruling=ruling)
     return open_round(fresh, CallPosition.after(round.wait), why)

@@ -40,6 +40,7 @@ class Proposal(InWorkspace):
     source = models.CharField(max_length=255)  # a flow's name, or `user:NAME` for an outside agent
     scope = models.CharField(max_length=64, db_index=True)  # the run or session that call caps count in
     edited_by = models.CharField(max_length=255, blank=True)
+    edited_key = models.TextField(blank=True, default="", db_default="")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef
 
 from humantasks.access.assignees import parse_assignees
+from humantasks.access.names import Named
 from humantasks.agents import approval_tasks
 from humantasks.agents.conf import AgentSettings
 from humantasks.agents.masks import masked_secret
@@ -69,7 +70,7 @@ def propose(
     plan: Plan,
     replaces: Proposal | None = None,
     *,
-    edited_by: str = "",
+    editor: Named = ("", ""),
     ruling: PolicyVerdict | None = None,
 ) -> Proposal:
     """Save a proposal. Without `replaces`, it replaces the last rejected call of the same tool."""
@@ -111,7 +112,8 @@ def propose(
         terms=origin.terms,
         source=origin.source,
         scope=origin.scope,
-        edited_by=edited_by,
+        edited_by=editor[0],
+        edited_key=editor[1],
     )
 
 

@@ -28,13 +28,14 @@ Row = dict[str, Any]
 _ASKED = ("to", "form", "outcomes", "attachments", "quorum")
 _OF_TASK = (
     *_ASKED,
-    *("id", "kind", "title", "details", "process", "asked_by", "status", "outcome", "created_at"),
+    *("id", "kind", "title", "details", "process", "status", "outcome", "created_at"),
+    *("asked_by", "asked_key"),
 )
 
 
 @dataclass(frozen=True)
 class Decision:
-    """One record of an export. The fields are its columns, in order."""
+    """One record of an export. The fields are its columns, in order, and then `keys`."""
 
     task_id: UUID | None  # None if it was asked with task projection off
     decided_at: datetime
@@ -60,6 +61,7 @@ class Decision:
     extra: Row  # what the task's kind shows besides, such as a proposal
     run_id: UUID
     wait_id: UUID
+    keys: dict[str, str]  # the `Person` key behind each column that holds a user name
 
 
 def decisions(workspace: str, period: Period, batch: int = BATCH) -> Iterator[Decision]:
@@ -90,7 +92,8 @@ def _votes(workspace: str, period: Period, batch: int) -> Iterator[Decision]:
     votes = Vote.objects.filter(at__gte=period.start, at__lt=period.end)
     ids = votes.aggregate(first=Min("id"), last=Max("id"))
     votes = votes.filter(wait__workspace=workspace)
-    rows = _columns(votes, "at", "wait__task__", "wait__bare__", "by", "on_behalf_of", "to", "answer")
+    own = ("by", "person", "on_behalf_of", "behalf_key", "to", "answer")
+    rows = _columns(votes, "at", "wait__task__", "wait__bare__", *own)
     first = ids["first"]
     while first and (found := list(rows.filter(id__range=(first, ids["last"])).order_by("id")[:batch])):
         yield from _as_decisions(found)
@@ -117,6 +120,11 @@ def _as_decisions(rows: list[Row]) -> Iterator[Decision]:
             asked_by=row.get("task_asked_by") or starters.get(row["starter"], ""),
             run_id=row["wait_run_id"],
             wait_id=row["wait_id"],
+            keys={
+                "asked_by": row.get("task_asked_key") or "",
+                "decided_by": row.get("person", ""),
+                "on_behalf_of": row.get("behalf_key", ""),
+            },
             **question,
             **(_answer(row) if "answer" in row else _ending(question)),
         )

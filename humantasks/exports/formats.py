@@ -16,7 +16,7 @@ from recovery.base.spreadsheets import BYTE_ORDER_MARK, safe_cell
 Format = Literal["csv", "json"]
 
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "json": "application/json"}
-COLUMNS = [field.name for field in fields(Decision)]
+COLUMNS = [field.name for field in fields(Decision) if field.name != "keys"]
 INCOMPLETE = "INCOMPLETE: this export failed before its end. Discard it and export again."
 _PIECE = 64_000
 
@@ -48,7 +48,7 @@ def _record(decision: Decision, period: Period) -> dict[str, Any]:
             return value.astimezone(period.zone).isoformat()
         return str(value) if isinstance(value, UUID) else value
 
-    return {name: plain(value) for name, value in vars(decision).items()}
+    return {name: plain(getattr(decision, name)) for name in COLUMNS}
 
 
 def _csv(records: Iterable[dict[str, Any]]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from humantasks.access import names
 from humantasks.exports.decisions import Decision, decisions
 from humantasks.exports.downloads import download
 from humantasks.exports.periods import Period, parse_period, quarter_of
@@ -53,7 +54,10 @@ def export_page(request: HttpRequest) -> HttpResponseBase:
         return render(request, _TEMPLATE, context, status=422)
     if asked.get("format") in ("csv", "json"):
         return download(request, workspace, period, "csv" if asked["format"] == "csv" else "json")
-    return render(request, _TEMPLATE, context | _listing(workspace, period, asked.get("page", "")))
+    context |= _listing(workspace, period, asked.get("page", ""))
+    named = ((getattr(one, column), key) for one, *_ in context["rows"] for column, key in one.keys.items())
+    with names.preloaded(named):
+        return render(request, _TEMPLATE, context)
 
 
 def _presets(this: tuple[date, date], given: dict[str, str]) -> list[dict[str, Any]]:

@@ -108,7 +108,7 @@ def _needs_its_page() -> str:
 
 
 def _ending(task: Task) -> str:
-    return task.ending_by(names.person_name(task.answered_by))
+    return task.ending_by(names.person_name(task.answered_by, task.answered_key))
 
 
 def _reason(task: Task, error: BideError) -> str:

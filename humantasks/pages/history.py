@@ -21,7 +21,7 @@ _EDIT = re.compile(r"Edited the call\. Proposal .* replaces this one\.")  # as `
 def people_in(events: Sequence[TaskEvent]) -> Iterator[Named]:
     for event in events:
         facts = event.facts or {}
-        yield from [(event.actor, event.actor_key), (facts.get("on_behalf_of", ""), "")]
+        yield from [(event.actor, event.actor_key), _acted_for(event)]
         yield (facts.get("name", ""), facts.get("key", ""))
         yield from users_in([*facts.get("to", []), *facts.get("before", [])])
 
@@ -38,10 +38,15 @@ def entries(events: Sequence[TaskEvent], was_replaced: bool) -> list[dict[str, A
     return found
 
 
+def _acted_for(event: TaskEvent) -> Named:
+    facts = event.facts or {}
+    return facts.get("on_behalf_of", ""), facts.get("behalf_key", "")
+
+
 def _actor(event: TaskEvent) -> str:
     name = person_name(event.actor, event.actor_key) or "Bide"
-    if other := (event.facts or {}).get("on_behalf_of"):
-        return _("%(name)s (for %(other)s)") % {"name": name, "other": person_name(other)}
+    if (other := _acted_for(event))[0]:
+        return _("%(name)s (for %(other)s)") % {"name": name, "other": person_name(*other)}
     return name
 
 

@@ -81,5 +81,5 @@ def people_in(rows: Sequence[Row]) -> Iterator[Named]:
     """Everybody whom these rows name, for `names.preloaded`."""
     for task in (row["task"] for row in rows):
         yield from users_in(task.to)
-        yield from [(task.asked_by, task.asked_key), (task.answered_by, "")]
+        yield from [(task.asked_by, task.asked_key), (task.answered_by, task.answered_key)]
         yield from [(task.claimed_by, task.claimed_key), (task.delegated_by, task.delegated_key)]

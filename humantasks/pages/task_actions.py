@@ -68,7 +68,7 @@ def perform(task: Task, user: User, data: QueryDict) -> str:
             name = picker.chosen_delegate(task, data)
             if not _is_repeat(task, user, data, Action.DELEGATED, note, name=name):
                 assignment.delegate(task, user, name, note)
-            return _("You delegated this task to %(name)s.") % {"name": person_name(name)}
+            return _("You delegated this task to %(name)s.") % {"name": person_name(name, "")}
         case "reassign":
             to = parse_assignees(picker.chosen_assignees(task, data))
             if not _is_repeat(task, user, data, Action.REASSIGNED, note, to=to):

@@ -83,7 +83,7 @@ class TaskPage:
     def _ending(self) -> str:
         if self._row["replacement"]:
             return _("This proposal was edited, and a new task has replaced this one.")
-        return ending_of(self.task, person_name(self.task.answered_by))
+        return ending_of(self.task, person_name(self.task.answered_by, self.task.answered_key))
 
     def _default(self) -> str:
         usual: dict[str, str] = {

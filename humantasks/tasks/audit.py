@@ -37,7 +37,7 @@ def record(
 ) -> None:
     """`detail` is in English. `facts` say the same, so that a page can say it in its reader's language."""
     if by and by.on_behalf_of:
-        facts["on_behalf_of"] = by.on_behalf_of.name
+        facts |= {"on_behalf_of": by.on_behalf_of.name, "behalf_key": by.on_behalf_of.key}
     actor = {"actor": by.name, "actor_key": by.key} if by else {}
     TaskEvent.objects.create(task=task, action=action, **actor, detail=detail, comment=comment, facts=facts)
     EVENTS.add(action.value)

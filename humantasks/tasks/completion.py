@@ -225,7 +225,8 @@ def _count_vote(
         return
     _record_vote(asked, person, given, via)
     if decided:
-        asked.outcome, asked.answered_by, asked.comment = given.outcome, person.name, given.comment
+        asked.outcome, asked.comment = given.outcome, given.comment
+        asked.answered_by, asked.answered_key = person.name, person.key
         close_task(asked, TaskStatus.COMPLETED)
     else:
         set_claim(asked, None)

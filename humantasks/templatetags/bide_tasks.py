@@ -28,8 +28,8 @@ register.filter("full_name", names.full_name)
 
 
 @register.filter
-def person(name: str, key: str = "") -> str:
-    """The full name for a user name. For a list, render inside `names.preloaded`."""
+def person(name: str, key: str) -> str:
+    """The full name for a saved user name and its key. For a list, render inside `names.preloaded`."""
     return names.person_name(name or "", key or "")
 
 
@@ -49,7 +49,7 @@ def process(flow: str) -> str:
 
 @register.filter
 def ending(task: Task) -> str:
-    return task.ending_by(names.person_name(task.answered_by))
+    return task.ending_by(names.person_name(task.answered_by, task.answered_key))
 
 
 @register.filter
