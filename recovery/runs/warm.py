@@ -16,7 +16,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from recovery.base.compat import shared_connection
 from recovery.base.conf import conf
 from recovery.base.this_worker import this_worker
-from recovery.runs import halts
+from recovery.runs import halts, shared_writes
 from recovery.runs.history import Lease
 from recovery.runs.passes import Pass
 
@@ -110,6 +110,7 @@ class _Host(threading.Thread):
             self._is_suspended = go_on(self.current, self._stay)
             return True
         finally:
+            shared_writes.leave()
             lease.activity.thread = caller
             del connections[DEFAULT_DB_ALIAS]
             connections.close_all()  # those to the project's other databases
