@@ -1,6 +1,7 @@
 """One worker process of DBOS."""
 
 import asyncio
+import gc
 import os
 import threading
 import time
@@ -97,5 +98,6 @@ if __name__ == "__main__":
     DBOS.register_queue(
         "bench", worker_concurrency=limit, polling_interval_sec=float(os.environ["POLL_SECONDS"])
     )
+    gc.freeze()  # as Bide's service does. A full collection would make some timers 40 to 60 ms late.
     print("ready", flush=True)
     threading.Event().wait()
