@@ -98,7 +98,7 @@ def test_a_pool_of_greenlets_keeps_to_the_projects_queues(shop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_another_broker_fails_the_check_and_a_second_app_works(shop, tmp_path, pool):
     folders = dict.fromkeys(["data_folder_in", "data_folder_out", "control_folder"], str(tmp_path / "broker"))
     (tmp_path / "broker").mkdir()

@@ -13,7 +13,7 @@ from recovery.worker.breakpoints import pass_over_breakpoints
 from tests.recovery import breakpoint_flows
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
+@pytest.mark.parametrize("pool", ["threads", "processes"])
 def test_a_worker_passes_over_them_and_names_each(cluster, pool):
     worker = cluster.worker(breakpoint_flows.__name__, "--pool", pool, "-c", "2", PYTHONBREAKPOINT="")
     assert bide.start(breakpoint_flows.left_breakpoints).result(timeout=60) == "paid"
