@@ -177,7 +177,15 @@ def redact(error: BaseException) -> str:
         ours = [place for place in places if "site-packages" not in place.filename] or places
         return f" in {ours[-1].name}, line {ours[-1].lineno}" if ours else ""
 
-    return (describe(error) if _is_from_database(error) else type_name(error)) + _or_else(where, "")
+    return (_database_error(error) if _is_from_database(error) else type_name(error)) + _or_else(where, "")
+
+
+def _database_error(error: BaseException) -> str:
+    """A failure to connect has no SQLSTATE. Its message gives the cause, and can quote no value."""
+    cause = error.__cause__ or error
+    if isinstance(cause, psycopg.OperationalError) and cause.pgconn is not None:
+        return f"{type_name(error)}: {storable(' '.join(str(cause).split()))}"
+    return describe(error)
 
 
 def frames(error: BaseException) -> str:

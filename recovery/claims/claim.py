@@ -11,10 +11,10 @@ from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
-from django.db import connection
 from django.utils import timezone
 
 from recovery.base.conf import conf
+from recovery.base.worker_connection import any_connection
 from recovery.claims import heartbeat, standby
 from recovery.deadlines.arm import NewDeadline, disarm
 from recovery.deadlines.registry import FastPath, FollowUp, deadline
@@ -110,7 +110,7 @@ class Claims(Generic[Row]):
         now = timezone.now()
         expiry = self.expiry(now + claim.lasts)
         values = {**vars(expiry), "kind": self.kind.name, "key": str(claim.key), "attempt": claim.attempt_id}
-        with connection.cursor() as cursor:
+        with any_connection() as database, database.cursor() as cursor:
             cursor.execute(self._renewal, {**values, "now": now, "pk": str(claim.key)})
             held, moved = cursor.fetchone()
         if held and not moved:

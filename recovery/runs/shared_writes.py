@@ -16,9 +16,9 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from recovery.base import compat, sql_functions
 from recovery.base.group_commit import GroupCommit
-from recovery.base.per_process import per_process
 from recovery.base.this_worker import this_worker
 from recovery.base.transactions import TRANSIENT
+from recovery.base.worker_connection import worker_connection
 from recovery.errors import redact
 
 log = structlog.get_logger(__name__)
@@ -43,32 +43,25 @@ class Write:
     place: int = 0  # among those who claimed
 
 
-@per_process
-def _database() -> Any:
-    """A connection that no users' code has ever had."""
-    return compat.connection_for_any_thread()
-
-
 def _commit(writes: Sequence[Write]) -> None:
     # A thread that has lost its lease may bring the same call as its successor. Then one goes alone.
     writes = list({write.id or id(write): write for write in writes}.values())
     claims = [write for write in writes if write.claim]
-    database = _database()
     try:
-        ((saved, claimed),) = Context().run(
-            sql_functions.call_on,
-            database,
-            _LOCK_TIMEOUT,
-            "commit_group",
-            *[_array([write.row for write in writes if write.part == part]) for part in _PARTS],
-            claims[0].claim(len(claims)) if claims and claims[0].claim else None,
-            sum(not write.row for write in claims),
-            f"{{{','.join([write.id for write in claims if write.row])}}}",  # a list is slow to adapt
-        )[0]
+        with worker_connection() as database:
+            ((saved, claimed),) = Context().run(
+                sql_functions.call_on,
+                database,
+                _LOCK_TIMEOUT,
+                "commit_group",
+                *[_array([write.row for write in writes if write.part == part]) for part in _PARTS],
+                claims[0].claim(len(claims)) if claims and claims[0].claim else None,
+                sum(not write.row for write in claims),
+                f"{{{','.join([write.id for write in claims if write.row])}}}",  # a list is slow to adapt
+            )[0]
     except Exception as error:
         if not isinstance(error, TRANSIENT):
             log.warning("a shared commit failed, so its writes are made one by one", error=redact(error))
-        database.close()
         return
     saved = set(saved or ())
     for write in writes:

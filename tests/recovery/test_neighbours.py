@@ -4,16 +4,20 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import timedelta
 from functools import partial
 
 import httpx
 import psutil
+import psycopg
 import pytest
 from django.db import connection
 
 import bide
 from recovery.claims.recovery_actions import resolve
-from recovery.models import Deadline, RecoveryAction, Run, Segment
+from recovery.errors import redact
+from recovery.models import Call, Deadline, RecoveryAction, Run, Segment
 from tests.recovery import unruly_flows as flows
 from tests.support.api import person
 from tests.support.ledger import eventually
@@ -55,6 +59,24 @@ def test_only_the_run_that_dies_alone_is_blamed(cluster, ledger, how, pool, said
     assert [run.result(60) for run in innocents] == ["done"] * 3
     assert survivor.running
     assert ledger.count("working") == (6 if pool == "threads" else 3)
+
+
+def test_a_worker_keeps_what_it_claims_while_postgresql_has_no_connection_to_spare(cluster, ledger):
+    worker = cluster.worker(FLOWS, "-Q", "runs", BIDE_LEASE="3s")
+    assert bide.start(flows.quick).result(60) == "done"
+    with ExitStack() as taken:
+        with pytest.raises(psycopg.OperationalError, match="too many clients") as refused:
+            while True:
+                taken.enter_context(psycopg.connect(cluster.database_url))
+        assert "too many clients" in redact(refused.value)
+        run = bide.start(flows.pay, {"gate": "paying"})
+        ledger.wait_for("paying")
+        for claim in (Run.objects.filter(id=run.id), Call.objects.filter(run_id=run.id)):
+            first_expiry = claim.get().claim_expires_at
+            eventually(claim.filter(claim_expires_at__gt=first_expiry + timedelta(seconds=3)).exists, 60)
+        ledger.release("paying")
+        eventually(Run.objects.filter(id=run.id, status="succeeded").exists)
+    assert ledger.count("paying") == 1 and worker.running
 
 
 def test_a_run_is_not_blamed_for_workers_that_are_killed_around_it(cluster, ledger):

@@ -12,6 +12,7 @@ from django.utils import timezone
 import bide
 from recovery.base import sql_functions
 from recovery.base.this_worker import this_worker
+from recovery.base.worker_connection import worker_connection
 from recovery.deadlines import dispatcher
 from recovery.models import Call, Deadline, Evidence, Run
 from recovery.runs import effects, shared_writes
@@ -37,7 +38,8 @@ def share(flows, monkeypatch):
         return saved
 
     yield begin
-    shared_writes._database().close()
+    with worker_connection() as database:
+        database.close()
 
 
 def rows_of(run_id):

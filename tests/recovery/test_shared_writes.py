@@ -13,6 +13,7 @@ from django.db import connection
 import bide
 from recovery.base import compat
 from recovery.base.this_worker import this_worker
+from recovery.base.worker_connection import worker_connection
 from recovery.ids import new_id
 from recovery.models import Call, Closure, Deadline, Pause, Run, Segment, Slot, Status, Workspace
 from recovery.runs import queries, shared_writes
@@ -48,7 +49,8 @@ def together(flows, monkeypatch):
             return at_once(*calls)
 
     yield make
-    shared_writes._database().close()
+    with worker_connection() as database:
+        database.close()
 
 
 plain = bide.flow(name="shared_plain")(lambda: None)
