@@ -12,6 +12,7 @@ CORE = [
     "runs",
     "effects",
     "latency",
+    "stages",
     "network",
     "large",
     "approvals",
