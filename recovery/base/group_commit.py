@@ -43,8 +43,7 @@ class GroupCommit(Generic[Write]):
         """`commit` leaves each write's outcome on it. It is never called twice at once."""
         self._commit = commit
         self._lock = threading.Lock()
-        self._waiting: list[_Member[Write]] = []
-        self._has_leader = False
+        self._waiting: list[_Member[Write]] = []  # until their writes have been tried. The first leads.
         self._own = threading.local()
         self._committed_at = 0.0
         self._expected: set[int] = set()  # the prompt threads of the last group that have not come back
@@ -61,8 +60,8 @@ class GroupCommit(Generic[Write]):
         with self._lock:
             self._waiting.append(member)
             self._came_back(member.thread)
-            if not self._has_leader:
-                self._hand_on_the_lead()
+            if self._waiting[0] is member:
+                member.called.release()
         while member.called.acquire() and not member.is_tried:
             self._lead(member)
         self._own.prompt_until = time.monotonic() + PATIENCE_SECONDS
@@ -78,11 +77,6 @@ class GroupCommit(Generic[Write]):
             self._all_back.release()
             self._all_back = None
 
-    def _hand_on_the_lead(self) -> None:
-        self._has_leader = bool(self._waiting)
-        if self._waiting:
-            self._waiting[0].called.release()
-
     def _lead(self, leader: _Member[Write]) -> None:
         group = self._gather()
         try:
@@ -95,7 +89,8 @@ class GroupCommit(Generic[Write]):
                 self._waiting = [member for member in self._waiting if member not in group]
                 self._expected = {member.thread for member in group if member.is_prompt}
                 self._committed_at = time.monotonic()
-                self._hand_on_the_lead()
+                if self._waiting:
+                    self._waiting[0].called.release()
             for member in group:
                 member.is_tried = True
                 member.called.release()
