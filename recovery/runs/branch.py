@@ -148,7 +148,7 @@ class Branch:
         if replay.calls.must_match:
             self.defer(record)
         if record.state is None:
-            replay.check_late_effects(f"reached the new {record.kind} {record}")
+            self._after_cancelled_effects(record)
         # One that an operator retries is no renamed call, and those after it may be waiting for it to end.
         if replay.calls.must_match and not (record.state == CallState.READY and not record.attempts):
             missed, replay.deferred_effect = min(replay.calls.must_match, key=position), record
@@ -156,6 +156,15 @@ class Branch:
                 f"The code reached {record} without revisiting the recorded {missed.kind} {missed}. "
                 "If that was renamed, pin its old name with name=."
             )
+
+    def _after_cancelled_effects(self, record: Record) -> None:
+        """A new effect may be meant to replace one that the flow has cancelled, which may yet succeed."""
+        scheduler = self.replay.scheduler
+        if scheduler.outlast_cancelled_effects():
+            record.inline = False
+        if scheduler.current.cancelled:
+            self.wait(record)  # which withdraws it, and raises
+        self.replay.check_late_effects(f"reached the new {record.kind} {record}")
 
     def defer(self, record: Record, *, first: bool = False) -> None:
         if self.replay.calls.is_behind:

@@ -64,7 +64,8 @@ def _send(branch: Branch, record: Record, step: Effect, arguments: CallArguments
 def match_effect(branch: Branch, name: str, arguments: str, kind: str = "effect") -> Record:
     if branch.races:
         raise Misuse(f"The {kind} {name} cannot be called in a race: a loser could not take it back.")
-    return branch.match_call(kind, name, arguments)
+    record = branch.replay.scheduler.current.effect = branch.match_call(kind, name, arguments)
+    return record
 
 
 def attempt(

@@ -165,8 +165,11 @@ class FlowLoop:
     def run_until_complete_in(self, branch: Branch, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine as the calling fiber's branch, and suspend the fiber until it has ended."""
         fiber, task = self._scheduler.current, self._start_task(coroutine, branch, None, isolated_context())
+        fiber.runs_a_task = True
         task.add_done_callback(lambda _: self._scheduler.wake(fiber, first=True))
         self._wait_until(task.done, task.cancel)
+        if fiber.cancelled:  # Bide takes the result here, so the flow has yet to
+            fiber.late_effects.extend(self.late_effects.pop(task, ()))
         result: T = task.result()
         return result
 

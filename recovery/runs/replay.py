@@ -105,7 +105,11 @@ class Replay:
             self._poll_at = time.monotonic() + _POLL_SECONDS
         elif calls.is_behind:
             self.refresh()
-        elif (not calls.must_match and scheduler.resume_deferred()) or scheduler.give_turn():
+        elif (
+            (not calls.must_match and scheduler.resume_deferred())
+            or scheduler.resume_held_back()
+            or scheduler.give_turn()
+        ):
             pass
         elif scheduler.threads:
             self._wait_for_a_thread(_POLL_SECONDS)

@@ -23,7 +23,7 @@ from greenlet import getcurrent, greenlet
 
 from recovery.base.compat import outside_event_loop
 from recovery.base.threads import countdown
-from recovery.models import ENDED
+from recovery.models import ENDED, CallState
 from recovery.runs.halts import Parked
 from recovery.runs.history import Record
 from recovery.runs.stuck import SwallowedHalts
@@ -53,6 +53,8 @@ class Fiber(greenlet):
         self.halted = False  # it is being unwound, so each of its calls raises
         self.pause: _Pause | None = None
         self.swallowed = SwallowedHalts()
+        self.effect: Record | None = None  # the latest that it has called
+        self.runs_a_task = False  # whose calls are made in other fibers, which a cancel reaches later
         # The effects that have succeeded in it, or under it, in spite of a cancel.
         self.late_effects: list[Record] = starter.late_effects if starter is not None else []
 
@@ -64,6 +66,10 @@ class Fiber(greenlet):
     @property
     def has_turn(self) -> bool:
         return self.lane is not None and self.lane.holder is self
+
+    @property
+    def awaits_an_effect(self) -> bool:
+        return self.effect is not None and self.effect.state not in (*ENDED, CallState.WITHDRAWN)
 
     def family(self) -> "list[Fiber]":
         """It and the fibers under it, each after those that it started."""
@@ -104,6 +110,8 @@ class Scheduler:
         self._settled: list[tuple[int, int, Record, _Pause]] = []
         self._turns: deque[_Pause] = deque()
         self._deferred: deque[_Pause] = deque()
+        self._cancelled: set[Fiber] = set()  # only those that may have an effect under way
+        self._held_back: deque[_Pause] = deque()
         self._ended: queue.SimpleQueue[_Pause] = queue.SimpleQueue()
         self._alone: _Pause | None = None  # while it lasts, no other fiber may run the flow's code
         self._sequence = itertools.count()
@@ -170,6 +178,14 @@ class Scheduler:
         self._suspend(pause)
         return True
 
+    def outlast_cancelled_effects(self) -> bool:
+        """Suspend until no cancelled fiber awaits an effect, or until a cancel. False if not suspended."""
+        if not self._cancelled or self.current.cancelled:
+            return False
+        self._held_back.append(pause := _Pause(self.current, interruptible=True))
+        self._suspend(pause)
+        return True
+
     @contextmanager
     def turn(self, *, interruptible: bool) -> Iterator[bool]:
         """Hold the fiber's lane, once the history is replayed and a thread is free. False if cancelled."""
@@ -202,6 +218,8 @@ class Scheduler:
     def cancel(self, fiber: Fiber) -> None:
         for member in fiber.family():
             member.cancelled = True
+            if member in self.fibers and (member.effect or member.runs_a_task):
+                self._cancelled.add(member)
             if member.pause and member.pause.interruptible:
                 self.wake(member)
 
@@ -282,6 +300,12 @@ class Scheduler:
                 return self._resume(pause.fiber)
         return False
 
+    def resume_held_back(self) -> bool:
+        while self._held_back and not any(fiber.awaits_an_effect for fiber in self._cancelled):
+            if not (pause := self._held_back.popleft()).is_over:
+                return self._resume(pause.fiber)
+        return False
+
     def wait_for_a_thread(self, seconds: float) -> None:
         """Block until `collect_thread` has one to collect, or this time has passed."""
         overruns_in = min(pause.until for pause in self.threads) - time.monotonic()
@@ -320,5 +344,6 @@ class Scheduler:
 
     def _forget(self, fiber: Fiber) -> None:
         self.fibers.pop(fiber, None)
+        self._cancelled.discard(fiber)
         if fiber.starter is not None:
             fiber.starter.children.pop(fiber, None)

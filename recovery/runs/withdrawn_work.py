@@ -29,7 +29,8 @@ def reopen(replay: Replay, record: Record, kind: WaitKind) -> None:
         ready = Call.objects.filter(id=record.id, state=CallState.READY)
         if (wait := ready.first()) is None:
             raise HistoryChanged
-        found = kind.aftermath(wait.id) if kind.aftermath else Aftermath()
+        was_opened = bool(wait.summary)  # unless it was cancelled while it was held back
+        found = kind.aftermath(wait.id) if kind.aftermath and was_opened else Aftermath()
         if found.result is not None:
             ready.update(state=CallState.SUCCEEDED, result=found.result, settled_at=timezone.now())
             return CallState.SUCCEEDED, ""
