@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from django.contrib.auth import get_user_model
 from django.db.models import Q
 
+from humantasks.models import Task
 from recovery.auth.access import User
 
 Named = tuple[str, str]  # a user name as it was saved, and the `permissions.Person` key beside it, or ""
@@ -68,3 +69,8 @@ def assignee_names(assignees: Iterable[str]) -> str:
         known[name.removeprefix("user:"), ""] if name.startswith("user:") else name.removeprefix("group:")
         for name in assignees
     )
+
+
+def ending(task: Task) -> str:
+    """As `Task.ending`, with the full name of whoever answered."""
+    return task.ending_by(person_name(task.answered_by, task.answered_key))

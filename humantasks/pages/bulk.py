@@ -35,7 +35,9 @@ def confirm(request: HttpRequest) -> HttpResponse:
         if task.is_open and is_one_click(task):
             tasks.append(task)
         else:
-            _report(request, _("“%(title)s” is left out. %(why)s"), task, _ending(task) or _needs_its_page())
+            _report(
+                request, _("“%(title)s” is left out. %(why)s"), task, names.ending(task) or _needs_its_page()
+            )
     if not tasks:
         return redirect(back)
     rows = rows_for(tasks, UserTasks(request.user))
@@ -107,15 +109,11 @@ def _needs_its_page() -> str:
     return _("It must be answered on its own page.")
 
 
-def _ending(task: Task) -> str:
-    return task.ending_by(names.person_name(task.answered_by, task.answered_key))
-
-
 def _reason(task: Task, error: BideError) -> str:
     if isinstance(error, Claimed) and (other := holder(task)):
         name = names.full_name(other.user)
         return _("%(name)s has claimed this task, and must release it first.") % {"name": name}
-    return _ending(task) or str(error)
+    return names.ending(task) or str(error)
 
 
 def _report(request: HttpRequest, sentence: str, task: Task, why: str) -> None:

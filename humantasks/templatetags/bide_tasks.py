@@ -13,7 +13,6 @@ from django.utils.translation import gettext, ngettext
 
 from humantasks.access import names
 from humantasks.languages import moment_in_words
-from humantasks.models import Task
 from recovery.admin_site.assets import asset_url
 from recovery.auth.access import User, role_opens_admin, workspaces
 from recovery.base.admin_sites import admin_url, shares_site
@@ -47,9 +46,7 @@ def process(flow: str) -> str:
     return own.get(flow) or str(capfirst(flow.replace("_", " ").replace("-", " ").strip()))
 
 
-@register.filter
-def ending(task: Task) -> str:
-    return task.ending_by(names.person_name(task.answered_by, task.answered_key))
+register.filter(names.ending)
 
 
 @register.filter

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
-from django.db.models import CharField, Exists, OuterRef
+from django.db.models import CharField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
 from django.utils import timezone
 
@@ -69,6 +69,11 @@ class NewDeadline:
     def save(self, key: object, workspace: str) -> None:
         sql_functions.call("arm", self.as_json(), str(key), workspace)
         self.enqueue_on_commit(key)
+
+    def replace(self, row: QuerySet[Deadline], key: str, **changes: object) -> None:
+        """Move a saved deadline to this one's time, if the query still finds it."""
+        if row.update(due_at=self.due_at, look_at=self.look_at, token=self.token, **changes):
+            self.enqueue_on_commit(key)
 
     def enqueue_on_commit(self, key: object) -> None:
         if self.enqueued:

@@ -98,11 +98,4 @@ def _back_off(failed: QuerySet[Deadline], error: str) -> None:
         return
     at = timezone.now() + _BACKOFF.delay(row.failures + 1)
     again = NewDeadline.of(DeadlineKind(row.kind, row.queue), at)
-    failed.update(
-        due_at=again.due_at,
-        look_at=again.look_at,
-        token=again.token,
-        failures=row.failures + 1,
-        last_error=error,
-    )
-    again.enqueue_on_commit(row.key)
+    again.replace(failed, row.key, failures=row.failures + 1, last_error=error)

@@ -92,9 +92,7 @@ def _postpone(kind: DeadlineKind, key: str, token: str, pause: timedelta) -> Non
     """Nothing is claimed yet, so no attempt is spent, and another worker may take it."""
     later = NewDeadline.of(kind, timezone.now() + pause)
     fired = Deadline.objects.filter(kind=kind.name, key=key, token=token, due_at__lt=later.due_at)
-    unlocked = Deadline.objects.filter(id__in=fired.select_for_update(skip_locked=True))
-    if unlocked.update(due_at=later.due_at, look_at=later.look_at, token=later.token):
-        later.enqueue_on_commit(key)
+    later.replace(Deadline.objects.filter(id__in=fired.select_for_update(skip_locked=True)), key)
 
 
 def _begin(work: Callable[[], None], kind: str, pool: str) -> None:

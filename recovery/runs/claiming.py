@@ -138,6 +138,7 @@ class Following:
     is_wanted: Callable[[], bool]
     due: DueRun | None = None  # the caller must activate it
     none_due: bool = False
+    has_dequeued: bool = False  # a run that was sent no message, so the caller must claim once more
 
     def __enter__(self) -> Self:
         self._token = _following.set(self)
@@ -145,6 +146,15 @@ class Following:
 
     def __exit__(self, *_: object) -> None:
         _following.reset(self._token)
+
+
+def takes_the_dequeued() -> bool:
+    """Whether this thread goes on to the run that a freed slot has dequeued, which then needs no message."""
+    following = _following.get()
+    if following is None or following.has_dequeued:
+        return False
+    following.has_dequeued = True
+    return True
 
 
 def release_shared(lease_id: UUID, release: str) -> bool:

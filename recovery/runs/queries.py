@@ -1,9 +1,6 @@
 """The callers of `queries.sql`: one function for each transition that every run makes."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -25,14 +22,13 @@ from recovery.deadlines.registry import DeadlineKind
 from recovery.ids import new_id
 from recovery.models import ENDED, FINISHED, CallState, Closure, Queue, Run, Status
 from recovery.runs import shared_writes, spans
-from recovery.runs.claiming import release_shared
+from recovery.runs.claiming import release_shared, takes_the_dequeued
 from recovery.runs.history import Lease, Record, Snapshot
 
 # "lost": the lease is no longer this worker's. "changed": the history has moved on, so replay it.
 Written = Literal["saved", "lost", "changed"]
 
 WAKE = DeadlineKind(broker.WAKE, Queue.RUNS)  # a queued run has one. `worker.run_loop` serves them.
-_dequeued: ContextVar[list[str] | None] = ContextVar("dequeued", default=None)
 
 
 @Compiled
@@ -132,21 +128,8 @@ def free_slots(run_id: UUID) -> None:
 
 def _enqueue_armed(armed: str | None, at: datetime) -> None:
     for kind, key, token, queue in json.loads(armed or "[]"):
-        if kind == WAKE.name and (dequeued := _dequeued.get()) is not None and not dequeued:
-            dequeued.append(key)
-        else:
+        if not (kind == WAKE.name and takes_the_dequeued()):
             transaction.on_commit(partial(broker.enqueue, broker.FireMessage(kind, key, token, queue, at)))
-
-
-@contextmanager
-def taking_next() -> Iterator[list[str]]:
-    """The first run that a freed slot dequeues in here gets no message. The caller must claim once more."""
-    dequeued: list[str] = []
-    token = _dequeued.set(dequeued)
-    try:
-        yield dequeued
-    finally:
-        _dequeued.reset(token)
 
 
 def history(

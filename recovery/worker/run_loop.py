@@ -31,7 +31,7 @@ from recovery.runs.claiming import DueRun, Following, claim_run
 from recovery.runs.executor import activate
 from recovery.runs.history import Lease
 from recovery.runs.leases import LEASES
-from recovery.runs.queries import WAKE, lock_run, taking_next
+from recovery.runs.queries import WAKE, lock_run
 from recovery.worker import idle_threads
 from recovery.worker.spare_thread import threads
 from recovery.worker.suspects import activate_apart
@@ -81,7 +81,7 @@ class _Loop:
     def _serve(self) -> bool:
         due = None
         for turn in itertools.count():
-            with threads.claiming(has_a_run=bool(due)) as barred, taking_next() as dequeued:
+            with threads.claiming(has_a_run=bool(due)) as barred:
                 due = due or persistently(
                     partial(claim_next_run, barred), seconds=0 if turn else MAX_LOOP_SECONDS
                 )
@@ -101,7 +101,7 @@ class _Loop:
             had_more, due = due.more and not following.none_due, following.due
             if due and due.lease:
                 continue
-            if not (due or had_more or dequeued or threads.turned_away):
+            if not (due or had_more or following.has_dequeued or threads.turned_away):
                 break
             if self.must_leave():
                 wake_another_thread()
