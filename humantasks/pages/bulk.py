@@ -35,9 +35,8 @@ def confirm(request: HttpRequest) -> HttpResponse:
         if task.is_open and is_one_click(task):
             tasks.append(task)
         else:
-            _report(
-                request, _("“%(title)s” is left out. %(why)s"), task, names.ending(task) or _needs_its_page()
-            )
+            why = names.ending(task) or _needs_its_page()
+            _report(request, _("“%(title)s” is left out. %(why)s"), task, why)
     if not tasks:
         return redirect(back)
     rows = rows_for(tasks, UserTasks(request.user))

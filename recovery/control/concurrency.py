@@ -25,6 +25,7 @@ from recovery.runs.slots import Candidate, ConcurrencyKey
 from recovery.values import Codec, checked_text, shown_text
 
 _UNLIMITED = 2**31 - 1
+_MOST_IN_A_COMMIT = 8  # runs that are queued together, while other workspaces wait for their turn
 
 
 def _operators_key(workspace: str, flow: str, size: int | None, paused: bool = False) -> ConcurrencyKey:
@@ -73,7 +74,17 @@ class AdmissionFailed(Exception):
 
 @transition
 def admit(due: DueRun, locked: list[UUID]) -> DueRun | None:
-    """Give the next run of `due`'s flow its slots and its lease, or queue it. None if none is next.
+    """Queue the next runs of `due`'s flow until one gets a lease. Returns the last, if any was next."""
+    last = None
+    for _ in range(min(1 + due.more, _MOST_IN_A_COMMIT)):
+        if (one := _admit_next(due, locked)) is None or one.lease:
+            return one or last
+        last = one
+    return last
+
+
+def _admit_next(due: DueRun, locked: list[UUID]) -> DueRun | None:
+    """Give the next run its slots and its lease, or queue it.
 
     The run is chosen under the flow's lock, so threads that saw the same one each admit another, in order.
     """

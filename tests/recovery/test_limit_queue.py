@@ -4,6 +4,7 @@ import pytest
 from django.db import connection, transaction
 
 import bide
+from recovery.control import concurrency
 from recovery.models import Deadline, Run, Slot
 from recovery.runs import slots
 from recovery.runs.executor import activate
@@ -59,6 +60,22 @@ def test_joining_or_leaving_a_long_queue_reads_only_its_head(flows):
     activate(*leases)
     flows.settle()
     assert Run.objects.exclude(status="succeeded").count() == 0
+
+
+def test_runs_join_a_queue_several_to_a_commit(flows):
+    bide.start_many(limited(), [{}] * 21)
+    assert claim_next_run().lease
+    assert [claim_next_run() and Slot.objects.filter(held=False).count() for _ in range(3)] == [8, 16, 20]
+
+
+def test_a_run_that_cannot_be_admitted_costs_those_in_its_commit_no_place(flows, monkeypatch):
+    runs, keys_of = bide.start_many(limited(), [{}] * 5), concurrency._keys_of
+    monkeypatch.setattr(
+        concurrency, "_keys_of", lambda *given: 1 / (given[-1].run_id != runs[3].id) and keys_of(*given)
+    )
+    claim_all()
+    assert set(Slot.objects.values_list("run_id", flat=True)) == {run.id for run in runs} - {runs[3].id}
+    assert list(Deadline.objects.filter(failures=1).values_list("key", flat=True)) == [str(runs[3].id)]
 
 
 def test_a_run_that_ends_wakes_the_next_in_the_same_commit(flows):
