@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -35,13 +36,21 @@ class Counter(Family):
 
 
 class Gauge(Family):
-    """A metric whose `read` is called at each scrape, and gives a value for each combination of labels."""
+    """A metric whose `read` gives a value for each combination of labels, directly or through `pick`.
+
+    A scrape calls each `read` once, so gauges that share one agree with each other.
+    """
 
     def __init__(
-        self, name: str, description: str, read: Callable[[], Readings], **labels: Iterable[str]
+        self,
+        name: str,
+        description: str,
+        read: Callable[[], Any],
+        pick: Callable[[Any], Readings] = dict,
+        **labels: Iterable[str],
     ) -> None:
         super().__init__(name, description, **labels)
-        self.read = read
+        self.read, self.pick = read, pick
 
 
 def count_by(rows: QuerySet[Any], field: str) -> Readings:
@@ -57,12 +66,13 @@ class MetricsCollector(Collector):
         counts: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
         for name, labels, value in sql_functions.call("read_counts"):
             counts[name][tuple(labels.split())] = value
+        once = cache(lambda read: read())
         for family in FAMILIES.values():
             # Zeroes are shown too: a series that first appears at 1 has no increase to alert on.
             totals: dict[tuple[str, ...], float] = defaultdict(float)
             totals.update(dict.fromkeys(product(*family.labels.values()), 0))
             for labels, value in (
-                family.read() if isinstance(family, Gauge) else counts[family.name]
+                family.pick(once(family.read)) if isinstance(family, Gauge) else counts[family.name]
             ).items():
                 totals[family.closed(labels)] += value
             kind = GaugeMetricFamily if isinstance(family, Gauge) else CounterMetricFamily

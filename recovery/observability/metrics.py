@@ -61,13 +61,13 @@ def _queue_gauge(
 ) -> None:
     """Named queues share the label `other`. It shows the worst of them, so a healthy one hides none."""
 
-    def readings() -> Readings:
+    def readings(health: list[queues.QueueHealth]) -> Readings:
         found: dict[tuple[str, ...], list[float]] = {}
-        for queue in queues.health():
+        for queue in health:
             found.setdefault(gauge.closed([queue.name]), []).append(read(queue))
         return {labels: combine(values) for labels, values in found.items()}
 
-    gauge = Gauge(name, description, readings, queue=Queue.values)
+    gauge = Gauge(name, description, queues.health, readings, queue=Queue.values)
 
 
 _queue_gauge("bide_queue_workers", "Workers that serve a queue.", lambda queue: queue.workers, min)

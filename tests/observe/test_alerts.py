@@ -43,3 +43,17 @@ def test_one_named_queue_does_not_hide_the_trouble_of_another(root, monkeypatch)
     queues.pause(["gpu", "video"])
     value = {sample.name: sample.value for sample in scrape(root) if sample.labels.get("queue") == "other"}
     assert (value["bide_queue_workers"], value["bide_queue_paused"]) == (0, 1)
+
+
+def test_the_queue_gauges_of_a_scrape_show_one_moment_and_the_next_scrape_a_new_one(root, monkeypatch):
+    due_by = queues.due_by
+
+    def pause_meanwhile(*args):
+        queues.pause(["io"])
+        return due_by(*args)
+
+    def paused():
+        return sum(sample.value for sample in scrape(root) if sample.name == "bide_queue_paused")
+
+    monkeypatch.setattr(queues, "due_by", pause_meanwhile)
+    assert (paused(), paused()) == (0, 1)
