@@ -32,7 +32,8 @@ def _operators_key(workspace: str, flow: str, size: int | None, paused: bool = F
     name = key_name(workspace, flow)
     if paused:
         return ConcurrencyKey(name, f"the flow {flow} is paused", 0)
-    size = _UNLIMITED if size is None else size
+    if size is None:
+        return ConcurrencyKey(name, "runs that an operator had held back go first", _UNLIMITED)
     limited = f"the workspace {workspace}" if flow == EVERY_FLOW else flow
     return ConcurrencyKey(name, f"an operator has limited {limited} to {size} at once", size)
 
@@ -62,7 +63,7 @@ def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:
         about = f"{flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")
         keys.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
     keys.append(_operators_key(workspace, EVERY_FLOW, run.workspace_size))
-    return [key for key in keys if key.size != _UNLIMITED]
+    return keys if any(key.size != _UNLIMITED for key in keys) else []
 
 
 class AdmissionFailed(Exception):

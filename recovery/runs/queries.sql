@@ -18,7 +18,9 @@ BEGIN
         RETURNING id, workspace_id, priority
     ), armed AS (
         INSERT INTO bide_deadline (kind, key, workspace_id, queue, due_at, look_at, token, priority)
-        SELECT 'run.wake', id, workspace_id, 'runs', due_at, look_at, token, priority
+        -- A microsecond apart, since runs that are due at the same moment are claimed in no fixed order.
+        SELECT 'run.wake', id, workspace_id, 'runs', due_at - (rank() OVER (ORDER BY id DESC) - 1) * interval '1 us',
+               look_at, token, priority
         FROM started, json_to_record(p_wake) AS wake (due_at timestamptz, look_at timestamptz, token uuid)
     )
     SELECT id FROM started;

@@ -30,6 +30,7 @@ DECLARE
     room int;
     queued record;
     woken uuid;
+    due_at timestamptz := (p_wake->>'due_at')::timestamptz - interval '100 us';
 BEGIN
     PERFORM pg_advisory_xact_lock(@key_lock(p_key));
     DELETE FROM bide_slot WHERE id = ANY (ARRAY(
@@ -45,7 +46,10 @@ BEGIN
         UPDATE bide_slot SET called = true
         WHERE id = (SELECT id FROM bide_slot WHERE id = queued.id FOR UPDATE SKIP LOCKED);
         IF NOT EXISTS (SELECT FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = queued.run_id::text) THEN
-            PERFORM @arm(p_wake, queued.run_id::text, queued.workspace_id);
+            due_at := due_at + interval '1 us';  -- so that they are claimed in this order
+            PERFORM @arm(
+                (p_wake::jsonb || jsonb_build_object('due_at', due_at))::json, queued.run_id::text, queued.workspace_id
+            );
             woken := queued.run_id;
         END IF;
     END LOOP;
@@ -76,6 +80,8 @@ BEGIN
 END $$;
 
 -- Gives a locked run a slot of each key, or else a place in the queue of the first key that has no room for it.
+-- The runs ahead of it in one queue may need its other keys too, so it passes fewer of them than its smallest key's size.
+-- A key of the largest size is a limit that has been lifted. It takes no slot, and counts only until its queue is empty.
 -- o_first names the keys of rates whose only slot it took. No deadline is set for their slots to expire.
 CREATE OR REPLACE FUNCTION @admit_run(
     p_run uuid, p_keys json, p_now timestamptz, p_wake json, OUT o_admitted boolean, OUT o_woken uuid, OUT o_first text[]
@@ -84,25 +90,29 @@ DECLARE
     run record;
     wanted bide_slot;
     taken bide_slot[] := '{}';
-    changed text[];
+    left_keys text[];
+    resized text[] := '{}';
     holders int;
     room int;
     changed_key text;
+    unlimited CONSTANT int := 2147483647;
+    smallest int := (SELECT greatest(min((key->>'size')::int), 1) FROM json_array_elements(p_keys) key);
 BEGIN
     SELECT workspace_id, priority INTO run FROM bide_run WHERE id = p_run;
-    changed := ARRAY(SELECT lane FROM bide_slot WHERE run_id = p_run AND NOT held);
+    left_keys := ARRAY(SELECT lane FROM bide_slot WHERE run_id = p_run AND NOT held);
     o_admitted := true;
     o_first := '{}';
     FOR wanted IN SELECT * FROM json_populate_recordset(NULL::bide_slot, p_keys) LOOP
         CONTINUE WHEN wanted.keep AND EXISTS (SELECT FROM bide_slot WHERE run_id = p_run AND keep AND lane = wanted.lane);
+        CONTINUE WHEN wanted.size = unlimited AND @queued_size(wanted.lane) IS NULL;
         PERFORM pg_advisory_xact_lock(@key_lock(wanted.lane));
         -- The size in the code that is running now holds for every queued run.
         IF @queued_size(wanted.lane) <> wanted.size THEN
             PERFORM @resize_queue(wanted.lane, wanted.size, wanted.about);
-            changed := changed || wanted.lane::text;
+            resized := resized || wanted.lane::text;
         END IF;
         holders := @slots_held(wanted.lane, p_now);
-        room := wanted.size - holders;
+        room := least(wanted.size - holders, smallest);
         o_admitted := room > 0 AND room > (
             SELECT count(*) FROM (
                 (SELECT FROM bide_slot WHERE lane = wanted.lane AND NOT held AND priority > run.priority
@@ -118,18 +128,23 @@ BEGIN
             wanted.expires_at := NULL;
             taken := ARRAY[wanted];
             o_first := '{}';
+            IF room = smallest AND smallest < wanted.size THEN  -- it would wake itself. Those ahead will, as they leave.
+                left_keys := array_remove(left_keys, wanted.lane::text);
+            END IF;
             DELETE FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = p_run::text;
             EXIT;
         ELSIF wanted.expires_at IS NOT NULL AND holders = 0 THEN
             o_first := o_first || wanted.lane::text;
         END IF;
-        taken := taken || wanted;
+        IF wanted.size < unlimited THEN
+            taken := taken || wanted;
+        END IF;
     END LOOP;
     DELETE FROM bide_slot WHERE run_id = p_run AND NOT held;
     INSERT INTO bide_slot (workspace_id, run_id, lane, about, size, priority, held, keep, expires_at, called)
     SELECT run.workspace_id, p_run, lane, about, size, run.priority, o_admitted, keep, expires_at, false
     FROM unnest(taken);
-    FOREACH changed_key IN ARRAY changed || o_first LOOP
+    FOREACH changed_key IN ARRAY left_keys || resized || o_first LOOP
         o_woken := coalesce(@dequeue(changed_key, p_now, p_wake), o_woken);
     END LOOP;
 END $$;
