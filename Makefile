@@ -4,7 +4,7 @@ PYTEST = $(BIN)/pytest -n 3 --dist worksteal
 RUNTIME = .venv/requirements.installed
 DEV = .venv/requirements-dev.installed
 NEWEST_TESTS = tests/deploy/test_host*.py tests/deploy/test_install.py tests/engagement/test_smtp.py \
-	tests/engagement/test_suppressions.py \
+	tests/engagement/test_suppressions.py tests/recovery/engine/test_dropped_effects.py \
 	tests/recovery/engine/test_async_flows.py tests/recovery/test_compat.py tests/recovery/test_compiled_queries.py tests/test_project.py
 
 PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON)) -m pip

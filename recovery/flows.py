@@ -98,7 +98,7 @@ def signal(
     return accept_signal(workspace, correlation, payload, idempotency_key)
 
 
-@own_step("signal", retries=3)
+@own_step("signal", retries=3, acts=True)
 def _signal(correlation: str, payload: Any, key: str | None, workspace: str) -> Accepted:
     return accept_signal(workspace, correlation, payload, key or idempotency_key())
 

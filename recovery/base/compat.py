@@ -5,6 +5,7 @@
 
 import asyncio
 import copy
+import dis
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,6 +13,7 @@ from datetime import datetime
 from functools import partial
 from importlib import import_module
 from queue import Empty
+from types import FrameType
 from typing import Any
 
 import kombu
@@ -26,6 +28,7 @@ from kombu.transport import redis as base
 POOL_STEP = "celery.worker.components:Pool"
 CONSUMER_STEP = "celery.worker.consumer.tasks:Tasks"
 _state: Any = import_module("celery._state")
+_AWAITING = ("SEND", "YIELD_VALUE", "RESUME", "JUMP_BACKWARD_NO_INTERRUPT", "CLEANUP_THROW", "END_SEND")
 _TASK_IS_THREADS = sys.version_info >= (3, 14)
 
 
@@ -324,6 +327,21 @@ def view_of_connection(database: Any) -> Any:
         setattr(view, name, list(getattr(database, name)))
     view.inc_thread_sharing()
     return view
+
+
+def group_has_aborted(group: Any) -> bool:
+    """Whether a `TaskGroup` has cancelled its tasks."""
+    return bool(group._aborting)
+
+
+def group_has_ended(group: Any) -> bool:
+    return bool(group._exiting and not group._tasks)
+
+
+def discards_awaited(frame: FrameType) -> bool:
+    """Whether the `await` that a frame is at is a statement of its own, whose value nothing gets."""
+    after = (one.opname for one in dis.get_instructions(frame.f_code) if one.offset > frame.f_lasti)
+    return next((name for name in after if name not in _AWAITING), None) == "POP_TOP"
 
 
 @contextmanager

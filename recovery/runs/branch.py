@@ -19,7 +19,7 @@ from recovery.runs import halts
 from recovery.runs.arguments import checksums, differences
 from recovery.runs.cancellation import cancel_call
 from recovery.runs.context import require_flow
-from recovery.runs.history import Record, position
+from recovery.runs.history import EFFECT_KINDS, Record, position
 from recovery.runs.replay import Replay
 from recovery.runs.rivals import branches_path
 from recovery.values import checked_text, digest
@@ -109,8 +109,10 @@ class Branch:
                 break
             record.inline = False
             replay.scheduler.wait_for(record)
-        if fiber.cancelled and (record.kind, record.state) == ("effect", CallState.SUCCEEDED):
-            fiber.late_effects.append(record)
+        if record.state == CallState.SUCCEEDED and record.kind in EFFECT_KINDS:
+            fiber.effects[record] = None
+            if fiber.cancelled:
+                fiber.late_effects.append(record)
         if record.state != CallState.WITHDRAWN:
             return record.state
         if fiber.cancelled and record.cancelled:
@@ -148,7 +150,7 @@ class Branch:
         if replay.calls.must_match:
             self.defer(record)
         if record.state is None:
-            self._after_cancelled_effects(record)
+            self.after_cancelled_effects(record)
         # One that an operator retries is no renamed call, and those after it may be waiting for it to end.
         if replay.calls.must_match and not (record.state == CallState.READY and not record.attempts):
             missed, replay.deferred_effect = min(replay.calls.must_match, key=position), record
@@ -157,14 +159,14 @@ class Branch:
                 "If that was renamed, pin its old name with name=."
             )
 
-    def _after_cancelled_effects(self, record: Record) -> None:
+    def after_cancelled_effects(self, record: Record) -> None:
         """A new effect may be meant to replace one that the flow has cancelled, which may yet succeed."""
         scheduler = self.replay.scheduler
         if scheduler.outlast_cancelled_effects():
             record.inline = False
         if scheduler.current.cancelled:
             self.wait(record)  # which withdraws it, and raises
-        self.replay.check_late_effects(f"reached the new {record.kind} {record}")
+        self.replay.check_dropped_effects(f"reached the new {record.kind} {record}")
 
     def defer(self, record: Record, *, first: bool = False) -> None:
         if self.replay.calls.is_behind:

@@ -1,14 +1,29 @@
 """What became of a child run whose parent withdrew its wait."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
 from django.db.models import Q
 
-from recovery.models import FINISHED, IN_ORDER, WRITTEN, Call, Deadline, Origin, Run, Status
+from recovery.models import (
+    COMPENSATION,
+    FINISHED,
+    IN_ORDER,
+    WRITTEN,
+    Call,
+    CallState,
+    Deadline,
+    Origin,
+    Run,
+    Status,
+)
+from recovery.runs.history import EFFECT_KINDS, Record
+from recovery.runs.outside_reads import RunWarning
 from recovery.runs.unfinished_work import UNDO_KIND, unfinished_work
 from recovery.runs.waits import Aftermath
 
 _MOST_CALLS = 100
+_MOST_WARNINGS = 5
 _INERT = ("timer", "race", "map", "patch", "compensation")
 
 
@@ -52,3 +67,25 @@ def _under_way(child: Run, later: list[Run]) -> str:
         waits = Call.objects.filter(run_id__in=generation, kind="child").values("id")
         generation = list(Run.objects.filter(parent_call_id__in=waits).values_list("id", flat=True))
     return ""
+
+
+def is_abandoned_child(wait: Record) -> bool:
+    """Whether the flow gave up on a child: it timed out, was cancelled, or lost a race."""
+    if wait.kind != "child":
+        return False
+    return bool(wait.races) if wait.lost else wait.state in (CallState.EXPIRED, CallState.WITHDRAWN)
+
+
+def abandoned_children_warnings(waits: Sequence[Record]) -> list[RunWarning]:
+    """Name effects that these children or their descendants had begun, and that no compensation undoes."""
+    found, parents = list[Call](), [wait.id for wait in waits]
+    while parents and len(found) < _MOST_WARNINGS:
+        calls = Call.objects.filter(run__in=Run.objects.filter(parent_call_id__in=parents).values("id"))
+        undone = calls.filter(kind=COMPENSATION).exclude(run__status=Status.SUCCEEDED).values("run_id")
+        calls = calls.exclude(run_id__in=undone).defer("result", "error")
+        not_begun = (CallState.FAILED, CallState.WITHDRAWN, CallState.WAITING, CallState.READY)
+        begun = calls.filter(kind__in=EFFECT_KINDS).exclude(state__in=not_begun)
+        found += begun.order_by("id")[: _MOST_WARNINGS - len(found)]
+        parents = list(calls.filter(kind="child").values_list("id", flat=True))
+    said = "The flow gave up on a child, but the {0.kind} {0} had begun in the run {0.run_id}, and stands."
+    return [RunWarning("abandoned", said.format(call)) for call in found]

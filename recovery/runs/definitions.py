@@ -142,6 +142,7 @@ ONCE = Policy(Retry(attempts=1), None)
 class Step(AnnotatedFunction):
     # Whether it is one of Bide's own, which are quick. It then runs on the flow's thread, and its connection.
     in_place = False
+    acts = False  # whether it sets another run going, which might take the place of a cancelled effect
 
     def __init__(
         self, function: Callable[..., Any], name: str | None, policy: Policy, queue: str | None = None

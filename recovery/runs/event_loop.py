@@ -9,7 +9,7 @@ import inspect
 import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ from recovery.runs.branch import BRANCH, Branch, current_branch
 from recovery.runs.calls import wait_for
 from recovery.runs.context import CURRENT_RUN, FLOW_LOOP, isolated_context
 from recovery.runs.fibers import Ending, new_fiber
+from recovery.runs.loop_tasks import FlowFuture, FlowTask
 from recovery.runs.monitor import monitored, unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
@@ -39,44 +40,6 @@ T = TypeVar("T")
 
 _LOOP = "event loop"
 _FOREVER = timedelta(days=365 * 1000).total_seconds()
-
-
-class _Numbered:
-    """Hashes a future by its number, so that asyncio's sets have the same order in each pass."""
-
-    number: int
-
-    def __hash__(self) -> int:
-        return self.number
-
-
-class _Future(_Numbered, asyncio.Future[Any]):
-    def __init__(self, loop: Any) -> None:
-        self.number = next(loop.numbers)
-        super().__init__(loop=loop)
-
-
-class _Task(_Numbered, asyncio.Task[Any]):
-    def __init__(self, coroutine: Any, loop: Any, name: str | None, context: Context) -> None:
-        self.number, self.context = next(loop.numbers), context
-        super().__init__(coroutine, loop=loop, name=name or f"Task-{self.number}", context=context)
-        self._late_effects, self.made_at = loop.late_effects, project_line(sys._getframe())
-
-    @property
-    def branch_path(self) -> str:
-        branch = self.context[BRANCH]
-        assert branch
-        return branch.path
-
-    def result(self) -> Any:
-        value = super().result()
-        if not sys._getframe(1).f_code.co_qualname.startswith("gather."):  # which drops it, if cancelled
-            self._late_effects.pop(self, None)
-        return value
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        yield from super().__await__()
-        return self.result()
 
 
 @dataclass(eq=False)
@@ -104,9 +67,9 @@ class FlowLoop:
     def __init__(self, replay: Replay) -> None:
         self.numbers, self.outer_loop = itertools.count(1), running_loop()
         self._replay, self._scheduler = replay, replay.scheduler
-        self.late_effects = replay.late_effects
+        self.dropped_effects = replay.dropped_effects
         self._ready: deque[_Handle] = deque()
-        self._tasks: dict[_Task, None] = {}
+        self._tasks: dict[FlowTask, None] = {}
         self._not_awaited: dict[object, tuple[Coroutine[Any, Any, Any], RunWarning]] = {}
         self._time = time_of(replay.lease.run_id).timestamp()
         self._is_asleep = False
@@ -168,8 +131,9 @@ class FlowLoop:
         fiber.runs_a_task = True
         task.add_done_callback(lambda _: self._scheduler.wake(fiber, first=True))
         self._wait_until(task.done, task.cancel)
+        fiber.effects.update(dict.fromkeys(task.effects))
         if fiber.cancelled:  # Bide takes the result here, so the flow has yet to
-            fiber.late_effects.extend(self.late_effects.pop(task, ()))
+            fiber.late_effects.extend(self.dropped_effects.take(task))
         result: T = task.result()
         return result
 
@@ -189,26 +153,29 @@ class FlowLoop:
             if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
                 self._replay.warnings.add(warning)
         if self._scheduler.current is self._fiber:  # the body's task is starting over, with all that it got
-            self.late_effects.pop(asyncio.current_task(), None)
+            self.dropped_effects.take(asyncio.current_task())
         forgotten = [task for task in self._tasks_of_branches() if not task.cancelling()]
         if how:
-            self._replay.check_late_effects(how)
+            self._replay.check_dropped_effects(how)
             for task in forgotten:
-                said = "The flow ended before this task did, so it was cancelled. Await it, or cancel it."
+                said = (
+                    "The flow ended before this task did, so it was cancelled, all but an effect that had "
+                    "begun. Await it, or cancel it."
+                )
                 self._replay.warnings.add(RunWarning("not_awaited", said, *task.made_at))
         while tasks := self._tasks_of_branches():
             self._cancel_and_wait(tasks)
         if how:  # an effect that the flow had cancelled may have ended only now
-            self._replay.check_late_effects(how, unless_in=[task.branch_path for task in forgotten])
+            self._replay.check_dropped_effects(how, unless_in=[task.branch_path for task in forgotten])
 
-    def _tasks_of_branches(self) -> list[_Task]:
+    def _tasks_of_branches(self) -> list[FlowTask]:
         """All but the body's own, which is still running if it starts over."""
         return [task for task in self._tasks if task.branch_path and not task.done()]
 
-    def _cancel_and_wait(self, tasks: list[_Task]) -> None:
+    def _cancel_and_wait(self, tasks: list[FlowTask]) -> None:
         fiber, left = self._scheduler.current, set(tasks)
 
-        def ended(task: _Task) -> None:
+        def ended(task: FlowTask) -> None:
             left.remove(task)
             if not left:
                 self._scheduler.wake(fiber)
@@ -232,7 +199,7 @@ class FlowLoop:
     async def _await_call(self, key: object, call: Callable[[], T]) -> T:
         self._not_awaited.pop(key)
         task, endings, wakeup = asyncio.current_task(), list[Ending](), self.create_future()
-        assert task
+        assert isinstance(task, FlowTask)
 
         def ended(ending: Ending) -> None:
             endings.append(ending)
@@ -246,11 +213,11 @@ class FlowLoop:
             except asyncio.CancelledError as error:
                 cancel, wakeup = error, self.create_future()
                 self._scheduler.cancel(fiber)
-        if fiber.late_effects:  # if the call ends in an error, no result of the task's can hold them
-            self.late_effects.setdefault(task if endings[0].error is None else fiber, []).extend(
-                fiber.late_effects
-            )
+        task.add_effects(fiber.effects)
+        # If the call ends in an error, no result of the task's can hold them.
+        self.dropped_effects.add(task if endings[0].error is None else fiber, fiber.late_effects)
         if cancel is not None and isinstance(endings[0].error, asyncio.CancelledError):
+            self.dropped_effects.add(fiber, fiber.effects)  # a map's finished items, too
             raise cancel
         if cancel is not None:  # too late for this call, whose outcome the flow must get
             self.call_soon(self._cancel_again, task)
@@ -260,10 +227,10 @@ class FlowLoop:
     def _cancel_again(self, task: asyncio.Task[Any]) -> None:
         """Deliver a cancel at the task's next `await`, unless whoever asked for it has taken it back."""
         if not task.cancelling():
-            self.late_effects.pop(task, None)
+            self.dropped_effects.take(task)
         elif task.cancel():
             task.uncancel()
-            self.late_effects[object()] = self.late_effects.pop(task, [])
+            self.dropped_effects.add(object(), self.dropped_effects.take(task))
 
     @unmonitored
     def _start_fiber(self, call: Callable[[], Any], ended: Callable[[Ending], object]) -> Fiber:
@@ -273,11 +240,11 @@ class FlowLoop:
         self._scheduler.start([fiber])
         return fiber
 
-    def _start_task(self, coroutine: Any, branch: Branch, name: str | None, context: Context) -> _Task:
+    def _start_task(self, coroutine: Any, branch: Branch, name: str | None, context: Context) -> FlowTask:
         context.run(BRANCH.set, branch)
         context.run(CURRENT_RUN.set, self._replay.lease)
         context.run(FLOW_LOOP.set, self)
-        task = _Task(coroutine, self, name, context)
+        task = FlowTask(coroutine, self, name, context)
         self._tasks[task] = None
         task.add_done_callback(lambda _: self._tasks.pop(task, None))
         return task
@@ -292,27 +259,39 @@ class FlowLoop:
     # What asyncio calls
 
     def create_future(self) -> asyncio.Future[Any]:
-        return _Future(self)
+        return FlowFuture(self)
 
     @unmonitored
-    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None) -> _Task:
+    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None) -> FlowTask:
         branch, callers = current_branch("A task"), self._callers()
-        if {"as_completed", "_AsCompletedIterator.__init__"} & callers:
+        if {"as_completed", "_AsCompletedIterator.__init__"} & callers.keys():
             self._forbid(
                 "asyncio.as_completed starts coroutines in no fixed order. Give it tasks: "
                 "`[asyncio.create_task(call) for call in calls]`."
             )
         if "wait_for" not in callers:  # which makes no task since Python 3.12, and a run may outlive 3.11
             branch = branch.child(f"{branch.stem('task', 1)}{branch.count('asyncio task')}")
-        return self._start_task(coro, branch, name, isolated_context(context))
+        task, starter = (
+            self._start_task(coro, branch, name, isolated_context(context)),
+            asyncio.current_task(),
+        )
+        task.starter = starter if isinstance(starter, FlowTask) else None
+        if frame := callers.get("TaskGroup.create_task"):
+            task.add_done_callback(partial(self._drop_if_aborted, frame.f_locals["self"]))
+        return task
 
-    def _callers(self) -> set[str]:
-        frame: FrameType | None = sys._getframe()
-        names = set()
+    def _drop_if_aborted(self, group: asyncio.TaskGroup, task: FlowTask) -> None:
+        if task.effects:
+            self.dropped_effects.if_aborted(group, task.drop_result)
+
+    def _callers(self) -> dict[str, FrameType]:
+        """The frames of asyncio's and Bide's that have led here, by their functions' names."""
+        frame: FrameType | None = sys._getframe(1).f_back
+        found = {}
         while frame and str(frame.f_globals.get("__name__")).startswith(("asyncio.", "recovery.runs.")):
-            names.add(frame.f_code.co_qualname)
+            found[frame.f_code.co_qualname] = frame
             frame = frame.f_back
-        return names
+        return found
 
     def call_soon(
         self, callback: Callable[..., object], *args: Any, context: Context | None = None

@@ -11,6 +11,7 @@ from recovery.claims.claim import Claim
 from recovery.models import Call, call_label
 
 Identity = tuple[str, str, int]  # of a call in its run: its branch, its name and its count
+EFFECT_KINDS = ("effect", "transaction")  # the calls that a run makes at most once
 
 
 class BodyActivity:

@@ -19,9 +19,11 @@ from recovery.errors import BideError, Invalid, redact
 from recovery.models import COMPENSATION, CallState
 from recovery.runs import halts, queries
 from recovery.runs.call_index import CallIndex
+from recovery.runs.child_aftermath import abandoned_children_warnings, is_abandoned_child
 from recovery.runs.code_manifest import code_has_changed
 from recovery.runs.connections import in_raw_transaction
 from recovery.runs.definitions import FLOWS, Step
+from recovery.runs.dropped_effects import DroppedEffects, dropped_effects_halt, excused_in
 from recovery.runs.history import Lease, Record, Snapshot, position
 from recovery.runs.outcomes import load_history
 from recovery.runs.outside_reads import OutsideRead, PassWarnings
@@ -29,7 +31,7 @@ from recovery.runs.rivals import BranchRanks, is_within
 from recovery.runs.saved_errors.classes import ClassLookups
 from recovery.runs.scheduler import Fiber, Scheduler
 from recovery.runs.side_connections import TestTransaction
-from recovery.runs.skipped_answers import dropped_answer_warning, late_effect_halt, skipped_answer_halt
+from recovery.runs.skipped_answers import dropped_answer_warning, skipped_answer_halt
 from recovery.runs.stuck import swallows_halts
 from recovery.runs.waits import WAIT_DUE, expire_overdue
 from recovery.values import Codec
@@ -50,8 +52,7 @@ class Replay:
         self.met_secrets = MetSecrets()
         self.aborted: halts.Halt | None = None
         self.deferred_effect: Record | None = None  # the one that the pass could not go on to
-        # The effects that succeeded in spite of a cancel, by task, until the flow takes its result.
-        self.late_effects: dict[object, list[Record]] = {}
+        self.dropped_effects = DroppedEffects()
         self.raced = False  # whether an answer may be waiting to hear how a race ends
         self._cache: dict[str, Any] = {}
         self._poll_at = 0.0
@@ -200,20 +201,33 @@ class Replay:
             if cause := self.drift(answer):
                 self.abort(skipped_answer_halt(answer, instead, cause))
 
-    def check_late_effects(self, instead: str, unless_in: Sequence[str] = ()) -> None:
+    def check_dropped_effects(self, instead: str, unless_in: Sequence[str] = ()) -> None:
         """Halt if the flow may take an effect that succeeded for one that was cancelled.
 
         `unless_in` has the paths of branches whose effects do not count.
         """
-        for effects in self.late_effects.values():
-            for effect in effects:
-                if not (effect.skippable or any(is_within(effect.branch, path) for path in unless_in)):
-                    self.abort(late_effect_halt(effect, instead))
+        dropped = [
+            effect
+            for effect in self.dropped_effects.found()
+            if not (self._is_excused(effect) or any(is_within(effect.branch, path) for path in unless_in))
+        ]
+        if dropped:
+            self.abort(dropped_effects_halt(dropped, instead))
+
+    def _is_excused(self, effect: Record) -> bool:
+        """A retry or a fork makes calls skippable too, and that is no operator's word about this effect."""
+        if not effect.skippable:
+            return False
+        excused = self.cached("excused", lambda: self.query_or(partial(excused_in, self.lease.run_id), None))
+        return excused is None or str(effect.id) in excused
 
     def before_ending(self, how: str) -> None:
         self.check_answers(how)
         for answer in sorted(self.calls.answers, key=position):
             self.warnings.add(dropped_answer_warning(answer, how))
+        if given_up := [record for record in self.calls.records.values() if is_abandoned_child(record)]:
+            for warning in self.query_or(partial(abandoned_children_warnings, given_up), []):
+                self.warnings.add(warning)
 
     def before_work(self) -> None:
         """Halt if the worker is stopping. Called before any of the user's steps or effects runs."""

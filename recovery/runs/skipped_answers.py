@@ -38,13 +38,6 @@ def skipped_answer_halt(answer: Record, instead: str, cause: str) -> Diverged:
     return Diverged(reason, SKIPPED_ANSWER, answer.id, facts)
 
 
-def late_effect_halt(effect: Record, instead: str) -> Diverged:
-    cause = "A timeout or a TaskGroup cancelled its task after it had begun, so the flow may not know of it."
-    facts = {"passed_over": f"effect {effect}", "instead": instead, "cause": cause}
-    reason = f"The effect {effect} succeeded, but the flow {instead} without its result. {cause}"
-    return Diverged(reason, SKIPPED_ANSWER, effect.id, facts)
-
-
 def dropped_answer_warning(answer: Record, how: str) -> RunWarning:
     return RunWarning("dropped", f"After a deploy, the flow {how} without the recorded {_described(answer)}.")
 

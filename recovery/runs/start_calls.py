@@ -108,7 +108,7 @@ def _user_id(user: User) -> Any:
     return user and user.pk
 
 
-@own_step("start", retries=3)
+@own_step("start", retries=3, acts=True)
 def _start(flow: str, input: Any, key: str | None, user: User, options: Any) -> tuple[UUID, bool]:
     key = key or idempotency_key()
     handle = start_run(FLOWS[flow], input, key=key, started_by=_user_id(user), **options)
@@ -134,7 +134,7 @@ def start_many(
     return start_runs(flow, inputs, keys, started_by=_user_id(started_by), **options)
 
 
-@own_step("start_many", retries=3)
+@own_step("start_many", retries=3, acts=True)
 def _start_many(flow: str, pairs: Any, user: User, options: Any) -> list[tuple[UUID, bool]]:
     keys = [key or f"{idempotency_key()}.{n}" for n, (_, key) in enumerate(pairs)]
     inputs = [input for input, _ in pairs]

@@ -10,12 +10,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def own_step(name: str, retries: int = 0) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def own_step(
+    name: str, retries: int = 0, *, acts: bool = False
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Mark a step of Bide's own, which is quick and so needs no thread."""
 
     def wrap(function: Callable[P, T]) -> Callable[P, T]:
         made = Step(function, name, Policy.of(retries, "1s", None))
-        made.in_place = True
+        made.in_place, made.acts = True, acts
         return step_caller(made)
 
     return wrap

@@ -69,6 +69,8 @@ def _attempt(branch: Branch, record: Record, step: Step, arguments: CallArgument
     replay = branch.replay
     if record.state is None:
         branch.before_new(record)
+        if step.acts:
+            branch.after_cancelled_effects(record)
     replay.before_work()
     if step.queue:
         return send_to_queue(branch, record, step, arguments.bind(step.encode_call, record))

@@ -87,11 +87,14 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
 
 
 def _reworded(action: RecoveryAction) -> dict[str, str]:
-    """The resolutions' texts where they run nothing: the run has ended, or the effect is an agent's."""
+    """The resolutions' texts where they may run nothing: in an ended run, an async flow or an agent."""
     run = action.run
     if run is None or run.status not in FINISHED:
         if Call.objects.filter(id=action.subject, name=EXTERNAL_EFFECT).exists():
             return {"not_happened": "It did not happen. Bide calls nothing: the agent may try again."}
+        if run and run.flow in FLOWS and FLOWS[run.flow].is_async:
+            unless = "If the flow has cancelled it meanwhile, the flow goes on without it instead."
+            return {"not_happened": f"It did not happen. Run it again. {unless}"}
         return {}
     if run.can_be_retried:
         return {

@@ -1,6 +1,7 @@
 """What Bide assumes of the private names of kombu, Celery and Django. Widen a bound only if these pass."""
 
 import asyncio
+import sys
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -282,3 +283,37 @@ def test_the_loader_tries_prepended_engines_only_while_they_are_offered(monkeypa
     assert loader.render_to_string("admin/base.html") == "ours"
     offered.clear()
     assert loader.get_template("admin/base.html").template.source != "ours"
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_task_group_shows_whether_it_has_aborted_and_ended(fails):
+    async def states():
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                during = compat.group_has_aborted(group), compat.group_has_ended(group)
+                group.create_task(asyncio.sleep("never" if fails else 0))
+        return during, (compat.group_has_aborted(group), compat.group_has_ended(group))
+
+    assert asyncio.run(states()) == ((False, False), (fails, True))
+
+
+def test_a_frame_shows_whether_it_discards_what_it_awaits():
+    seen = []
+
+    class Probe:
+        def __await__(self):
+            yield
+            seen.append(compat.discards_awaited(sys._getframe(1)))
+
+    async def awaits():
+        await Probe()
+        with suppress(KeyError):
+            await Probe()
+        kept = await Probe()
+        if await Probe():
+            return kept
+        return await Probe()
+
+    for _ in range(100):  # the interpreter specialises code that it runs often
+        asyncio.run(awaits())
+    assert seen == [True, True, False, False, False] * 100

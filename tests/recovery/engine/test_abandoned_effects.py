@@ -6,8 +6,9 @@ import contextlib
 import pytest
 
 import bide
+from recovery.claims.recovery_actions import choices
 from recovery.control.replay_check import check_replay
-from recovery.models import Call, Run
+from recovery.models import Call, RecoveryAction, Run
 from recovery.runs.lifecycle import retry_run
 from tests.recovery.engine.test_async_flows import until_a_timer_has_fired
 from tests.support.flows import as_flow
@@ -60,6 +61,12 @@ FALLBACKS = {
 }
 
 
+STARTS = {
+    "start": lambda: bide.start.aio(by_transfer),
+    "start_many": lambda: bide.start_many.aio(by_transfer, [{}]),
+}
+
+
 async def give_up_on(payment):
     task = asyncio.create_task(payment)
     await asyncio.wait([task], timeout=0.1)
@@ -86,6 +93,26 @@ def test_nothing_else_is_paid_if_the_cancelled_payment_is_made(flows, attempt, f
     assert (run.status, paid) == ("blocked", ["card"])
     flows.resolve(run, "go_on")
     assert (run.status, paid) == ("succeeded", ["card", "other"])
+
+
+@pytest.mark.parametrize("fallback", STARTS)
+@pytest.mark.parametrize(("outcome", "made"), [("paid", ["card"]), ("lost", []), ("declined", ["other"])])
+def test_another_run_is_started_only_once_the_payment_is_declined(flows, fallback, outcome, made):
+    start(flows, outcome, fallback=STARTS[fallback])
+    flows.settle()
+    assert (paid, Run.objects.count()) == (made, 1 + (outcome == "declined"))
+
+
+def test_no_signal_sets_off_another_payment(flows):
+    flows.start(bide.flow(name="waiter")(lambda: bide.receive("fall back") or by_cheque()))
+    run = start(flows, "paid", fallback=lambda: bide.signal.aio("fall back"))
+    flows.settle()
+    assert (run.status, paid) == ("blocked", ["card"])
+
+
+def test_an_operator_is_told_that_a_cancelled_payment_is_not_tried_again(flows):
+    start(flows, "lost")
+    assert "goes on without it instead" in choices(RecoveryAction.objects.get())["not_happened"]
 
 
 @pytest.mark.parametrize("fallback", FALLBACKS)
