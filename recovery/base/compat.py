@@ -334,8 +334,30 @@ def group_has_aborted(group: Any) -> bool:
     return bool(group._aborting)
 
 
+def errors_of_group(group: Any) -> list[BaseException]:
+    """Those that the tasks of a `TaskGroup` have raised so far, until it raises them itself."""
+    return list(group._errors or ())
+
+
 def group_has_ended(group: Any) -> bool:
     return bool(group._exiting and not group._tasks)
+
+
+def finished_in_cancelled_gather(caller: FrameType, task: asyncio.Task[Any]) -> list[Any]:
+    """The finished futures, however nested, of a gather that is cancelling this task in `caller`.
+
+    A gather cancels each of its tasks, so they are given for its first alone.
+    """
+    if caller.f_code.co_qualname != "_GatheringFuture.cancel":
+        return []
+    if task is not next(one for one in caller.f_locals["self"]._children if isinstance(one, asyncio.Task)):
+        return []
+    while caller.f_back and caller.f_back.f_code is caller.f_code:  # the outermost
+        caller = caller.f_back
+    futures = list(caller.f_locals["self"]._children)
+    for future in futures:
+        futures.extend(getattr(future, "_children", ()))
+    return [future for future in futures if future.done()]
 
 
 def discards_awaited(frame: FrameType) -> bool:

@@ -20,9 +20,16 @@ from typing import Any, NoReturn, TypeVar
 
 from django.utils import timezone
 
-from recovery.base.compat import as_current_task, as_running_loop, between_tasks, running_loop
+from recovery.base.compat import (
+    as_current_task,
+    as_running_loop,
+    between_tasks,
+    errors_of_group,
+    running_loop,
+)
 from recovery.errors import Misuse, describe
 from recovery.ids import time_of
+from recovery.models import CallState
 from recovery.runs import halts
 from recovery.runs.branch import BRANCH, Branch, current_branch
 from recovery.runs.calls import wait_for
@@ -33,6 +40,7 @@ from recovery.runs.monitor import monitored, unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
 from recovery.runs.scheduler import Fiber, Lane
+from recovery.runs.siblings import hide_behind_first
 from recovery.runs.stuck import SwallowedHalts, project_line
 from recovery.runs.waits import TIMEOUT, TIMER
 
@@ -213,11 +221,20 @@ class FlowLoop:
             except asyncio.CancelledError as error:
                 cancel, wakeup = error, self.create_future()
                 self._scheduler.cancel(fiber)
-        task.add_effects(fiber.effects)
+        for owner in task.lineage() if fiber.effects else ():
+            owner.effects.extend(fiber.effects)
         # If the call ends in an error, no result of the task's can hold them.
         self.dropped_effects.add(task if endings[0].error is None else fiber, fiber.late_effects)
         if cancel is not None and isinstance(endings[0].error, asyncio.CancelledError):
-            self.dropped_effects.add(fiber, fiber.effects)  # a map's finished items, too
+            raise cancel
+        if (
+            cancel is not None
+            and endings[0].error
+            and fiber.effect
+            and fiber.effect.state == CallState.FAILED
+        ):
+            for owner in task.lineage():  # it did not happen, so it is as good as cancelled
+                owner.unseen_errors.append(endings[0].error)
             raise cancel
         if cancel is not None:  # too late for this call, whose outcome the flow must get
             self.call_soon(self._cancel_again, task)
@@ -277,12 +294,14 @@ class FlowLoop:
         )
         task.starter = starter if isinstance(starter, FlowTask) else None
         if frame := callers.get("TaskGroup.create_task"):
-            task.add_done_callback(partial(self._drop_if_aborted, frame.f_locals["self"]))
+            task.add_done_callback(partial(self._ended_in_group, frame.f_locals["self"]))
         return task
 
-    def _drop_if_aborted(self, group: asyncio.TaskGroup, task: FlowTask) -> None:
+    def _ended_in_group(self, group: asyncio.TaskGroup, task: FlowTask) -> None:
         if task.effects:
             self.dropped_effects.if_aborted(group, task.drop_result)
+        if task.unseen_errors:  # a retry for the group's first error makes these calls again too
+            hide_behind_first(self._replay, [*errors_of_group(group)[:1], *task.unseen_errors])
 
     def _callers(self) -> dict[str, FrameType]:
         """The frames of asyncio's and Bide's that have led here, by their functions' names."""

@@ -10,11 +10,12 @@ from recovery.models import CallState
 from recovery.runs.branch import MAX_CALLS, Branch, current_branch
 from recovery.runs.event_loop import to_completion
 from recovery.runs.fibers import Ending, new_fiber
+from recovery.runs.history import Record
 from recovery.runs.monitor import unmonitored
 from recovery.runs.scheduler import Fiber, Lane
 from recovery.runs.siblings import hide_behind_first
 from recovery.runs.signatures import as_map
-from recovery.runs.twins import awaitable
+from recovery.runs.twins import awaitable, is_bare_call
 
 Item = TypeVar("Item")
 
@@ -83,6 +84,7 @@ def _run_all(parent: Branch, name: str, callables: list[Any], concurrency: int |
     else:
         stem, at_once = _recorded_concurrency(parent, name, concurrency, size)
     starter, endings, upcoming = scheduler.current, dict[int, Ending](), iter(range(at_once, size))
+    in_results: list[Record] = []  # the effects of which the flow learns from these results
 
     def fiber_for(index: int) -> Fiber:
         branch = parent.child(f"{stem}{index + 1}")
@@ -92,7 +94,10 @@ def _run_all(parent: Branch, name: str, callables: list[Any], concurrency: int |
         return fiber
 
     def ended(index: int, ending: Ending) -> None:
-        endings[index] = ending
+        endings[index], effects = ending, scheduler.current.effects
+        starter.effects.update(effects)
+        if effects and (ending.value is not None or is_bare_call(callables[index])):
+            in_results.extend(effects)
         if (following := next(upcoming, None)) is not None:
             scheduler.start([fiber_for(following)], first=True)
         elif len(endings) == size:
@@ -101,6 +106,8 @@ def _run_all(parent: Branch, name: str, callables: list[Any], concurrency: int |
     if size:
         scheduler.start([fiber_for(index) for index in range(min(at_once, size))], first=True)
         scheduler.sleep()
+    if starter.cancelled:
+        starter.late_effects.extend(in_results)
     errors = [error for index in range(size) if (error := endings[index].error) is not None]
     hide_behind_first(parent.replay, errors)
     return [endings[index].unwrap() for index in range(size)]

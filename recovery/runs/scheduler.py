@@ -55,8 +55,8 @@ class Fiber(greenlet):
         self.swallowed = SwallowedHalts()
         self.effect: Record | None = None  # the latest that it has called
         self.runs_a_task = False  # whose calls are made in other fibers, which a cancel reaches later
-        # The effects that have succeeded in it or under it, and those of them that did in spite of a cancel.
-        self.effects: dict[Record, None] = starter.effects if starter is not None else {}
+        self.effects: dict[Record, None] = {}  # those that have succeeded in it, or in its ended branches
+        # Those, in it or under it, whose results a cancel may keep from the flow.
         self.late_effects: list[Record] = starter.late_effects if starter is not None else []
 
     @property

@@ -25,7 +25,7 @@ def _hidden(replay: Replay) -> dict[int, list[BaseException]]:
 
 
 def hide_behind_first(replay: Replay, errors: Sequence[BaseException]) -> None:
-    """Note that a `gather` or a `map` raises only the first of these."""
+    """Note that a `gather`, a `map` or a `TaskGroup` raises only the first of these."""
     if len(errors) > 1:
         _hidden(replay).setdefault(id(errors[0]), []).extend(errors)
 

@@ -45,8 +45,15 @@ def instant(function: Callable[P, T]) -> WithTwin[P, T]:
         call = functools.partial(function, *args, **kwargs)
         return twin_in_flow(call, _name(function)) if in_flow() else on_a_thread(call)
 
-    vars(function)["aio"] = aio
+    vars(function)["aio"], vars(aio)["is_twin"] = aio, True
     return cast(WithTwin[P, T], function)
+
+
+def is_bare_call(function: Any) -> bool:
+    """Whether it is a step, an effect or the like, or its twin, with none of the flow's code around it."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return hasattr(function, "aio") or hasattr(function, "is_twin")
 
 
 class awaitable_method(Generic[P, T]):

@@ -297,6 +297,40 @@ def test_a_task_group_shows_whether_it_has_aborted_and_ended(fails):
     assert asyncio.run(states()) == ((False, False), (fails, True))
 
 
+def test_a_task_group_shows_its_first_error_while_it_cancels_the_other_tasks():
+    seen = []
+
+    async def fail():
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(asyncio.sleep(60))
+            task.add_done_callback(lambda _: seen.extend(compat.errors_of_group(group)))
+            group.create_task(asyncio.sleep("never"))
+
+    with pytest.raises(ExceptionGroup) as raised:
+        asyncio.run(fail())
+    assert seen == list(raised.value.exceptions)
+
+
+def test_a_cancelled_gather_shows_its_finished_tasks_once():
+    seen = []
+
+    class Probe(asyncio.Task):
+        def cancel(self, msg=None):
+            seen.extend(compat.finished_in_cancelled_gather(sys._getframe(1), self))
+            return super().cancel(msg)
+
+    async def cancel():
+        done, *asleep = (Probe(asyncio.sleep(seconds)) for seconds in (0, 60, 60))
+        inner = asyncio.gather(done)
+        outer = asyncio.gather(inner, asyncio.gather(*asleep))
+        await inner
+        outer.cancel()
+        await asyncio.wait([outer])
+        return [inner, done]
+
+    assert asyncio.run(cancel()) == seen
+
+
 def test_a_frame_shows_whether_it_discards_what_it_awaits():
     seen = []
 

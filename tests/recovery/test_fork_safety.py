@@ -7,6 +7,8 @@ from bide.testing import Started
 from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow
 
+pytestmark = pytest.mark.filterwarnings("ignore:The flow gave up on a child")
+
 
 @pytest.fixture
 def paid():

@@ -27,6 +27,11 @@ def from_credit() -> None:
     paid.append("card")
 
 
+@bide.effect
+def no_receipt(order: int = 0) -> None:
+    paid.append("card")
+
+
 async def fails():
     await asyncio.sleep(5)
     raise LookupError
@@ -65,8 +70,11 @@ def beside_a_sleep(payment):
 DROPS = {
     "gather": beside_a_sleep(at_once.aio),
     "gather of a transaction": beside_a_sleep(from_credit.aio),
+    "gather of a gather": beside_a_sleep(lambda: asyncio.gather(at_once.aio())),
     "gather of a function": beside_a_sleep(pays_in_a_task),
     "gather of a map": beside_a_sleep(lambda: bide.map.aio(pays_or_sleeps, [0])),
+    "gather of bare calls": lambda: bide.gather.aio(no_receipt, lambda: bide.sleep(60)),
+    "gather of twins": lambda: bide.gather.aio(no_receipt.aio, lambda: asyncio.sleep(60)),
     "async map": lambda: bide.map.aio(pays_or_sleeps, [0, 1]),
     "plain map": lambda: bide.map.aio(lambda order: bide.sleep(60) if order else at_once(), [0, 1]),
     "cancel": cancelled,
@@ -130,7 +138,34 @@ async def times_out_after_a_group():
     await asyncio.sleep(60)
 
 
+async def keeps_its_receipt(order=0):
+    await pays_or_sleeps(order)
+
+
+async def cancels_what_returned_nothing(work):
+    task = asyncio.create_task(work())
+    await asyncio.wait([task])
+    task.cancel()
+
+
+async def saga():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(keeps_its_receipt())
+        group.create_task(fails())
+
+
+async def awaits_a_slow_task():
+    async with asyncio.timeout(0.1):
+        await asyncio.create_task(by_card.aio("paid"))
+
+
 KEEPS = {
+    "cancel of a reminder": lambda: cancels_what_returned_nothing(keeps_its_receipt),
+    "cancel of a call with no result": lambda: cancels_what_returned_nothing(no_receipt.aio),
+    "saga that keeps its receipts": saga,
+    "gather that keeps its receipts": beside_a_sleep(keeps_its_receipt),
+    "map that keeps its receipts": lambda: bide.map.aio(keeps_its_receipt, [0, 1]),
+    "timeout around a slow task": awaits_a_slow_task,
     "result after a timeout": reads_after_a_timeout,
     "result after a failure": reads_after_a_failure,
     "cancel after await": lambda: tidies_up(lambda task: task),
@@ -152,6 +187,27 @@ def test_awaiting_a_cancelled_task_only_to_see_it_end_takes_no_result(flows):
             await task
 
     assert (falling_back(flows, attempt).status, paid) == ("blocked", ["card"])
+
+
+def test_a_result_that_only_a_cancelled_helper_has_taken_is_still_dropped(flows):
+    async def helper():
+        return await asyncio.create_task(by_card.aio("paid"))
+
+    async def attempt():
+        await asyncio.gather(await give_up_on(helper()), return_exceptions=True)
+
+    assert (falling_back(flows, attempt).status, paid) == ("blocked", ["card"])
+
+
+def test_the_clean_up_runs_after_a_cancelled_payment_is_declined(flows):
+    async def locked():
+        try:
+            await by_card.aio("declined")
+        finally:
+            await no_receipt.aio()
+
+    run = falling_back(flows, lambda: asyncio.wait_for(locked(), 0.1))
+    assert (run.status, Call.objects.get(name="no_receipt").state) == ("succeeded", "succeeded")
 
 
 def test_one_decision_covers_the_effects_that_it_was_shown_and_no_later_one(flows):

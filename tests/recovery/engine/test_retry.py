@@ -15,6 +15,8 @@ from recovery.runs import lifecycle
 from recovery.runs.lifecycle import retry_run
 from tests.support.flows import as_flow, beside_a_failure
 
+pytestmark = pytest.mark.filterwarnings("ignore:The flow gave up on a child")
+
 
 @pytest.fixture(autouse=True)
 def _invariants_hold(flows):
