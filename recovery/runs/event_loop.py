@@ -288,11 +288,9 @@ class FlowLoop:
             )
         if "wait_for" not in callers:  # which makes no task since Python 3.12, and a run may outlive 3.11
             branch = branch.child(f"{branch.stem('task', 1)}{branch.count('asyncio task')}")
-        task, starter = (
-            self._start_task(coro, branch, name, isolated_context(context)),
-            asyncio.current_task(),
-        )
-        task.starter = starter if isinstance(starter, FlowTask) else None
+        task = self._start_task(coro, branch, name, isolated_context(context))
+        if isinstance(starter := asyncio.current_task(), FlowTask):
+            task.starter = starter
         if frame := callers.get("TaskGroup.create_task"):
             task.add_done_callback(partial(self._ended_in_group, frame.f_locals["self"]))
         return task
