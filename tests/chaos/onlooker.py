@@ -13,7 +13,8 @@ _WAITS = """SELECT c.run_id::text, c.kind, c.due_at, t.id::text
     FROM bide_call c LEFT JOIN bide_task t ON t.wait_id = c.id WHERE c.run_id = ANY (%s::uuid[])"""
 _COUNTS = """SELECT
     (SELECT count(*) FROM bide_run WHERE workspace_id = 'default' AND status = 'queued'),
-    (SELECT count(*) FROM bide_deadline WHERE due_at < now() + interval '10 min'),
+    (SELECT count(*) FROM bide_deadline WHERE due_at < now() + interval '10 min'
+     AND (kind <> 'transfer.remove_file' OR due_at < now())),  -- one that a fault cut short waits 5 min
     (SELECT count(*) FROM bide_run WHERE finished_at IS NOT NULL)"""
 
 _OPEN_ACTIONS = "SELECT id FROM bide_recovery_action WHERE workspace_id = 'default' AND state = 'open'"
