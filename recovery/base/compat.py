@@ -6,6 +6,7 @@
 import asyncio
 import copy
 import dis
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -94,6 +95,19 @@ class BrokerConnection(kombu.Connection):
     def get_transport_cls(self) -> Any:
         selected: Any = super().get_transport_cls()
         return self._REPLACED.get(selected, selected)
+
+    def collect(self, socket_timeout: float | None = None) -> None:
+        """kombu would make the timeout the whole process's meanwhile. See `keep_default_socket_timeout`."""
+        super().collect(socket.getdefaulttimeout())
+
+
+def keep_default_socket_timeout() -> None:
+    """While a worker stops, Celery gives every new socket a timeout of 5 s, those of effects in hand too.
+
+    The connections to Redis, for which that is meant, set their own timeouts.
+    """
+    worker: Any = import_module("celery.worker.worker")
+    worker.default_socket_timeout = nullcontext
 
 
 def use_own_transports(app: "Celery[Any]") -> None:

@@ -67,6 +67,7 @@ def _configure(instance: Any, options: dict[str, Any], **_: Any) -> None:
         for name in broker.QUEUES:  # before -Q is read, so a worker without it serves them all
             compat.add_queue(app, name)
     compat.use_own_transports(app)
+    compat.keep_default_socket_timeout()
 
 
 def _configure_beat(sender: Any, **_: Any) -> None:

@@ -1,6 +1,7 @@
 """What Bide assumes of the private names of kombu, Celery and Django. Widen a bound only if these pass."""
 
 import asyncio
+import socket
 import sys
 import threading
 from contextlib import suppress
@@ -41,6 +42,14 @@ def app(redis_server):
 def test_celery_starts_the_steps_that_bides_own_follow(step, owner):
     assert step in owner.Blueprint.default_steps
     assert issubclass(symbol_by_name(step), bootsteps.StartStopStep)
+
+
+def test_dropping_a_broken_connection_leaves_other_threads_sockets_as_they_are(broker, monkeypatch):
+    seen = []
+    broker.connect()
+    monkeypatch.setattr(broker, "_do_close_self", lambda: seen.append(socket.getdefaulttimeout()))
+    broker.collect(socket_timeout=5)
+    assert seen == [None]
 
 
 @pytest.mark.parametrize("ending", ["ack", "reject", "requeue"])

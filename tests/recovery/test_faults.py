@@ -254,6 +254,17 @@ def test_sigterm_finishes_the_step_in_hand_and_hands_the_run_back(cluster, ledge
     assert ledger.count("holding") == 1
 
 
+def test_sigterm_puts_no_timeout_on_the_sockets_of_an_effect_in_hand(cluster, ledger):
+    worker = cluster.worker(FLOWS)
+    bide.start(flows.pay_over_a_socket)
+    ledger.wait_for("paying")
+    worker.ask_to_stop()
+    eventually(lambda: not cluster.watches())
+    ledger.release("paying")
+    eventually(lambda: not worker.running)
+    assert ledger.entries == ["paying", "timeout None"]
+
+
 def test_what_comes_due_during_a_pause_fires_after_it(cluster, ledger):
     cluster.worker(FLOWS)
     run = parked(bide.start(flows.nap, {"seconds": 3}))

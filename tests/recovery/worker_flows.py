@@ -1,6 +1,7 @@
 """The flows that real workers run in these tests."""
 
 import os
+import socket
 
 import bide
 from recovery.deadlines.registry import deadline
@@ -63,6 +64,18 @@ def hold_then_go_on() -> int:
 def hold_then_listen() -> str:
     held("holding")
     return listen("go")
+
+
+@bide.effect
+def connect_later() -> None:
+    ledger.hold("paying")
+    with socket.socket() as opened:
+        ledger.note(f"timeout {opened.gettimeout()}")
+
+
+@bide.flow
+def pay_over_a_socket() -> None:
+    connect_later()
 
 
 @bide.flow
