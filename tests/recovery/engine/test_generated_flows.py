@@ -9,7 +9,7 @@ import pytest
 
 from recovery.base.retry import Retry
 from recovery.control.replay_check import check_replay
-from recovery.models import ENDED, Call, Run, Workspace
+from recovery.models import ENDED, Call, RecoveryAction, Run, Workspace
 from recovery.runs import halts, warm
 from recovery.runs.call_index import CallIndex
 from recovery.runs.replay import Replay
@@ -100,6 +100,13 @@ def beside_release_0_1(patch, seed):
         yield
 
 
+def go_on_past_dropped_effects(flows, run):
+    """A random flow may time out on a gather in which it has paid, and is rightly blocked for that."""
+    while run.status == "blocked":
+        assert RecoveryAction.objects.get(run_id=run.id, state="open").kind == "dropped_effect"
+        flows.resolve(run, "go_on")
+
+
 def play(flows, seed, is_async, mode, shares_state=True):
     """The run's result, and what its effects and transactions did."""
     generator = programs.Generator(seed, is_async=is_async, shares_state=shares_state)
@@ -107,6 +114,7 @@ def play(flows, seed, is_async, mode, shares_state=True):
     with pytest.MonkeyPatch.context() as patch, mode(patch, seed):
         run = flows.start(programs.define()[is_async], input)
         for kind, number in generator.events():
+            go_on_past_dropped_effects(flows, run)
             if kind == "advance":
                 flows.advance(number)
             elif kind == "receive":
@@ -114,9 +122,11 @@ def play(flows, seed, is_async, mode, shares_state=True):
             for task in run.tasks if kind == "ask" else ():
                 if task.title.startswith(f"{number} "):
                     flows.approve(task)
+        go_on_past_dropped_effects(flows, run)
         assert run.status == "succeeded" or check_replay(run.row) is None
         while run.status == "waiting":
             flows.approve(run.tasks[0]) if run.tasks else flows.advance(LONG_ENOUGH)
+            go_on_past_dropped_effects(flows, run)
     effects = [effect[1:] for effect in programs.world.effects if effect[0] == run.id]
     assert len(effects) == len({number for number, _ in effects})
     written = Workspace.objects.filter(name__startswith=run.id.hex).values_list("name", flat=True)
