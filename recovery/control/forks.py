@@ -24,7 +24,7 @@ from recovery.models import (
 from recovery.runs import queries
 from recovery.runs.call_index import DISPOSABLE
 from recovery.runs.failures import was_refused
-from recovery.runs.history import latest_number, position
+from recovery.runs.history import EFFECT_KINDS, latest_number, position
 from recovery.runs.lifecycle import lock_latest
 from recovery.runs.rivals import branches_path, races_of
 
@@ -38,7 +38,7 @@ def _may_have_happened(call: Call) -> bool:
     if was_refused(call):
         return False
     # Each fails or is withdrawn only after saying that nothing happened.
-    if call.kind in ("effect", "transaction"):
+    if call.kind in EFFECT_KINDS:
         return call.state not in (CallState.FAILED, CallState.WITHDRAWN)
     if call.kind == "step":  # these are safe to repeat only within one run
         return call.summary == WRITTEN or (

@@ -223,20 +223,16 @@ class FlowLoop:
                 self._scheduler.cancel(fiber)
         for owner in task.lineage() if fiber.effects else ():
             owner.effects.extend(fiber.effects)
-        # If the call ends in an error, no result of the task's can hold them.
-        self.dropped_effects.add(task if endings[0].error is None else fiber, fiber.late_effects)
-        if cancel is not None and isinstance(endings[0].error, asyncio.CancelledError):
-            raise cancel
-        if (
-            cancel is not None
-            and endings[0].error
-            and fiber.effect
-            and fiber.effect.state == CallState.FAILED
-        ):
-            for owner in task.lineage():  # it did not happen, so it is as good as cancelled
-                owner.unseen_errors.append(endings[0].error)
-            raise cancel
-        if cancel is not None:  # too late for this call, whose outcome the flow must get
+        raised = endings[0].error  # in which case no result of the task's can hold the effects
+        self.dropped_effects.add(task if raised is None else fiber, fiber.late_effects)
+        if cancel is not None:
+            if isinstance(raised, asyncio.CancelledError):
+                raise cancel
+            if raised and fiber.effect and fiber.effect.state == CallState.FAILED:
+                for owner in task.lineage():  # it did not happen, so it is as good as cancelled
+                    owner.unseen_errors.append(raised)
+                raise cancel
+            # Too late for this call, whose outcome the flow must get.
             self.call_soon(self._cancel_again, task)
         result: T = endings[0].unwrap()
         return result
