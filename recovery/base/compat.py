@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from functools import partial
+from functools import cache, partial, partialmethod
 from importlib import import_module
 from queue import Empty
 from types import FrameType
@@ -23,7 +23,7 @@ import redis
 from celery import Celery, signals
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.transaction import TransactionManagementError
-from kombu.transport import redis as base
+from kombu.transport import redis as base, virtual
 
 # Celery's own start-up steps, which Bide's must follow.
 POOL_STEP = "celery.worker.components:Pool"
@@ -34,8 +34,10 @@ _TASK_IS_THREADS = sys.version_info >= (3, 14)
 
 
 class QoS(base.QoS):
-    """On a closed connection kombu raises AttributeError in each of these, and the worker exits.
+    """Lets go of a message even if Redis cannot be told.
 
+    On a closed connection kombu raises AttributeError in each of these, and the worker exits. On any other
+    error it keeps the message's slot, and a worker with no free slot never asks Redis for work again.
     The messages stay in Redis's list of unacknowledged ones, and the watcher sends Bide's again anyway.
     """
 
@@ -49,12 +51,17 @@ class QoS(base.QoS):
             self._delivered.clear()
 
     def ack(self, delivery_tag: Any) -> None:
-        if self._is_open():
-            super().ack(delivery_tag)
+        self._settle(delivery_tag, super().ack)
 
     def reject(self, delivery_tag: Any, requeue: bool = False) -> None:
+        self._settle(delivery_tag, partial(super().reject, requeue=requeue))
+
+    def _settle(self, delivery_tag: Any, tell_redis: Callable[[Any], None]) -> None:
         if self._is_open():
-            super().reject(delivery_tag, requeue)
+            try:
+                tell_redis(delivery_tag)
+            finally:
+                virtual.QoS.ack(self, delivery_tag)
 
 
 class RedisChannel(base.Channel):
@@ -108,6 +115,16 @@ def keep_default_socket_timeout() -> None:
     """
     worker: Any = import_module("celery.worker.worker")
     worker.default_socket_timeout = nullcontext
+
+
+@cache
+def send_heartbeats_once() -> None:
+    """Celery retries a heartbeat event in the consumer's own loop, without a word, until Redis is back.
+
+    Meanwhile the worker neither reports the outage nor heeds SIGTERM. An event that fails is buffered.
+    """
+    heart: Any = import_module("celery.worker.heartbeat").Heart
+    heart._send = partialmethod(heart._send, retry=False)
 
 
 def use_own_transports(app: "Celery[Any]") -> None:

@@ -68,6 +68,7 @@ def _configure(instance: Any, options: dict[str, Any], **_: Any) -> None:
             compat.add_queue(app, name)
     compat.use_own_transports(app)
     compat.keep_default_socket_timeout()
+    compat.send_heartbeats_once()
 
 
 def _configure_beat(sender: Any, **_: Any) -> None:

@@ -174,7 +174,7 @@ def test_the_service_works_over_tls_and_outlives_a_restart(cluster, managed, led
     held = service.http.post("/runs", json={"flow": "hold_then_listen"}).json()["id"]
     ledger.wait_for("holding")
     server.kill()
-    service.worker.wait_until(lambda: "Cannot connect to" in service.worker.log.read_text())
+    eventually(lambda: "Cannot connect to" in service.worker.log.read_text())
     ledger.release("holding")
     eventually(lambda: service.http.get(f"/runs/{held}").json()["status"] == "waiting")
     server.start()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from queue import Empty
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import psycopg
 import pytest
@@ -16,10 +17,12 @@ from billiard.pool import ApplyResult
 from celery import Celery, bootsteps
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
+from celery.worker.heartbeat import Heart
 from django.db import DatabaseError, DataError, InterfaceError, connection, connections, transaction
 from kombu.utils.imports import symbol_by_name
 from psycopg_pool import ConnectionPool
 
+from bide._local.processes import free_port
 from recovery.base import compat
 
 
@@ -61,6 +64,32 @@ def test_a_task_that_outlives_its_connection_to_redis_does_not_end_the_worker(br
     message.channel._disconnect_pools()  # as kombu does on each error while Redis is unavailable
     getattr(message, ending)()
     assert message.acknowledged
+
+
+@pytest.mark.parametrize("ending", ["ack", "reject", "requeue"])
+def test_a_message_gives_up_its_slot_when_redis_cannot_be_told(broker, ending):
+    queue = broker.SimpleQueue(f"untold-{ending}")
+    consumer = SimpleNamespace(task_consumer=queue.consumer)
+    queue.consumer.qos(prefetch_count=1)
+    queue.put("work")
+    message = queue.get(timeout=60)
+    assert not compat.has_free_slot(consumer)
+    with patch.object(broker, "port", free_port()), pytest.raises(redis.ConnectionError):
+        message.channel._disconnect_pools()
+        getattr(message, ending)()
+    message.channel._disconnect_pools()
+    assert compat.has_free_slot(consumer)
+
+
+def test_no_heartbeat_event_is_retried():
+    compat.send_heartbeats_once()
+    eventer, timer = Mock(), Mock()
+    heart = Heart(timer, eventer)
+    heart.start()
+    _, beat, arguments = timer.call_repeatedly.call_args.args
+    beat(*arguments)
+    heart.stop()
+    assert [call.kwargs["retry"] for call in eventer.send.call_args_list] == [False] * 3
 
 
 def test_a_channel_reuses_its_client_until_its_pool_is_replaced(broker):

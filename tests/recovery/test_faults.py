@@ -94,6 +94,32 @@ def test_a_worker_that_holds_a_message_outlives_two_restarts_of_redis(cluster, l
     assert worker.running
 
 
+def test_a_worker_that_loses_redis_at_a_heartbeat_says_so_and_can_be_stopped(cluster, ledger):
+    worker = cluster.worker(f"{FLOWS},tests.recovery.held_heartbeat")
+    parked(bide.start(flows.listen, {"correlation": "go"}))
+    ledger.note("hold the heartbeat")
+    ledger.wait_for("heartbeat")
+    cluster.redis.kill()
+    ledger.release("heartbeat")
+    eventually(lambda: "Cannot connect to" in worker.log.read_text())
+    worker.ask_to_stop()
+    eventually(lambda: not worker.running)
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_a_full_worker_whose_work_ends_while_redis_is_down_takes_work_again(cluster, ledger, pool):
+    # Without gossip, a worker with no free slot reads nothing from Redis, so it cannot see Redis go.
+    worker = cluster.worker(FLOWS, "--pool", pool, "-c", "1", "--without-gossip")
+    run = bide.start(flows.hold_then_listen)
+    ledger.wait_for("holding")
+    cluster.redis.kill()
+    ledger.release("holding")
+    eventually(lambda: "Couldn't ack" in worker.log.read_text())
+    cluster.redis.start()
+    bide.signal("go", "hello")
+    assert_resumed_once(run, ledger)
+
+
 def test_a_crash_of_postgresql_during_a_step_does_not_repeat_it(cluster, ledger):
     worker = cluster.worker(FLOWS, BIDE_LEASE="60s")
     run = bide.start(flows.hold_then_listen)
