@@ -21,10 +21,9 @@ from recovery.runs.claiming import DueRun, claim_run
 from recovery.runs.concurrency_keys import EVERY_FLOW, key_name, lock_of
 from recovery.runs.definitions import FLOWS, Flow
 from recovery.runs.leases import LEASES
-from recovery.runs.slots import Candidate, ConcurrencyKey
+from recovery.runs.slots import UNLIMITED, Candidate, ConcurrencyKey
 from recovery.values import Codec, checked_text, shown_text
 
-_UNLIMITED = 2**31 - 1
 _MOST_IN_A_COMMIT = 8  # runs that are queued together, while other workspaces wait for their turn
 
 
@@ -33,7 +32,7 @@ def _operators_key(workspace: str, flow: str, size: int | None, paused: bool = F
     if paused:
         return ConcurrencyKey(name, f"the flow {flow} is paused", 0)
     if size is None:
-        return ConcurrencyKey(name, "runs that an operator had held back go first", _UNLIMITED)
+        return ConcurrencyKey(name, "runs that an operator had held back go first", UNLIMITED)
     limited = f"the workspace {workspace}" if flow == EVERY_FLOW else flow
     return ConcurrencyKey(name, f"an operator has limited {limited} to {size} at once", size)
 
@@ -50,7 +49,13 @@ def _default_as_saved(flow: Flow[..., Any], parameter: str) -> Any:
 
 
 def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:
-    keys = [_operators_key(workspace, flow, run.flow_size, run.paused)]
+    """Narrowest first, after a pause. A freed slot then goes to the next run of the same `per` key.
+
+    Otherwise another key's run would take it, and this key's whole queue would move to the wider one's.
+    """
+    narrow: list[ConcurrencyKey] = []
+    wide: list[ConcurrencyKey] = []
+    (narrow if run.paused else wide).append(_operators_key(workspace, flow, run.flow_size, run.paused))
     for limit in FLOWS[flow].limits if flow in FLOWS else ():
         if limit.period and run.resumes:
             continue  # a rate counts starts and takeovers
@@ -61,9 +66,10 @@ def _keys_of(workspace: str, flow: str, run: Candidate) -> list[ConcurrencyKey]:
         name = key_name(workspace, flow, str(limit.period), limit.keep, limit.per, value)
         amount = limit.rate or f"{limit.size} at once"
         about = f"{flow} is limited to {amount}" + (f" for each {limit.per}" if limit.per else "")
-        keys.append(ConcurrencyKey(name, about, limit.size, limit.keep, limit.period))
-    keys.append(_operators_key(workspace, EVERY_FLOW, run.workspace_size))
-    return keys if any(key.size != _UNLIMITED for key in keys) else []
+        key = ConcurrencyKey(name, about, limit.size, limit.keep, limit.period)
+        (narrow if limit.per else wide).append(key)
+    keys = [*narrow, *wide, _operators_key(workspace, EVERY_FLOW, run.workspace_size)]
+    return keys if any(key.size != UNLIMITED for key in keys) else []
 
 
 class AdmissionFailed(Exception):

@@ -14,6 +14,8 @@ from recovery.runs.claiming import DueRun, limited_flows
 from recovery.runs.definitions import FLOWS
 from recovery.runs.queries import WAKE
 
+UNLIMITED = 2**31 - 1  # the size of a key whose limit has been lifted
+
 
 @dataclass(frozen=True)
 class ConcurrencyKey:
@@ -57,7 +59,7 @@ def admit_run(run_id: UUID, keys: list[ConcurrencyKey]) -> Admission:
         for k in keys
     ]
     ((admitted, woken, first),) = sql_functions.call(
-        "admit_run", run_id, json.dumps(wanted, default=str), now, wake.as_json()
+        "admit_run", run_id, json.dumps(wanted, default=str), UNLIMITED, now, wake.as_json()
     )
     if woken:
         wake.enqueue_on_commit(woken)

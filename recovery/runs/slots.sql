@@ -22,6 +22,10 @@ BEGIN
     WHERE id IN (SELECT id FROM bide_slot WHERE lane = p_key AND NOT held FOR UPDATE SKIP LOCKED);
 END $$;
 
+CREATE OR REPLACE FUNCTION @due(p_wake json, p_at timestamptz) RETURNS json LANGUAGE sql STABLE AS $$
+    SELECT (p_wake::jsonb || jsonb_build_object('due_at', p_at))::json
+$$;
+
 -- Wakes the first queued runs, as many as there is room for, up to 100. Each of them dequeues again as it is admitted.
 -- Returns one that it woke.
 CREATE OR REPLACE FUNCTION @dequeue(p_key text, p_now timestamptz, p_wake json) RETURNS uuid
@@ -47,9 +51,7 @@ BEGIN
         WHERE id = (SELECT id FROM bide_slot WHERE id = queued.id FOR UPDATE SKIP LOCKED);
         IF NOT EXISTS (SELECT FROM bide_deadline WHERE kind = (SELECT 'run.wake') AND key = queued.run_id::text) THEN
             due_at := due_at + interval '1 us';  -- so that they are claimed in this order
-            PERFORM @arm(
-                (p_wake::jsonb || jsonb_build_object('due_at', due_at))::json, queued.run_id::text, queued.workspace_id
-            );
+            PERFORM @arm(@due(p_wake, due_at), queued.run_id::text, queued.workspace_id);
             woken := queued.run_id;
         END IF;
     END LOOP;
@@ -81,10 +83,11 @@ END $$;
 
 -- Gives a locked run a slot of each key, or else a place in the queue of the first key that has no room for it.
 -- The runs ahead of it in one queue may need its other keys too, so it passes fewer of them than its smallest key's size.
--- A key of the largest size is a limit that has been lifted. It takes no slot, and counts only until its queue is empty.
+-- A key of size p_unlimited is a limit that has been lifted. It takes no slot, and counts only until its queue is empty.
 -- o_first names the keys of rates whose only slot it took. No deadline is set for their slots to expire.
 CREATE OR REPLACE FUNCTION @admit_run(
-    p_run uuid, p_keys json, p_now timestamptz, p_wake json, OUT o_admitted boolean, OUT o_woken uuid, OUT o_first text[]
+    p_run uuid, p_keys json, p_unlimited int, p_now timestamptz, p_wake json,
+    OUT o_admitted boolean, OUT o_woken uuid, OUT o_first text[]
 ) LANGUAGE bounded SET enable_sort = off AS $$
 DECLARE
     run record;
@@ -95,7 +98,6 @@ DECLARE
     holders int;
     room int;
     changed_key text;
-    unlimited CONSTANT int := 2147483647;
     smallest int := (SELECT greatest(min((key->>'size')::int), 1) FROM json_array_elements(p_keys) key);
 BEGIN
     SELECT workspace_id, priority INTO run FROM bide_run WHERE id = p_run;
@@ -104,7 +106,7 @@ BEGIN
     o_first := '{}';
     FOR wanted IN SELECT * FROM json_populate_recordset(NULL::bide_slot, p_keys) LOOP
         CONTINUE WHEN wanted.keep AND EXISTS (SELECT FROM bide_slot WHERE run_id = p_run AND keep AND lane = wanted.lane);
-        CONTINUE WHEN wanted.size = unlimited AND @queued_size(wanted.lane) IS NULL;
+        CONTINUE WHEN wanted.size = p_unlimited AND @queued_size(wanted.lane) IS NULL;
         PERFORM pg_advisory_xact_lock(@key_lock(wanted.lane));
         -- The size in the code that is running now holds for every queued run.
         IF @queued_size(wanted.lane) <> wanted.size THEN
@@ -136,7 +138,7 @@ BEGIN
         ELSIF wanted.expires_at IS NOT NULL AND holders = 0 THEN
             o_first := o_first || wanted.lane::text;
         END IF;
-        IF wanted.size < unlimited THEN
+        IF wanted.size < p_unlimited THEN
             taken := taken || wanted;
         END IF;
     END LOOP;
@@ -162,11 +164,16 @@ BEGIN
         RETURN NULL;
     END IF;
     FOR freed IN
-        DELETE FROM bide_slot WHERE run_id = p_run AND expires_at IS NULL AND (p_finished OR NOT keep)
-        RETURNING lane, workspace_id
+        WITH gone AS (
+            DELETE FROM bide_slot WHERE run_id = p_run AND expires_at IS NULL AND (p_finished OR NOT keep)
+            RETURNING id, lane, workspace_id
+        )
+        SELECT lane, workspace_id FROM gone ORDER BY id DESC
     LOOP
         IF p_wake IS NOT NULL AND pg_try_advisory_xact_lock(@key_lock(freed.lane)) THEN
             woken := @dequeue(freed.lane, p_now, p_wake);
+            -- The next key is narrower, so its runs are claimed before these.
+            p_wake := @due(p_wake, (p_wake->>'due_at')::timestamptz - interval '100 us');
             IF woken IS NOT NULL THEN
                 armed := armed || jsonb_build_array(jsonb_build_array('run.wake', woken, p_wake->>'token', 'runs'));
             END IF;

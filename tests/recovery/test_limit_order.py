@@ -3,6 +3,7 @@
 import random
 from datetime import timedelta
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 from django.db.models import F
@@ -10,6 +11,7 @@ from django.db.models import F
 import bide
 from recovery.control.concurrency import control_flow, limit_workspace
 from recovery.models import Deadline, Run, Slot
+from recovery.runs import slots
 from recovery.runs.executor import activate
 from recovery.worker.run_loop import claim_next_run
 from tests.recovery.test_limit_queue import claim_all
@@ -74,6 +76,31 @@ def test_a_second_limit_lets_no_run_overtake_another_of_its_account(flows, limit
         activate(lease)
     flows.settle()
     assert sorted(booked, key=lambda one: one[0]) == sorted(started)
+
+
+@pytest.mark.parametrize("wider", ["first", "last", "flow", "workspace"])
+def test_a_busy_accounts_queue_is_not_moved_to_and_fro_under_a_wider_limit(flows, wider):
+    chance = random.Random(1)
+    book, booked = booking(*{"first": [THREE, EACH], "last": [EACH, THREE]}.get(wider, [EACH]))
+    control_flow("default", "book", concurrency=3 if wider == "flow" else None)
+    limit_workspace("default", 3 if wider == "workspace" else None)
+    accounts = [0] * 30 + list(range(1, 31))
+    bide.start_many(book, [{"account": account, "number": 0} for account in accounts])
+    with patch.object(slots, "admit_run", wraps=slots.admit_run) as admit_run:
+        leases = claim_all()
+        while leases:
+            activate(leases.pop(chance.randrange(len(leases))))
+            leases += claim_all()
+    assert len(booked) == len(accounts)
+    assert admit_run.call_count <= 3 * len(accounts)
+
+
+def test_a_freed_accounts_next_run_is_due_before_the_wider_limits(flows):
+    book, _ = booking(THREE, EACH)
+    runs = bide.start_many(book, [{"account": account, "number": 0} for account in (0, 0, 1, 2, 3)])
+    activate(claim_all()[0])
+    due = dict(Deadline.objects.filter(kind="run.wake").values_list("key", "due_at"))
+    assert due[str(runs[1].id)] < due[str(runs[4].id)]
 
 
 def test_a_run_rests_behind_an_earlier_one_that_is_locked(flows):
