@@ -17,7 +17,7 @@ from recovery.base.transactions import lock_name, transition
 from recovery.errors import Invalid
 from recovery.files.store import references_in
 from recovery.models import FINISHED, RESERVED, Call, CallState, FileUse, Run
-from recovery.runs.extension import cancel_run, lock_latest, start_run
+from recovery.runs.extension import EFFECT_KINDS, cancel_run, lock_latest, start_run
 from recovery.values import JSON, shown
 
 
@@ -106,7 +106,7 @@ def may_have_acted(request: Request) -> bool:
     generation = list(Run(id=request.run_id).chain.values_list("id", flat=True))
     while generation:
         calls = Call.objects.filter(run_id__in=generation)
-        effects = calls.filter(kind__in=["effect", "transaction"])
+        effects = calls.filter(kind__in=EFFECT_KINDS)
         if effects.exclude(state__in=[CallState.FAILED, CallState.WITHDRAWN]).exists():
             return True
         children = Run.objects.filter(parent_call_id__in=calls.filter(kind="child").values("id"))

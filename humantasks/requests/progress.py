@@ -20,6 +20,7 @@ from humantasks.requests.lifecycle import run_key
 from humantasks.templatetags.bide_tasks import process
 from recovery.auth.access import User, workspaces
 from recovery.models import FINISHED, Call, CallState, Run, Status
+from recovery.runs.extension import EFFECT_KINDS
 from recovery.values import shown
 
 _LONGEST_RESULT = 2000
@@ -194,7 +195,7 @@ def progress_of(requests: Sequence[Request]) -> list[Progress]:
         tasks[task.root_id].append(task)
     held_up = _with_blocked_descendants(run for run in latest.values() if run.status not in FINISHED)
     acted_at = defaultdict[UUID, list[datetime]](list)
-    acts = Call.objects.filter(kind__in=["effect", "transaction", "child"], state=CallState.SUCCEEDED)
+    acts = Call.objects.filter(kind__in=[*EFFECT_KINDS, "child"], state=CallState.SUCCEEDED)
     for id, at in acts.filter(run__in=[run.id for run in latest.values()]).values_list("run", "settled_at"):
         acted_at[id] += [at] if at else []
     return [

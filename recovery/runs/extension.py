@@ -45,7 +45,7 @@ from recovery.runs.file import File
 from recovery.runs.flow_pass import FlowPass
 from recovery.runs.gated_effects import GatedEffect
 from recovery.runs.halts import Diverged
-from recovery.runs.history import Lease, Record
+from recovery.runs.history import EFFECT_KINDS, Lease, Record
 from recovery.runs.lifecycle import cancel_run, end_run, lock_latest, run_stopped
 from recovery.runs.monitor import unmonitored
 from recovery.runs.outputs import stream
