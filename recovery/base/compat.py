@@ -6,6 +6,7 @@
 import asyncio
 import copy
 import dis
+import inspect
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -391,8 +392,34 @@ def finished_in_cancelled_gather(caller: FrameType, task: asyncio.Task[Any]) -> 
     return [future for future in futures if future.done()]
 
 
+def is_wait_for(frame: FrameType) -> bool:
+    return frame.f_code is asyncio.wait_for.__code__
+
+
+def cancelling_wait_for(caller: FrameType) -> FrameType | None:
+    """The `wait_for` that is cancelling its task in `caller`, as it does before Python 3.12."""
+    return caller.f_back if caller.f_back and is_wait_for(caller.f_back) else None
+
+
+def shielded_in(caller: FrameType) -> Any:
+    """The future that `asyncio.shield` wraps, if `caller` is that function making the wrapper."""
+    return caller.f_locals["inner"] if caller.f_code is asyncio.shield.__code__ else None
+
+
+def unexpire_timeout(caller: FrameType) -> None:
+    """Make `expired()` false, if `caller` is a timeout taking its cancel back as its block ends normally."""
+    if caller.f_code is asyncio.Timeout.__aexit__.__code__ and caller.f_locals["exc_type"] is None:
+        timeout = caller.f_locals["self"]
+        timeout._state = type(timeout._state).EXITED
+
+
 def discards_awaited(frame: FrameType) -> bool:
-    """Whether the `await` that a frame is at is a statement of its own, whose value nothing gets."""
+    """Whether the `await` that a frame is at is a statement of its own, whose value nothing gets.
+
+    `asyncio.wait_for` only hands the value on, so the coroutine that awaits it decides.
+    """
+    while is_wait_for(frame) and frame.f_back and frame.f_back.f_code.co_flags & inspect.CO_COROUTINE:
+        frame = frame.f_back
     after = (one.opname for one in dis.get_instructions(frame.f_code) if one.offset > frame.f_lasti)
     return next((name for name in after if name not in _AWAITING), None) == "POP_TOP"
 

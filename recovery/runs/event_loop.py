@@ -35,7 +35,7 @@ from recovery.runs.branch import BRANCH, Branch, current_branch
 from recovery.runs.calls import wait_for
 from recovery.runs.context import CURRENT_RUN, FLOW_LOOP, isolated_context
 from recovery.runs.fibers import Ending, new_fiber
-from recovery.runs.loop_tasks import FlowFuture, FlowTask
+from recovery.runs.loop_tasks import FlowTask, new_future
 from recovery.runs.monitor import monitored, unmonitored
 from recovery.runs.outside_reads import RunWarning
 from recovery.runs.replay import Replay
@@ -272,7 +272,7 @@ class FlowLoop:
     # What asyncio calls
 
     def create_future(self) -> asyncio.Future[Any]:
-        return FlowFuture(self)
+        return new_future(self, sys._getframe(1))
 
     @unmonitored
     def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None) -> FlowTask:

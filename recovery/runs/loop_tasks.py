@@ -4,12 +4,16 @@ import asyncio
 import sys
 from collections.abc import Generator, Iterator
 from contextvars import Context
+from types import FrameType
 from typing import Any
 
-from recovery.base.compat import discards_awaited, finished_in_cancelled_gather
+from recovery.base import compat
 from recovery.runs.branch import BRANCH
 from recovery.runs.history import Record
 from recovery.runs.stuck import project_line
+
+# They read a result only to wake an await, or to pass it to a `ShieldFuture`.
+_RELAYS = ("recovery.runs.event_loop:FlowLoop._run_handle", "asyncio.tasks:shield.")
 
 
 class _Numbered:
@@ -36,6 +40,7 @@ class FlowTask(_Numbered, asyncio.Task[Any]):
         self.effects: list[Record] = []  # those that have succeeded in it, or in a task that it started
         self.unseen_errors: list[BaseException] = []  # likewise, those of effects that failed once cancelled
         self._dropped, self._is_read, self._is_gathered = loop.dropped_effects, False, False
+        self._timed_out_by: FrameType | None = None  # a `wait_for`, which shows a success by not raising
         self._is_bare_call = getattr(coroutine, "__qualname__", "") == "FlowLoop._await_call"
 
     @property
@@ -51,8 +56,16 @@ class FlowTask(_Numbered, asyncio.Task[Any]):
             yield task
             task = task.starter
 
+    def uncancel(self) -> int:
+        if self in self._dropped:  # the timeout came too late for an effect, so no fallback may rest on it
+            compat.unexpire_timeout(sys._getframe(1))
+        return super().uncancel()
+
     def cancel(self, msg: Any = None) -> bool:
-        for task in finished_in_cancelled_gather(sys._getframe(1), self):
+        caller = sys._getframe(1)
+        if not self.cancelling():
+            self._timed_out_by = compat.cancelling_wait_for(caller)
+        for task in compat.finished_in_cancelled_gather(caller, self):
             if isinstance(task, FlowTask):
                 task.drop_result()
         if super().cancel(msg):
@@ -74,26 +87,60 @@ class FlowTask(_Numbered, asyncio.Task[Any]):
             self._dropped.add(self, self.effects)
 
     def result(self) -> Any:
-        value, reader = super().result(), sys._getframe(1).f_code.co_qualname
-        if reader.startswith("gather."):  # which drops it, if it or a gather around it is cancelled
+        value = super().result()
+        self.note_read(sys._getframe(1))
+        return value
+
+    def note_read(self, reader: FrameType, *, by_await: bool = False) -> None:
+        name = f"{reader.f_globals.get('__name__')}:{reader.f_code.co_qualname}"
+        if name.startswith("asyncio.tasks:gather."):  # which drops it, if it or one around it is cancelled
             self._is_gathered = True
-        elif reader != "FlowLoop._run_handle":  # which only wakes an await
+        elif not (name.startswith(_RELAYS) or self._is_only_waited_for(reader, by_await)):
             self._is_read = True
             self._dropped.take(self)
-        return value
+
+    def _is_only_waited_for(self, reader: FrameType, by_await: bool) -> bool:
+        """Whether the flow has cancelled it, and awaits it only to see it end."""
+        if self not in self._dropped or reader is self._timed_out_by:
+            return False
+        return (by_await or compat.is_wait_for(reader)) and compat.discards_awaited(reader)
 
     def __await__(self) -> Generator[Any, None, Any]:
         reader = asyncio.current_task()
         assert reader
-        cancels = reader.cancelling()
-        yield from super().__await__()
+        cancels, was_cancelled = reader.cancelling(), self.cancelling()
+        value = yield from super().__await__()
+        if was_cancelled and self._is_only_waited_for(sys._getframe(1), by_await=True):
+            return value
         if reader.cancelling() > cancels:  # the cancel was the reader's, which it has passed on
             self._dropped.add(reader, self._dropped.take(self))
             self.get_loop().call_soon(self._release_unless_cancelled, reader)
-        elif self in self._dropped and discards_awaited(sys._getframe(1)):  # it only waits for the cancel
-            return super().result()
-        return self.result()
+        self.note_read(sys._getframe(1), by_await=True)
+        return value
 
     def _release_unless_cancelled(self, reader: asyncio.Task[Any]) -> None:
         if not reader.cancelling():
             self._dropped.take(reader)
+
+
+class ShieldFuture(FlowFuture):
+    """What `asyncio.shield` returns. Whoever reads it reads the task inside."""
+
+    def __init__(self, loop: Any, inner: "FlowTask | ShieldFuture") -> None:
+        super().__init__(loop)
+        self.task: FlowTask = inner.task if isinstance(inner, ShieldFuture) else inner
+
+    def result(self) -> Any:
+        value = super().result()
+        self.task.note_read(sys._getframe(1))
+        return value
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        value = yield from super().__await__()
+        self.task.note_read(sys._getframe(1), by_await=True)
+        return value
+
+
+def new_future(loop: Any, caller: FrameType) -> FlowFuture:
+    inner = compat.shielded_in(caller)
+    return ShieldFuture(loop, inner) if isinstance(inner, FlowTask | ShieldFuture) else FlowFuture(loop)

@@ -381,6 +381,7 @@ def test_a_frame_shows_whether_it_discards_what_it_awaits():
         await Probe()
         with suppress(KeyError):
             await Probe()
+        await asyncio.wait_for(Probe(), None)
         kept = await Probe()
         if await Probe():
             return kept
@@ -388,4 +389,20 @@ def test_a_frame_shows_whether_it_discards_what_it_awaits():
 
     for _ in range(100):  # the interpreter specialises code that it runs often
         asyncio.run(awaits())
-    assert seen == [True, True, False, False, False] * 100
+    assert seen == [True, True, True, False, False, False] * 100
+
+
+def test_a_shield_shows_what_it_wraps():
+    async def shields():
+        loop, inner, seen = asyncio.get_running_loop(), asyncio.create_task(asyncio.sleep(0)), []
+
+        def create_future():
+            seen.append(compat.shielded_in(sys._getframe(1)))
+            return asyncio.Future()
+
+        with patch.object(loop, "create_future", create_future):
+            loop.create_future()
+            await asyncio.shield(inner)
+        return seen == [None, inner]
+
+    assert asyncio.run(shields())

@@ -180,18 +180,74 @@ def test_a_flow_that_knows_of_its_payment_goes_on(flows, keep):
     assert (falling_back(flows, KEEPS[keep]).status, paid) == ("succeeded", ["card", "other"])
 
 
-def test_awaiting_a_cancelled_task_only_to_see_it_end_takes_no_result(flows):
+WAITS = {
+    "bare": lambda task: task,
+    "wait_for": lambda task: asyncio.wait_for(task, 20),
+    "wait_for that times out too": lambda task: asyncio.wait_for(task, 0.01),
+    "wait_for with no limit": lambda task: asyncio.wait_for(task, None),
+    "shield": asyncio.shield,
+    "wait_for a shield": lambda task: asyncio.wait_for(asyncio.shield(task), 20),
+    "shield of a shield": lambda task: asyncio.shield(asyncio.shield(task)),
+}
+
+
+async def cancelled_payment():
+    task = asyncio.create_task(by_card.aio("paid"))
+    await asyncio.sleep(0.1)
+    task.cancel()
+    return task
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_awaiting_a_cancelled_task_only_to_see_it_end_takes_no_result(flows, wait):
     async def attempt():
-        task = await give_up_on(by_card.aio("paid"))
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
+        task = await cancelled_payment()
+        with contextlib.suppress(asyncio.CancelledError, TimeoutError):
+            await WAITS[wait](task)
 
     assert (falling_back(flows, attempt).status, paid) == ("blocked", ["card"])
 
 
-def test_a_result_that_only_a_cancelled_helper_has_taken_is_still_dropped(flows):
+@pytest.mark.parametrize("wait", ["bare", "wait_for"])
+def test_nor_does_awaiting_a_task_that_a_cancelled_wait_for_has_cancelled(flows, wait):
+    async def attempt():
+        task = asyncio.create_task(by_card.aio("paid"))
+        await asyncio.wait([await give_up_on(asyncio.wait_for(task, 20))])
+        await WAITS[wait](task)
+
+    assert (falling_back(flows, attempt).status, paid) == ("blocked", ["card"])
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_keeping_the_value_of_such_an_await_takes_the_result(flows, wait):
+    async def attempt():
+        receipt = await WAITS[wait](await cancelled_payment())
+        assert receipt
+
+    assert (falling_back(flows, attempt).status, paid) == ("succeeded", ["card", "other"])
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, asyncio.create_task], ids=["call", "task"])
+@pytest.mark.parametrize(("outcome", "all_paid"), [("paid", ["card"]), ("declined", ["other"])])
+def test_a_timeout_has_not_expired_if_its_payment_was_made(flows, wrap, outcome, all_paid):
+    async def body():
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(0.1) as limit:
+                await wrap(by_card.aio(outcome))
+        if limit.expired():
+            await by_cheque.aio()
+
+    assert (flows.start(as_flow(body)).status, paid) == ("succeeded", all_paid)
+
+
+@pytest.mark.parametrize("cancels_it", [False, True])
+def test_a_result_that_only_a_cancelled_helper_has_taken_is_still_dropped(flows, cancels_it):
     async def helper():
-        return await asyncio.create_task(by_card.aio("paid"))
+        task = asyncio.create_task(by_card.aio("paid"))
+        if cancels_it:
+            await asyncio.sleep(0.01)
+            task.cancel()
+        return await task
 
     async def attempt():
         await asyncio.gather(await give_up_on(helper()), return_exceptions=True)
