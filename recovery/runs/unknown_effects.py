@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from recovery.claims.claim import Claims
 from recovery.claims.recovery_actions import ActionKind, add_evidence
-from recovery.models import FINISHED, Call, CallState, RecoveryAction, Run, Status
+from recovery.models import FINISHED, Call, CallState, Evidence, RecoveryAction, Run, Status
 from recovery.runs import queries
 from recovery.runs.blocks import FAIL, retry_or_fail, unblock
 from recovery.runs.context import key_of
@@ -18,6 +18,7 @@ from recovery.runs.waits import lock_wait
 from recovery.values import JSON, Codec
 
 EXTERNAL_EFFECT = "redeemed call"  # the name of an effect that an outside agent makes, and no worker
+_RUN_AGAIN = "It did not happen. Run it again."
 
 
 def mark_unknown(call: Call, why: str, error: str = "") -> None:
@@ -87,6 +88,14 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
 
 
 def _reworded(action: RecoveryAction) -> dict[str, str]:
+    texts = _where_nothing_may_run(action)
+    if Evidence.objects.filter(subject=action.subject, kind="late_result").exists():
+        caution = "Take care: an attempt has since reported success, as the evidence shows."
+        texts["not_happened"] = f"{texts.get('not_happened', _RUN_AGAIN)} {caution}"
+    return texts
+
+
+def _where_nothing_may_run(action: RecoveryAction) -> dict[str, str]:
     """The resolutions' texts where they may run nothing: in an ended run, an async flow or an agent."""
     run = action.run
     if run is None or run.status not in FINISHED:
@@ -94,7 +103,7 @@ def _reworded(action: RecoveryAction) -> dict[str, str]:
             return {"not_happened": "It did not happen. Bide calls nothing: the agent may try again."}
         if run and run.flow in FLOWS and FLOWS[run.flow].is_async:
             unless = "If the flow has cancelled it meanwhile, the flow goes on without it instead."
-            return {"not_happened": f"It did not happen. Run it again. {unless}"}
+            return {"not_happened": f"{_RUN_AGAIN} {unless}"}
         return {}
     if run.can_be_retried:
         return {
@@ -114,7 +123,7 @@ UNKNOWN_EFFECT = ActionKind(
     "unknown_effect",
     {
         "happened": "It happened. Go on with the result given.",
-        "not_happened": "It did not happen. Run it again.",
+        "not_happened": _RUN_AGAIN,
         **FAIL,
     },
     _apply_resolution,

@@ -37,7 +37,7 @@ class WorkerLiveness:
             full_for = now - self.full_since
             return f"every slot has been busy for {full_for:.0f} s" if full_for > busy_for else ""
         if now - self.polled_at > within:
-            return "it has free slots, but Redis is not answering its requests for work"
+            return "Redis is not answering its requests for work"
         return ""
 
     def write(self) -> None:

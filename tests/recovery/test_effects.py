@@ -5,7 +5,7 @@ import pytest
 
 import bide
 from recovery.claims import recovery_actions
-from recovery.models import Call, Deadline
+from recovery.models import Call, Deadline, RecoveryAction
 from recovery.runs.queries import lock_run
 from recovery.runs.unknown_effects import EFFECTS
 
@@ -151,6 +151,24 @@ def test_a_result_that_contradicts_the_reviewer_opens_an_action_and_changes_noth
     assert Decimal(run.result) == 2
     assert "reported that it happened, after the opposite was decided" in action.reason
     assert '"result": "1"' in action.evidence.get(kind="late_result").data
+
+
+def test_the_reviewer_is_cautioned_once_a_late_result_has_come(flows, payments):
+    offered = []
+
+    def offer():
+        offered.append(recovery_actions.choices(RecoveryAction.objects.get())["not_happened"])
+
+    def outlive_the_claim():
+        flows.jump("1m")
+        EFFECTS.lapse(Call.objects.get().id)
+        offer()
+        return Decimal(1)
+
+    payments.then = [outlive_the_claim]
+    flows.start(payments.flow())
+    offer()
+    assert ["has since reported success" in text for text in offered] == [False, True]
 
 
 def test_a_check_cannot_rule_out_an_effect_that_is_still_running(flows, payments):

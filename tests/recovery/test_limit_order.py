@@ -103,6 +103,15 @@ def test_a_freed_accounts_next_run_is_due_before_the_wider_limits(flows):
     assert due[str(runs[1].id)] < due[str(runs[4].id)]
 
 
+def test_a_flows_limit_of_one_keeps_the_order_across_accounts(flows):
+    book, booked = booking(EACH, bide.Limit(concurrency=1))
+    started = list(enumerate([0, 0, 0, 1, 2, 0, 1]))
+    bide.start_many(book, [{"account": account, "number": n} for n, account in started])
+    while leases := claim_all():
+        activate(*leases)
+    assert booked == [(account, n) for n, account in started]
+
+
 def test_a_run_rests_behind_an_earlier_one_that_is_locked(flows):
     book, booked = booking(EACH, THREE)
     *_, first = bide.start_many(book, [{"account": account, "number": 0} for account in range(4)])

@@ -30,7 +30,10 @@ class Command(BideCommand):
             one for one in liveness.live_workers() if name in (None, one.name, one.name.partition("@")[0])
         ]
         if not workers:
-            raise CommandError(f"No worker{f' named {name}' if name else ''} of this user is running here.")
+            raise CommandError(
+                f"No worker{f' named {name}' if name else ''} of this user is running here. "
+                "One that is starting counts once it has reached Redis."
+            )
         troubles = [
             f"{worker.name} is alive, but {trouble}."
             for worker in workers
