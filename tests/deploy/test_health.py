@@ -46,7 +46,7 @@ def test_readiness_needs_postgresql_and_not_redis(client, cluster):
     [
         ({}, ""),
         ({"written_at": 60}, "stuck"),
-        ({"polled_at": 60}, "free slots"),
+        ({"polled_at": 60}, "Redis is not answering"),
         ({"polled_at": 60, "full_since": 60}, ""),
         ({"polled_at": 10, "full_since": 10}, "every slot"),
         ({"dropped": ["io"]}, "no longer takes work from io"),
