@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -53,7 +53,7 @@ def wait_for(
     arguments: Any,
     *,
     summary: str,
-    due_at: Callable[[], datetime | None] = lambda: None,
+    due_at: Callable[[], datetime | timedelta | None] = lambda: None,
     opened: Callable[[Lease, Record], str | None] | None = None,
     codec: Codec = JSON,
     acts: bool = False,
@@ -84,7 +84,10 @@ def wait_for(
     if record.state is None:
         if acts:
             branch.before_effect(record)
-        record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due_at()
+        if isinstance(due := due_at(), timedelta):  # the two saved times must give this length back
+            record.created_at = timezone.now()
+            due = record.created_at + due
+        record.summary, record.correlation, record.due_at = storable(summary, 500), correlation, due
         record.shown, record.read_outside = shown, replay.warnings.first_read is not None
 
         def open_wait() -> str | None:

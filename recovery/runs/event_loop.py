@@ -18,8 +18,6 @@ from functools import partial
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
-from django.utils import timezone
-
 from recovery.base.compat import (
     as_current_task,
     as_running_loop,
@@ -327,7 +325,7 @@ class FlowLoop:
         name, summary = ("sleep", "a timer") if "sleep" in self._callers() else ("timeout", TIMEOUT)
 
         def wait() -> None:
-            wait_for(TIMER, name, None, summary=summary, due_at=lambda: timezone.now() + lasts)
+            wait_for(TIMER, name, None, summary=summary, due_at=lambda: lasts)
 
         def ended(ending: Ending) -> None:
             if not isinstance(ending.error, asyncio.CancelledError):

@@ -14,6 +14,7 @@ import bide
 from bide.testing import Harness
 from recovery.control.replay_check import check_replay
 from recovery.models import Call, Deadline, Receipt, Run
+from recovery.runs.branch import Branch
 from recovery.runs.lifecycle import retry_run
 
 
@@ -183,6 +184,18 @@ def test_wait_for_cancels_an_async_step(flows):
         start(flows, body).reason == "TimeoutError: the flow gave up waiting for the step slow after 300 ms."
     )
     assert cancelled.wait(10) and Call.objects.get(name="slow").cancelled
+
+
+def test_a_timeout_is_told_as_it_was_written_however_slow_the_worker(flows, monkeypatch):
+    match_call = Branch.match_call
+    monkeypatch.setattr(Branch, "match_call", lambda *args: (match_call(*args), time.sleep(0.1))[0])
+
+    async def body():
+        await asyncio.wait_for(bide.receive.aio("paid"), 30)
+
+    run = start(flows, body)
+    flows.advance(30)
+    assert run.reason.endswith(" after 30 s.")
 
 
 def test_a_retry_reopens_what_a_task_group_cancelled_for_the_failure(flows):
