@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from recovery.claims.claim import Claims
 from recovery.claims.recovery_actions import ActionKind, add_evidence
-from recovery.models import FINISHED, Call, CallState, Evidence, RecoveryAction, Run, Status
+from recovery.models import FINISHED, Call, CallState, RecoveryAction, Run, Status
 from recovery.runs import queries
 from recovery.runs.blocks import FAIL, retry_or_fail, unblock
 from recovery.runs.context import key_of
@@ -89,7 +89,7 @@ def _apply_resolution(action: RecoveryAction, resolution: str, result: Any) -> N
 
 def _reworded(action: RecoveryAction) -> dict[str, str]:
     texts = _where_nothing_may_run(action)
-    if Evidence.objects.filter(subject=action.subject, kind="late_result").exists():
+    if action.evidence.filter(kind="late_result").exists():
         caution = "Take care: an attempt has since reported success, as the evidence shows."
         texts["not_happened"] = f"{texts.get('not_happened', _RUN_AGAIN)} {caution}"
     return texts
